@@ -1,0 +1,170 @@
+"""The `data` section: which images, and how they are split."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from fedgant.common.config.section import Fraction, Keyword, Section
+
+MAX_CLASSES = 10_000
+MAX_SIDE = 1024
+
+DataName = Literal["demo", "mnist", "fashion-mnist", "cifar10", "cifar100", "custom"]
+
+
+class Iid(Section):
+    """Equal shards."""
+
+    name: Literal["iid"] = "iid"
+    shuffle: bool = True
+    """False cuts contiguous shards."""
+
+
+class Dirichlet(Section):
+    """Each class is spread over the clients in Dirichlet proportions (Hsu et al., 2019)."""
+
+    name: Literal["dirichlet"] = "dirichlet"
+    alpha: PositiveFloat = 0.5
+    """Smaller is more skewed."""
+
+
+class Volume(Section):
+    """Shard sizes fall geometrically."""
+
+    name: Literal["volume"] = "volume"
+    spread: float = Field(default=10.0, ge=1)
+    """The first shard's size over the last one's."""
+
+
+class Classes(Section):
+    """The number of classes held falls evenly from the first shard to the last."""
+
+    name: Literal["classes"] = "classes"
+    most: PositiveInt | None = None
+    """Null is all of them."""
+    fewest: PositiveInt = 2
+
+
+class LabelNoise(Section):
+    """Equal shards, whose part of wrong labels rises evenly from none to `noise`."""
+
+    name: Literal["label-noise"] = "label-noise"
+    noise: Fraction = 0.6
+
+
+class FeatureNoise(Section):
+    """Equal shards, with Gaussian noise whose deviation rises evenly from none to `noise`."""
+
+    name: Literal["feature-noise"] = "feature-noise"
+    noise: float = Field(default=2.0, ge=0)
+    """On pixels scaled to [-1, 1]."""
+
+
+def _spell_out(value: Any) -> Any:
+    """`volume` is short for `{name: volume}`."""
+    return {"name": value.lower()} if isinstance(value, str) else value
+
+
+Partition = Annotated[
+    Iid | Dirichlet | Volume | Classes | LabelNoise | FeatureNoise,
+    Field(discriminator="name"),
+    BeforeValidator(_spell_out),
+]
+
+
+class DataSettings(Section):
+    name: Annotated[DataName, Keyword] = "demo"
+    """Becomes `custom` when it is left out and `classes`, `shape` or `train` is given."""
+    root: str | None = None
+    """Where a built-in set is kept, and what relative `train` and `test` paths start from."""
+    partition: Partition = Iid()
+    limit: PositiveInt | None = None
+    """Use only this many training images."""
+    classes: tuple[str, ...] | None = None
+    """Names, or a count. Null reads them from the data that the coordinator can see."""
+    shape: tuple[int, int, int] | None = None
+    """Channels, height and width, to which every image is converted. Null is [3, 32, 32]."""
+    train: str | None = None
+    """A folder or .npz file to split among the clients."""
+    test: str | None = None
+    """A folder or .npz file for the accuracy curve. The shares never use it."""
+    mean: tuple[float, ...] | None = None
+    """Per channel, subtracted from pixels in [0, 1]. Null is the data set's own, or none."""
+    std: tuple[PositiveFloat, ...] | None = None
+    """Per channel, what the pixels are then divided by."""
+    augment: bool | None = None
+    """Random crops and horizontal flips. Null means for CIFAR only."""
+
+    def locate(self, path: str) -> Path:
+        return _locate(self.root, path)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _own_data_is_custom(cls, value: Any) -> Any:
+        if isinstance(value, dict) and any(value.get(key) for key in ("classes", "shape", "train")):
+            return {"name": "custom", **value}
+        return value
+
+    @field_validator("classes", "shape", "train")
+    @classmethod
+    def _only_for_custom(cls, value: object, info: ValidationInfo) -> object:
+        if value is not None and (name := info.data.get("name", "custom")) != "custom":
+            raise ValueError(f"{name} has its own; remove this key, or set data.name to custom")
+        return value
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _number_the_classes(cls, value: Any) -> Any:
+        if isinstance(value, str | int):
+            if not str(value).isdecimal():
+                raise ValueError(f"give a list such as [cat, dog], or a count, not {value!r}")
+            return [str(index) for index in range(min(int(value), MAX_CLASSES + 1))]
+        return value
+
+    @field_validator("classes")
+    @classmethod
+    def _distinct_classes(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if names is not None:
+            if not 2 <= len(names) <= MAX_CLASSES:
+                raise ValueError(f"a run needs 2 to {MAX_CLASSES:,} classes")
+            name, times = Counter(names).most_common(1)[0]
+            if times > 1:
+                raise ValueError(f"{name!r} is listed more than once")
+        return names
+
+    @field_validator("shape", mode="before")
+    @classmethod
+    def _three_numbers(cls, value: Any) -> Any:
+        if value is not None and not (isinstance(value, list | tuple) and len(value) == 3):
+            raise ValueError("give [channels, height, width], such as [3, 32, 32]")
+        return value
+
+    @field_validator("shape")
+    @classmethod
+    def _image_shape(cls, shape: tuple[int, int, int] | None) -> tuple[int, int, int] | None:
+        if shape and not (shape[0] in (1, 3) and all(4 <= side <= MAX_SIDE for side in shape[1:])):
+            raise ValueError(
+                f"give [channels, height, width], with 1 or 3 channels and sides of 4 to {MAX_SIDE}"
+            )
+        return shape
+
+    @field_validator("train", "test")
+    @classmethod
+    def _exists(cls, path: str | None, info: ValidationInfo) -> str | None:
+        if path and info.context and not (found := _locate(info.data.get("root"), path)).exists():
+            raise ValueError(f"there is no folder or file {found.absolute()}")
+        return path
+
+
+def _locate(root: str | None, path: str) -> Path:
+    return Path(root or ".").expanduser() / Path(path).expanduser()

@@ -1,0 +1,79 @@
+"""From a config file and --set flags to validated settings."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from fedgant.common.config import problems, tutorial
+from fedgant.common.config.settings import Settings
+from fedgant.common.config.yaml_text import parse_yaml
+from fedgant.common.errors import InputError
+from fedgant.common.wording import counted
+
+DEMO_CONFIG = Path(__file__).with_name("demo.yaml")
+MAX_CONFIG_BYTES = 1 << 20
+
+
+def load_settings(
+    path: Path | None, assignments: Sequence[str] = (), defaults: Mapping[str, Any] | None = None
+) -> Settings:
+    """`assignments` are KEY=VALUE and beat the file, which beats `defaults`, by dotted key."""
+    config = _read(path) if path else {}
+    overrides = dict(map(_parse_assignment, assignments))
+    spellings = {}
+    if tutorial.is_tutorial(config):
+        flat = {key: overrides.pop(key) for key in tutorial.FLAT_KEYS if key in overrides}
+        config = tutorial.translate(config | flat)
+        spellings = {dotted: key for key, dotted in tutorial.FLAT_KEYS.items()}
+    tree: dict[str, Any] = {}
+    for layer in (defaults or {}, config, overrides):
+        for key, value in layer.items():
+            _assign(tree, key.split("."), value)
+    try:
+        return Settings.model_validate(tree, context={"check_this_machine": True})
+    except ValidationError as error:
+        lines = problems.describe(error, spellings)
+        origin = f"The config {path}" if path and path != DEMO_CONFIG else "The config"
+        heading = f"{origin} has {counted(len(lines), 'problem')}:"
+        raise InputError("\n  ".join([heading, *lines])) from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the config {path}: {error.strerror}. Give a YAML or JSON file."
+        ) from None
+    if len(content) > MAX_CONFIG_BYTES:
+        raise InputError(f"{path} is over 1 MiB, too large for a config. Is it the right file?")
+    config = parse_yaml(content, str(path)) or {}
+    if not isinstance(config, dict):
+        raise InputError(f"{path} should hold keys and values, such as `seed: 0`.")
+    return {str(key): value for key, value in config.items()}
+
+
+def _parse_assignment(assignment: str) -> tuple[str, Any]:
+    key, equals, value = assignment.partition("=")
+    if not (key and equals):
+        raise InputError(f"--set {assignment} is not KEY=VALUE, as in --set federation.rounds=3.")
+    # Only lists, sections and null are YAML, so that a path keeps its `#` and `:`.
+    is_yaml = value.lstrip().startswith(("[", "{")) or value in ("", "null")
+    return key.strip(), parse_yaml(value, f"--set {key}") if is_yaml else value
+
+
+def _assign(tree: dict[str, Any], path: list[str], value: Any) -> None:
+    key, *rest = path
+    if rest:
+        if not isinstance(section := tree.get(key), dict):
+            # A parameter can be set on a partition that was given by name alone.
+            tree[key] = {"name": section} if key == "partition" and section else {}
+        _assign(tree[key], rest, value)
+    elif isinstance(tree.get(key), dict) and isinstance(value, dict | None) and key != "partition":
+        for inner_key, inner_value in (value or {}).items():
+            _assign(tree[key], [inner_key], inner_value)
+    else:
+        tree[key] = value

@@ -1,0 +1,26 @@
+"""The base of every group of settings, and the value types that several share."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from fedgant.common.durations import parse_duration
+
+Seconds = Annotated[float, BeforeValidator(parse_duration)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Momentum = Annotated[float, Field(ge=0, lt=1)]
+
+Keyword = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+"""Marks one of a fixed set of words, which people write in any case."""
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, serialize_by_alias=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_defaults(cls, value: Any) -> Any:
+        # A heading whose keys are all commented out reads as null.
+        return {} if value is None else value

@@ -1,0 +1,35 @@
+"""Facts about the built-in data sets."""
+
+from dataclasses import dataclass
+
+CIFAR_MEAN = (0.4914, 0.4822, 0.4465)
+CIFAR_STD = (0.2023, 0.1994, 0.2010)
+
+DIGIT_CLASSES = tuple("0123456789")
+FASHION_CLASSES = (
+    "T-shirt/top",
+    "Trouser",
+    "Pullover",
+    "Dress",
+    "Coat",
+    "Sandal",
+    "Shirt",
+    "Sneaker",
+    "Bag",
+    "Ankle boot",
+)
+
+
+@dataclass(frozen=True)
+class Download:
+    torchvision_class: str
+    folder: str
+    """Where torchvision puts it, below the root."""
+
+
+DOWNLOADS = {
+    "mnist": Download("MNIST", "MNIST"),
+    "fashion-mnist": Download("FashionMNIST", "FashionMNIST"),
+    "cifar10": Download("CIFAR10", "cifar-10-batches-py"),
+    "cifar100": Download("CIFAR100", "cifar-100-python"),
+}

@@ -1,0 +1,77 @@
+"""Building the model that a run names."""
+
+import importlib
+import inspect
+import math
+import sys
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from fedgant.common.errors import InputError
+from fedgant.common.model_names import check_model_name, is_factory
+from fedgant.common.plan import ImageSpec
+from fedgant.common.seeds import derive_seed
+
+
+def build_model(name: str, images: ImageSpec, seed: int) -> nn.Module:
+    torch.manual_seed(derive_seed(seed, "initial model"))
+    if name == "cnn":
+        return _cnn(images)
+    return _from_factory(name, images) if is_factory(name) else _from_torchvision(name, images)
+
+
+def _cnn(images: ImageSpec) -> nn.Module:
+    """Halves the image at least twice, and until no side is above 8, then classifies it."""
+    channels, *sides = images.shape
+    layers: list[nn.Module] = []
+    for stage in range(max(2, math.ceil(math.log2(max(sides) / 8)))):
+        width = min(16 << stage, 128)
+        layers += [nn.Conv2d(channels, width, 3, padding=1), nn.MaxPool2d(2, ceil_mode=True)]
+        layers += [nn.ReLU()]
+        channels, sides = width, [math.ceil(side / 2) for side in sides]
+    hidden = max(64, 2 * len(images.classes))
+    layers += [nn.Flatten(), nn.Linear(channels * math.prod(sides), hidden), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Linear(hidden, len(images.classes)))
+
+
+def _from_torchvision(name: str, images: ImageSpec) -> nn.Module:
+    import torchvision
+
+    try:
+        name = check_model_name(name)
+    except ValueError as error:
+        raise InputError(f"The installed torchvision is too old for this run: {error}") from None
+    # Auxiliary heads make the output a tuple, and only in training.
+    extra = {"aux_logits": False, "init_weights": True} if name in _HAVE_AUXILIARY_HEADS else {}
+    model: nn.Module = torchvision.models.get_model(name, num_classes=len(images.classes), **extra)
+    stem = next(module for module in model.modules() if isinstance(module, nn.Conv2d))
+    if stem.in_channels != images.shape[0]:
+        stem.in_channels = images.shape[0]
+        stem.weight = nn.Parameter(stem.weight.detach()[:, : stem.in_channels].clone())
+    return model
+
+
+_HAVE_AUXILIARY_HEADS = ("googlenet", "inception_v3")
+
+
+def _from_factory(name: str, images: ImageSpec) -> nn.Module:
+    module_name, _, function_name = name.partition(":")
+    offered = {"num_classes": len(images.classes), "in_channels": images.shape[0]}
+    # Last on the path, so that a stray file in the working directory cannot hide a library.
+    sys.path.append(str(Path.cwd()))
+    try:
+        factory = getattr(importlib.import_module(module_name), function_name)
+        takes = inspect.signature(factory).parameters
+        model = factory(**{key: value for key, value in offered.items() if key in takes})
+    except Exception as error:
+        raise InputError(
+            f"Cannot build the model {name}: {type(error).__name__}: {error}. It should be a "
+            f"function that returns a torch.nn.Module, in a module found from {Path.cwd()}."
+        ) from None
+    if not isinstance(model, nn.Module):
+        raise InputError(f"{name} returned a {type(model).__name__}, not a torch.nn.Module.")
+    # torch.compile wraps the model, and would put its prefix on every key.
+    unwrapped: nn.Module = getattr(model, "_orig_mod", model)
+    return unwrapped

@@ -1,0 +1,98 @@
+"""Addresses, and the gRPC settings on which both sides must agree."""
+
+import ipaddress
+import os
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+import grpc
+
+from fedgant.common.errors import InputError
+
+DEFAULT_PORT = 50051
+
+HEARTBEAT_SECONDS = 5.0
+"""The longest that NextTask holds a call open."""
+
+SILENCE_SECONDS = 20.0
+"""A client that makes no NextTask call for this long is given up for dead."""
+
+_KEEPALIVE_MS = 30_000
+_KEEPALIVE = [
+    ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
+    # Both timeouts are needed, with room for a ping that queues behind a slow upload.
+    ("grpc.keepalive_timeout_ms", 2 * _KEEPALIVE_MS),
+    ("grpc.http2.ping_timeout_ms", 2 * _KEEPALIVE_MS),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+
+SERVER_OPTIONS = [
+    *_KEEPALIVE,
+    ("grpc.http2.min_ping_interval_without_data_ms", _KEEPALIVE_MS // 2),
+    # By default a second server would silently share the port.
+    ("grpc.so_reuseport", 0),
+]
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        try:
+            url = urlsplit(f"//{text.strip()}")
+            if url.hostname and not (url.path or url.query or url.fragment or url.username):
+                return cls(url.hostname, DEFAULT_PORT if url.port is None else url.port)
+        except ValueError:
+            pass
+        raise InputError(
+            f"{text!r} is not an address. Give HOST:PORT with a port up to 65535, "
+            f"such as 127.0.0.1:{DEFAULT_PORT} or [::1]:{DEFAULT_PORT}."
+        )
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        ip = self._ip()
+        return ip.is_loopback if ip else self.host == "localhost"
+
+    @property
+    def is_wildcard(self) -> bool:
+        ip = self._ip()
+        return ip is not None and ip.is_unspecified
+
+    def _ip(self) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+        try:
+            return ipaddress.ip_address(self.host)
+        except ValueError:
+            return None
+
+
+def open_channel(address: Address) -> grpc.Channel:
+    if address.is_wildcard:
+        raise InputError(
+            f"{address} is an address to listen on, not one to dial. Use the coordinator's host "
+            f"name, or 127.0.0.1:{address.port} on its own machine."
+        )
+    options = [
+        *_KEEPALIVE,
+        ("grpc.max_reconnect_backoff_ms", 3000),
+        # The status of a long run with many clients outgrows the default.
+        ("grpc.max_receive_message_length", 64 << 20),
+        ("grpc.enable_http_proxy", int(not address.is_loopback)),
+    ]
+    # The scheme keeps a host called `unix` or `xds` from being read as one.
+    return grpc.insecure_channel(f"dns:///{address}", options)
+
+
+def explain_unreachable(address: Address) -> str:
+    advice = f"No coordinator answers at {address}. Check the address, and that it is running."
+    proxies = [name for name in ("grpc_proxy", "https_proxy", "http_proxy") if os.getenv(name)]
+    if proxies and not address.is_loopback:
+        advice += f" The proxy in ${proxies[0]} applies; no_proxy={address.host} bypasses it."
+    return advice

@@ -1,0 +1,50 @@
+"""What a client is told about a run. The rest of the config stays with the coordinator."""
+
+from typing import Literal
+
+from fedgant.common.config.data import DataName, Partition
+from fedgant.common.config.section import Section
+from fedgant.common.config.settings import AuditionSettings, TrainingSettings
+
+MIN_SAMPLES = 8
+"""The fewest images that a client may hold: enough for an eighth of them to be one."""
+
+
+class ImageSpec(Section):
+    """The classes, and the form in which the model takes images."""
+
+    classes: tuple[str, ...]
+    shape: tuple[int, int, int]
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    augment: bool = False
+
+
+class Sharding(Section):
+    """How one data set is split, so that each client can cut its shard from its own copy."""
+
+    data: DataName
+    train: str | None
+    """For custom data, its path below the client's --data-root."""
+    limit: int | None
+    partition: Partition
+    shards: int
+    fingerprint: str
+    """Of the labels in use, to tell whether a copy is the same."""
+
+
+class Plan(Section):
+    run_id: str
+    seed: int
+    model: str
+    images: ImageSpec
+    sharding: Sharding | None
+    """Null when every client brings its own data."""
+    rounds: int
+    training: TrainingSettings
+    audition: AuditionSettings
+    evidence: Literal["samples", "none"]
+    samples_per_client: int
+
+    def sample_batch_size(self, images_held: int) -> int:
+        return min(self.samples_per_client, images_held // 8)

@@ -1,0 +1,91 @@
+"""A run's status. The fields are explained in coordinator.proto, whose messages mirror these."""
+
+from typing import Literal, Self
+
+from google.protobuf import json_format
+from pydantic import BaseModel, ConfigDict
+
+from fedgant.proto import coordinator_pb2 as pb
+
+Phase = Literal["joining", "training", "scoring", "done", "failed"]
+RoundStage = Literal["training", "aggregating", "done"]
+AuditionStage = Literal["pending", "done", "rejected", "missed"]
+
+
+class _Message(BaseModel):
+    """Protobuf leaves out empty fields, so each default below is protobuf's empty value."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+class Progress(_Message):
+    label: str
+    done: int = 0
+    total: int = 0
+    seconds_left: float | None = None
+
+
+class ClientStatus(_Message):
+    name: str
+    samples: int
+    classes: int | None = None
+    connected: bool = False
+    audition: AuditionStage | None = None
+
+
+class Rejection(_Message):
+    name: str
+    reason: str
+
+
+class RoundStatus(_Message):
+    round: int
+    state: RoundStage
+    picked: tuple[str, ...] = ()
+    reported: tuple[str, ...] = ()
+    rejected: tuple[Rejection, ...] = ()
+    accuracy: float | None = None
+    loss: float | None = None
+    train_loss: float | None = None
+    client_accuracy: float | None = None
+    duration: float | None = None
+    bytes_up: int = 0
+    bytes_down: int = 0
+
+
+class Contribution(_Message):
+    name: str
+    gant: float | None = None
+    share: float | None = None
+    payout: str | None = None
+    flags: tuple[str, ...] = ()
+
+
+class RunStatus(_Message):
+    run_id: str
+    phase: Phase
+    waiting_for: str = ""
+    error: str | None = None
+    total_clients: int
+    total_rounds: int
+    progress: Progress | None = None
+    clients: tuple[ClientStatus, ...] = ()
+    rounds: tuple[RoundStatus, ...] = ()
+    contributions: tuple[Contribution, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def is_over(self) -> bool:
+        return self.phase in ("done", "failed")
+
+    def only_round(self, number: int) -> Self:
+        rounds = tuple(round_ for round_ in self.rounds if round_.round == number)
+        return self.model_copy(update={"rounds": rounds})
+
+    def to_proto(self) -> pb.RunStatus:
+        return json_format.ParseDict(self.model_dump(mode="json"), pb.RunStatus())
+
+    @classmethod
+    def from_proto(cls, message: pb.RunStatus) -> Self:
+        fields = json_format.MessageToDict(message, preserving_proto_field_name=True)
+        return cls.model_validate(fields)
