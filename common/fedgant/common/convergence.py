@@ -13,7 +13,7 @@ _TOLERANCE = 0.03
 
 @dataclass(frozen=True)
 class Convergence:
-    """Compares windows of epochs, since one epoch of a small client is too short to show a trend."""
+    """Compares windows of epochs, since a small client's epoch is too short to show a trend."""
 
     images: int
     batch_size: int

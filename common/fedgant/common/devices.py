@@ -14,8 +14,8 @@ def choose_device(request: str, seat: int = 0) -> torch.device:
         raise InputError(f"--device {request} is unknown. Use auto, cpu, cuda, cuda:N or mps.")
     kind = match[1] or "cuda"
     if kind == "auto":
-        accelerators = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available}
-        kind = next((name for name, available in accelerators.items() if available()), "cpu")
+        present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+        kind = next((name for name in present if present[name]), "cpu")
     if kind == "mps" and not torch.backends.mps.is_available():
         raise InputError("--device mps needs an Apple GPU, and there is none. Use --device cpu.")
     if kind != "cuda":

@@ -1,7 +1,13 @@
-"""Writes that a crash leaves either whole or absent."""
+"""Writing safely: files that a crash leaves whole or absent, and folders with one writer."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+import filelock
+
+from fedgant.common.errors import InputError
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -20,3 +26,25 @@ def rename_durably(source: Path, target: Path) -> None:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+@contextmanager
+def exclusive(lock_path: Path, folder: Path, user: str, flag: str) -> Iterator[None]:
+    """Keeps any other `user` out of `folder`, which the command line names with `flag`."""
+    # The timeout outlasts another process that only looks at the lock.
+    lock = filelock.FileLock(lock_path, timeout=1)
+    try:
+        lock_path.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(
+            f"Another {user} is using {folder}. Stop it, or choose another {flag}."
+        ) from None
+    except OSError as error:
+        raise InputError(
+            f"Cannot write in {folder}: {error.strerror}. Choose another {flag}."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,5 +1,9 @@
 """Client names: any printable text of bounded length."""
 
+import itertools
+import re
+from collections.abc import Container
+
 from fedgant.common.errors import InputError
 
 MAX_NAME_LENGTH = 100
@@ -11,3 +15,19 @@ def check_name(name: str) -> None:
             f"A client's name must be 1 to {MAX_NAME_LENGTH} printable characters, "
             f"and {name[: MAX_NAME_LENGTH + 1]!r} is not. Choose another with --name."
         )
+
+
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """A sort key for display, which puts shard-2 before shard-10."""
+    parts = re.split(r"([0-9]+)", name)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
+def shard_name(shard: int) -> str:
+    return f"shard-{shard + 1}"
+
+
+def unused_name(hint: str, taken: Container[str]) -> str:
+    stem = "".join(filter(str.isprintable, hint[: MAX_NAME_LENGTH - 10])).strip() or "client"
+    candidates = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+    return next(name for name in candidates if name not in taken)

@@ -46,5 +46,9 @@ class Plan(Section):
     evidence: Literal["samples", "none"]
     samples_per_client: int
 
+    @property
+    def has_public_shards(self) -> bool:
+        return self.sharding is not None and self.sharding.data != "custom"
+
     def sample_batch_size(self, images_held: int) -> int:
         return min(self.samples_per_client, images_held // 8)

@@ -29,7 +29,7 @@ class ClientStatus(_Message):
     name: str
     samples: int
     classes: int | None = None
-    connected: bool = False
+    connected: bool | None = None
     audition: AuditionStage | None = None
 
 

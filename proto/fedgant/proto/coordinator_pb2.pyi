@@ -757,6 +757,7 @@ class ClientStatus(google.protobuf.message.Message):
     classes: builtins.int
     """How many classes it holds, once its histogram is in."""
     connected: builtins.bool
+    """Absent when the status is read from a run folder."""
     audition: builtins.str
     """pending, done, rejected or missed. Absent in a run without scores."""
     def __init__(
@@ -765,15 +766,17 @@ class ClientStatus(google.protobuf.message.Message):
         name: builtins.str = ...,
         samples: builtins.int = ...,
         classes: builtins.int | None = ...,
-        connected: builtins.bool = ...,
+        connected: builtins.bool | None = ...,
         audition: builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_audition", b"_audition", "_classes", b"_classes", "audition", b"audition", "classes", b"classes"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_audition", b"_audition", "_classes", b"_classes", "audition", b"audition", "classes", b"classes", "connected", b"connected", "name", b"name", "samples", b"samples"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_audition", b"_audition", "_classes", b"_classes", "_connected", b"_connected", "audition", b"audition", "classes", b"classes", "connected", b"connected"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_audition", b"_audition", "_classes", b"_classes", "_connected", b"_connected", "audition", b"audition", "classes", b"classes", "connected", b"connected", "name", b"name", "samples", b"samples"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_audition", b"_audition"]) -> typing.Literal["audition"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_classes", b"_classes"]) -> typing.Literal["classes"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_connected", b"_connected"]) -> typing.Literal["connected"] | None: ...
 
 global___ClientStatus = ClientStatus
 

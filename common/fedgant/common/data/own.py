@@ -1,5 +1,6 @@
 """A user's own data, in either of its forms."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -49,3 +50,9 @@ def infer_classes(paths: Sequence[Path]) -> tuple[str, ...]:
             f"are {listed(names)}. Check the path, or list them as data.classes."
         )
     return tuple(names)
+
+
+def site_name(path: Path) -> str:
+    """What a client with no --name is called after."""
+    name = Path(os.path.abspath(path)).name.removesuffix(".npz")  # noqa: PTH100 (keeps a link's name)
+    return "".join(filter(str.isprintable, name))

@@ -1,0 +1,6 @@
+"""The commands. This is the only package that imports both the server and the client."""
+
+import os
+
+# gRPC reads this as it loads. Its own log lines would bury the one message that explains an error.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")

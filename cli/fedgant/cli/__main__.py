@@ -1,0 +1,3 @@
+from fedgant.cli.main import main
+
+main()

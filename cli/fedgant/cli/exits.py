@@ -1,0 +1,30 @@
+"""How a command ends: one message and an exit code, never a traceback."""
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fedgant.common.errors import FedgantError
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    # `docker stop` and `kill` end a command as Ctrl-C does, also when it runs in the background.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        yield
+    except KeyboardInterrupt:
+        _exit("Stopped.", 1)
+    except FedgantError as error:
+        _exit(f"Error: {error}", error.exit_code)
+    except BrokenPipeError:
+        sys.exit(1)
+    except OSError as error:
+        _exit(f"Error: {error}", 1)
+
+
+def _exit(message: str, code: int) -> None:
+    print(message, file=sys.stderr)
+    sys.exit(code)

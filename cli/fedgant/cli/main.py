@@ -1,0 +1,193 @@
+"""The command line. Each command imports its own code, so that --help and status need no torch."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedgant.cli.exits import plain_errors
+
+app = typer.Typer(
+    help="Train one image classifier across organisations, and score what each contributed.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Config = Annotated[
+    Path | None,
+    typer.Argument(metavar="[CONFIG]", help="A YAML or JSON file. Without one, the demo runs."),
+]
+Out = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR",
+        help="The run folder. An unfinished run in it is resumed. Default: one under runs/.",
+    ),
+]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a setting. May be repeated."),
+]
+Device = Annotated[str, typer.Option(metavar="D", help="auto, cpu, cuda, cuda:N or mps.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fedgant {version('fedgant')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    config: Config = None,
+    out: Out = None,
+    assignments: Assignments = None,
+    device: Device = "auto",
+    data: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="PATH", help="One client's image folder or .npz. May be repeated."),
+    ] = None,
+) -> None:
+    """Run a coordinator and its clients on this machine."""
+    with plain_errors():
+        from fedgant.cli.hosting import run_locally
+
+        run_locally(config, assignments or [], out, device, data or [])
+
+
+@app.command()
+def serve(
+    config: Config = None,
+    out: Out = None,
+    assignments: Assignments = None,
+    device: Device = "auto",
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where to listen.")
+    ] = "127.0.0.1:50051",
+    insecure: Annotated[
+        bool,
+        typer.Option("--insecure", help="Allow listening beyond loopback, with no authentication."),
+    ] = False,
+    keep_serving: Annotated[
+        bool, typer.Option("--keep-serving", help="Keep answering after the run, until Ctrl-C.")
+    ] = False,
+) -> None:
+    """Run a coordinator, for clients to join."""
+    with plain_errors():
+        from fedgant.cli.hosting import serve_clients
+
+        serve_clients(config, assignments or [], out, device, listen, insecure, keep_serving)
+
+
+@app.command()
+def join(
+    address: Annotated[str, typer.Argument(metavar="ADDRESS", help="The coordinator's HOST:PORT.")],
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="Default: after the data or the shard."),
+    ] = None,
+    data: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="PATH",
+            help="A folder with one subfolder of images per class, or an .npz with x and y. "
+            "Default: lease a shard of the run's data set.",
+        ),
+    ] = None,
+    data_root: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The folder that holds the run's data set, for a shard."),
+    ] = None,
+    share_samples: Annotated[
+        bool,
+        typer.Option("--share-samples", help="Allow a few of your images to be sent for scoring."),
+    ] = False,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="MODULE:FUNCTION", help="Your copy of the run's own model."),
+    ] = None,
+    epochs: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Epochs a round, in place of the run's.")
+    ] = None,
+    device: Device = "auto",
+    state: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="Where to keep an unsent diff and the results. Default: under fedgant-client/.",
+        ),
+    ] = None,
+    wait: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long to wait for the coordinator to start.")
+    ] = "2m",
+) -> None:
+    """Join a run as one client."""
+    with plain_errors():
+        from fedgant.cli.terminal import say
+        from fedgant.client.options import ClientOptions
+        from fedgant.common.durations import parse_duration
+        from fedgant.common.errors import InputError
+        from fedgant.common.network import Address
+
+        try:
+            seconds = parse_duration(wait)
+        except ValueError as error:
+            raise InputError(f"--wait: {error}.") from None
+        options = ClientOptions(
+            address=Address.parse(address),
+            name=name,
+            data=data,
+            data_root=data_root,
+            share_samples=share_samples,
+            model=model,
+            epochs=epochs,
+            device=device,
+            state=state,
+            wait=seconds,
+        )
+        from fedgant.client import joining
+
+        joining.join(options, say)
+
+
+@app.command()
+def status(
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="ADDRESS|DIR",
+            help="A coordinator's HOST:PORT, a run folder, or a folder of runs for its newest.",
+        ),
+    ] = "127.0.0.1:50051",
+    round_number: Annotated[
+        int | None, typer.Option("--round", metavar="N", min=1, help="Show one round in full.")
+    ] = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Follow the run, or the round, until it ends.")
+    ] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON; with --watch, one object a line.")
+    ] = False,
+) -> None:
+    """Show a run's rounds and scores."""
+    with plain_errors():
+        from fedgant.cli.status import show_status
+
+        show_status(target, round_number, watch, as_json)
+
+
+def main() -> None:
+    app(prog_name="fedgant")

@@ -1,0 +1,69 @@
+"""Where `fedgant status` gets a run's status: a coordinator, or a run folder."""
+
+import time
+from collections.abc import Generator
+from pathlib import Path
+
+import grpc
+
+from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.network import Address, explain_unreachable, open_channel
+from fedgant.common.status import RunStatus
+from fedgant.proto import coordinator_pb2 as pb
+from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
+
+_ANSWER_SECONDS = 10.0
+_FOLDER_POLL_SECONDS = 0.5
+
+
+def statuses(target: str) -> Generator[RunStatus, None, None]:
+    """The status now, and then each change until the run is over."""
+    path = Path(target)
+    if path.is_dir():
+        return _from_folder(path)
+    if path.exists() or ("/" in target and "://" not in target):
+        raise InputError(f"There is no folder {target}. Give a run folder, or HOST:PORT.")
+    return _from_coordinator(Address.parse(target))
+
+
+def _from_coordinator(address: Address) -> Generator[RunStatus, None, None]:
+    answered = False
+    try:
+        with open_channel(address) as channel:
+            stub = CoordinatorStub(channel)
+            # A call with a deadline first, so that a silent address is not waited on for ever.
+            first = stub.GetStatus(pb.GetStatusRequest(), _ANSWER_SECONDS)
+            answered = True
+            yield (last := RunStatus.from_proto(first.status))
+            if not last.is_over:
+                for response in stub.WatchStatus(pb.WatchStatusRequest()):
+                    if (status := RunStatus.from_proto(response.status)) != last:
+                        yield (last := status)
+    except grpc.RpcError:
+        if answered:
+            raise FedgantError(f"The coordinator at {address} has gone away.") from None
+        advice = "For a run that has ended, give its folder."
+        raise FedgantError(f"{explain_unreachable(address)} {advice}") from None
+
+
+def _from_folder(path: Path) -> Generator[RunStatus, None, None]:
+    # Imported here, so that asking a coordinator starts sooner.
+    from fedgant.server.logic.overview import overview
+    from fedgant.server.storage.finding import runs_below
+    from fedgant.server.storage.run_folder import RunFolder
+
+    folder = RunFolder(path)
+    if not folder.holds_run:
+        if not (runs := runs_below(path)):
+            raise InputError(f"There is no run in {path}. Give the folder that a run wrote to.")
+        folder = runs[0]
+    last = None
+    while not (last and last.is_over):
+        if last:
+            time.sleep(_FOLDER_POLL_SECONDS)
+        status = overview(folder.store.load(), time.time())
+        if not status.is_over and folder.is_in_use() is False:
+            waiting_for = "a coordinator: none is running, and the same command resumes the run"
+            status = status.model_copy(update={"waiting_for": waiting_for, "progress": None})
+        if status != last:
+            yield (last := status)

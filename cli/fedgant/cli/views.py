@@ -1,0 +1,152 @@
+"""A run's status as tables and lines."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.filesize import decimal
+from rich.table import Table
+from rich.text import Text
+
+from fedgant.cli.terminal import console, say
+from fedgant.common.durations import format_duration
+from fedgant.common.status import Progress, RoundStatus, RunStatus
+from fedgant.common.wording import counted
+
+_TEXT_COLUMNS = ("Client", "State", "Audition", "Connected")
+
+
+def print_status(status: RunStatus) -> None:
+    say(f"Run {status.run_id}: {status.phase}", style="bold")
+    if status.waiting_for:
+        say(f"Waiting for {status.waiting_for}")
+    if status.progress:
+        say(progress_line(status.progress))
+    if status.error:
+        say(status.error)
+    if status.rounds:
+        _print_rounds(status.rounds)
+    if status.phase == "done":
+        print_outcome(status)
+    elif status.clients:
+        _print_clients(status)
+
+
+def print_round(round_: RoundStatus) -> None:
+    _print_rounds([round_])
+    say()
+    say(f"Picked: {', '.join(round_.picked)}")
+    say(f"Reported: {', '.join(round_.reported) or 'nobody'}")
+    answered = {*round_.reported, *(rejection.name for rejection in round_.rejected)}
+    if silent := [name for name in round_.picked if name not in answered]:
+        say(f"{'Still awaited' if round_.state == 'training' else 'Missed'}: {', '.join(silent)}")
+    if round_.client_accuracy is not None:
+        say(f"Accuracy on the reporters' own data, before it: {round_.client_accuracy:.1%}")
+
+
+def print_outcome(status: RunStatus) -> None:
+    clients = {client.name: client for client in status.clients}
+    ranked = sorted(status.contributions, key=lambda entry: -(entry.share or 0))
+    if ranked:
+        _print_table(
+            {
+                "Client": entry.name,
+                "Images": f"{clients[entry.name].samples:,}",
+                "Classes": _figure(clients[entry.name].classes, "d"),
+                "GANT": _figure(entry.gant, ".3f"),
+                "Share": _figure(entry.share, ".1%"),
+                "Payout": entry.payout,
+            }
+            for entry in ranked
+        )
+    say()
+    for entry in ranked:
+        for flag in entry.flags:
+            say(f"{entry.name}: {flag}", style="yellow")
+    for note in status.notes:
+        say(note, style="yellow")
+    accuracy = status.rounds[-1].accuracy
+    result = "" if accuracy is None else f", at {accuracy:.1%} test accuracy"
+    say(f"Done after {counted(len(status.rounds), 'round')}{result}.", style="bold")
+
+
+def round_line(round_: RoundStatus, total: int) -> str:
+    figures = {
+        "accuracy": _figure(round_.accuracy, ".1%"),
+        "loss": _figure(round_.loss, ".3f"),
+        "train loss": _figure(round_.train_loss, ".3f"),
+        "reported": f"{len(round_.reported)}/{len(round_.picked)}",
+        "in": format_duration(round_.duration or 0),
+    }
+    title = f"Round {round_.round:>{len(str(total))}}/{total}"
+    return "  ".join([title, *(f"{label} {text}" for label, text in figures.items() if text)])
+
+
+def rejection_lines(round_: RoundStatus) -> list[str]:
+    return [
+        f"Round {round_.round}: the diff from {rejection.name} was rejected, because "
+        f"{rejection.reason}."
+        for rejection in round_.rejected
+    ]
+
+
+def progress_line(progress: Progress) -> str:
+    return "  ".join(filter(None, [progress_count(progress), time_left(progress)]))
+
+
+def progress_count(progress: Progress) -> str:
+    return f"{progress.label} {progress.done}/{progress.total}"
+
+
+def time_left(progress: Progress) -> str:
+    left = progress.seconds_left
+    return f"about {format_duration(max(1, round(left)))} left" if left else ""
+
+
+def _print_rounds(rounds: Sequence[RoundStatus]) -> None:
+    _print_table(
+        {
+            "Round": str(round_.round),
+            "State": round_.state,
+            "Reported": f"{len(round_.reported)}/{len(round_.picked)}",
+            "Accuracy": _figure(round_.accuracy, ".1%"),
+            "Loss": _figure(round_.loss, ".3f"),
+            "Train loss": _figure(round_.train_loss, ".3f"),
+            "Time": None if round_.duration is None else format_duration(round_.duration),
+            "Moved": decimal(round_.bytes_up + round_.bytes_down),
+        }
+        for round_ in rounds
+    )
+    for round_ in rounds:
+        for line in rejection_lines(round_):
+            say(line, style="yellow")
+
+
+def _print_clients(status: RunStatus) -> None:
+    _print_table(
+        {
+            "Client": client.name,
+            "Images": f"{client.samples:,}",
+            "Classes": _figure(client.classes, "d"),
+            "Audition": client.audition,
+            "Connected": None if client.connected is None else ("no", "yes")[client.connected],
+        }
+        for client in status.clients
+    )
+
+
+def _print_table(entries: Iterable[dict[str, str | None]]) -> None:
+    """Leaves out the columns that are empty throughout."""
+    rows = list(entries)
+    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in headings:
+        is_text = heading in _TEXT_COLUMNS
+        table.add_column(heading, justify="left" if is_text else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(row[heading] or "-") for heading in headings))
+    say()
+    console.print(table)
+
+
+def _figure(value: float | None, spec: str) -> str | None:
+    return None if value is None else format(value, spec)

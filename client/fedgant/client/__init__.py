@@ -1,0 +1,1 @@
+"""A client: its connection to the coordinator, its data, its training and its evidence."""

@@ -1,0 +1,19 @@
+"""Which of a client's images are shared, and which are left for its audition."""
+
+import torch
+
+from fedgant.common.data.images import Images
+
+
+def set_aside_samples(data: Images, count: int, seed: int) -> tuple[Images, Images]:
+    """The sample batch and the rest. It has one of each class first, then follows the label mix."""
+    random = torch.Generator().manual_seed(seed)
+    shuffled = torch.randperm(len(data), generator=random)
+    labels = data.y[shuffled]
+    depth = torch.empty(len(data), dtype=torch.float64)
+    for label in labels.unique():
+        members = labels == label
+        size = int(members.sum())
+        depth[members] = torch.arange(size, dtype=torch.float64) / size
+    order = shuffled[depth.argsort(stable=True)]
+    return data.select(order[:count]), data.select(order[count:])

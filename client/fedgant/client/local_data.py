@@ -1,0 +1,71 @@
+"""The images that a client trains on: its own, or a leased shard."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+
+from fedgant.client.options import ClientOptions
+from fedgant.common.data import own, partitions
+from fedgant.common.data.builtin import open_builtin
+from fedgant.common.data.images import Images, Source
+from fedgant.common.errors import InputError
+from fedgant.common.plan import Plan, Sharding
+from fedgant.proto import coordinator_pb2 as pb
+
+
+class OwnData:
+    def __init__(self, path: Path, source: Source, plan: Plan) -> None:
+        self._images = source.load()
+        # Salted, so that the same data cannot be followed from run to run.
+        fingerprint = hashlib.sha256(plan.run_id.encode())
+        fingerprint.update(self._images.x.numpy().data)
+        fingerprint.update(self._images.y.numpy().data)
+        self.offer: pb.JoinRequest.OwnData | None = pb.JoinRequest.OwnData(
+            samples=len(source), fingerprint=fingerprint.hexdigest(), name_hint=own.site_name(path)
+        )
+
+    def load(self, seat: pb.JoinResponse) -> Images:
+        return self._images
+
+
+class LeasedData:
+    offer = None
+
+    def __init__(self, plan: Plan, options: ClientOptions, say: Callable[[str], None]) -> None:
+        if not plan.sharding:
+            raise InputError(
+                "In this run each client brings its own data. Add --data with a folder of class "
+                "folders, or an .npz file."
+            )
+        self._plan, self._sharding = plan, plan.sharding
+        source = _open_whole_set(plan, plan.sharding, options.data_root, say)
+        self._pool = partitions.draw_pool(
+            source, plan.sharding.data, plan.sharding.limit, plan.seed
+        )
+        if self._pool.fingerprint() != plan.sharding.fingerprint:
+            raise InputError(
+                f"This copy of {plan.sharding.train or plan.sharding.data} differs from the "
+                "coordinator's. Point --data-root at an identical one."
+            )
+
+    def load(self, seat: pb.JoinResponse) -> Images:
+        classes = len(self._plan.images.classes)
+        return partitions.load_shard(
+            self._pool, self._sharding, seat.shard, classes, self._plan.seed
+        )
+
+
+def _open_whole_set(
+    plan: Plan, sharding: Sharding, root: Path | None, say: Callable[[str], None]
+) -> Source:
+    if sharding.data != "custom":
+        return open_builtin(sharding.data, "train", root, say)[0]
+    train = PurePosixPath(sharding.train or "")
+    if train.is_absolute() or ".." in train.parts:
+        raise InputError(f"The coordinator names {str(train)!r}, which is outside --data-root.")
+    if not root:
+        raise InputError(
+            f"This run splits {str(train)!r} among its clients. Give the folder that holds your "
+            "copy as --data-root, or bring other data with --data."
+        )
+    return own.open_own(root / train, plan.images)

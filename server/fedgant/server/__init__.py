@@ -1,0 +1,1 @@
+"""The coordinator: round logic, its store, aggregation, scoring and the gRPC service."""

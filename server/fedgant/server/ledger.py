@@ -1,0 +1,68 @@
+"""The live state of a run: the one place where it changes, and where others wait for that."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator
+
+from fedgant.common.status import Progress, RunStatus
+from fedgant.server.logic.events import Event
+from fedgant.server.logic.overview import overview
+from fedgant.server.logic.state import apply
+from fedgant.server.presence import Presence
+from fedgant.server.storage.run_folder import RunFolder
+
+_WATCH_PAUSE_SECONDS = 0.1
+_WATCH_REFRESH_SECONDS = 1.0
+"""Time left, and who has fallen silent, change without any event."""
+
+
+class Ledger:
+    """Used from the event loop alone. `record` never yields, so check-then-record cannot race."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+        self.state = folder.store.load()
+        self.presence = Presence()
+        self.bytes_down = 0
+        """Of the models pulled in this round."""
+        self._scoring: Progress | None = None
+        self._changed = asyncio.Event()
+
+    def record(self, event: Event) -> None:
+        """The event is on disk before anybody can see its effect."""
+        state = apply(self.state, event)
+        self.folder.store.append(event)
+        self.state = state
+        self.notify()
+
+    def show_scoring(self, progress: Progress) -> None:
+        self._scoring = progress
+        self.notify()
+
+    def status(self) -> RunStatus:
+        now = time.time()
+        return overview(self.state, now, self.presence.connected(now), self._scoring)
+
+    async def statuses(self) -> AsyncIterator[RunStatus]:
+        """The status now and as it changes, until the run is over. Bursts are merged."""
+        last = None
+        while True:
+            next_change = self._changed
+            if (status := self.status()) != last:
+                yield (last := status)
+            if status.is_over:
+                return
+            await asyncio.sleep(_WATCH_PAUSE_SECONDS)
+            if not next_change.is_set():
+                await self.changed(within=_WATCH_REFRESH_SECONDS)
+
+    def notify(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def changed(self, within: float) -> None:
+        """Returns at the next change, or after `within` seconds."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(within):
+                await self._changed.wait()

@@ -1,0 +1,132 @@
+"""Everything that can happen in a run. The store keeps these, so their fields are its format.
+
+Models, diffs and sample batches are named by the SHA-256 of their files.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from fedgant.common.status import Contribution
+
+AUDITION = 0
+"""The round number under which an audition is pushed."""
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Diff(Record):
+    file: str
+    size: int
+    norm: float
+    epoch_losses: tuple[float, ...]
+    base_accuracy: float
+
+
+class Evaluation(Record):
+    accuracy: float
+    loss: float
+
+
+class RunStarted(Record):
+    """The first event, and the first after each resume."""
+
+    kind: Literal["run-started"] = "run-started"
+    at: float
+
+
+class ClientJoined(Record):
+    """Also when a new process takes over a seat."""
+
+    kind: Literal["client-joined"] = "client-joined"
+    name: str
+    ticket_hash: str
+    samples: int
+    shard: int | None = None
+    fingerprint: str | None = None
+
+
+class HistogramReceived(Record):
+    kind: Literal["histogram-received"] = "histogram-received"
+    name: str
+    counts: tuple[int, ...]
+
+
+class SamplesReceived(Record):
+    kind: Literal["samples-received"] = "samples-received"
+    name: str
+    file: str
+
+
+class DiffAccepted(Record):
+    kind: Literal["diff-accepted"] = "diff-accepted"
+    name: str
+    round: int
+    diff: Diff
+
+
+class DiffRejected(Record):
+    kind: Literal["diff-rejected"] = "diff-rejected"
+    name: str
+    round: int
+    reason: str
+
+
+class RoundOpened(Record):
+    """Opening round 1 closes the auditions."""
+
+    kind: Literal["round-opened"] = "round-opened"
+    picked: tuple[str, ...]
+    at: float
+
+
+class RoundSealed(Record):
+    """The round takes no more diffs."""
+
+    kind: Literal["round-sealed"] = "round-sealed"
+
+
+class RoundClosed(Record):
+    kind: Literal["round-closed"] = "round-closed"
+    model: str
+    evaluation: Evaluation | None
+    bytes_down: int
+    at: float
+
+
+class RunScored(Record):
+    """The results are written. A run without scores has no contributions."""
+
+    kind: Literal["run-scored"] = "run-scored"
+    contributions: tuple[Contribution, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+class RunFinished(Record):
+    """The clients have collected the results, or had their time to."""
+
+    kind: Literal["run-finished"] = "run-finished"
+
+
+class RunFailed(Record):
+    kind: Literal["run-failed"] = "run-failed"
+    reason: str
+
+
+Event = Annotated[
+    RunStarted
+    | ClientJoined
+    | HistogramReceived
+    | SamplesReceived
+    | DiffAccepted
+    | DiffRejected
+    | RoundOpened
+    | RoundSealed
+    | RoundClosed
+    | RunScored
+    | RunFinished
+    | RunFailed,
+    Field(discriminator="kind"),
+]

@@ -1,0 +1,19 @@
+"""A request that the coordinator will not carry out."""
+
+from enum import Enum, auto
+
+from fedgant.common.errors import FedgantError
+
+
+class Ground(Enum):
+    INVALID = auto()
+    NAME_TAKEN = auto()
+    FULL = auto()
+    NOT_CURRENT = auto()
+    NOT_HELD = auto()
+
+
+class RefusalError(FedgantError):
+    def __init__(self, ground: Ground, message: str) -> None:
+        super().__init__(message)
+        self.ground = ground

@@ -1,0 +1,187 @@
+"""The state of a run, which is its events folded together by `apply`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import assert_never
+
+from fedgant.common.config.settings import Settings
+from fedgant.common.plan import Plan
+from fedgant.common.status import Phase, RoundStage
+from fedgant.server.logic import events
+from fedgant.server.logic.events import AUDITION, Diff, Evaluation, Event, Record
+
+
+class Charter(Record):
+    """What is fixed when a run is created."""
+
+    settings: Settings
+    plan: Plan
+    initial_model: str
+    shard_sizes: tuple[int, ...] = ()
+    sites: tuple[str, ...] = ()
+    """The --data paths of `fedgant run`."""
+
+
+@dataclass(frozen=True)
+class Client:
+    name: str
+    ticket_hash: str
+    samples: int
+    shard: int | None
+    fingerprint: str | None
+    histogram: tuple[int, ...] | None = None
+    sample_batch: str | None = None
+    audition: Diff | None = None
+    audition_rejection: str | None = None
+
+    @property
+    def has_auditioned(self) -> bool:
+        return None not in (self.audition, self.histogram, self.sample_batch)
+
+
+@dataclass(frozen=True)
+class Round:
+    number: int
+    picked: tuple[str, ...]
+    base_model: str
+    opened_at: float
+    stage: RoundStage = "training"
+    diffs: Mapping[str, Diff] = field(default_factory=dict)
+    rejections: Mapping[str, str] = field(default_factory=dict)
+    evaluation: Evaluation | None = None
+    duration: float | None = None
+    bytes_down: int = 0
+
+    def awaits(self, name: str) -> bool:
+        answered = name in self.diffs or name in self.rejections
+        return self.stage == "training" and not answered and name in self.picked
+
+
+@dataclass(frozen=True)
+class State:
+    charter: Charter
+    model: str
+    """The current global model."""
+    started_at: float = 0.0
+    clients: Mapping[str, Client] = field(default_factory=dict)
+    """In order of arrival."""
+    rounds: tuple[Round, ...] = ()
+    scores: events.RunScored | None = None
+    finished: bool = False
+    failure: str | None = None
+
+    @classmethod
+    def initial(cls, charter: Charter) -> "State":
+        return cls(charter, charter.initial_model)
+
+    @property
+    def settings(self) -> Settings:
+        return self.charter.settings
+
+    @property
+    def open_round(self) -> Round | None:
+        return self.rounds[-1] if self.rounds and self.rounds[-1].stage != "done" else None
+
+    @property
+    def rounds_done(self) -> int:
+        return len(self.rounds) - (self.open_round is not None)
+
+    @property
+    def phase(self) -> Phase:
+        if self.failure:
+            return "failed"
+        if self.scores:
+            return "done"
+        if self.rounds_done == self.settings.federation.rounds:
+            return "scoring"
+        return "training" if self.rounds else "joining"
+
+    def last_reports(self) -> dict[str, Round]:
+        """For each client, the latest round that accepted a diff from it."""
+        return {name: round_ for round_ in self.rounds for name in round_.diffs}
+
+
+def apply(state: State, event: Event) -> State:
+    match event:
+        case events.RunStarted():
+            return _start(state, event.at)
+        case events.ClientJoined():
+            new = Client(event.name, "", event.samples, event.shard, event.fingerprint)
+            client = replace(state.clients.get(event.name, new), ticket_hash=event.ticket_hash)
+            return _with_client(state, client)
+        case events.HistogramReceived():
+            return _with_client(state, replace(state.clients[event.name], histogram=event.counts))
+        case events.SamplesReceived():
+            return _with_client(state, replace(state.clients[event.name], sample_batch=event.file))
+        case events.DiffAccepted():
+            return _accept(state, event)
+        case events.DiffRejected():
+            return _reject(state, event)
+        case events.RoundOpened():
+            opened = Round(len(state.rounds) + 1, event.picked, state.model, event.at)
+            return replace(state, rounds=(*state.rounds, opened))
+        case events.RoundSealed():
+            return _with_round(state, replace(state.rounds[-1], stage="aggregating"))
+        case events.RoundClosed():
+            closed = replace(
+                state.rounds[-1],
+                stage="done",
+                evaluation=event.evaluation,
+                duration=event.at - state.rounds[-1].opened_at,
+                bytes_down=event.bytes_down,
+            )
+            return replace(_with_round(state, closed), model=event.model)
+        case events.RunScored():
+            return replace(state, scores=event)
+        case events.RunFinished():
+            return replace(state, finished=True)
+        case events.RunFailed():
+            return replace(state, failure=event.reason)
+    assert_never(event)
+
+
+def files_needed(state: State) -> set[str]:
+    """What the run can still use. Its size grows with the clients, and not with the rounds."""
+    files = {state.model, state.charter.initial_model}
+    if state.open_round:
+        files |= {diff.file for diff in state.open_round.diffs.values()}
+    if state.settings.scoring.enabled:
+        clients = state.clients.values()
+        files |= {client.audition.file for client in clients if client.audition}
+        files |= {client.sample_batch for client in clients if client.sample_batch}
+        for name, round_ in state.last_reports().items():
+            files |= {round_.base_model, round_.diffs[name].file}
+    return files
+
+
+def _start(state: State, now: float) -> State:
+    """Deadlines restart. After a failure, clients whose diffs were rejected may try again."""
+    if round_ := state.open_round:
+        rejections = {} if state.failure else round_.rejections
+        state = _with_round(state, replace(round_, opened_at=now, rejections=rejections))
+    return replace(state, started_at=now, failure=None)
+
+
+def _accept(state: State, event: events.DiffAccepted) -> State:
+    if event.round == AUDITION:
+        return _with_client(state, replace(state.clients[event.name], audition=event.diff))
+    round_ = state.rounds[event.round - 1]
+    return _with_round(state, replace(round_, diffs={**round_.diffs, event.name: event.diff}))
+
+
+def _reject(state: State, event: events.DiffRejected) -> State:
+    if event.round == AUDITION:
+        client = replace(state.clients[event.name], audition_rejection=event.reason)
+        return _with_client(state, client)
+    round_ = state.rounds[event.round - 1]
+    rejections = {**round_.rejections, event.name: event.reason}
+    return _with_round(state, replace(round_, rejections=rejections))
+
+
+def _with_client(state: State, client: Client) -> State:
+    return replace(state, clients={**state.clients, client.name: client})
+
+
+def _with_round(state: State, round_: Round) -> State:
+    rounds = (*state.rounds[: round_.number - 1], round_, *state.rounds[round_.number :])
+    return replace(state, rounds=rounds)

@@ -1,0 +1,86 @@
+"""What each client should be doing, and so which of its pushes can count."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fedgant.server.logic.events import AUDITION
+from fedgant.server.logic.state import State
+
+
+@dataclass(frozen=True)
+class Task:
+    kind: Literal["WAIT", "AUDITION", "TRAIN", "COLLECT", "ABANDON"]
+    round: int = 0
+    model: str = ""
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Literal["ACCEPTED", "DUPLICATE", "STALE", "REJECTED"]
+    reason: str = ""
+
+
+ACCEPTED = Verdict("ACCEPTED")
+DUPLICATE = Verdict("DUPLICATE")
+
+
+def auditions_are_open(state: State) -> bool:
+    return state.phase == "joining" and state.settings.scoring.enabled
+
+
+def owes_audition(state: State, name: str) -> bool:
+    client = state.clients[name]
+    return auditions_are_open(state) and not (client.has_auditioned or client.audition_rejection)
+
+
+def task_for(state: State, name: str) -> Task:
+    if state.failure:
+        return Task("ABANDON", reason=state.failure)
+    if state.phase == "done":
+        return Task("COLLECT", model=state.model)
+    if owes_audition(state, name):
+        return Task("AUDITION", AUDITION, state.model)
+    if state.open_round and state.open_round.awaits(name):
+        return Task("TRAIN", state.open_round.number, state.model)
+    return Task("WAIT")
+
+
+def screen_diff(state: State, name: str, round_number: int, base_model: str) -> Verdict | None:
+    """Why this diff cannot count, whatever it holds. None if it can."""
+    client = state.clients[name]
+    if round_number == AUDITION:
+        rejection = client.audition_rejection
+        verdict = screen_evidence(state, already_held=client.audition is not None)
+    elif round_number > len(state.rounds):
+        return Verdict("STALE", f"round {round_number} has not started")
+    else:
+        round_ = state.rounds[round_number - 1]
+        rejection, verdict = round_.rejections.get(name), None
+        if name in round_.diffs:
+            verdict = DUPLICATE
+        elif name not in round_.picked:
+            verdict = Verdict("STALE", f"it was not picked for round {round_number}")
+        elif round_.stage != "training" or state.failure:
+            verdict = Verdict("STALE", f"it arrived after round {round_number} had closed")
+    if not verdict and rejection:
+        return Verdict("REJECTED", rejection)
+    if not verdict and base_model != state.model:
+        return Verdict("REJECTED", "it was trained from another model than this round's")
+    return verdict
+
+
+def screen_evidence(state: State, already_held: bool) -> Verdict | None:
+    if already_held:
+        return DUPLICATE
+    return None if auditions_are_open(state) else Verdict("STALE", "auditions are not open")
+
+
+def is_unanswered(state: State, name: str, round_number: int) -> bool:
+    """Whether a refusal is news: this diff was asked for, and has no answer on record."""
+    if round_number == AUDITION:
+        return owes_audition(state, name) and state.clients[name].audition is None
+    if round_number > len(state.rounds):
+        return False
+    round_ = state.rounds[round_number - 1]
+    return name in round_.picked and name not in round_.diffs and name not in round_.rejections

@@ -1,0 +1,116 @@
+"""From settings to what a run starts with: its plan, its model and its test set."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from fedgant.common.config.settings import Settings
+from fedgant.common.data import own, partitions
+from fedgant.common.data.builtin import open_builtin
+from fedgant.common.data.images import Images, Source
+from fedgant.common.errors import InputError
+from fedgant.common.inference import Classifier
+from fedgant.common.plan import ImageSpec, Plan, Sharding
+from fedgant.server.initial_model import build_initial_model
+
+_DEFAULT_SHAPE = (3, 32, 32)
+
+
+@dataclass(frozen=True)
+class Preparation:
+    plan: Plan
+    shard_sizes: tuple[int, ...]
+    classifier: Classifier
+    test: Images | None
+    data_root: Path | None
+    """The --data-root with which a client on this machine finds its shard."""
+
+
+def prepare(
+    settings: Settings, sites: Sequence[Path], device: torch.device, say: Callable[[str], None]
+) -> Preparation:
+    """Writes nothing to the run folder, so that bad input leaves none behind."""
+    data = settings.data
+    train, test = None, None
+    if data.name == "custom":
+        images = _custom_images(settings, sites)
+        train = own.open_own(data.locate(data.train), images) if data.train else None
+    else:
+        test, images = open_builtin(data.name, "test", data.root, say)
+        train, _ = open_builtin(data.name, "train", data.root, say)
+    images = _with_preprocessing(images, settings)
+    if data.test:
+        test = own.open_own(data.locate(data.test), images)
+    for site in sites:
+        own.open_site(site, images)
+    sharding, shard_sizes = _shard(train, settings, images) if train and not sites else (None, ())
+    plan = Plan(
+        run_id=uuid.uuid4().hex[:12],
+        seed=settings.seed,
+        model=settings.model,
+        images=images,
+        sharding=sharding,
+        rounds=settings.federation.rounds,
+        training=settings.training,
+        audition=settings.audition,
+        evidence=settings.scoring.evidence,
+        samples_per_client=settings.scoring.samples_per_client,
+    )
+    classifier = build_initial_model(settings, images, device)
+    root, _ = _root_and_train(settings)
+    return Preparation(plan, shard_sizes, classifier, test.load() if test else None, root)
+
+
+def _custom_images(settings: Settings, sites: Sequence[Path]) -> ImageSpec:
+    data = settings.data
+    visible = [*(data.locate(path) for path in (data.train, data.test) if path), *sites]
+    if not data.classes and not visible:
+        raise InputError(
+            "data.classes is needed, since the coordinator has no data to read them from. "
+            "Give their names, as in [cat, dog], or a count."
+        )
+    classes = data.classes or own.infer_classes(visible)
+    return ImageSpec(classes=classes, shape=data.shape or _DEFAULT_SHAPE)
+
+
+def _with_preprocessing(images: ImageSpec, settings: Settings) -> ImageSpec:
+    chosen = settings.data.model_dump(include={"mean", "std", "augment"}, exclude_none=True)
+    images = images.model_copy(update=chosen)
+    channels = images.shape[0]
+    if not {len(images.mean), len(images.std)} <= {1, channels}:
+        raise InputError(
+            f"data.mean and data.std need one number, or one for each of the {channels} channels."
+        )
+    return images
+
+
+def _shard(
+    train: Source, settings: Settings, images: ImageSpec
+) -> tuple[Sharding, tuple[int, ...]]:
+    data = settings.data
+    pool = partitions.draw_pool(train, data.name, data.limit, settings.seed)
+    sharding = Sharding(
+        data=data.name,
+        train=_root_and_train(settings)[1],
+        limit=data.limit,
+        partition=data.partition,
+        shards=settings.federation.clients,
+        fingerprint=pool.fingerprint(),
+    )
+    shards = partitions.split(pool.labels, sharding, len(images.classes), settings.seed)
+    return sharding, tuple(map(len, shards))
+
+
+def _root_and_train(settings: Settings) -> tuple[Path | None, str | None]:
+    """Splits the data's place into this machine's part and the part that clients are told."""
+    data = settings.data
+    if not data.train:
+        return Path(data.root).expanduser().absolute() if data.root else None, None
+    given = Path(data.train).expanduser()
+    if given.is_absolute() or ".." in given.parts:
+        found = data.locate(data.train).resolve()
+        return found.parent, found.name
+    return data.locate(".").absolute(), given.as_posix()

@@ -1,0 +1,1 @@
+"""The results that people take away from a run."""

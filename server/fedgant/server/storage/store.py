@@ -1,0 +1,72 @@
+"""The SQLite store: a run's charter, and its events in order."""
+
+import functools
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.files import rename_durably
+from fedgant.server.logic.events import Event
+from fedgant.server.logic.state import Charter, State, apply
+
+FORMAT_VERSION = 1
+
+_SCHEMA = f"""
+    PRAGMA user_version = {FORMAT_VERSION};
+    CREATE TABLE charter (json TEXT NOT NULL);
+    CREATE TABLE events (sequence INTEGER PRIMARY KEY, json TEXT NOT NULL);
+"""
+
+_EVENT: TypeAdapter[Event] = TypeAdapter(Event)
+
+
+class Store:
+    """Uses SQLite's rollback journal, since a WAL file cannot be read without write access."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def create(self, charter: Charter) -> None:
+        """Built aside and renamed, so that a store is either whole or absent."""
+        draft = Store(self.path.with_suffix(".partial"))
+        draft.path.write_bytes(b"")
+        with draft._transaction() as database:
+            database.executescript(_SCHEMA)
+            database.execute("INSERT INTO charter VALUES (?)", [charter.model_dump_json()])
+        rename_durably(draft.path, self.path)
+
+    def append(self, event: Event) -> None:
+        with self._transaction() as database:
+            database.execute("INSERT INTO events (json) VALUES (?)", [event.model_dump_json()])
+
+    def load(self) -> State:
+        with self._transaction() as database:
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT_VERSION:
+                raise InputError(
+                    f"{self.path} has format version {version}, and this fedgant reads up to "
+                    f"{FORMAT_VERSION}. Upgrade fedgant."
+                )
+            (charter,) = database.execute("SELECT json FROM charter").fetchone()
+            rows = database.execute("SELECT json FROM events ORDER BY sequence").fetchall()
+        try:
+            initial = State.initial(Charter.model_validate_json(charter))
+            return functools.reduce(apply, (_EVENT.validate_json(row) for (row,) in rows), initial)
+        except ValidationError:
+            raise FedgantError(f"The store {self.path} is damaged: it has a bad record.") from None
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        # mode=rw never creates the file, and still opens one that is read-only.
+        uri = f"{self.path.absolute().as_uri()}?mode=rw"
+        try:
+            with closing(sqlite3.connect(uri, uri=True, timeout=30)) as database, database:
+                # Deleting the journal is what commits, and only EXTRA syncs that.
+                database.execute("PRAGMA synchronous = EXTRA")
+                yield database
+        except sqlite3.Error as error:
+            raise FedgantError(f"Cannot use the store {self.path}: {error}.") from None
