@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from fedgant.cli.terminal import say
@@ -18,30 +19,26 @@ _MIN_THREADS = 2
 """Fixed, like the clients' threads, so that the scores do not depend on the number of cores."""
 
 
-def serve_clients(
-    config: Path | None,
-    assignments: Sequence[str],
-    out: Path | None,
-    device: str,
-    listen: str,
-    insecure: bool,
-    keep_serving: bool,
-) -> None:
-    settings = load_settings(config or DEMO_CONFIG, assignments)
+@dataclass(frozen=True)
+class HostOptions:
+    config: Path | None
+    assignments: Sequence[str]
+    out: Path | None
+    runs: Path
+    device: str
+
+
+def serve_clients(options: HostOptions, listen: str, insecure: bool, keep_serving: bool) -> None:
+    settings = load_settings(options.config or DEMO_CONFIG, options.assignments)
     address = Address.parse(listen)
     check_listenable(address, insecure)
-    _host(settings, out, device, address, keep_serving=keep_serving)
+    _host(settings, options, address, keep_serving=keep_serving)
 
 
-def run_locally(
-    config: Path | None,
-    assignments: Sequence[str],
-    out: Path | None,
-    device: str,
-    sites: Sequence[Path],
-) -> None:
+def run_locally(options: HostOptions, sites: Sequence[Path]) -> None:
     defaults = {"data.name": "custom", "federation.clients": len(sites)} if sites else {}
-    settings = load_settings(config or (None if sites else DEMO_CONFIG), assignments, defaults)
+    config = options.config or (None if sites else DEMO_CONFIG)
+    settings = load_settings(config, options.assignments, defaults)
     if sites and len(sites) != settings.federation.clients:
         raise InputError(
             f"federation.clients is {settings.federation.clients}, but --data gives "
@@ -52,19 +49,19 @@ def run_locally(
             "The clients have no data. Give --data PATH once for each, or set data.train to one "
             "folder to split among them."
         )
-    _host(settings, out, device, Address("127.0.0.1", 0), sites=sites, start_clients=True)
+    _host(settings, options, Address("127.0.0.1", 0), sites=sites, start_clients=True)
 
 
 def _host(
     settings: Settings,
-    out: Path | None,
-    device: str,
+    options: HostOptions,
     address: Address,
     *,
     sites: Sequence[Path] = (),
     start_clients: bool = False,
     keep_serving: bool = False,
 ) -> None:
+    out, device = options.out, options.device
     site_paths = [str(site.absolute()) for site in sites]
     if out:
         check_folder(RunFolder(out), settings, site_paths, allow_finished=keep_serving)
@@ -79,7 +76,7 @@ def _host(
 
     torch.set_num_threads(max(_MIN_THREADS, settings.training.threads))
     preparation = prepare(settings, sites, choose_device(device), say)
-    folder = RunFolder(out) if out else choose_folder(settings, site_paths)
+    folder = RunFolder(out) if out else choose_folder(options.runs, settings, site_paths)
     with folder.claimed():
         # Again, now that no other coordinator can change the answer.
         check_folder(folder, settings, site_paths, allow_finished=keep_serving)

@@ -25,8 +25,11 @@ Out = Annotated[
     Path | None,
     typer.Option(
         metavar="DIR",
-        help="The run folder. An unfinished run in it is resumed. Default: one under runs/.",
+        help="The run folder. An unfinished run in it is resumed. Default: one under --runs.",
     ),
+]
+Runs = Annotated[
+    Path, typer.Option(metavar="DIR", help="Where run folders are made and found, without --out.")
 ]
 Assignments = Annotated[
     list[str] | None,
@@ -54,6 +57,7 @@ def _options(
 def run(
     config: Config = None,
     out: Out = None,
+    runs: Runs = Path("runs"),
     assignments: Assignments = None,
     device: Device = "auto",
     data: Annotated[
@@ -63,15 +67,16 @@ def run(
 ) -> None:
     """Run a coordinator and its clients on this machine."""
     with plain_errors():
-        from fedgant.cli.hosting import run_locally
+        from fedgant.cli.hosting import HostOptions, run_locally
 
-        run_locally(config, assignments or [], out, device, data or [])
+        run_locally(HostOptions(config, assignments or [], out, runs, device), data or [])
 
 
 @app.command()
 def serve(
     config: Config = None,
     out: Out = None,
+    runs: Runs = Path("runs"),
     assignments: Assignments = None,
     device: Device = "auto",
     listen: Annotated[
@@ -87,9 +92,10 @@ def serve(
 ) -> None:
     """Run a coordinator, for clients to join."""
     with plain_errors():
-        from fedgant.cli.hosting import serve_clients
+        from fedgant.cli.hosting import HostOptions, serve_clients
 
-        serve_clients(config, assignments or [], out, device, listen, insecure, keep_serving)
+        options = HostOptions(config, assignments or [], out, runs, device)
+        serve_clients(options, listen, insecure, keep_serving)
 
 
 @app.command()

@@ -84,7 +84,7 @@ class Trainer:
             epoch = f"{len(losses)}" if until else f"{len(losses)}/{settings.epochs}"
             took, start = format_duration(time.monotonic() - start), time.monotonic()
             self._say(f"{label}  epoch {epoch}  loss {loss:.4f}  {took}")
-            if not math.isfinite(loss) or (until and until.reached(losses)):
+            if not math.isfinite(loss) or (until and until.is_reached(losses)):
                 break
         diff = tensors.subtract(tensors.snapshot(self._classifier.model), base)
         return Outgoing(tensors.encode(diff), losses, base_accuracy)

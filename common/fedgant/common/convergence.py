@@ -8,7 +8,8 @@ from statistics import fmean
 _MIN_WINDOW_EPOCHS = 2
 _MIN_WINDOW_STEPS = 64
 _MAX_WINDOWS = 20
-_TOLERANCE = 0.03
+_STOP_BELOW = 0.01
+_NEAR_BELOW = 0.05
 
 
 @dataclass(frozen=True)
@@ -28,11 +29,17 @@ class Convergence:
     def max_epochs(self) -> int:
         return _MAX_WINDOWS * self.window
 
-    def reached(self, epoch_losses: Sequence[float]) -> bool:
-        """Whether the last window gained at most 3% of all that was gained over guessing."""
+    def is_reached(self, epoch_losses: Sequence[float]) -> bool:
+        return self._recent_change(epoch_losses) <= _STOP_BELOW
+
+    def is_near(self, epoch_losses: Sequence[float]) -> bool:
+        return self._recent_change(epoch_losses) <= _NEAR_BELOW
+
+    def _recent_change(self, epoch_losses: Sequence[float]) -> float:
+        """The last window's change in loss, as a part of all that was gained over guessing."""
         if len(epoch_losses) < 2 * self.window:
-            return False
+            return math.inf
         last = fmean(epoch_losses[-self.window :])
         before = fmean(epoch_losses[-2 * self.window : -self.window])
         gained = math.log(self.classes) - last
-        return gained > 0 and abs(before - last) <= _TOLERANCE * gained
+        return abs(before - last) / gained if gained > 0 else math.inf

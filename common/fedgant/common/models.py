@@ -33,7 +33,9 @@ def _cnn(images: ImageSpec) -> nn.Module:
         channels, sides = width, [math.ceil(side / 2) for side in sides]
     hidden = max(64, 2 * len(images.classes))
     layers += [nn.Flatten(), nn.Linear(channels * math.prod(sides), hidden), nn.ReLU()]
-    return nn.Sequential(*layers, nn.Linear(hidden, len(images.classes)))
+    model = nn.Sequential(*layers, nn.Linear(hidden, len(images.classes)))
+    # On a CPU, pooling is several times faster in this layout.
+    return model.to(memory_format=torch.channels_last)
 
 
 def _from_torchvision(name: str, images: ImageSpec) -> nn.Module:

@@ -1,7 +1,7 @@
 """Labelled images, in memory or still on disk."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,10 @@ class Images:
     """uint8: images, channels, height, width."""
     y: Tensor
     """int64 class indices."""
+
+    @staticmethod
+    def join(parts: Sequence["Images"]) -> "Images":
+        return Images(torch.cat([part.x for part in parts]), torch.cat([part.y for part in parts]))
 
     def __len__(self) -> int:
         return len(self.y)

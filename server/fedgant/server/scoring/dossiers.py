@@ -82,7 +82,7 @@ def _audition_flags(state: State, client: Client) -> list[str]:
     plan = state.charter.plan
     trained_on = client.samples - plan.sample_batch_size(client.samples)
     convergence = Convergence(trained_on, plan.training.batch_size, len(plan.images.classes))
-    if convergence.reached(client.audition.epoch_losses):
+    if convergence.is_near(client.audition.epoch_losses):
         return []
     return [
         f"Its audition did not near convergence in "

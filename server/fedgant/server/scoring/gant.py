@@ -65,7 +65,7 @@ def train_generator(
     generator = Generator(shape, classes).to(device)
     discriminator = Discriminator(shape, classes).to(device)
     generator_optimizer, discriminator_optimizer = (
-        torch.optim.Adam(network.parameters(), _LEARNING_RATE, _ADAM_BETAS)
+        torch.optim.Adam(network.parameters(), _LEARNING_RATE, _ADAM_BETAS, fused=True)
         for network in (generator, discriminator)
     )
 

@@ -32,7 +32,7 @@ def score(
     if not batches:
         note = "There are no scores, because no client completed its audition."
         return Scores([blank_score(dossier) for dossier in dossiers], (note,))
-    shared = Images(torch.cat([b.x for b in batches]), torch.cat([b.y for b in batches]))
+    shared = Images.join(batches)
     classifier.model.load_state_dict(joint_model)
     steps = tracked(range(settings.gant.steps), "GANT steps", show)
     generator = train_generator(classifier, shared, settings.gant, seed, steps)

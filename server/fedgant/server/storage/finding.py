@@ -13,8 +13,6 @@ from fedgant.common.errors import FedgantError, InputError
 from fedgant.server.logic.state import Charter
 from fedgant.server.storage.run_folder import RunFolder
 
-RUNS = Path("runs")
-
 
 def runs_below(parent: Path) -> list[RunFolder]:
     """The most recently active first."""
@@ -22,7 +20,7 @@ def runs_below(parent: Path) -> list[RunFolder]:
     return sorted(folders, key=lambda folder: folder.store.path.stat().st_mtime, reverse=True)
 
 
-def choose_folder(settings: Settings, sites: Sequence[str], parent: Path = RUNS) -> RunFolder:
+def choose_folder(parent: Path, settings: Settings, sites: Sequence[str]) -> RunFolder:
     """The newest idle, unfinished run with these settings, or else a folder for a new one."""
     for folder in runs_below(parent):
         # A folder that is damaged, or from a newer version, is no reason not to start.

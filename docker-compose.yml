@@ -1,0 +1,81 @@
+# CLIENTS=5 docker compose up
+#
+# docs/deployment.md explains CLIENTS, CONFIG, DATA, MODEL, STATUS_PORT and RUN_AS.
+
+x-fedgant: &fedgant
+  image: fedgant
+  user: ${RUN_AS:-1000:1000}
+  # Relative paths in the config, and a module:function model, are found in DATA.
+  working_dir: /data
+  # The image is built here, and the name must never be looked up in a registry.
+  pull_policy: never
+
+x-data: &data
+  type: bind
+  # Without DATA, any folder that exists will do.
+  source: ${DATA:-./docker}
+  target: /data
+  read_only: true
+  bind: { create_host_path: false }
+
+x-runs: &runs
+  type: bind
+  source: ./runs
+  target: /runs
+
+services:
+  # ./runs belongs to whoever made the checkout. This lets the containers' group write there.
+  permissions:
+    <<: *fedgant
+    build: { context: ., dockerfile: docker/Dockerfile }
+    pull_policy: build
+    user: "0:0"
+    network_mode: none
+    working_dir: /
+    environment:
+      RUN_AS: ${RUN_AS:-1000:1000}
+    entrypoint: [sh, -c, 'chgrp "$${RUN_AS#*:}" /runs && chmod g+rwx /runs']
+    volumes: [*runs]
+
+  coordinator:
+    <<: *fedgant
+    command: >-
+      serve /config --runs /runs --listen 0.0.0.0:50051 --insecure
+      --set federation.clients=${CLIENTS:-4} ${DATA:+--set data.root=/data}
+    ports:
+      - 127.0.0.1:${STATUS_PORT:-50051}:50051
+    volumes:
+      - *runs
+      - *data
+      - downloads:/cache
+      - type: bind
+        source: ${CONFIG:-./common/fedgant/common/config/demo.yaml}
+        target: /config
+        read_only: true
+        bind: { create_host_path: false }
+    healthcheck:
+      test: [CMD, python, /src/docker/healthcheck.py]
+      interval: 5s
+      timeout: 10s
+      # The coordinator fetches and reads its data before it listens.
+      start_period: 30m
+    depends_on:
+      permissions: { condition: service_completed_successfully }
+
+  client:
+    <<: *fedgant
+    command: >-
+      join coordinator:50051 --state /state --share-samples
+      ${DATA:+--data-root /data} ${MODEL:+--model $MODEL}
+    deploy:
+      replicas: ${CLIENTS:-4}
+    volumes:
+      - *data
+      - downloads:/cache
+    # A replica may get another shard next time, so it keeps nothing. The results are in ./runs.
+    tmpfs: ["/state:mode=1777"]
+    depends_on:
+      coordinator: { condition: service_healthy }
+
+volumes:
+  downloads:

@@ -1,0 +1,26 @@
+"""Writes three small image folders under sites/, from the demo data, to try `join --data` with."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from fedgant.common.data.builtin import open_builtin
+
+LABELS = {"trouser": 1, "coat": 4, "sneaker": 7, "bag": 8}
+IMAGES_PER_CLASS = {
+    "north": {"trouser": 150, "coat": 150, "sneaker": 150, "bag": 150},
+    "south": {"trouser": 80, "coat": 80, "sneaker": 80},
+    "east": {"sneaker": 40, "bag": 40},
+    "test": {"trouser": 100, "coat": 100, "sneaker": 100, "bag": 100},
+}
+
+source, _ = open_builtin("demo", "train", None, print)
+unused = {name: iter(np.flatnonzero(source.labels == label)) for name, label in LABELS.items()}
+for site, counts in IMAGES_PER_CLASS.items():
+    for name, count in counts.items():
+        folder = Path("sites", site, name)
+        folder.mkdir(parents=True, exist_ok=True)
+        for number, pixels in enumerate(source.read(np.fromiter(unused[name], int, count))):
+            Image.fromarray(pixels[0]).save(folder / f"{number}.png")
+    print(f"sites/{site}: {sum(counts.values())} images of {', '.join(counts)}")
