@@ -1,0 +1,65 @@
+"""Each mistake gives one message and its exit code, and leaves no run behind."""
+
+import socket
+from pathlib import Path
+
+import pytest
+import torch
+
+from support.commands import fedgant, free_port
+
+NO_GPU = pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+
+
+def refusal(*arguments, code):
+    output = fedgant(*arguments, code=code)
+    assert output.count("Error: ") == 1, output
+    assert not Path("runs").exists()
+    return output
+
+
+def test_a_bad_config():
+    Path("bad.yaml").write_text("federation: {clents: 3, rounds: 0}")
+    assert refusal("run", "bad.yaml", code=2) == (
+        "Error: The config bad.yaml has 2 problems:\n"
+        "  federation.rounds: should be greater than or equal to 1, not '0'\n"
+        "  federation.clents: unknown key; did you mean federation.clients?\n"
+    )
+
+
+@pytest.mark.parametrize("command", [["run"], ["join", "127.0.0.1:1"]], ids=["run", "join"])
+def test_a_missing_data_folder(command, tmp_path):
+    output = refusal(*command, "--data", "photos", code=2)
+    assert output.startswith(f"Error: There is no data at {tmp_path / 'photos'}.")
+
+
+def test_a_port_in_use():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert f"port {port} is in use" in refusal("serve", "--listen", f"127.0.0.1:{port}", code=1)
+
+
+@NO_GPU
+@pytest.mark.parametrize("command", [["run"], ["join", "127.0.0.1:1"]], ids=["run", "join"])
+def test_cuda_without_a_gpu(command):
+    assert "--device cuda needs a CUDA GPU" in refusal(*command, "--device", "cuda", code=2)
+
+
+@pytest.mark.parametrize("command", [["status"], ["join", "--wait", "1s"]], ids=["status", "join"])
+def test_an_unreachable_coordinator(command):
+    address = f"127.0.0.1:{free_port()}"
+    assert f"No coordinator answers at {address}." in refusal(*command, address, code=1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["serve", "--listen", "0.0.0.0:0"], "Add --insecure"),
+        (["run", "--set", "federation.clients=3", "--data", "."], "--data gives 1 client"),
+        (["status", "."], "There is no run in ."),
+        (["status", "runs/absent"], "There is no folder runs/absent"),
+        (["join", "127.0.0.1:1", "--wait", "soon"], "--wait: 'soon' is not a duration"),
+    ],
+)
+def test_wrong_arguments(arguments, expected):
+    assert expected in refusal(*arguments, code=2)

@@ -1,0 +1,113 @@
+"""`fedgant run` with real client processes, and `fedgant status` on what it leaves."""
+
+import csv
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch.nn import functional
+
+from fedgant.common.data.builtin import open_builtin
+from fedgant.common.models import build_model
+from support.commands import QUICK, eventually, fedgant, flags, started
+
+RUN = ["run", "--device=cpu", *flags(QUICK | {"federation.rounds": 12, "training.batch_size": 8})]
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished") / "run"
+    return folder, fedgant(*RUN, "--out", folder)
+
+
+def report_of(folder):
+    return json.loads((folder / "report.json").read_text())
+
+
+def test_the_output_is_plain_lines_that_end_in_the_scores(finished):
+    folder, output = finished
+    assert "\x1b" not in output
+    assert "Round 12/12  accuracy" in output
+    assert " left\n" in output
+    for client in report_of(folder)["clients"]:
+        row = [client["name"], "120", "10", f"{client['gant']:.3f}", f"{client['share']:.1%}"]
+        assert row in map(str.split, output.splitlines())
+    assert "did not near convergence in 4 epochs" in output
+
+
+def test_the_reported_accuracy_is_that_of_the_saved_model(finished):
+    folder, _ = finished
+    source, spec = open_builtin("demo", "test", None, print)
+    model, test = build_model("cnn", spec, seed=99), source.load()
+    model.load_state_dict(load_file(folder / "model.safetensors"))
+    with torch.no_grad():
+        logits = model.eval()(test.x / 255)
+    last = report_of(folder)["rounds"][-1]
+    assert last["accuracy"] == pytest.approx((logits.argmax(1) == test.y).float().mean(), abs=1e-3)
+    assert last["loss"] == pytest.approx(functional.cross_entropy(logits, test.y), abs=1e-4)
+    assert last["accuracy"] > 0.6
+
+
+def test_the_report_holds_the_terms_of_each_score(finished):
+    clients = report_of(finished[0])["clients"]
+    assert sum(client["share"] for client in clients) == pytest.approx(1)
+    for client in clients:
+        assert client["share_interval"][0] < client["share"] < client["share_interval"][1]
+        assert client["gant"] == client["gant_audition"]
+        for model in ("audition", "last_round"):
+            terms = zip(client["class_fractions"], client[f"class_accuracy_{model}"], strict=True)
+            cont = client["class_coverage"] ** 0.5 * sum(f * (acc or 0) for f, acc in terms)
+            assert client[f"gant_{model}"] == pytest.approx(cont)
+
+
+@pytest.mark.parametrize(
+    ("file", "key", "column"),
+    [("rounds.csv", "rounds", "accuracy"), ("contributions.csv", "clients", "share")],
+)
+def test_the_tables_match_the_report(finished, file, key, column):
+    folder, _ = finished
+    rows = csv.DictReader((folder / file).read_text().splitlines())
+    assert [float(row[column]) for row in rows] == [row[column] for row in report_of(folder)[key]]
+
+
+def test_status_reads_a_finished_folder(finished):
+    folder, _ = finished
+    status = json.loads(fedgant("status", folder, "--json"))
+    assert (status["phase"], status["waiting_for"]) == ("done", "")
+    assert status["rounds"] == report_of(folder)["rounds"]
+    assert "Done after 12 rounds" in fedgant("status", folder.parent)
+    assert "Reported: shard-1, shard-2" in fedgant("status", folder, "--round", 2)
+    assert "Round 13 has not started" in fedgant("status", folder, "--round", 13, code=2)
+
+
+def test_help_and_status_do_not_import_torch(finished):
+    for arguments in (["--help"], ["run", "--help"], ["status", finished[0]]):
+        imports = fedgant(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+        assert " typer\n" in imports
+        assert " torch\n" not in imports
+
+
+def test_a_finished_run_is_never_overwritten(finished):
+    assert "holds a finished run" in fedgant(*RUN, "--out", finished[0], code=2)
+
+
+def test_ctrl_c_and_kill_leave_no_process_and_the_resumed_run_is_identical(finished):
+    with started(*RUN) as run:
+        run.expect("shard-1 joined")
+        assert len(run.family()) == 3
+        os.killpg(run.process.pid, signal.SIGINT)
+        assert run.finish(code=1).endswith("the same command resumes it.\nStopped.\n")
+        assert run.family() == []
+    with started(*RUN) as run:
+        run.expect(r"(?s)Resuming run.*Round  1/12")
+        run.process.kill()
+        eventually(lambda: not run.family(), patience=30)
+    assert "Resuming run" in fedgant(*RUN)
+    (resumed,), undisturbed = Path("runs").iterdir(), finished[0]
+    model = "model.safetensors"
+    assert (resumed / model).read_bytes() == (undisturbed / model).read_bytes()
+    assert report_of(resumed)["clients"] == report_of(undisturbed)["clients"]

@@ -1,0 +1,22 @@
+import csv
+import io
+
+import pytest
+
+from fedgant.server.report.document import build_report
+from fedgant.server.report.tables import contributions_csv, rounds_csv
+from support.states import after, closed, joined, new_run, opened, pushed
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [("=1+1", "'=1+1"), (" @SUM(A1)", "' @SUM(A1)"), ('Zoë, "Inc"', 'Zoë, "Inc"')],
+)
+def test_a_name_stays_text_in_a_spreadsheet(name, cell):
+    state = after(new_run(), joined(name), opened([name]), pushed(name, 1), *closed("m1"))
+    report = build_report(state, None)
+    (client,) = csv.DictReader(io.StringIO(contributions_csv(report)))
+    (round_,) = csv.DictReader(io.StringIO(rounds_csv(report)))
+    assert (client["name"], client["share"]) == (cell, "")
+    assert (round_["round"], round_["reported"]) == ("1", cell)
+    assert report["clients"][0]["name"] == name

@@ -1,0 +1,37 @@
+"""Real images from the demo data, written out in the forms that users bring."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from fedgant.common.data.builtin import open_builtin
+
+LABELS = {"bag": 8, "sneaker": 7, "trouser": 1}
+
+
+@functools.cache
+def _demo():
+    return open_builtin("demo", "train", None, print)[0]
+
+
+def pictures(name, count, skip=0):
+    """count x 28 x 28, uint8."""
+    source = _demo()
+    return source.read(np.flatnonzero(source.labels == LABELS[name])[skip : skip + count])[:, 0]
+
+
+def write_folder(path, skip=0, **counts):
+    for name, count in counts.items():
+        Path(path, name).mkdir(parents=True)
+        for number, pixels in enumerate(pictures(name, count, skip)):
+            Image.fromarray(pixels).save(Path(path, name, f"{number:03}.png"))
+    return Path(path)
+
+
+def write_npz(path, skip=0, **counts):
+    x = np.concatenate([pictures(name, count, skip) for name, count in counts.items()])
+    y = np.repeat([list(LABELS).index(name) for name in counts], list(counts.values()))
+    np.savez(path, x=x, y=y)
+    return Path(path)

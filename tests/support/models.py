@@ -1,0 +1,38 @@
+"""Models of the kinds that users name as module:function."""
+
+import torch
+from torch import nn
+
+
+def with_batch_norm(num_classes, in_channels):
+    return nn.Sequential(
+        nn.Conv2d(in_channels, 4, 5, stride=4),
+        nn.BatchNorm2d(4),
+        nn.ReLU(),
+        nn.Flatten(),
+        nn.Dropout(0.1),
+        nn.Linear(144, num_classes),
+    )
+
+
+def tied_bfloat16(num_classes):
+    first, second = nn.Linear(8, 8), nn.Linear(8, 8)
+    second.weight = first.weight
+    layers = [nn.Flatten(), nn.Linear(784, 8), first, second, nn.Linear(8, num_classes)]
+    return nn.Sequential(*layers).to(torch.bfloat16)
+
+
+def compiled(num_classes, in_channels):
+    return torch.compile(with_batch_norm(num_classes, in_channels))
+
+
+def larger_than_a_message(num_classes):
+    return nn.Sequential(nn.Flatten(), nn.Linear(784, 2000), nn.Linear(2000, num_classes))
+
+
+def five_outputs():
+    return nn.Sequential(nn.Flatten(), nn.Linear(784, 5))
+
+
+def not_a_model():
+    return "cnn"

@@ -1,0 +1,73 @@
+"""Run states, built from events, for the tests of the round logic."""
+
+import functools
+
+from fedgant.common.config.settings import Settings
+from fedgant.common.plan import ImageSpec, Plan
+from fedgant.server.logic import events
+from fedgant.server.logic.state import Charter, State, apply
+
+
+def plan_for(settings, **changes):
+    plan = Plan(
+        run_id="run",
+        seed=settings.seed,
+        model=settings.model,
+        images=ImageSpec(classes=("bag", "sneaker", "trouser"), shape=(1, 28, 28)),
+        sharding=None,
+        rounds=settings.federation.rounds,
+        training=settings.training,
+        audition=settings.audition,
+        evidence=settings.scoring.evidence,
+        samples_per_client=settings.scoring.samples_per_client,
+    )
+    return plan.model_copy(update=changes)
+
+
+def new_run(evidence="none", shard_sizes=(), **federation):
+    settings = Settings(
+        federation={"clients": 3, "rounds": 2, "round_timeout": 60} | federation,
+        audition={"timeout": 600},
+        scoring={"evidence": evidence},
+    )
+    charter = Charter(
+        settings=settings, plan=plan_for(settings), initial_model="m0", shard_sizes=shard_sizes
+    )
+    return State.initial(charter)
+
+
+def after(state, *happenings):
+    return functools.reduce(apply, happenings, state)
+
+
+def joined(name, samples=80):
+    return events.ClientJoined(name=name, ticket_hash=name, samples=samples, fingerprint=name)
+
+
+def pushed(name, number, norm=1.0, losses=(1.0,), accuracy=0.5):
+    diff = events.Diff(
+        file=f"{name}{number}", size=10, norm=norm, epoch_losses=losses, base_accuracy=accuracy
+    )
+    return events.DiffAccepted(name=name, round=number, diff=diff)
+
+
+def auditioned(name, losses=(1.0,)):
+    return (
+        events.HistogramReceived(name=name, counts=(40, 40, 0)),
+        events.SamplesReceived(name=name, file=f"{name}-samples"),
+        pushed(name, events.AUDITION, losses=losses),
+    )
+
+
+def opened(names="abc", at=0):
+    return events.RoundOpened(picked=tuple(names), at=at)
+
+
+def closed(model, at=10):
+    return events.RoundSealed(), events.RoundClosed(
+        model=model, evaluation=None, bytes_down=0, at=at
+    )
+
+
+def in_round_one(**federation):
+    return after(new_run(**federation), *map(joined, "abc"), opened())

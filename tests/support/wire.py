@@ -1,0 +1,132 @@
+"""A real coordinator on a loopback socket in this process, and a client driven call by call."""
+
+import asyncio
+import contextlib
+import io
+import json
+import queue
+import threading
+from pathlib import Path
+
+import grpc
+import safetensors.torch
+import torch
+
+from fedgant.common import chunks, tensors
+from fedgant.common.config.loading import load_settings
+from fedgant.common.network import Address
+from fedgant.proto import coordinator_pb2 as pb
+from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
+from fedgant.server.chartering import charter_run
+from fedgant.server.coordinator import Coordinator
+from fedgant.server.listener import listening
+from fedgant.server.preparation import prepare
+from fedgant.server.storage.run_folder import RunFolder
+
+OWN_DATA = {
+    "data.classes": ["bag", "sneaker", "trouser"],
+    "data.shape": [1, 28, 28],
+    "federation.clients": 2,
+    "federation.rounds": 2,
+    "scoring.evidence": "none",
+    "scoring.gant.steps": 5,
+}
+
+
+class Served:
+    def __init__(self, folder, address, channel):
+        self.folder, self.address, self.channel = folder, address, channel
+        self.stub = CoordinatorStub(channel)
+
+    def status(self):
+        return self.stub.GetStatus(pb.GetStatusRequest()).status
+
+    def seat(self, name, samples=16):
+        return HandClient(self.stub, name, samples)
+
+
+@contextlib.contextmanager
+def coordinator(changes=(), base=OWN_DATA, port=0):
+    settings = load_settings(None, defaults=base | dict(changes))
+    preparation = prepare(settings, [], torch.device("cpu"), print)
+    folder, ready = RunFolder(Path("run").absolute()), queue.Queue()
+
+    async def serve():
+        served = Coordinator(folder, preparation, clients_outlive=False)
+        async with listening(served.servicer, Address("127.0.0.1", port)) as address:
+            stop = asyncio.Event()
+            ready.put((address, asyncio.get_running_loop(), stop))
+            driving = asyncio.create_task(served.drive())
+            await stop.wait()
+            driving.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await driving
+
+    with folder.claimed():
+        charter_run(folder, settings, [], preparation)
+        thread = threading.Thread(target=asyncio.run, args=[serve()], daemon=True)
+        thread.start()
+        address, loop, stop = ready.get(timeout=30)
+        try:
+            with grpc.insecure_channel(str(address), [("grpc.enable_http_proxy", 0)]) as channel:
+                yield Served(folder, address, channel)
+        finally:
+            loop.call_soon_threadsafe(stop.set)
+            thread.join()
+
+
+class HandClient:
+    def __init__(self, stub, name, samples):
+        self.stub, self.ticket = stub, f"ticket of {name}"
+        self.run_id = json.loads(stub.GetPlan(pb.GetPlanRequest()).plan_json)["run_id"]
+        own_data = pb.JoinRequest.OwnData(samples=samples, fingerprint=name)
+        stub.Join(
+            pb.JoinRequest(run_id=self.run_id, ticket=self.ticket, name=name, own_data=own_data)
+        )
+
+    def await_task(self, kind, number=0):
+        task = pb.Task()
+        for _ in range(20):
+            task = self.stub.NextTask(pb.NextTaskRequest(ticket=self.ticket, known=task)).task
+            if (task.kind, task.round) == (pb.Task.Kind.Value(kind), number):
+                return task
+        raise AssertionError(f"the task is still {task}")
+
+    def pull(self, task):
+        parts = self.stub.PullModel(pb.PullModelRequest(ticket=self.ticket, model=task.model))
+        return safetensors.torch.load(b"".join(chunks.verified(part.chunk) for part in parts))
+
+    def filled(self, task, value):
+        return {name: torch.full_like(tensor, value) for name, tensor in self.pull(task).items()}
+
+    def push(self, task, diff, damage=lambda pieces: pieces, **changes):
+        content = diff if isinstance(diff, bytes) else tensors.encode(diff)
+        fields = {
+            "ticket": self.ticket,
+            "run_id": self.run_id,
+            "round": task.round,
+            "base_model": task.model,
+            "size": len(content),
+            "epoch_losses": [1.0],
+        }
+        parts = [pb.PushDiffRequest(header=fields | changes)]
+        parts += [pb.PushDiffRequest(chunk=c) for c in damage(_chunks(content))]
+        return _answer(self.stub.PushDiff(iter(parts)))
+
+    def submit_histogram(self, counts):
+        request = pb.SubmitHistogramRequest(ticket=self.ticket, counts=counts)
+        return _answer(self.stub.SubmitHistogram(request))
+
+    def submit_samples(self, x, y):
+        content = tensors.encode({"x": x, "y": y})
+        parts = [pb.SubmitSamplesRequest(header={"ticket": self.ticket, "size": len(content)})]
+        parts += [pb.SubmitSamplesRequest(chunk=chunk) for chunk in _chunks(content)]
+        return _answer(self.stub.SubmitSamples(iter(parts)))
+
+
+def _chunks(content):
+    return list(chunks.split(io.BytesIO(content)))
+
+
+def _answer(response):
+    return f"{pb.Verdict.Outcome.Name(response.verdict.outcome)} {response.verdict.reason}".strip()

@@ -1,0 +1,100 @@
+"""`docker compose up` on a real engine, in a copy of the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import uuid
+from pathlib import Path
+
+import pytest
+
+from support import REPOSITORY
+from support.commands import FEDGANT, eventually, free_port, started
+from support.datasets import write_folder
+
+pytestmark = pytest.mark.docker
+
+PATIENCE = 1800
+
+
+@pytest.fixture(autouse=True)
+def _project(monkeypatch):
+    skipped = shutil.ignore_patterns(".venv*", ".git", ".*_cache", "runs", "benchmarks")
+    shutil.copytree(REPOSITORY, "project", ignore=skipped)
+    monkeypatch.chdir("project")
+    Path("runs").mkdir()
+    monkeypatch.setenv("COMPOSE_PROJECT_NAME", f"fedgant-test-{uuid.uuid4().hex[:8]}")
+    monkeypatch.setenv("STATUS_PORT", str(free_port()))
+    yield
+    compose("down", "--volumes")
+
+
+def compose(*arguments):
+    return subprocess.check_output(["docker", "compose", *arguments], text=True)
+
+
+def rounds_seen_from_the_host():
+    command = [FEDGANT, "status", f"127.0.0.1:{os.environ['STATUS_PORT']}", "--json"]
+    answer = subprocess.run(command, capture_output=True, check=False)
+    return answer.returncode == 0 and json.loads(answer.stdout)["rounds"]
+
+
+def finish(up):
+    up.process.wait(PATIENCE)
+    up.finish()
+    containers = [json.loads(line) for line in compose("ps", "--all", "--format=json").splitlines()]
+    assert {(c["State"], c["ExitCode"]) for c in containers} == {("exited", 0)}, up.output
+    return [container["Service"] for container in containers]
+
+
+def reports():
+    return [path.read_text() for path in sorted(Path("runs").glob("*/report.json"))]
+
+
+def test_three_clients_and_then_five(monkeypatch):
+    for clients in (3, 5):
+        monkeypatch.setenv("CLIENTS", str(clients))
+        earlier = reports()
+        with started("compose", "up", program="docker") as up:
+            eventually(lambda: rounds_seen_from_the_host() or up.process.poll(), PATIENCE)
+            assert up.process.poll() is None, up.output
+            assert ": training" in subprocess.check_output(["make", "status"], text=True)
+            assert compose("port", "coordinator", "50051").startswith("127.0.0.1:")
+            assert compose("exec", "-T", "coordinator", "id", "-u") == "1000\n"
+            assert finish(up).count("client") == clients
+        *kept, newest = reports()
+        assert kept == earlier
+        shares = [client["share"] for client in json.loads(newest)["clients"]]
+        assert (len(shares), sum(shares)) == (clients, pytest.approx(1))
+    assert "shard-5" in subprocess.check_output(["make", "status"], text=True)
+    assert all(path.stat().st_mode & 0o004 for path in Path("runs").glob("*/*"))
+
+
+def test_own_config_data_and_model(monkeypatch):
+    write_folder("my data/photos", bag=40, trouser=40)
+    shutil.copy(REPOSITORY / "tests/support/models.py", "my data/mine.py")
+    Path("mine.yaml").write_text(
+        "model: mine:with_batch_norm\n"
+        "data: {train: photos, shape: [1, 28, 28]}\n"
+        "federation: {rounds: 2}\n"
+        "scoring: {gant: {steps: 20}}\n"
+    )
+    variables = {"CONFIG": "mine.yaml", "DATA": "my data", "MODEL": "mine:with_batch_norm"}
+    for name, value in (variables | {"CLIENTS": "2"}).items():
+        monkeypatch.setenv(name, value)
+    with started("compose", "up", program="docker") as up:
+        finish(up)
+    (report,) = map(json.loads, reports())
+    assert report["images"]["classes"] == ["bag", "trouser"]
+    assert [client["samples"] for client in report["clients"]] == [40, 40]
+
+
+def test_the_gpu_override_reserves_gpus_and_keeps_the_replicas(monkeypatch):
+    monkeypatch.setenv("CLIENTS", "7")
+    files = ["-f", "docker-compose.yml", "-f", "docker/compose.gpu.yml"]
+    services = json.loads(compose(*files, "config", "--format=json"))["services"]
+    assert services["client"]["deploy"]["replicas"] == 7
+    for name in ("coordinator", "client"):
+        (device,) = services[name]["deploy"]["resources"]["reservations"]["devices"]
+        assert device["capabilities"] == ["gpu"]
