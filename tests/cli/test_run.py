@@ -13,9 +13,9 @@ from torch.nn import functional
 
 from fedgant.common.data.builtin import open_builtin
 from fedgant.common.models import build_model
-from support.commands import QUICK, eventually, fedgant, flags, started
+from support.commands import LEARNING, eventually, fedgant, flags, started
 
-RUN = ["run", "--device=cpu", *flags(QUICK | {"federation.rounds": 12, "training.batch_size": 8})]
+RUN = ["run", "--device=cpu", *flags(LEARNING)]
 
 
 @pytest.fixture(scope="module")
@@ -47,8 +47,9 @@ def test_the_reported_accuracy_is_that_of_the_saved_model(finished):
     with torch.no_grad():
         logits = model.eval()(test.x / 255)
     last = report_of(folder)["rounds"][-1]
-    assert last["accuracy"] == pytest.approx((logits.argmax(1) == test.y).float().mean(), abs=1e-3)
-    assert last["loss"] == pytest.approx(functional.cross_entropy(logits, test.y), abs=1e-4)
+    right = int((logits.argmax(1) == test.y).sum())
+    assert last["accuracy"] == pytest.approx(right / len(test), abs=1e-3)
+    assert last["loss"] == pytest.approx(float(functional.cross_entropy(logits, test.y)), abs=1e-4)
     assert last["accuracy"] > 0.6
 
 

@@ -21,6 +21,8 @@ QUICK = {
     "audition.epochs": 4,
     "scoring.gant.steps": 20,
 }
+# Long enough for the model and the generator to beat chance, so that the scores mean something.
+LEARNING = QUICK | {"federation.rounds": 12, "training.batch_size": 8, "scoring.gant.steps": 100}
 
 
 def flags(settings):

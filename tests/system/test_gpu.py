@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from support.commands import QUICK, fedgant, flags
+from support.commands import LEARNING, fedgant, flags
 
 PRESENT = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
 
@@ -13,8 +13,8 @@ PRESENT = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_avail
 def test_a_whole_run_on_a_gpu(device):
     if not PRESENT[device]:
         pytest.skip(f"there is no {device} device")
-    changes = {"federation.rounds": 12, "training.batch_size": 8, "data.augment": True}
-    output = fedgant("run", "--out=run", "--device", device, *flags(QUICK | changes))
+    settings = flags(LEARNING | {"data.augment": True})
+    output = fedgant("run", "--out=run", "--device", device, *settings)
     assert f"The coordinator runs on {device}" in output
     assert f"Training on {device}" in Path("run/clients/1/client.log").read_text()
     report = json.loads(Path("run/report.json").read_text())

@@ -38,6 +38,8 @@ def open_site(path: Path, spec: ImageSpec) -> Source:
 
 def infer_classes(paths: Sequence[Path]) -> tuple[str, ...]:
     """The class folders' names in order or, with .npz files alone, 0 up to the highest label."""
+    for path in paths:
+        require_data(path)
     names = sorted({name for path in paths if path.is_dir() for name in list_folder(path)})
     if not names:
         highest = max(int(read_labels(path).max()) for path in paths)
