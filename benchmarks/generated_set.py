@@ -29,6 +29,7 @@ PARTITIONS = ["volume", "classes", "label-noise", "feature-noise"]
 GANS = {
     "GANT": GantSettings(),
     "GANT, minimax loss": GantSettings(generator_loss="minimax"),
+    "GANT, no coverage": GantSettings(coverage=0),
     "plain GAN": GantSettings(alpha=0, beta=0, mu=0),
 }
 

@@ -9,10 +9,10 @@ from fedgant.common.data.builtin import open_builtin
 
 LABELS = {"trouser": 1, "coat": 4, "sneaker": 7, "bag": 8}
 IMAGES_PER_CLASS = {
-    "north": {"trouser": 150, "coat": 150, "sneaker": 150, "bag": 150},
-    "south": {"trouser": 80, "coat": 80, "sneaker": 80},
-    "east": {"sneaker": 40, "bag": 40},
-    "test": {"trouser": 100, "coat": 100, "sneaker": 100, "bag": 100},
+    "north": {"trouser": 120, "coat": 120, "sneaker": 120, "bag": 120},
+    "south": {"trouser": 60, "coat": 60, "sneaker": 60},
+    "east": {"sneaker": 30, "bag": 30},
+    "test": {"trouser": 80, "coat": 80, "sneaker": 80, "bag": 80},
 }
 
 source, _ = open_builtin("demo", "train", None, print)

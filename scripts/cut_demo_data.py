@@ -11,7 +11,7 @@ import numpy as np
 
 from fedgant.common.data.builtin import DEMO_FOLDER, open_builtin
 
-CUTS = [("train", "train", 600), ("test", "t10k", 200)]
+CUTS = [("train", "train", 300), ("test", "t10k", 200)]
 
 
 def write_idx(name, array):

@@ -1,5 +1,7 @@
 """How a command ends: one message and an exit code, never a traceback."""
 
+import atexit
+import gc
 import signal
 import sys
 from collections.abc import Iterator
@@ -13,6 +15,8 @@ def plain_errors() -> Iterator[None]:
     # `docker stop` and `kill` end a command as Ctrl-C does, also when it runs in the background.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    # Python would otherwise spend its last second collecting torch's objects.
+    atexit.register(gc.freeze)
     try:
         yield
     except KeyboardInterrupt:

@@ -16,7 +16,7 @@ from fedgant.common.errors import FedgantError, InputError
 
 def test_the_demo_data_is_small_balanced_and_credited():
     train, spec = open_builtin("demo", "train", None, print)
-    assert train.load().histogram(10) == [600] * 10
+    assert train.load().histogram(10) == [300] * 10
     assert len(open_builtin("demo", "test", None, print)[0]) == 2000
     assert (spec.shape, spec.classes[9]) == ((1, 28, 28), "Ankle boot")
     assert sum(path.stat().st_size for path in DEMO_FOLDER.iterdir()) <= 4_000_000

@@ -54,6 +54,14 @@ def test_the_generators_loss_by_hand(form, expected):
     assert float(gant.generator_loss(D_FAKE, Y_FAKE, settings)) == pytest.approx(expected)
 
 
+def test_coverage_pairs_each_real_image_with_the_nearest_of_its_own_class():
+    real, fake = tensor([[0.0], [1.0], [0.2]]), tensor([[0.2], [5.0], [0.9]], requires_grad=True)
+    loss = gant.coverage_loss(real, fake, tensor([0, 0, 1]))
+    assert loss.item() == pytest.approx((0.04 + 0.64 + 0.49) / 3)
+    loss.backward()
+    assert fake.grad[:, 0].tolist() == pytest.approx([2 * (0.2 - 0.8) / 3, 0, 2 * 0.7 / 3])
+
+
 def test_by_default_every_real_target_is_above_every_fake_one():
     defaults = GantSettings()
     assert gant.real_targets(tensor(1.0), defaults) > gant.fake_targets(tensor(0.0), defaults)

@@ -87,7 +87,9 @@ class GantSettings(Section):
     """How far it lowers the target of a generated image."""
     mu: Fraction = 0.3
     """The target of a generated image that the joint model has no doubt about."""
-    steps: PositiveInt = 1000
+    coverage: float = Field(default=3.0, ge=0)
+    """The weight of the term that keeps the generator varied. 0 leaves the paper's loss alone."""
+    steps: PositiveInt = 600
     keep: float = Field(default=0.9, gt=0, le=1)
     """The part of each class's generated images that the filter keeps."""
     generator_loss: Annotated[Literal["non-saturating", "minimax"], Keyword] = "non-saturating"
