@@ -69,6 +69,10 @@ services:
       ${DATA:+--data-root /data} ${MODEL:+--model $MODEL}
     deploy:
       replicas: ${CLIENTS:-4}
+    # When CLIENTS grows, Compose starts the added replicas and leaves the exited ones alone.
+    # A label that changes with it makes Compose replace them all.
+    labels:
+      fedgant.clients: ${CLIENTS:-4}
     volumes:
       - *data
       - downloads:/cache
