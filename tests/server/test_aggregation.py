@@ -38,6 +38,12 @@ def test_a_count_is_capped_at_five_times_the_median():
     ]
 
 
+def test_the_median_of_an_even_number_of_counts_is_the_mean_of_the_middle_two():
+    assert fedavg_weights({"a": 990, "b": 10}, ["a", "b"], None) == [0.99, 0.01]
+    samples = {"a": 10, "b": 10, "c": 30, "liar": 10**9}
+    assert fedavg_weights(samples, ["a", "liar"], None) == [10 / 110, 100 / 110]
+
+
 def test_small_steps_add_up_in_float32_and_the_dtype_is_kept():
     model = {"w": torch.zeros(1, dtype=torch.bfloat16)}
     result = fedavg(model, [{"w": model["w"] + 1}] * 1024, [1 / 1024] * 1024, {"w"})["w"]

@@ -6,7 +6,7 @@ Federated Learning*.
 """
 
 from collections.abc import Iterable, Mapping, Sequence, Set
-from statistics import median_low
+from statistics import median
 
 import torch
 from torch import Tensor
@@ -17,13 +17,17 @@ COUNT_CAP = 5
 """No sample count weighs more than this many times the federation's median."""
 
 
+def count_cap(counts: Iterable[int]) -> float:
+    return COUNT_CAP * median(counts)
+
+
 def fedavg_weights(
     samples: Mapping[str, int], reporters: Sequence[str], lambda_: float | None
 ) -> list[float]:
     """One weight for each reporter. `samples` has the count of every client that has joined."""
     if lambda_ is not None:
         return [lambda_] * len(reporters)
-    cap = COUNT_CAP * median_low(samples.values())
+    cap = count_cap(samples.values())
     counts = [min(samples[name], cap) for name in reporters]
     total = sum(counts)
     return [count / total for count in counts]

@@ -39,6 +39,12 @@ def test_an_audition_that_did_not_near_convergence_is_flagged():
     assert flag.startswith("Its audition did not near convergence in 3 epochs")
 
 
+def test_a_capped_count_is_flagged():
+    found = dossier(*auditioned("a", LEVEL), joined("b", samples=10), joined("c", samples=8))
+    (flag,) = found.flags
+    assert flag.startswith("Its 80 images weighed as 50 in FedAvg")
+
+
 def test_a_rejected_audition_is_not_scored():
     found = dossier(events.DiffRejected(name="a", round=events.AUDITION, reason="it is NaN"))
     assert found.evidence is None

@@ -11,6 +11,7 @@ from fedgant.common.convergence import Convergence
 from fedgant.common.data.images import Images
 from fedgant.common.names import natural_order
 from fedgant.common.wording import counted
+from fedgant.server.aggregation import COUNT_CAP, count_cap
 from fedgant.server.logic.events import Diff
 from fedgant.server.logic.state import Client, Round, State
 from fedgant.server.storage.blobs import Blobs
@@ -39,6 +40,7 @@ class Dossier:
 
 def collect_dossiers(state: State, blobs: Blobs) -> list[Dossier]:
     last_reports = state.last_reports()
+    cap = count_cap(client.samples for client in state.clients.values())
     dossiers = []
     for name in sorted(state.clients, key=natural_order):
         client = state.clients[name]
@@ -49,6 +51,11 @@ def collect_dossiers(state: State, blobs: Blobs) -> list[Dossier]:
             flags.append(
                 f"Credited for {credited} of the {counted(picked, 'round')} that it was picked "
                 "for. Its diffs for the rest were missing, rejected or all zero."
+            )
+        if client.samples > cap and state.settings.federation.lambda_ is None:
+            flags.append(
+                f"Its {client.samples:,} images weighed as {cap:,.0f} in FedAvg, which caps a "
+                f"count at {COUNT_CAP} times the median."
             )
         evidence = _evidence(state, blobs, client, last_reports.get(name))
         dossiers.append(Dossier(name, evidence, picked, credited, tuple(flags)))
