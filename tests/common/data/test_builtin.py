@@ -102,3 +102,8 @@ def test_a_failed_fetch_leaves_nothing_and_says_what_to_do(monkeypatch):
     with pytest.raises(FedgantError, match=r"(?s)could not be fetched.*data\.root"):
         open_builtin("cifar10", "train", "data", print)
     assert not [path for path in Path("data").iterdir() if path.is_dir()]
+
+
+def test_every_class_name_can_be_a_folders():
+    names = open_builtin("demo", "test", None, print)[1].classes
+    assert [Path(name).name for name in names] == list(names)

@@ -7,7 +7,7 @@ CIFAR_STD = (0.2023, 0.1994, 0.2010)
 
 DIGIT_CLASSES = tuple("0123456789")
 FASHION_CLASSES = (
-    "T-shirt/top",
+    "T-shirt",  # Zalando's "T-shirt/top" could not be a folder's name.
     "Trouser",
     "Pullover",
     "Dress",
