@@ -11,6 +11,8 @@ MAX_SIDE = 32
 """Larger images are generated at this size and scaled up."""
 
 _WIDTH = 256
+_SCALED_AT_ONCE = 64
+"""A whole class of large images would take gigabytes as floats."""
 
 
 def working_shape(shape: tuple[int, int, int]) -> tuple[int, int, int]:
@@ -20,13 +22,16 @@ def working_shape(shape: tuple[int, int, int]) -> tuple[int, int, int]:
 
 def to_working(x: Tensor, shape: tuple[int, int, int]) -> Tensor:
     """From uint8 images of the run's shape."""
-    return functional.interpolate(x / 127.5 - 1, working_shape(shape)[1:], mode="area")
+    size = working_shape(shape)[1:]
+    batches = x.split(_SCALED_AT_ONCE)
+    return torch.cat([functional.interpolate(b / 127.5 - 1, size, mode="area") for b in batches])
 
 
 def from_working(pixels: Tensor, shape: tuple[int, int, int]) -> Tensor:
     """To uint8 images of the run's shape."""
-    scaled = functional.interpolate(pixels.detach(), shape[1:], mode="bilinear")
-    return ((scaled + 1) * 127.5).round().to(torch.uint8)
+    batches = pixels.detach().split(_SCALED_AT_ONCE)
+    scaled = (functional.interpolate(batch, shape[1:], mode="bilinear") for batch in batches)
+    return torch.cat([((batch + 1) * 127.5).round().to(torch.uint8) for batch in scaled])
 
 
 class Generator(nn.Module):
