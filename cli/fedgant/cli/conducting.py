@@ -72,9 +72,11 @@ class Conductor:
     def _introduce(self, coordinator: Coordinator, address: Address) -> None:
         state = coordinator.ledger.state
         settings, federation = state.settings, state.settings.federation
+        sharding = state.charter.plan.sharding
+        split = f" ({sharding.partition.name} partition)" if sharding else ""
         say(
             f"{'Resuming' if self._resumed else 'Starting'} run {state.charter.plan.run_id} in "
-            f"{self._folder.path}: {settings.model} on {settings.data.name} data, "
+            f"{self._folder.path}: {settings.model} on {settings.data.name} data{split}, "
             f"{counted(federation.clients, 'client')}, {counted(federation.rounds, 'round')}"
         )
         device = describe_device(self._preparation.classifier.device)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedgant.cli.terminal import say
-from fedgant.common.config.loading import DEMO_CONFIG, load_settings
+from fedgant.common.config.loading import default_config, load_settings
 from fedgant.common.config.settings import Settings
 from fedgant.common.errors import InputError
 from fedgant.common.network import Address
@@ -29,7 +29,8 @@ class HostOptions:
 
 
 def serve_clients(options: HostOptions, listen: str, insecure: bool, keep_serving: bool) -> None:
-    settings = load_settings(options.config or DEMO_CONFIG, options.assignments)
+    config = options.config or default_config(options.assignments)
+    settings = load_settings(config, options.assignments)
     address = Address.parse(listen)
     check_listenable(address, insecure)
     _host(settings, options, address, keep_serving=keep_serving)
@@ -37,7 +38,7 @@ def serve_clients(options: HostOptions, listen: str, insecure: bool, keep_servin
 
 def run_locally(options: HostOptions, sites: Sequence[Path]) -> None:
     defaults = {"data.name": "custom", "federation.clients": len(sites)} if sites else {}
-    config = options.config or (None if sites else DEMO_CONFIG)
+    config = options.config or (None if sites else default_config(options.assignments))
     settings = load_settings(config, options.assignments, defaults)
     if sites and len(sites) != settings.federation.clients:
         raise InputError(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from fedgant.common.config.loading import load_settings
+from fedgant.common.config.loading import default_config, load_settings
 from fedgant.common.config.settings import Settings
 from fedgant.common.errors import InputError
 from support import REPOSITORY
@@ -122,6 +122,22 @@ def test_set_needs_a_key_and_a_value():
     assert "is not KEY=VALUE" in problems("", "seed")
 
 
+@pytest.mark.parametrize(
+    ("assignment", "name", "partition"),
+    [
+        ("seed=1", "demo", "classes"),
+        ("data.name=demo", "demo", "classes"),
+        ("data.partition.fewest=3", "demo", "classes"),
+        ("data.name=mnist", "mnist", "iid"),
+        ("data={name: mnist}", "mnist", "iid"),
+        ("data.train=.", "custom", "iid"),
+    ],
+)
+def test_without_a_config_only_the_demo_data_gets_the_demos_split(assignment, name, partition):
+    data = load_settings(default_config([assignment]), [assignment]).data
+    assert (data.name, data.partition.name) == (name, partition)
+
+
 TUTORIAL = {
     "model_name": "resnet18",
     "no_models": 8,
@@ -148,8 +164,9 @@ def test_the_tutorials_flat_json():
     assert (data.mean, data.std) == ((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010))
 
 
-def test_the_tutorial_takes_set_in_either_spelling():
-    settings = load(json.dumps(TUTORIAL), "type=mnist", "k=2", "federation.rounds=1")
+@pytest.mark.parametrize("data", ["type=mnist", "data.name=mnist"])
+def test_the_tutorial_takes_set_in_either_spelling(data):
+    settings = load(json.dumps(TUTORIAL), data, "k=2", "federation.rounds=1")
     assert (settings.data.name, settings.data.mean, settings.data.augment) == ("mnist", None, None)
     assert (settings.federation.picks, settings.federation.rounds) == (2, 1)
 

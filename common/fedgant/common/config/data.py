@@ -18,6 +18,7 @@ from fedgant.common.config.section import Fraction, Keyword, Section
 
 MAX_CLASSES = 10_000
 MAX_SIDE = 1024
+CUSTOM_KEYS = ("classes", "shape", "train")
 
 DataName = Literal["demo", "mnist", "fashion-mnist", "cifar10", "cifar100", "custom"]
 
@@ -111,11 +112,11 @@ class DataSettings(Section):
     @model_validator(mode="before")
     @classmethod
     def _own_data_is_custom(cls, value: Any) -> Any:
-        if isinstance(value, dict) and any(value.get(key) for key in ("classes", "shape", "train")):
+        if isinstance(value, dict) and any(value.get(key) for key in CUSTOM_KEYS):
             return {"name": "custom", **value}
         return value
 
-    @field_validator("classes", "shape", "train")
+    @field_validator(*CUSTOM_KEYS)
     @classmethod
     def _only_for_custom(cls, value: object, info: ValidationInfo) -> object:
         if value is not None and (name := info.data.get("name", "custom")) != "custom":

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from fedgant.common.config import problems, tutorial
+from fedgant.common.config.data import CUSTOM_KEYS
 from fedgant.common.config.settings import Settings
 from fedgant.common.config.yaml_text import parse_yaml
 from fedgant.common.errors import InputError
@@ -25,12 +26,9 @@ def load_settings(
     spellings = {}
     if tutorial.is_tutorial(config):
         flat = {key: overrides.pop(key) for key in tutorial.FLAT_KEYS if key in overrides}
-        config = tutorial.translate(config | flat)
+        config = tutorial.translate(config | flat, overrides.get("data.name"))
         spellings = {dotted: key for key, dotted in tutorial.FLAT_KEYS.items()}
-    tree: dict[str, Any] = {}
-    for layer in (defaults or {}, config, overrides):
-        for key, value in layer.items():
-            _assign(tree, key.split("."), value)
+    tree = _merge(defaults or {}, config, overrides)
     try:
         return Settings.model_validate(tree, context={"check_this_machine": True})
     except ValidationError as error:
@@ -38,6 +36,16 @@ def load_settings(
         origin = f"The config {path}" if path and path != DEMO_CONFIG else "The config"
         heading = f"{origin} has {counted(len(lines), 'problem')}:"
         raise InputError("\n  ".join([heading, *lines])) from None
+
+
+def default_config(assignments: Sequence[str]) -> Path | None:
+    """The demo's, unless --set chooses other data, which the demo's uneven split would skew."""
+    data = _merge(dict(map(_parse_assignment, assignments))).get("data")
+    if isinstance(data, dict) and (
+        str(data.get("name", "demo")).lower() != "demo" or any(map(data.get, CUSTOM_KEYS))
+    ):
+        return None
+    return DEMO_CONFIG
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -63,6 +71,14 @@ def _parse_assignment(assignment: str) -> tuple[str, Any]:
     # Only lists, sections and null are YAML, so that a path keeps its `#` and `:`.
     is_yaml = value.lstrip().startswith(("[", "{")) or value in ("", "null")
     return key.strip(), parse_yaml(value, f"--set {key}") if is_yaml else value
+
+
+def _merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            _assign(tree, key.split("."), value)
+    return tree
 
 
 def _assign(tree: dict[str, Any], path: list[str], value: Any) -> None:

@@ -20,16 +20,21 @@ FLAT_KEYS = {
 # A stray top-level `lr` is a misplaced key. These are the tutorial's alone.
 _TELLTALE_KEYS = {"model_name", "no_models", "global_epochs", "local_epochs"}
 
+_GREY_SETS = {"demo", "mnist", "fashion-mnist"}
+
 
 def is_tutorial(config: dict[str, Any]) -> bool:
     return not _TELLTALE_KEYS.isdisjoint(config)
 
 
-def translate(flat: dict[str, Any]) -> dict[str, Any]:
-    """The same settings by dotted key. Keys that are not the tutorial's come last, unchanged."""
+def translate(flat: dict[str, Any], chosen_data: object) -> dict[str, Any]:
+    """The same settings by dotted key. Keys that are not the tutorial's come last, unchanged.
+
+    `chosen_data` is the data.name that --set gives, if any.
+    """
     dotted: dict[str, Any] = {"data.partition": {"name": "iid", "shuffle": False}}
     dotted |= {FLAT_KEYS[key]: value for key, value in flat.items() if key in FLAT_KEYS}
-    if str(flat.get("type")).lower() == "cifar":
+    if str(flat.get("type")).lower() == "cifar" and str(chosen_data).lower() not in _GREY_SETS:
         # Spelt out, so that they still hold when --set swaps in a folder of CIFAR images.
         dotted |= {
             "data.name": "cifar10",
