@@ -14,6 +14,7 @@ from torch.nn import functional
 from fedgant.common.data.builtin import open_builtin
 from fedgant.common.models import build_model
 from support.commands import LEARNING, eventually, fedgant, flags, started
+from support.datasets import write_folder
 
 RUN = ["run", "--device=cpu", *flags(LEARNING)]
 
@@ -112,3 +113,14 @@ def test_ctrl_c_and_kill_leave_no_process_and_the_resumed_run_is_identical(finis
     model = "model.safetensors"
     assert (resumed / model).read_bytes() == (undisturbed / model).read_bytes()
     assert report_of(resumed)["clients"] == report_of(undisturbed)["clients"]
+
+
+def test_a_resume_names_the_site_whose_data_has_changed():
+    write_folder("north", bag=10, trouser=10)
+    command = ["run", "--data=north", "--set=federation.rounds=10000", "--set=data.limit=9"]
+    with started(*command) as run:
+        run.expect("(?s)data.limit has no effect.*north joined with 20 images")
+        os.killpg(run.process.pid, signal.SIGINT)
+        run.finish(code=1)
+    next(Path("north/bag").iterdir()).unlink()
+    assert "north has changed since the run in runs/" in fedgant(*command, code=2)

@@ -8,7 +8,7 @@ from collections.abc import Coroutine, Sequence
 from pathlib import Path
 
 from fedgant.cli import views
-from fedgant.cli.local_clients import client_options, run_clients
+from fedgant.cli.local_clients import check_data_is_unchanged, client_options, run_clients
 from fedgant.cli.progress import Narrator
 from fedgant.cli.terminal import say
 from fedgant.common.devices import describe_device
@@ -43,11 +43,12 @@ class Conductor:
     async def run_with_clients(self, address: Address, sites: Sequence[Path], device: str) -> None:
         coordinator = Coordinator(self._folder, self._preparation, clients_outlive=False)
         async with listening(coordinator.servicer, address) as bound:
-            self._introduce(coordinator, bound)
             logs = self._folder.path / "clients"
-            say(f"Starting a process for each client, with its log under {logs}")
             state = coordinator.ledger.state
             options = client_options(state, self._preparation.data_root, sites, bound, device, logs)
+            check_data_is_unchanged(state, options, self._folder.path)
+            self._introduce(coordinator, bound)
+            say(f"Starting a process for each client, with its log under {logs}")
             clients = run_clients(options, may_fail=lambda: bool(coordinator.ledger.state.failure))
             await _together(self._conduct(coordinator), clients)
         self._raise_if_failed(coordinator)

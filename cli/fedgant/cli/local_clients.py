@@ -8,8 +8,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from fedgant.client.local_data import OwnData
 from fedgant.client.options import ClientOptions
-from fedgant.common.data.own import site_name
+from fedgant.common.data.own import open_site, site_name
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.model_names import is_factory
 from fedgant.common.names import shard_name, unused_name
@@ -46,6 +47,19 @@ def client_options(
         )
         for index, name in enumerate(names)
     ]
+
+
+def check_data_is_unchanged(state: State, clients: Sequence[ClientOptions], run: Path) -> None:
+    """The coordinator would refuse such a client too, but with advice meant for `fedgant join`."""
+    plan = state.charter.plan
+    for options in clients:
+        if options.data and (earlier := state.clients.get(options.name or "")):
+            offer = OwnData(options.data, open_site(options.data, plan.images), plan).offer
+            if offer and offer.fingerprint != earlier.fingerprint:
+                raise InputError(
+                    f"{options.data} has changed since the run in {run} began. Restore it to "
+                    "resume the run, or start a new one with --out NEW_FOLDER."
+                )
 
 
 async def run_clients(clients: Sequence[ClientOptions], may_fail: Callable[[], bool]) -> None:

@@ -47,6 +47,8 @@ def prepare(
     for site in sites:
         own.open_site(site, images)
     sharding, shard_sizes = _shard(train, settings, images) if train and not sites else (None, ())
+    if data.limit and not sharding:
+        say("data.limit has no effect here: it cuts a set that is split, and not a client's own.")
     plan = Plan(
         run_id=uuid.uuid4().hex[:12],
         seed=settings.seed,
