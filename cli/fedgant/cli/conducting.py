@@ -102,7 +102,8 @@ class Conductor:
         state = coordinator.ledger.state
         if state.failure:
             kept = f"The last good model is {self._folder.model}. " if state.rounds_done else ""
-            raise FedgantError(f"{state.failure}\n{kept}The same command resumes the run.")
+            advice = "The same command tries again from here, and other settings need a new run."
+            raise FedgantError(f"{state.failure}\n{kept}{advice}")
 
 
 async def _together(*jobs: Coroutine[None, None, None]) -> None:
