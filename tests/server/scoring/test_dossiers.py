@@ -39,6 +39,12 @@ def test_an_audition_that_did_not_near_convergence_is_flagged():
     assert flag.startswith("Its audition did not near convergence in 3 epochs")
 
 
+def test_an_auto_audition_that_ran_out_of_epochs_while_improving_is_flagged():
+    slowing = tuple(2.3 * 0.997**epoch for epoch in range(440))
+    (flag,) = dossier(*auditioned("a", slowing)).flags
+    assert flag.startswith("Its audition did not near convergence in 440 epochs")
+
+
 def test_a_capped_count_is_flagged():
     found = dossier(*auditioned("a", LEVEL), joined("b", samples=10), joined("c", samples=8))
     (flag,) = found.flags

@@ -89,7 +89,9 @@ def _audition_flags(state: State, client: Client) -> list[str]:
     plan = state.charter.plan
     trained_on = client.samples - plan.sample_batch_size(client.samples)
     convergence = Convergence(trained_on, plan.training.batch_size, len(plan.images.classes))
-    if convergence.is_near(client.audition.epoch_losses):
+    # Late in an `auto` audition, even a steady fall is small beside all that was gained.
+    is_enough = convergence.is_reached if plan.audition.epochs == "auto" else convergence.is_near
+    if is_enough(client.audition.epoch_losses):
         return []
     return [
         f"Its audition did not near convergence in "
