@@ -1,13 +1,15 @@
+import re
+from pathlib import Path
+
 import pytest
-import safetensors.torch
 import torch
-import torchvision
 
 from fedgant.common import tensors
 from fedgant.common.errors import InputError
 from fedgant.common.inference import Classifier
 from fedgant.common.models import build_model
 from fedgant.common.plan import ImageSpec
+from support import REPOSITORY
 
 CPU = torch.device("cpu")
 
@@ -25,11 +27,15 @@ def test_a_model_gets_the_tasks_classes_and_channels(name, shape):
     assert classifier.predict(torch.zeros(2, *shape, dtype=torch.uint8)).shape == (2, 3)
 
 
-def test_a_saved_resnet_loads_into_plain_torchvision():
-    saved = tensors.encode(tensors.snapshot(build_model("resnet18", spec((3, 32, 32)), 0)))
-    plain = torchvision.models.resnet18(num_classes=3)
-    result = plain.load_state_dict(safetensors.torch.load(saved), strict=False)
-    assert result.missing_keys == result.unexpected_keys == []
+@pytest.mark.parametrize("shape", [(1, 28, 28), (3, 33, 100)])
+@pytest.mark.parametrize(("snippet", "name"), enumerate(["cnn", "resnet18"]))
+def test_the_manuals_plain_torch_code_loads_a_saved_model(snippet, name, shape):
+    ours = build_model(name, spec(shape), 0).eval()
+    Path("model.safetensors").write_bytes(tensors.encode(tensors.snapshot(ours)))
+    manual, made = (REPOSITORY / "docs/results.md").read_text(), {}
+    exec(re.findall(r"```python(.*?)```", manual, re.DOTALL)[snippet], made)
+    x = torch.rand(2, *shape)
+    torch.testing.assert_close(made["model"](x), ours(x))
 
 
 def test_the_seed_decides_the_initial_model():
