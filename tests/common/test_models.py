@@ -28,7 +28,7 @@ def test_a_model_gets_the_tasks_classes_and_channels(name, shape):
 
 
 @pytest.mark.parametrize("shape", [(1, 28, 28), (3, 33, 100)])
-@pytest.mark.parametrize(("snippet", "name"), enumerate(["cnn", "resnet18"]))
+@pytest.mark.parametrize(("snippet", "name"), [(0, "cnn"), (1, "resnet18")])
 def test_the_manuals_plain_torch_code_loads_a_saved_model(snippet, name, shape):
     ours = build_model(name, spec(shape), 0).eval()
     Path("model.safetensors").write_bytes(tensors.encode(tensors.snapshot(ours)))

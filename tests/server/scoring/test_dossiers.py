@@ -40,7 +40,8 @@ def test_an_audition_that_did_not_near_convergence_is_flagged():
 
 
 def test_an_auto_audition_that_ran_out_of_epochs_while_improving_is_flagged():
-    slowing = tuple(2.3 * 0.997**epoch for epoch in range(440))
+    # The last window of 22 epochs gains 2% of the whole.
+    slowing = tuple(2.3 * 0.993**epoch for epoch in range(440))
     (flag,) = dossier(*auditioned("a", slowing)).flags
     assert flag.startswith("Its audition did not near convergence in 440 epochs")
 
