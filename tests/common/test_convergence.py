@@ -24,6 +24,10 @@ def test_a_level_loss_is_reached():
     assert LARGE.is_reached([1.0, 0.31, 0.31, 0.30, 0.30])
 
 
+def test_a_spike_that_cancels_a_fall_is_not_level():
+    assert not LARGE.is_near([1.7, 1.5, 1.2, 2.0])
+
+
 def test_a_model_that_never_left_chance_has_not_converged():
     assert not LARGE.is_near([math.log(10)] * 10)
 

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, pstdev
 
 _MIN_WINDOW_EPOCHS = 2
 _MIN_WINDOW_STEPS = 64
 _MAX_WINDOWS = 20
 _STOP_BELOW = 0.01
 _NEAR_BELOW = 0.05
+_STEADY_BELOW = 0.1
+"""A loss that jumps about more than this can give two equal windows while it still falls."""
 
 
 @dataclass(frozen=True)
@@ -42,4 +44,5 @@ class Convergence:
         last = fmean(epoch_losses[-self.window :])
         before = fmean(epoch_losses[-2 * self.window : -self.window])
         gained = math.log(self.classes) - last
-        return abs(before - last) / gained if gained > 0 else math.inf
+        is_steady = pstdev(epoch_losses[-2 * self.window :]) < _STEADY_BELOW * gained
+        return abs(before - last) / gained if is_steady else math.inf
