@@ -19,7 +19,7 @@ ODD_NAME = "[bold]../=süd :smile:"
 
 def test_three_organisations_train_and_are_paid():
     Path("config.yaml").write_text(CONFIG)
-    write_folder("test", skip=500, bag=30, sneaker=30, trouser=30)
+    write_folder("test", skip=250, bag=30, sneaker=30, trouser=30)
     write_folder("north", bag=50, sneaker=50, trouser=50)
     write_folder("south", skip=100, sneaker=40, trouser=40)
     write_npz("east.npz", skip=200, bag=24)

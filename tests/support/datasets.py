@@ -19,7 +19,9 @@ def _demo():
 def pictures(name, count, skip=0):
     """count x 28 x 28, uint8."""
     source = _demo()
-    return source.read(np.flatnonzero(source.labels == LABELS[name])[skip : skip + count])[:, 0]
+    # Unlike a slice, `take` fails past the end of the demo data.
+    chosen = np.flatnonzero(source.labels == LABELS[name]).take(range(skip, skip + count))
+    return source.read(chosen)[:, 0]
 
 
 def write_folder(path, skip=0, **counts):

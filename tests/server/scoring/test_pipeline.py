@@ -49,7 +49,7 @@ def dossiers(joint):
             name, Evidence(data.histogram(3), shared, lambda: model, lambda: joint), 2, 2
         )
 
-    return [dossier("all", 3, 100), dossier("two", 2, 200), dossier("one", 1, 300)]
+    return [dossier("all", 3, 100), dossier("two", 2, 200), dossier("one", 1, 250)]
 
 
 def scored(joint, dossiers, steps=5, gant=(), **settings):
