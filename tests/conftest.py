@@ -1,8 +1,11 @@
 import pytest
+import torch
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+# On a busy machine, torch's threads spend most of their time waiting for each other.
+torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)
