@@ -10,9 +10,11 @@ RUN python -c "import tomllib; print(*tomllib.load(open('/src/pyproject.toml', '
     && pip install --requirement /tmp/requirements.txt
 
 COPY . /src
+# /state is a tmpfs in Compose. When a container restarts, older runc gives that the mode of the
+# folder beneath it (https://github.com/opencontainers/runc/pull/3916).
 RUN pip install --no-deps /src \
     && useradd --uid 1000 --create-home fedgant \
-    && install --directory --mode 1777 /runs /cache
+    && install --directory --mode 1777 /runs /cache /state
 
 # Named here so that the image also works under a user id that has no account in it.
 ENV USER=fedgant XDG_CACHE_HOME=/cache

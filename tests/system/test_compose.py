@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import uuid
 from pathlib import Path
@@ -40,6 +41,15 @@ def rounds_seen_from_the_host():
     return answer.returncode == 0 and json.loads(answer.stdout)["rounds"]
 
 
+def wait_for_rounds(up):
+    def have_begun():
+        assert up.process.poll() is None, up.output
+        assert "Error:" not in up.output, up.output
+        return rounds_seen_from_the_host()
+
+    eventually(have_begun, PATIENCE)
+
+
 def finish(up):
     up.process.wait(PATIENCE)
     up.finish()
@@ -52,13 +62,12 @@ def reports():
     return [path.read_text() for path in sorted(Path("runs").glob("*/report.json"))]
 
 
-def test_three_clients_and_then_five(monkeypatch):
-    for clients in (3, 5):
+def test_up_again_with_more_as_many_and_fewer_clients(monkeypatch):
+    for clients in (3, 5, 5, 2):
         monkeypatch.setenv("CLIENTS", str(clients))
         earlier = reports()
         with started("compose", "up", program="docker") as up:
-            eventually(lambda: rounds_seen_from_the_host() or up.process.poll(), PATIENCE)
-            assert up.process.poll() is None, up.output
+            wait_for_rounds(up)
             assert ": training" in subprocess.check_output(["make", "status"], text=True)
             assert compose("port", "coordinator", "50051").startswith("127.0.0.1:")
             assert compose("exec", "-T", "coordinator", "id", "-u") == "1000\n"
@@ -67,8 +76,26 @@ def test_three_clients_and_then_five(monkeypatch):
         assert kept == earlier
         shares = [client["share"] for client in json.loads(newest)["clients"]]
         assert (len(shares), sum(shares)) == (clients, pytest.approx(1))
-    assert "shard-5" in subprocess.check_output(["make", "status"], text=True)
+        status = subprocess.check_output(["make", "status"], text=True)
+        assert f"shard-{clients}" in status
+        assert f"shard-{clients + 1}" not in status
     assert all(path.stat().st_mode & 0o004 for path in Path("runs").glob("*/*"))
+
+
+def test_up_resumes_after_ctrl_c(monkeypatch):
+    monkeypatch.setenv("CLIENTS", "3")
+    with started("compose", "up", program="docker") as up:
+        wait_for_rounds(up)
+        os.killpg(up.process.pid, signal.SIGINT)
+        up.process.wait(PATIENCE)
+    eventually(lambda: not compose("ps", "--quiet", "--status=running").strip())
+    assert reports() == []
+    with started("compose", "up", program="docker") as up:
+        finish(up)
+        assert "Resuming" in up.output
+    (report,) = map(json.loads, reports())
+    assert {len(round_["reported"]) for round_ in report["rounds"]} == {3}
+    assert len(list(Path("runs").glob("2*"))) == 1
 
 
 def test_own_config_data_and_model(monkeypatch):
