@@ -1,6 +1,7 @@
 # CLIENTS=5 docker compose up
 #
-# docs/deployment.md explains CLIENTS, CONFIG, DATA, MODEL, STATUS_PORT and RUN_AS.
+# docs/deployment.md explains CLIENTS, CONFIG, DATA, MODEL, STATUS_PORT and RUN_AS, and
+# SEATS and TLS_PORT, with which remote clients join.
 
 x-fedgant: &fedgant
   image: fedgant
@@ -41,9 +42,13 @@ services:
     <<: *fedgant
     command: >-
       serve /config --runs /runs --listen 0.0.0.0:50051 --insecure
-      --set federation.clients=${CLIENTS:-4} ${DATA:+--set data.root=/data}
+      ${TLS_PORT:+--listen-tls 0.0.0.0:50052}
+      --set federation.clients=${SEATS:-${CLIENTS:-4}} ${DATA:+--set data.root=/data}
     ports:
+      # The plaintext listener is for the replicas, and for status on this host alone.
       - 127.0.0.1:${STATUS_PORT:-50051}:50051
+      # Without TLS_PORT nothing listens here, and the mapping stays on loopback.
+      - ${TLS_PORT:-127.0.0.1:}:50052
     volumes:
       - *runs
       - *data

@@ -20,6 +20,6 @@ RUN pip install --no-deps /src \
 ENV USER=fedgant XDG_CACHE_HOME=/cache
 USER 1000:1000
 WORKDIR /home/fedgant
-EXPOSE 50051
+EXPOSE 50051 50052
 ENTRYPOINT ["fedgant"]
 CMD ["--help"]

@@ -5,9 +5,10 @@ import sys
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from fedgant.common.network import DEFAULT_PORT, Address, open_channel
+from fedgant.common.dialling import Destination
+from fedgant.common.network import DEFAULT_PORT, Address
 
-with open_channel(Address("127.0.0.1", DEFAULT_PORT)) as channel:
+with Destination(Address("127.0.0.1", DEFAULT_PORT)).open_channel() as channel:
     try:
         answer = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), 5)
     except grpc.RpcError as error:

@@ -8,6 +8,7 @@ from benchmarks.running import CACHE
 from benchmarks.scores.federations import ROUNDS
 from fedgant.common import tensors
 from fedgant.common.config.settings import Settings
+from fedgant.common.layout import Layout
 from fedgant.common.plan import Plan
 from fedgant.common.seeds import derive_seed
 from fedgant.server.logic import events
@@ -17,7 +18,7 @@ from fedgant.server.scoring.examining import examine
 from fedgant.server.scoring.judging import judge
 from fedgant.server.scoring.submissions import collect_submissions
 from fedgant.server.storage.run_folder import RunFolder
-from fedgant.server.validation import Layout, check_diff
+from fedgant.server.validation import check_diff
 from fedgant.server.workshop import Workshop
 
 

@@ -16,6 +16,7 @@ from fedgant.cli.auditing import export_folder, verify_folder
 from fedgant.cli.rescoring import score_again
 from fedgant.client.joining import join
 from fedgant.client.options import ClientOptions
+from fedgant.common.dialling import Destination
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.receipt import sha256
 from fedgant.server.report.document import build_report
@@ -49,7 +50,9 @@ def original(tmp_path_factory):
         with coordinator(SETTINGS) as served, ThreadPoolExecutor() as pool:
             shared = {"share_samples": True, "model": MODEL, "device": "cpu"}
             clients = [
-                ClientOptions(served.address, data=Path(n), state=Path(f"{n}-state"), **shared)
+                ClientOptions(
+                    Destination(served.address), data=Path(n), state=Path(f"{n}-state"), **shared
+                )
                 for n in "ab"
             ]
             list(pool.map(lambda options: join(options, lambda _: None), clients))
@@ -127,7 +130,14 @@ def test_what_does_not_verify_is_not_exported():
 
 
 def test_any_changed_or_missing_file_is_named():
-    unchecked = ("lock", "run.sqlite", "report.json")
+    unchecked = (
+        "lock",
+        "run.sqlite",
+        "report.json",
+        "coordinator.log",
+        "server.pem",
+        "server.lock",
+    )
     for file in [path for path in RUN.rglob("*") if path.is_file() and path.name not in unchecked]:
         content, name = file.read_bytes(), file.relative_to(RUN)
         file.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))

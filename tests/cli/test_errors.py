@@ -54,7 +54,14 @@ def test_an_unreachable_coordinator(command):
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        (["serve", "--listen", "0.0.0.0:0"], "Add --insecure"),
+        (["serve", "--tls-cert", "chain.pem"], "--tls-cert and --tls-key go together"),
+        (["serve", "--listen-tls", "127.0.0.1:50051"], "both have port 50051"),
+        (["join", "north.invite"], "Cannot read the invite north.invite: No such file"),
+        (["status", "north.invite"], "Cannot read the invite north.invite: No such file"),
+        (["invite", "runs/a", "north", "--address", "0.0.0.0:7"], "not one to dial"),
+        (["invite", "runs/a", "", "--address", "localhost"], "1 to 100 printable characters"),
+        (["revoke", "runs/a", "north"], "Nobody is invited"),
+        (["stop", "runs/a"], "There is no run in runs/a"),
         (["run", "--set", "federation.clients=3", "--data", "."], "--data gives 1 client"),
         (["status", "."], "There is no run in ."),
         (["status", "runs/absent"], "There is no folder runs/absent"),

@@ -8,10 +8,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from fedgant.client.joining import join
-from fedgant.client.options import ClientOptions
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.network import Address
+from support.clients import take_part
 from support.commands import eventually, free_port
 from support.datasets import write_folder
 from support.wire import coordinator
@@ -23,13 +22,6 @@ SCORED = {"scoring.evidence": "samples"}
 @pytest.fixture
 def site():
     return write_folder("site", bag=20, trouser=20)
-
-
-def take_part(address, lines=None, **options):
-    lines = [] if lines is None else lines
-    options = {"device": "cpu", "state": Path("state")} | options
-    join(ClientOptions(address, **options), lines.append)
-    return "\n".join(lines)
 
 
 def test_a_client_says_what_it_sends_and_ends_with_the_final_model(site):
@@ -67,6 +59,7 @@ def test_tied_bfloat16_weights_make_the_round_trip(site):
     [
         (SCORED, {}, "5 of this client's images, with labels. Nothing has been sent"),
         ({"model": "support.models:with_batch_norm"}, {}, "never imports code"),
+        (SCORED, {"share_samples": True, "max_samples": 4}, "--max-samples is 4. Nothing has been"),
         ({}, {"model": "my:model"}, "Leave out --model"),
         ({}, {"data": None}, "each client brings its own data"),
         ({"data.classes": ["bag", "hat"]}, {}, "not classes of this run: 'trouser'"),

@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 from fedgant.client.connection import Connection
 from fedgant.client.joining import join
 from fedgant.client.options import ClientOptions
+from fedgant.common.dialling import Destination
 from fedgant.common.errors import InputError
 from fedgant.common.summary import Summary
 from fedgant.proto import coordinator_pb2 as pb
@@ -29,7 +30,9 @@ def take_part(served, **options):
     lines, site = [], Path("site")
     if not site.exists():
         write_folder(site, bag=60, trouser=67)
-    join(ClientOptions(served.address, data=site, device="cpu", **options), lines.append)
+    join(
+        ClientOptions(Destination(served.address), data=site, device="cpu", **options), lines.append
+    )
     return "\n".join(lines)
 
 

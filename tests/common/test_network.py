@@ -1,7 +1,8 @@
 import pytest
 
+from fedgant.common.dialling import Destination
 from fedgant.common.errors import InputError
-from fedgant.common.network import Address, explain_unreachable, open_channel
+from fedgant.common.network import Address
 
 
 @pytest.mark.parametrize(
@@ -29,10 +30,10 @@ def test_what_is_not_an_address(text):
 @pytest.mark.parametrize("text", ["0.0.0.0:7", "[::]:7"])
 def test_a_wildcard_is_not_dialled(text):
     with pytest.raises(InputError, match=r"127\.0\.0\.1:7 on its own machine"):
-        open_channel(Address.parse(text))
+        Destination.parse(text).open_channel()
 
 
 def test_a_proxy_is_named_only_where_it_applies(monkeypatch):
     monkeypatch.setenv("grpc_proxy", "http://127.0.0.1:1")
-    assert "$grpc_proxy" in explain_unreachable(Address("coordinator", 7))
-    assert "proxy" not in explain_unreachable(Address("localhost", 7))
+    assert "$grpc_proxy" in Destination.parse("coordinator:7").explain_unreachable()
+    assert "proxy" not in Destination.parse("localhost:7").explain_unreachable()

@@ -12,8 +12,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.network import Address
+from fedgant.common.errors import FedgantError
 from fedgant.server.listener import check_listenable
 from support import REPOSITORY
 from support.wire import coordinator
@@ -67,12 +66,6 @@ def test_health(served, service):
 
 def test_the_port_is_not_shared(served):
     with pytest.raises(FedgantError, match=f"port {served.address.port} is in use"):
-        check_listenable(served.address, insecure=False)
+        check_listenable(served.address)
     with pytest.raises(OSError, match="in use"):
         socket.create_server(("127.0.0.1", served.address.port), reuse_port=True)
-
-
-@pytest.mark.parametrize("host", ["0.0.0.0", "::", "coordinator"])
-def test_listening_beyond_loopback_needs_insecure(host):
-    with pytest.raises(InputError, match="Add --insecure"):
-        check_listenable(Address(host, 0), insecure=False)

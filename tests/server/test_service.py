@@ -10,16 +10,10 @@ from safetensors.torch import load_file
 from fedgant.common.tensors import encode
 from fedgant.proto import coordinator_pb2 as pb
 from support.commands import eventually
-from support.wire import coordinator
+from support.wire import code_of, coordinator
 
 Code = grpc.StatusCode
 SCORED = {"scoring.evidence": "samples"}
-
-
-def code_of(call):
-    with pytest.raises(grpc.RpcError) as caught:
-        call()
-    return caught.value.code()
 
 
 @pytest.fixture

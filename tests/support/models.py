@@ -1,5 +1,8 @@
 """Models of the kinds that users name as module:function."""
 
+import time
+from pathlib import Path
+
 import torch
 from torch import nn
 
@@ -63,3 +66,29 @@ def fails_on_generated_images(num_classes):
 
 def linear(num_classes):
     return nn.Sequential(nn.Flatten(), nn.Linear(784, num_classes))
+
+
+def needs_free_memory(num_classes):
+    """Stands in for a GPU that is full while the file `gpu-is-full` exists."""
+
+    def allocate(module, _):
+        if module.training and (full := Path("gpu-is-full")).exists():
+            text = full.read_text()
+            raise RuntimeError(text) if text else torch.OutOfMemoryError("CUDA")
+
+    model = linear(num_classes)
+    model.register_forward_pre_hook(allocate)
+    return model
+
+
+def held_in_training(num_classes):
+    """Takes no training step while the file `hold` exists."""
+
+    def wait(module, _):
+        while module.training and Path("hold").exists():
+            Path("holding").touch()
+            time.sleep(0.02)
+
+    model = linear(num_classes)
+    model.register_forward_pre_hook(wait)
+    return model

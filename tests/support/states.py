@@ -46,7 +46,12 @@ def joined(name, samples=80):
 
 def pushed(name, number, norm=1.0, losses=(1.0,), accuracy=0.5):
     diff = events.Diff(
-        file=f"{name}{number}", size=10, norm=norm, epoch_losses=losses, base_accuracy=accuracy
+        file=f"{name}{number}",
+        size=10,
+        norm=norm,
+        epoch_losses=losses,
+        base_accuracy=accuracy,
+        base_norm=10,
     )
     return events.DiffAccepted(name=name, round=number, diff=diff)
 

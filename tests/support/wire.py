@@ -6,20 +6,24 @@ import io
 import json
 import queue
 import threading
+import uuid
 from pathlib import Path
 
 import grpc
+import pytest
 import safetensors.torch
 import torch
 
 from fedgant.common import chunks, tensors
 from fedgant.common.config.loading import load_settings
+from fedgant.common.dialling import Destination
 from fedgant.common.network import Address
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
+from fedgant.server.access import inviting
 from fedgant.server.chartering import charter_run
 from fedgant.server.coordinator import Coordinator
-from fedgant.server.listener import listening
+from fedgant.server.listener import Listener
 from fedgant.server.preparation import prepare
 from fedgant.server.storage.run_folder import RunFolder
 
@@ -28,15 +32,21 @@ OWN_DATA = {
     "data.shape": [1, 28, 28],
     "federation.clients": 2,
     "federation.rounds": 2,
+    # Diffs made by hand are far larger than the model.
+    "federation.max_norm_ratio": None,
     "scoring.evidence": "none",
     "scoring.gant.steps": 5,
 }
 
 
 class Served:
-    def __init__(self, folder, address, channel):
-        self.folder, self.address, self.channel = folder, address, channel
-        self.stub = CoordinatorStub(channel)
+    def __init__(self, folder, address, stack):
+        self.folder, self.address, self._stack = folder, address, stack
+        self.channel = self.dial(Destination(address))
+        self.stub = CoordinatorStub(self.channel)
+
+    def dial(self, destination):
+        return self._stack.enter_context(destination.open_channel())
 
     def status(self):
         return self.stub.GetStatus(pb.GetStatusRequest()).status
@@ -44,19 +54,32 @@ class Served:
     def seat(self, name, samples=16):
         return HandClient(self.stub, name, samples)
 
+    def invite(self, name, role="client", address=None, tls_ca=None, folder=None):
+        file = Path(f"{uuid.uuid4().hex}.invite")
+        inviting.invite(folder or self.folder, name, role, address or self.tls, file, tls_ca)
+        return Destination.parse(str(file))
+
+    def seat_invited(self, name):
+        return HandClient(CoordinatorStub(self.dial(self.invite(name))), name, 16)
+
 
 @contextlib.contextmanager
-def coordinator(changes=(), base=OWN_DATA, port=0):
+def coordinator(changes=(), base=OWN_DATA, port=0, trust="anyone", own=None, tls_host="127.0.0.1"):
+    """It listens on `address` as `trust` says, and on `tls` for the invited."""
     settings = load_settings(None, defaults=base | dict(changes))
     preparation = prepare(settings, [], torch.device("cpu"), print)
     folder, ready = RunFolder(Path("run").absolute()), queue.Queue()
 
     async def serve():
-        served = Coordinator(folder, preparation, clients_outlive=False)
-        async with listening(served.servicer, Address("127.0.0.1", port)) as address:
+        live = Coordinator(folder, preparation, clients_outlive=False)
+        live.start()
+        async with (
+            Listener(live, Address("127.0.0.1", port), trust, None) as first,
+            Listener(live, Address(tls_host, 0), "invited", own) as second,
+        ):
             stop = asyncio.Event()
-            ready.put((address, asyncio.get_running_loop(), stop))
-            driving = asyncio.create_task(served.drive())
+            driving = asyncio.create_task(live.drive())
+            ready.put((first.address, second.address, asyncio.get_running_loop(), stop, driving))
             await stop.wait()
             driving.cancel()
             with contextlib.suppress(asyncio.CancelledError):
@@ -66,13 +89,22 @@ def coordinator(changes=(), base=OWN_DATA, port=0):
         charter_run(folder, settings, [], preparation)
         thread = threading.Thread(target=asyncio.run, args=[serve()], daemon=True)
         thread.start()
-        address, loop, stop = ready.get(timeout=30)
+        address, tls, loop, stop, driving = ready.get(timeout=30)
         try:
-            with grpc.insecure_channel(str(address), [("grpc.enable_http_proxy", 0)]) as channel:
-                yield Served(folder, address, channel)
+            with contextlib.ExitStack() as stack:
+                served = Served(folder, address, stack)
+                served.tls = tls
+                yield served
+            assert not driving.done() or driving.exception() is None
         finally:
             loop.call_soon_threadsafe(stop.set)
             thread.join()
+
+
+def code_of(call):
+    with pytest.raises(grpc.RpcError) as caught:
+        call()
+    return caught.value.code()
 
 
 class HandClient:
@@ -100,6 +132,20 @@ class HandClient:
         return {name: torch.full_like(tensor, value) for name, tensor in self.pull(task).items()}
 
     def push(self, task, diff, damage=lambda pieces: pieces, **changes):
+        return _answer(self.stub.PushDiff(iter(self._parts(task, diff, damage, changes))))
+
+    def start_push(self, task, diff, resume, **changes):
+        """Sends the header, and the rest once the event `resume` is set. Gives a future."""
+        header, *rest = self._parts(task, diff, list, changes)
+
+        def slowly():
+            yield header
+            resume.wait(60)
+            yield from rest
+
+        return self.stub.PushDiff.future(slowly())
+
+    def _parts(self, task, diff, damage, changes):
         content = diff if isinstance(diff, bytes) else tensors.encode(diff)
         fields = {
             "ticket": self.ticket,
@@ -110,8 +156,7 @@ class HandClient:
             "epoch_losses": [1.0],
         }
         parts = [pb.PushDiffRequest(header=fields | changes)]
-        parts += [pb.PushDiffRequest(chunk=c) for c in damage(_chunks(content))]
-        return _answer(self.stub.PushDiff(iter(parts)))
+        return parts + [pb.PushDiffRequest(chunk=c) for c in damage(_chunks(content))]
 
     def submit_histogram(self, counts):
         request = pb.SubmitHistogramRequest(ticket=self.ticket, counts=counts)

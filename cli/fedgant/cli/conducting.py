@@ -8,16 +8,17 @@ from collections.abc import Coroutine, Sequence
 from pathlib import Path
 
 from fedgant.cli import views
+from fedgant.cli.listening import Listening
 from fedgant.cli.local_clients import check_data_is_unchanged, client_options, run_clients
 from fedgant.cli.progress import Narrator
+from fedgant.cli.suggestions import as_argument, invite_line, join_line
 from fedgant.cli.terminal import say
 from fedgant.common.devices import describe_device
 from fedgant.common.errors import FedgantError
-from fedgant.common.model_names import is_factory
 from fedgant.common.network import Address
-from fedgant.common.wording import counted
+from fedgant.common.wording import counted, listed
 from fedgant.server.coordinator import Coordinator
-from fedgant.server.listener import listening
+from fedgant.server.listener import Listener
 from fedgant.server.preparation import Preparation
 from fedgant.server.storage.run_folder import RunFolder
 
@@ -28,34 +29,43 @@ class Conductor:
         self._preparation = preparation
         self._resumed = resumed
 
-    async def serve(self, address: Address, keep_serving: bool) -> None:
-        coordinator = Coordinator(self._folder, self._preparation, clients_outlive=True)
-        async with listening(coordinator.servicer, address) as bound:
-            self._introduce(coordinator, bound)
-            say(f"Each client joins with: {self._join_command(bound)}")
-            await self._conduct(coordinator)
+    async def serve(self, listening: Listening, keep_serving: bool) -> None:
+        coordinator = Coordinator(self._folder, self._preparation, clients_outlive=True, echo=say)
+        self._introduce(coordinator)
+        coordinator.start()
+        async with contextlib.AsyncExitStack() as stack:
+            for address, trust in listening.doors:
+                listener = Listener(coordinator, address, trust, listening.own)
+                self._announce(coordinator, await stack.enter_async_context(listener))
+            self._warn_about_invites(listening)
+            await self._conduct(coordinator, Narrator(lines=False))
             if keep_serving:
-                say(f"Still serving on {bound}. Press Ctrl-C to stop.")
+                coordinator.finish()
+                say(f"Still serving on {listener.address}. Press Ctrl-C to stop.")
                 with contextlib.suppress(asyncio.CancelledError):
                     await asyncio.Event().wait()
+        coordinator.finish()
         self._raise_if_failed(coordinator)
 
-    async def run_with_clients(self, address: Address, sites: Sequence[Path], device: str) -> None:
+    async def run_with_clients(self, sites: Sequence[Path], device: str) -> None:
         coordinator = Coordinator(self._folder, self._preparation, clients_outlive=False)
-        async with listening(coordinator.servicer, address) as bound:
-            logs = self._folder.path / "clients"
+        coordinator.start()
+        async with Listener(coordinator, Address("127.0.0.1", 0), "anyone", None) as listener:
+            logs, bound = self._folder.path / "clients", listener.address
             state = coordinator.ledger.state
             options = client_options(state, self._preparation.data_root, sites, bound, device, logs)
             check_data_is_unchanged(state, options, self._folder.path)
-            self._introduce(coordinator, bound)
+            self._introduce(coordinator)
+            say(f"It listens on {bound}")
             say(f"Starting a process for each client, with its log under {logs}")
             clients = run_clients(options, may_fail=lambda: bool(coordinator.ledger.state.failure))
-            await _together(self._conduct(coordinator), clients)
+            await _together(self._conduct(coordinator, Narrator()), clients)
+        coordinator.finish()
         self._raise_if_failed(coordinator)
 
-    async def _conduct(self, coordinator: Coordinator) -> None:
+    async def _conduct(self, coordinator: Coordinator, narrator: Narrator) -> None:
         async def narrate() -> None:
-            with Narrator() as narrator:
+            with narrator:
                 async for status in coordinator.ledger.statuses():
                     narrator.show(status)
 
@@ -70,7 +80,7 @@ class Conductor:
             say(f"The model, the report and the tables are in {self._folder.path}")
         await coordinator.see_clients_off()
 
-    def _introduce(self, coordinator: Coordinator, address: Address) -> None:
+    def _introduce(self, coordinator: Coordinator) -> None:
         state = coordinator.ledger.state
         settings, federation = state.settings, state.settings.federation
         sharding = state.charter.plan.sharding
@@ -80,29 +90,35 @@ class Conductor:
             f"{self._folder.path}: {settings.model} on {settings.data.name} data{split}, "
             f"{counted(federation.clients, 'client')}, {counted(federation.rounds, 'round')}"
         )
-        device = describe_device(self._preparation.classifier.device)
-        say(f"The coordinator runs on {device} and listens on {address}")
+        say(f"The coordinator runs on {describe_device(self._preparation.classifier.device)}")
 
-    def _join_command(self, address: Address) -> str:
-        plan, root = self._preparation.plan, self._preparation.data_root
+    def _announce(self, coordinator: Coordinator, listener: Listener) -> None:
+        address = listener.address
+        if listener.trust == "invited":
+            say(f"It listens on {address}, with TLS, for invited callers only")
+            say(f"Invite each client with: {invite_line(self._folder.path, address)}")
+            return
+        say(f"It listens on {address}, in plaintext, for anyone who can reach that")
         if address.is_wildcard:
             address = Address(socket.gethostname(), address.port)
-        words = ["fedgant", "join", str(address)]
-        if not plan.sharding:
-            words += ["--data", "PATH"]
-        elif root:
-            words += ["--data-root", str(root)]
-        if plan.evidence == "samples" and not plan.has_public_shards:
-            words += ["--share-samples"]
-        if is_factory(plan.model):
-            words += ["--model", plan.model]
-        return shlex.join(words)
+        settings, root = coordinator.ledger.state.settings, self._preparation.data_root
+        say(f"Each client joins with: {join_line(str(address), settings, root)}")
+
+    def _warn_about_invites(self, listening: Listening) -> None:
+        guests = self._folder.roster.valid()
+        if guests and all(trust == "anyone" for _, trust in listening.doors):
+            say("No invite works without TLS. Drop --insecure, or add --listen-tls.", "yellow")
+        elif not listening.own and (names := [g.name for g in guests if g.needs_own_certificate]):
+            say(f"Without --tls-cert, {listed(names)} will not trust this coordinator.", "yellow")
 
     def _raise_if_failed(self, coordinator: Coordinator) -> None:
         state = coordinator.ledger.state
         if state.failure:
             kept = f"The last good model is {self._folder.model}. " if state.rounds_done else ""
             advice = "The same command tries again from here, and other settings need a new run."
+            if state.rounds_done:
+                stop = shlex.join(["fedgant", "stop", as_argument(self._folder.path)])
+                advice += f" To end with the finished rounds and score those, first run: {stop}"
             raise FedgantError(f"{state.failure}\n{kept}{advice}")
 
 

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fedgant.common.errors import FedgantError
+from fedgant.common.errors import FedgantError, is_disk_full
+from fedgant.common.wording import printable
 
 
 @contextmanager
@@ -26,9 +27,13 @@ def plain_errors() -> Iterator[None]:
     except BrokenPipeError:
         sys.exit(1)
     except OSError as error:
+        if is_disk_full(error):
+            where = f", so {error.filename} cannot be written" if error.filename else ""
+            advice = "Nothing is lost. Free some space, and run the same command again."
+            _exit(f"Error: The disk is full{where}. {advice}", 1)
         _exit(f"Error: {error}", 1)
 
 
 def _exit(message: str, code: int) -> None:
-    print(message, file=sys.stderr)
+    print(printable(message), file=sys.stderr)
     sys.exit(code)

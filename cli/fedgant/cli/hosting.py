@@ -1,19 +1,25 @@
 """`fedgant serve` and `fedgant run`: from the arguments to a claimed folder with a run in it."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from fedgant.cli.listening import ListenOptions, plan_listening
+from fedgant.cli.suggestions import as_argument
 from fedgant.cli.terminal import say
 from fedgant.common.config.loading import default_config, load_settings
 from fedgant.common.config.settings import Settings
 from fedgant.common.errors import InputError
-from fedgant.common.network import Address
 from fedgant.common.wording import counted
-from fedgant.server.listener import check_listenable
 from fedgant.server.storage.finding import check_folder, choose_folder
 from fedgant.server.storage.run_folder import RunFolder
+from fedgant.server.storage.serving_note import ServingNote
+
+if TYPE_CHECKING:
+    from fedgant.cli.conducting import Conductor
 
 
 @dataclass(frozen=True)
@@ -24,18 +30,29 @@ class HostOptions:
     runs: Path
     device: str
 
+    def arguments(self) -> tuple[str, ...]:
+        """As they would be typed again, less the choice of folder."""
+        words = [as_argument(self.config)] if self.config else []
+        words += [word for assignment in self.assignments for word in ("--set", assignment)]
+        return (*words, *([] if self.device == "auto" else ["--device", self.device]))
+
 
 def coordinator_threads(settings: Settings) -> int:
     """Fixed, like the clients' threads, so that the scores do not depend on the number of cores."""
     return max(2, settings.training.threads)
 
 
-def serve_clients(options: HostOptions, listen: str, insecure: bool, keep_serving: bool) -> None:
+def serve_clients(options: HostOptions, listen: ListenOptions, keep_serving: bool) -> None:
     config = options.config or default_config(options.assignments)
     settings = load_settings(config, options.assignments)
-    address = Address.parse(listen)
-    check_listenable(address, insecure)
-    _host(settings, options, address, keep_serving=keep_serving)
+    listening = plan_listening(listen)
+    note = ServingNote(
+        directory=str(Path.cwd()),
+        arguments=(*options.arguments(), *(["--keep-serving"] if keep_serving else [])),
+        **{key: str(value) for key, value in vars(listen).items() if value},
+    )
+    with _hosting(settings, options, note, allow_finished=keep_serving) as conductor:
+        asyncio.run(conductor.serve(listening, keep_serving))
 
 
 def run_locally(options: HostOptions, sites: Sequence[Path]) -> None:
@@ -52,22 +69,23 @@ def run_locally(options: HostOptions, sites: Sequence[Path]) -> None:
             "The clients have no data. Give --data PATH once for each, or set data.train to one "
             "folder to split among them."
         )
-    _host(settings, options, Address("127.0.0.1", 0), sites=sites, start_clients=True)
+    note = ServingNote(directory=str(Path.cwd()), arguments=options.arguments(), listen=None)
+    with _hosting(settings, options, note, sites) as conductor:
+        asyncio.run(conductor.run_with_clients(sites, options.device))
 
 
-def _host(
+@contextmanager
+def _hosting(
     settings: Settings,
     options: HostOptions,
-    address: Address,
-    *,
+    note: ServingNote,
     sites: Sequence[Path] = (),
-    start_clients: bool = False,
-    keep_serving: bool = False,
-) -> None:
+    allow_finished: bool = False,
+) -> Iterator["Conductor"]:
     out, device = options.out, options.device
     site_paths = [str(site.absolute()) for site in sites]
     if out:
-        check_folder(RunFolder(out), settings, site_paths, allow_finished=keep_serving)
+        check_folder(RunFolder(out), settings, site_paths, allow_finished)
 
     # Only now is torch loaded, so that the mistakes above are reported at once.
     import torch
@@ -79,14 +97,16 @@ def _host(
 
     torch.set_num_threads(coordinator_threads(settings))
     preparation = prepare(settings, sites, choose_device(device), say)
-    folder = RunFolder(out) if out else choose_folder(options.runs, settings, site_paths)
+    folder = RunFolder(out) if out else choose_folder(options.runs, settings, site_paths, say)
     with folder.claimed():
         # Again, now that no other coordinator can change the answer.
-        check_folder(folder, settings, site_paths, allow_finished=keep_serving)
+        check_folder(folder, settings, site_paths, allow_finished)
+        if not note.listen and folder.roster.guests():
+            raise InputError(
+                f"The run in {folder.path} has invites, which `fedgant run` does not take. Use "
+                "`fedgant serve`, or choose another --out."
+            )
         resumed = folder.holds_run
         charter_run(folder, settings, site_paths, preparation)
-        conductor = Conductor(folder, preparation, resumed)
-        if start_clients:
-            asyncio.run(conductor.run_with_clients(address, sites, device))
-        else:
-            asyncio.run(conductor.serve(address, keep_serving))
+        note.write(folder.serving)
+        yield Conductor(folder, preparation, resumed)

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from fedgant.client.options import ClientOptions
 from fedgant.common.data.own import open_site, site_name
+from fedgant.common.dialling import Destination
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.model_names import is_factory
 from fedgant.common.names import shard_name, unused_name
@@ -34,7 +35,7 @@ def client_options(
         names.append(unused_name(site_name(sites[index]) if sites else shard_name(index), names))
     return [
         ClientOptions(
-            address=address,
+            coordinator=Destination(address),
             name=name,
             data=sites[index] if sites else None,
             data_root=data_root,

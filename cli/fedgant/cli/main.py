@@ -39,6 +39,7 @@ Device = Annotated[str, typer.Option(metavar="D", help="auto, cpu, cuda, cuda:N 
 Model = Annotated[
     str | None, typer.Option(metavar="MODULE:FUNCTION", help="Your copy of the run's own model.")
 ]
+Managed = Annotated[Path, typer.Argument(metavar="DIR", help="The coordinator's run folder.")]
 Results = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder, or an export.")]
 
 
@@ -84,12 +85,24 @@ def serve(
     assignments: Assignments = None,
     device: Device = "auto",
     listen: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="Where to listen.")
+        str,
+        typer.Option(
+            metavar="HOST:PORT",
+            help="Where to listen. Beyond loopback, only invited callers get in, over TLS.",
+        ),
     ] = "127.0.0.1:50051",
     insecure: Annotated[
         bool,
-        typer.Option("--insecure", help="Allow listening beyond loopback, with no authentication."),
+        typer.Option("--insecure", help="Let anyone who reaches --listen in, unencrypted."),
     ] = False,
+    listen_tls: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="A second listener, for invited callers."),
+    ] = None,
+    tls_cert: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Your own certificate chain, in PEM form.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its private key.")] = None,
     keep_serving: Annotated[
         bool, typer.Option("--keep-serving", help="Keep answering after the run, until Ctrl-C.")
     ] = False,
@@ -97,14 +110,81 @@ def serve(
     """Run a coordinator, for clients to join."""
     with plain_errors():
         from fedgant.cli.hosting import HostOptions, serve_clients
+        from fedgant.cli.listening import ListenOptions
 
         options = HostOptions(config, assignments or [], out, runs, device)
-        serve_clients(options, listen, insecure, keep_serving)
+        listen_options = ListenOptions(listen, insecure, listen_tls, tls_cert, tls_key)
+        serve_clients(options, listen_options, keep_serving)
+
+
+@app.command()
+def invite(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="The run folder, which need not exist yet.")
+    ],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Who the invite is for.")],
+    address: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="The coordinator, as the other host dials it.")
+    ],
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: NAME.invite.")
+    ] = None,
+    read_only: Annotated[
+        bool, typer.Option("--read-only", help="For watching the status, and not for joining.")
+    ] = False,
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Before the run starts: its config, for the lines printed."
+        ),
+    ] = None,
+    tls_ca: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE|public", help="With `serve --tls-cert`: the authority that signed it."
+        ),
+    ] = None,
+) -> None:
+    """Write the one file that a remote host needs to join."""
+    with plain_errors():
+        from fedgant.cli import managing
+        from fedgant.common.network import Address
+
+        options = managing.InviteOptions(
+            name, Address.parse(address), output, read_only, config, tls_ca
+        )
+        managing.invite(folder, options)
+
+
+@app.command()
+def revoke(
+    folder: Managed,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Whose invite it is.")],
+) -> None:
+    """Withdraw an invite, at once."""
+    with plain_errors():
+        from fedgant.cli import managing
+
+        managing.revoke(folder, name)
+
+
+@app.command()
+def stop(folder: Managed) -> None:
+    """End a run after this round, and then score it."""
+    with plain_errors():
+        from fedgant.cli import managing
+
+        managing.stop(folder)
 
 
 @app.command()
 def join(
-    address: Annotated[str, typer.Argument(metavar="ADDRESS", help="The coordinator's HOST:PORT.")],
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="ADDRESS|INVITE", help="The coordinator's HOST:PORT, or an invite file."
+        ),
+    ],
     name: Annotated[
         str | None,
         typer.Option("--name", metavar="NAME", help="Default: after the data or the shard."),
@@ -125,6 +205,10 @@ def join(
         bool,
         typer.Option("--share-samples", help="Allow a few of your images to be sent for scoring."),
     ] = False,
+    max_samples: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Refuse a run that asks for more of your images."),
+    ] = None,
     max_epsilon: Annotated[
         float | None,
         typer.Option(metavar="E", help="Refuse a private summary at a higher epsilon. Default: 8."),
@@ -149,9 +233,9 @@ def join(
     with plain_errors():
         from fedgant.cli.terminal import say
         from fedgant.client.options import ClientOptions
+        from fedgant.common.dialling import Destination
         from fedgant.common.durations import parse_duration
         from fedgant.common.errors import InputError
-        from fedgant.common.network import Address
 
         try:
             seconds = parse_duration(wait)
@@ -160,11 +244,12 @@ def join(
         if max_epsilon is not None and not max_epsilon >= 0:
             raise InputError(f"--max-epsilon is {max_epsilon}. Give a number from 0 up, such as 2.")
         options = ClientOptions(
-            address=Address.parse(address),
+            coordinator=Destination.parse(target),
             name=name,
             data=data,
             data_root=data_root,
             share_samples=share_samples,
+            max_samples=max_samples,
             max_epsilon=max_epsilon,
             model=model,
             epochs=epochs,
@@ -182,8 +267,8 @@ def status(
     target: Annotated[
         str,
         typer.Argument(
-            metavar="ADDRESS|DIR",
-            help="A coordinator's HOST:PORT, a run folder, or a folder of runs for its newest.",
+            metavar="ADDRESS|INVITE|DIR",
+            help="A coordinator's HOST:PORT, an invite, a run folder, or a folder of runs.",
         ),
     ] = "127.0.0.1:50051",
     round_number: Annotated[

@@ -13,14 +13,16 @@ from rich.text import Text
 from fedgant.cli import views
 from fedgant.cli.terminal import console, say
 from fedgant.common.status import RunStatus
-from fedgant.common.wording import counted
+from fedgant.common.wording import counted, printable
 
 _PLAIN_PROGRESS_SECONDS = 10.0
 """Without a terminal, progress is printed when nothing else has been for this long."""
 
 
 class Narrator:
-    def __init__(self, live: bool = True) -> None:
+    def __init__(self, live: bool = True, lines: bool = True) -> None:
+        """`lines` is false beside a log, which tells the same."""
+        self._lines = lines
         self._told: set[str] = set()
         self._rounds_told = 0
         self._last_line_at = time.monotonic()
@@ -45,7 +47,7 @@ class Narrator:
             self._tell(f"{views.progress_line(status.progress)}; waiting for {status.waiting_for}")
 
     def _tell(self, line: str) -> None:
-        if line not in self._told:
+        if self._lines and line not in self._told:
             self._told.add(line)
             self._last_line_at = time.monotonic()
             say(line)
@@ -57,11 +59,12 @@ class Narrator:
                 yield f"{client.name} auditioned on {counted(client.classes, 'class', 'classes')}"
             elif client.audition in ("rejected", "missed"):
                 yield f"{client.name} will not be scored: its audition was {client.audition}"
+        yield from views.ignored_lines(status)
         for round_ in status.rounds[self._rounds_told :]:
             yield from views.rejection_lines(round_)
             if round_.state == "done":
                 self._rounds_told = round_.round
-                line = views.round_line(round_, status.total_rounds)
+                line = round_.summary(status.total_rounds)
                 if status.phase == "training" and status.progress and not self._live:
                     line += f"  {views.time_left(status.progress)}"
                 yield line
@@ -70,13 +73,14 @@ class Narrator:
 
 
 def _live_view(status: RunStatus) -> RenderableType:
-    waiting = Text(f"Waiting for {status.waiting_for}" if status.waiting_for else "", style="dim")
+    waiting_for = printable(status.waiting_for)
+    waiting = Text(f"Waiting for {waiting_for}" if waiting_for else "", style="dim")
     if not status.progress:
         return waiting
     progress = status.progress
     bar = Table.grid(padding=(0, 2))
     bar.add_row(
-        Text(views.progress_count(progress)),
+        Text(printable(views.progress_count(progress))),
         ProgressBar(progress.total, progress.done, width=30),
         Text(views.time_left(progress)),
     )

@@ -26,6 +26,7 @@ def show_status(target: str, round_number: int | None, watch: bool, as_json: boo
             print(status.model_dump_json(indent=2))
     elif round_number:
         views.print_round(status.rounds[0])
+        views.print_ignored(status)
     elif not watch:
         views.print_status(status)
     elif status.phase == "done":

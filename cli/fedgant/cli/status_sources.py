@@ -5,9 +5,11 @@ from collections.abc import Generator
 from pathlib import Path
 
 import grpc
+from pydantic import ValidationError
 
+from fedgant.common.dialling import Destination
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.network import Address, explain_unreachable, open_channel
+from fedgant.common.invite import is_invite
 from fedgant.common.status import RunStatus
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
@@ -21,15 +23,15 @@ def statuses(target: str) -> Generator[RunStatus, None, None]:
     path = Path(target)
     if path.is_dir():
         return _from_folder(path)
-    if path.exists() or ("/" in target and "://" not in target):
-        raise InputError(f"There is no folder {target}. Give a run folder, or HOST:PORT.")
-    return _from_coordinator(Address.parse(target))
+    if not is_invite(target) and "/" in target and "://" not in target:
+        raise InputError(f"There is no folder {target}. Give a run folder, an invite or HOST:PORT.")
+    return _from_coordinator(Destination.parse(target))
 
 
-def _from_coordinator(address: Address) -> Generator[RunStatus, None, None]:
-    answered = False
+def _from_coordinator(coordinator: Destination) -> Generator[RunStatus, None, None]:
+    answered, address = False, coordinator.address
     try:
-        with open_channel(address) as channel:
+        with coordinator.open_channel() as channel:
             stub = CoordinatorStub(channel)
             # A call with a deadline first, so that a silent address is not waited on for ever.
             first = stub.GetStatus(pb.GetStatusRequest(), _ANSWER_SECONDS)
@@ -39,11 +41,15 @@ def _from_coordinator(address: Address) -> Generator[RunStatus, None, None]:
                 for response in stub.WatchStatus(pb.WatchStatusRequest()):
                     if (status := RunStatus.from_proto(response.status)) != last:
                         yield (last := status)
-    except grpc.RpcError:
+    except ValidationError:
+        raise FedgantError(f"{address} sent a status that this fedgant cannot read.") from None
+    except grpc.RpcError as error:
+        if error.code() == grpc.StatusCode.UNAUTHENTICATED:
+            raise InputError(error.details()) from None
         if answered:
             raise FedgantError(f"The coordinator at {address} has gone away.") from None
-        advice = "For a run that has ended, give its folder."
-        raise FedgantError(f"{explain_unreachable(address)} {advice}") from None
+        advice = f"{coordinator.explain_unreachable()} For a run that has ended, give its folder."
+        raise coordinator.mismatch(error) or FedgantError(advice) from None
 
 
 def _from_folder(path: Path) -> Generator[RunStatus, None, None]:
@@ -64,6 +70,8 @@ def _from_folder(path: Path) -> Generator[RunStatus, None, None]:
         status = overview(folder.store.load(), time.time())
         if not status.is_over and folder.is_in_use() is False:
             waiting_for = "a coordinator: none is running, and the same command resumes the run"
-            status = status.model_copy(update={"waiting_for": waiting_for, "progress": None})
+            status = status.model_copy(
+                update={"waiting_for": waiting_for, "progress": None, "deadline": None}
+            )
         if status != last:
             yield (last := status)

@@ -10,7 +10,7 @@ from rich.text import Text
 from fedgant.cli.terminal import console, say
 from fedgant.common.durations import format_duration
 from fedgant.common.status import ClientStatus, Contribution, Progress, RoundStatus, RunStatus
-from fedgant.common.wording import counted
+from fedgant.common.wording import counted, figure, printable
 
 _TEXT_COLUMNS = ("Client", "State", "Audition", "Connected")
 
@@ -19,12 +19,15 @@ def print_status(status: RunStatus) -> None:
     say(f"Run {status.run_id}: {status.phase}", style="bold")
     if status.waiting_for:
         say(f"Waiting for {status.waiting_for}")
+    if status.deadline:
+        say(f"That wait ends by {status.deadline}")
     if status.progress:
         say(progress_line(status.progress))
     if status.error:
         say(status.error)
     if status.rounds:
         _print_rounds(status.rounds)
+    print_ignored(status)
     if status.phase == "done":
         print_outcome(status)
     elif status.clients:
@@ -41,6 +44,18 @@ def print_round(round_: RoundStatus) -> None:
         say(f"{'Still awaited' if round_.state == 'training' else 'Missed'}: {', '.join(silent)}")
     if round_.client_accuracy is not None:
         say(f"Accuracy on the reporters' own data, before it: {round_.client_accuracy:.1%}")
+
+
+def print_ignored(status: RunStatus) -> None:
+    for line in ignored_lines(status):
+        say(line, style="yellow")
+
+
+def ignored_lines(status: RunStatus) -> list[str]:
+    return [
+        f"Round {push.round}: a push from {push.name} was ignored, because {push.reason}."
+        for push in status.ignored
+    ]
 
 
 def print_outcome(status: RunStatus) -> None:
@@ -60,12 +75,12 @@ def print_scores(
             {
                 "Client": entry.name,
                 "Images": f"{clients[entry.name].samples:,}",
-                "Classes": _figure(clients[entry.name].classes, "d"),
-                "GANT": _figure(entry.gant, ".3f"),
-                "Share": _figure(entry.share, ".1%"),
+                "Classes": figure(clients[entry.name].classes, "d"),
+                "GANT": figure(entry.gant, ".3f"),
+                "Share": figure(entry.share, ".1%"),
                 "Interval": " to ".join(f"{end:.1%}" for end in entry.share_interval),
                 "Payout": entry.payout,
-                "On test data": _figure(entry.share_on_test_data, ".1%"),
+                "On test data": figure(entry.share_on_test_data, ".1%"),
             }
             for entry in ranked
         )
@@ -75,18 +90,6 @@ def print_scores(
             say(f"{entry.name}: {flag}", style="yellow")
     for note in notes:
         say(note, style="yellow")
-
-
-def round_line(round_: RoundStatus, total: int) -> str:
-    figures = {
-        "accuracy": _figure(round_.accuracy, ".1%"),
-        "loss": _figure(round_.loss, ".3f"),
-        "train loss": _figure(round_.train_loss, ".3f"),
-        "reported": f"{len(round_.reported)}/{len(round_.picked)}",
-        "in": format_duration(round_.duration or 0),
-    }
-    title = f"Round {round_.round:>{len(str(total))}}/{total}"
-    return "  ".join([title, *(f"{label} {text}" for label, text in figures.items() if text)])
 
 
 def rejection_lines(round_: RoundStatus) -> list[str]:
@@ -116,9 +119,9 @@ def _print_rounds(rounds: Sequence[RoundStatus]) -> None:
             "Round": str(round_.round),
             "State": round_.state,
             "Reported": f"{len(round_.reported)}/{len(round_.picked)}",
-            "Accuracy": _figure(round_.accuracy, ".1%"),
-            "Loss": _figure(round_.loss, ".3f"),
-            "Train loss": _figure(round_.train_loss, ".3f"),
+            "Accuracy": figure(round_.accuracy, ".1%"),
+            "Loss": figure(round_.loss, ".3f"),
+            "Train loss": figure(round_.train_loss, ".3f"),
             "Time": None if round_.duration is None else format_duration(round_.duration),
             "Moved": decimal(round_.bytes_up + round_.bytes_down),
         }
@@ -134,12 +137,18 @@ def _print_clients(status: RunStatus) -> None:
         {
             "Client": client.name,
             "Images": f"{client.samples:,}",
-            "Classes": _figure(client.classes, "d"),
+            "Classes": figure(client.classes, "d"),
             "Audition": client.audition,
-            "Connected": None if client.connected is None else ("no", "yes")[client.connected],
+            "Connected": _connected(client),
         }
         for client in status.clients
     )
+
+
+def _connected(client: ClientStatus) -> str | None:
+    if client.revoked:
+        return "revoked"
+    return None if client.connected is None else ("no", "yes")[client.connected]
 
 
 def _print_table(entries: Iterable[dict[str, str | None]]) -> None:
@@ -151,10 +160,6 @@ def _print_table(entries: Iterable[dict[str, str | None]]) -> None:
         is_text = heading in _TEXT_COLUMNS
         table.add_column(heading, justify="left" if is_text else "right", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(row[heading] or "-") for heading in headings))
+        table.add_row(*(Text(printable(row[heading] or "-")) for heading in headings))
     say()
     console.print(table)
-
-
-def _figure(value: float | None, spec: str) -> str | None:
-    return None if value is None else format(value, spec)

@@ -24,6 +24,13 @@ def check_sharing(plan: Plan, options: ClientOptions, images_held: int | None) -
             f"{_sample_batch(plan, images_held)}. Nothing has been sent. Add --share-samples to "
             "allow it, or ask the coordinator for scoring.evidence: private."
         )
+    asked = plan.sample_batch_size(images_held) if images_held else plan.samples_per_client
+    if plan.evidence == "samples" and options.max_samples and asked > options.max_samples:
+        raise InputError(
+            f"This run would send the coordinator {_sample_batch(plan, images_held)}, and "
+            f"--max-samples is {options.max_samples}. Nothing has been sent. Raise it, or ask the "
+            "coordinator to lower scoring.samples_per_client."
+        )
 
 
 def permitted_model(plan: Plan, options: ClientOptions) -> str:
@@ -47,8 +54,9 @@ def disclosure(plan: Plan, options: ClientOptions, images_held: int | None) -> l
         if plan.epsilon and options.data
         else "how many images it holds"
     )
+    how = "over TLS" if options.coordinator.invite else "unencrypted"
     lines = [
-        f"The coordinator at {options.address} will get, unencrypted:",
+        f"The coordinator at {options.coordinator.address} will get, {how}:",
         f"  - this client's name, {count}, and a hash of them",
         "  - its model changes, training loss and accuracy, in each round",
     ]

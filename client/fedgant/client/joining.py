@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import torch
 
 from fedgant.client import consent
 from fedgant.client.connection import Connection
+from fedgant.client.distrust import check_seat
 from fedgant.client.local_data import LeasedData, OwnData
 from fedgant.client.options import ClientOptions
 from fedgant.client.participant import Participant
@@ -14,8 +16,9 @@ from fedgant.client.private_summary import KeptSummary
 from fedgant.client.state_folder import StateFolder, default_state_path
 from fedgant.client.task_feed import TaskFeed
 from fedgant.client.trainer import Trainer
+from fedgant.client.voice import Voice
 from fedgant.common.data import own
-from fedgant.common.devices import choose_device, describe_device
+from fedgant.common.devices import choose_device, describe_device, is_out_of_memory
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.inference import Classifier
 from fedgant.common.models import build_model
@@ -26,38 +29,54 @@ from fedgant.proto import coordinator_pb2 as pb
 
 
 def join(options: ClientOptions, say: Callable[[str], None]) -> None:
-    if options.name is not None:
-        check_name(options.name)
+    options = _named(options)
     if options.data:
         own.require_data(options.data)
     choose_device(options.device)
-    with closing(Connection(options.address, options.wait, say)) as connection:
+    voice = Voice(say)
+    with closing(Connection(options.coordinator, options.wait, voice)) as connection:
         try:
-            _take_part(connection, *connection.get_plan(), options, say)
-        except torch.OutOfMemoryError:
+            _take_part(connection, *connection.get_plan(), options, voice)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             raise FedgantError(
-                "The GPU is out of memory. Free some, or choose another --device, and join again."
+                "The GPU is out of memory. Stop whatever else uses it (see nvidia-smi), or choose "
+                "another with --device cuda:N, or --device cpu. Then run the command again: this "
+                "client keeps its seat and its credit. If no GPU is large enough, a new run needs "
+                "a lower training.batch_size."
             ) from None
 
 
+def _named(options: ClientOptions) -> ClientOptions:
+    if options.name is not None:
+        check_name(options.name)
+    if not (invite := options.coordinator.invite):
+        return options
+    if options.name not in (None, invite.name):
+        raise InputError(f"This invite is for {invite.name}, and only for that. Leave out --name.")
+    return replace(options, name=invite.name)
+
+
 def _take_part(
-    connection: Connection,
-    plan: Plan,
-    terms: str,
-    options: ClientOptions,
-    say: Callable[[str], None],
+    connection: Connection, plan: Plan, terms: str, options: ClientOptions, say: Voice
 ) -> None:
     torch.set_num_threads(plan.training.threads)
     model = build_model(consent.permitted_model(plan, options), plan.images, plan.seed)
     data = _open_data(plan, options, say)
     with ExitStack() as stack:
-        folder = None
-        if options.state:
-            folder = stack.enter_context(StateFolder(options.state, plan.run_id).claimed())
+        folder, path = None, options.state
+        if invite := options.coordinator.invite:
+            path = path or default_state_path(plan.run_id, invite.name)
+        if path:
+            folder = stack.enter_context(StateFolder(path, plan.run_id).claimed())
+            connection.ticket = folder.ticket(options.name)
         held = len(data.images) if isinstance(data, OwnData) else None
         for line in consent.disclosure(plan, options, held):
             say(line)
         seat = _take_seat(connection, plan, options, data)
+        check_seat(seat, options.name)
+        say.name = seat.name
         feed = TaskFeed(connection)
         if not folder:
             path = default_state_path(plan.run_id, seat.name)

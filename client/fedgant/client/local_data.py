@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
+from fedgant.client.distrust import DistrustError
 from fedgant.client.options import ClientOptions
 from fedgant.common.data import own, partitions
 from fedgant.common.data.builtin import open_builtin
@@ -45,6 +46,8 @@ class LeasedData:
             )
 
     def load(self, seat: pb.JoinResponse) -> Images:
+        if seat.shard >= self._sharding.shards:
+            raise DistrustError("answer", f"there is no shard {seat.shard + 1}")
         classes = len(self._plan.images.classes)
         return partitions.load_shard(
             self._pool, self._sharding, seat.shard, classes, self._plan.seed
@@ -55,7 +58,10 @@ def _open_whole_set(
     plan: Plan, sharding: Sharding, root: Path | None, say: Callable[[str], None]
 ) -> Source:
     if sharding.data != "custom":
-        return open_builtin(sharding.data, "train", root, say)[0]
+        source, spec = open_builtin(sharding.data, "train", root, say)
+        if (len(spec.classes), spec.shape) != (len(plan.images.classes), plan.images.shape):
+            raise DistrustError("settings", f"their classes or shape are not {sharding.data}'s")
+        return source
     train = PurePosixPath(sharding.train or "")
     if train.is_absolute() or ".." in train.parts:
         raise InputError(f"The coordinator names {str(train)!r}, which is outside --data-root.")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedgant.common.network import Address
+from fedgant.common.dialling import Destination
 
 DEFAULT_WAIT_SECONDS = 120.0
 DEFAULT_MAX_EPSILON = 8.0
@@ -12,11 +12,12 @@ DEFAULT_MAX_EPSILON = 8.0
 
 @dataclass(frozen=True)
 class ClientOptions:
-    address: Address
+    coordinator: Destination
     name: str | None = None
     data: Path | None = None
     data_root: Path | None = None
     share_samples: bool = False
+    max_samples: int | None = None
     max_epsilon: float | None = None
     model: str | None = None
     epochs: int | None = None

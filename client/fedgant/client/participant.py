@@ -1,18 +1,18 @@
 """A seated client doing its tasks, until it has the results."""
 
-import json
-from collections.abc import Callable
 from pathlib import Path
 
 from fedgant.client.connection import Connection
+from fedgant.client.distrust import check_task, read_report
 from fedgant.client.retrying import SupersededError
-from fedgant.client.state_folder import StateFolder
+from fedgant.client.state_folder import Outgoing, StateFolder
 from fedgant.client.task_feed import TaskFeed
 from fedgant.client.trainer import Trainer
+from fedgant.client.voice import Voice
+from fedgant.common.devices import is_out_of_memory
 from fedgant.common.errors import FedgantError
 from fedgant.common.plan import Plan
 from fedgant.common.receipt import Receipt, sha256
-from fedgant.common.status import Contribution
 from fedgant.common.tensors import encode
 from fedgant.proto import coordinator_pb2 as pb
 
@@ -27,7 +27,7 @@ class Participant:
         feed: TaskFeed,
         trainer: Trainer,
         folder: StateFolder,
-        say: Callable[[str], None],
+        say: Voice,
     ) -> None:
         """`summary` is the private summary's file, if the coordinator still needs it."""
         self._plan = plan
@@ -46,6 +46,12 @@ class Participant:
             if task.kind == pb.Task.ABANDON:
                 self._connection.leave()
                 raise FedgantError(f"The run has failed. {task.reason}")
+            check_task(task, self._plan)
+            self._say.round = task.round or self._say.round
+            if task.kind == pb.Task.TRAIN and task.reason:
+                self._say(
+                    f"Round {task.round - 1}: the diff does not count, because {task.reason}."
+                )
             try:
                 if task.kind == pb.Task.AUDITION:
                     self._submit_evidence()
@@ -71,20 +77,14 @@ class Participant:
         self._folder.save_receipt(self._receipt)
 
     def _train_and_push(self, task: pb.Task) -> None:
-        def before_step() -> None:
-            self._feed.check_current(task)
-
         if outgoing := self._folder.find_unsent(self._name, task):
             self._say(f"{_title(task)}: sending the diff from before the restart.")
         else:
-            base = self._connection.pull_model(task.model)
-            if task.kind == pb.Task.AUDITION:
-                outgoing = self._trainer.audition(base, before_step)
-            else:
-                outgoing = self._trainer.train_round(task.round, base, before_step)
+            outgoing = self._train(task, self._pull_model(task))
             self._folder.hold_unsent(self._name, task, outgoing)
         verdict = self._connection.push_diff(self._plan.run_id, task, outgoing)
         if self._counts(f"{_title(task)}: the diff", verdict):
+            self._say(f"{_title(task)}: the coordinator has the diff.")
             self._receipt.diffs_sha256[task.round] = sha256(outgoing.diff)
             self._folder.save_receipt(self._receipt)
         self._folder.drop_unsent()
@@ -93,6 +93,26 @@ class Participant:
         elif task.round == self._plan.rounds:
             self._say("Waiting for the results.")
 
+    def _pull_model(self, task: pb.Task) -> bytes:
+        return self._connection.pull_model(task.model, self._trainer.layout.max_file_size)
+
+    def _train(self, task: pb.Task, base: bytes) -> Outgoing:
+        def before_step() -> None:
+            self._feed.check_current(task)
+
+        try:
+            if task.kind == pb.Task.AUDITION:
+                return self._trainer.audition(base, before_step)
+            return self._trainer.train_round(task.round, base, before_step)
+        # The user's own model runs here, with the coordinator's settings, and may raise anything.
+        except Exception as error:
+            if isinstance(error, FedgantError) or is_out_of_memory(error):
+                raise
+            raise FedgantError(
+                f"Training failed ({type(error).__name__}: {error}). Check the model and the "
+                "device. The same command rejoins the run."
+            ) from None
+
     def _counts(self, subject: str, verdict: pb.Verdict) -> bool:
         if verdict.outcome in (pb.Verdict.ACCEPTED, pb.Verdict.DUPLICATE):
             return True
@@ -100,22 +120,21 @@ class Participant:
         return False
 
     def _collect(self, task: pb.Task) -> None:
-        report = self._connection.pull_report()
-        self._folder.save_results(self._connection.pull_model(task.model), report)
+        report, model = self._connection.pull_report(), self._pull_model(task)
+        own, notes = read_report(report, self._name)
+        self._trainer.read_model(model)
+        self._folder.save_results(model, report)
         self._receipt.model_sha256, self._receipt.report_sha256 = task.model, sha256(report)
         self._folder.save_receipt(self._receipt)
-        self._connection.leave()
-        content = json.loads(report)
-        entry = next((c for c in content["clients"] if c["name"] == self._name), None)
-        own = Contribution.of(entry or {"name": self._name})
         if own.share is not None:
             payout = f", which is {own.payout} of the budget" if own.payout else ""
             self._say(f"The share of {own.name} is {own.share:.1%}{payout}.")
         if own.gant is not None:
             self._say(f"Its GANT score is {own.gant:.3f}.")
-        for line in (*own.flags, *content["notes"]):
+        for line in (*own.flags, *notes):
             self._say(line)
         self._say(f"The final model, the report and the receipt are in {self._folder.path}")
+        self._connection.leave()
 
 
 def _title(task: pb.Task) -> str:

@@ -9,9 +9,9 @@ from typing import TypeVar
 import grpc
 
 from fedgant.common.chunks import DamagedTransferError
+from fedgant.common.dialling import Destination
 from fedgant.common.durations import format_duration
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.network import Address, explain_unreachable
 
 Result = TypeVar("Result")
 
@@ -23,7 +23,13 @@ _MAX_DAMAGED_TRANSFERS = 5
 
 _Code = grpc.StatusCode
 _OUTAGES = {_Code.UNAVAILABLE, _Code.DEADLINE_EXCEEDED, _Code.CANCELLED, _Code.INTERNAL}
-_WRONG_INPUT = {_Code.INVALID_ARGUMENT, _Code.ALREADY_EXISTS, _Code.RESOURCE_EXHAUSTED}
+_WRONG_INPUT = {
+    _Code.INVALID_ARGUMENT,
+    _Code.ALREADY_EXISTS,
+    _Code.RESOURCE_EXHAUSTED,
+    _Code.UNAUTHENTICATED,
+    _Code.PERMISSION_DENIED,
+}
 
 
 class SupersededError(FedgantError):
@@ -31,8 +37,9 @@ class SupersededError(FedgantError):
 
 
 class Retrier:
-    def __init__(self, address: Address, wait: float, say: Callable[[str], None]) -> None:
-        self._address = address
+    def __init__(self, coordinator: Destination, wait: float, say: Callable[[str], None]) -> None:
+        self._coordinator = coordinator
+        self._address = coordinator.address
         self._patience = wait
         self._say = say
         self._has_connected = False
@@ -55,7 +62,7 @@ class Retrier:
                     raise self._translate(error) from None
                 else:
                     deadline = deadline or time.monotonic() + self._patience
-                    self._sit_out(deadline)
+                    self._sit_out(error, deadline)
                 failures += 1
                 pause = min(0.1 * 2 ** min(failures, 10), _MAX_PAUSE_SECONDS)
                 self._closed.wait(pause * random.uniform(0.5, 1))
@@ -64,10 +71,16 @@ class Retrier:
                 return result
         raise FedgantError("The connection is closed.")
 
-    def _sit_out(self, deadline: float) -> None:
+    def _sit_out(self, error: grpc.RpcError, deadline: float) -> None:
         patience = format_duration(self._patience)
+        # In mid-run, a wrong certificate may be a captive portal's, which passes.
+        is_settled = self._has_connected and self._coordinator.invite
+        if not (is_settled or self._closed.is_set()) and (
+            mismatch := self._coordinator.mismatch(error)
+        ):
+            raise mismatch from None
         if time.monotonic() >= deadline:
-            advice = explain_unreachable(self._address)
+            advice = self._coordinator.explain_unreachable()
             raise FedgantError(f"{advice} Gave up after {patience}; --wait sets that.") from None
         if not self._closed.is_set() and not self._in_outage:
             self._in_outage = True

@@ -1,18 +1,21 @@
 """What a client must not lose: a diff that is not yet acknowledged, its receipt and results."""
 
 import json
-import re
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.files import exclusive, write_atomically
+from fedgant.common.names import file_stem
 from fedgant.common.receipt import Receipt, sha256
 from fedgant.proto import coordinator_pb2 as pb
+
+_UNSENT = TypeAdapter(tuple[list[object], list[float], float])
 
 
 @dataclass(frozen=True)
@@ -23,16 +26,11 @@ class Outgoing:
 
 
 def default_run_path(run_id: str) -> Path:
-    return Path("fedgant-client", _harmless(run_id) or "run")
+    return Path("fedgant-client", file_stem(run_id) or "run")
 
 
 def default_state_path(run_id: str, name: str) -> Path:
-    return default_run_path(run_id) / f"{_harmless(name) or 'client'}-{sha256(name.encode())[:6]}"
-
-
-def _harmless(text: str) -> str:
-    """Run ids and names come from the network, so only this part of them reaches a path."""
-    return re.sub(r"[^A-Za-z0-9]+", "-", text)[:32].strip("-")
+    return default_run_path(run_id) / f"{file_stem(name) or 'client'}-{sha256(name.encode())[:6]}"
 
 
 class StateFolder:
@@ -40,6 +38,7 @@ class StateFolder:
         self.path = path
         self._run_id = run_id
         self._owner = path / "run-id"
+        self._secret = path / "secret"
         self._unsent = path / "unsent-diff"
         self._model = path / "model.safetensors"
         self._report = path / "report.json"
@@ -48,13 +47,19 @@ class StateFolder:
     @contextmanager
     def claimed(self) -> Iterator["StateFolder"]:
         with exclusive(self.path / "lock", self.path, "client", "--state"):
-            is_ours = self._owner.exists() and self._owner.read_text() == self._run_id
+            is_ours = self._owner.exists() and self._owner.read_bytes() == self._run_id.encode()
             if not is_ours and (self._model.exists() or self._report.exists()):
                 raise InputError(
                     f"{self.path} holds another run's results. Choose another --state."
                 )
             write_atomically(self._owner, self._run_id.encode())
             yield self
+
+    def ticket(self, name: str | None) -> str:
+        """The same after a restart, so the coordinator need not wait to see the old process die."""
+        if not self._secret.exists():
+            write_atomically(self._secret, secrets.token_hex(16).encode(), secret=True)
+        return sha256(self._secret.read_bytes() + json.dumps([self._run_id, name]).encode())
 
     def open_receipt(self, name: str, terms: str) -> Receipt:
         """Carries on with the one from before a restart, if it is for this run and name."""
@@ -88,7 +93,11 @@ class StateFolder:
         if not self._unsent.exists():
             return None
         with self._unsent.open("rb") as file:
-            purpose, epoch_losses, base_accuracy = json.loads(file.readline())
+            try:
+                purpose, epoch_losses, base_accuracy = _UNSENT.validate_json(file.readline())
+            except ValidationError:
+                # Training again gives the same diff.
+                return None
             if purpose != self._purpose(name, task):
                 return None
             return Outgoing(file.read(), epoch_losses, base_accuracy)

@@ -4,9 +4,9 @@ import math
 import time
 from collections.abc import Callable
 
-import safetensors.torch
 import torch
 
+from fedgant.client.distrust import DistrustError
 from fedgant.client.evidence import set_aside_samples
 from fedgant.client.state_folder import Outgoing
 from fedgant.client.training import train
@@ -17,6 +17,8 @@ from fedgant.common.data.images import Images
 from fedgant.common.durations import format_duration
 from fedgant.common.errors import InputError
 from fedgant.common.inference import Classifier, accuracy
+from fedgant.common.layout import Layout, UnusableError
+from fedgant.common.model_names import is_factory
 from fedgant.common.plan import Plan
 from fedgant.common.seeds import derive_seed
 
@@ -39,6 +41,7 @@ class Trainer:
         self._seed = derive_seed(plan.seed, "client", name)
         self._classifier = classifier
         self.data = data
+        self.layout = Layout(classifier.model.state_dict())
         self._epochs = epochs or plan.training.epochs
         self._say = say
 
@@ -73,7 +76,8 @@ class Trainer:
         before_step: Callable[[], None],
         until: Convergence | None,
     ) -> Outgoing:
-        base = self._load(base_file)
+        base = self.read_model(base_file)
+        self._classifier.model.load_state_dict(base)
         seed = derive_seed(self._seed, "round", round_number)
         random = torch.Generator().manual_seed(seed)
         probe = data.select(torch.randperm(len(data), generator=random)[:_ACCURACY_IMAGES])
@@ -93,13 +97,16 @@ class Trainer:
         diff = tensors.subtract(tensors.snapshot(self._classifier.model), base)
         return Outgoing(tensors.encode(diff), losses, base_accuracy)
 
-    def _load(self, base_file: bytes) -> tensors.Tensors:
-        base = safetensors.torch.load(base_file)
+    def read_model(self, file: bytes) -> tensors.Tensors:
+        """Only a model of the very form that was built here, with finite values."""
         try:
-            self._classifier.model.load_state_dict(base)
-        except RuntimeError as error:
-            details = " ".join(str(error).partition("\n")[2].split())
-            raise InputError(
-                f"The model built here is not the coordinator's; check --model. {details:.400}"
-            ) from None
-        return base
+            model = self.layout.read(file)
+        except UnusableError as problem:
+            if is_factory(self._plan.model):
+                raise InputError(
+                    f"The model built here is not the coordinator's: {problem}. Check --model."
+                ) from None
+            raise DistrustError("model", str(problem)) from None
+        if name := tensors.first_non_finite(model):
+            raise DistrustError("model", f"{name} holds NaN or infinity")
+        return model

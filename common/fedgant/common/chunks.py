@@ -13,6 +13,10 @@ CHUNK_BYTES = 1 << 20
 class DamagedTransferError(FedgantError):
     """What arrived is not what was sent. Sending it again may help."""
 
+    def __init__(self, clause: str) -> None:
+        super().__init__(f"The transfer {clause}.")
+        self.clause = clause
+
 
 def split(file: BinaryIO) -> Iterator[Chunk]:
     while data := file.read(CHUNK_BYTES):
@@ -22,5 +26,5 @@ def split(file: BinaryIO) -> Iterator[Chunk]:
 def verified(chunk: Chunk) -> bytes:
     data = chunk.data
     if zlib.crc32(data) != chunk.crc32:
-        raise DamagedTransferError("A chunk does not match its checksum.")
+        raise DamagedTransferError("had a chunk that does not match its checksum")
     return data

@@ -10,13 +10,20 @@ import filelock
 from fedgant.common.errors import InputError
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes, secret: bool = False) -> None:
+    """A secret has mode 0600 from its first byte."""
     partial = path.with_name(f"{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    rename_durably(partial, path)
+    partial.unlink(missing_ok=True)
+    mode = 0o600 if secret else 0o666
+    try:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        rename_durably(partial, path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 def rename_durably(source: Path, target: Path) -> None:

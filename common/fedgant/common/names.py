@@ -5,15 +5,18 @@ import re
 from collections.abc import Container
 
 from fedgant.common.errors import InputError
+from fedgant.common.limits import MAX_NAME_LENGTH
 
-MAX_NAME_LENGTH = 100
+
+def is_name(name: str) -> bool:
+    return len(name) <= MAX_NAME_LENGTH and name.isprintable() and bool(name.strip())
 
 
 def check_name(name: str) -> None:
-    if not name.strip() or not name.isprintable() or len(name) > MAX_NAME_LENGTH:
+    if not is_name(name):
         raise InputError(
             f"A client's name must be 1 to {MAX_NAME_LENGTH} printable characters, "
-            f"and {name[: MAX_NAME_LENGTH + 1]!r} is not. Choose another with --name."
+            f"and {name[: MAX_NAME_LENGTH + 1]!r} is not. Choose another."
         )
 
 
@@ -21,6 +24,11 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
     """A sort key for display, which puts shard-2 before shard-10."""
     parts = re.split(r"([0-9]+)", name)
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
+def file_stem(text: str) -> str:
+    """Names and run ids may be any text, so only this part of them reaches a path."""
+    return re.sub(r"[^A-Za-z0-9]+", "-", text)[:32].strip("-")
 
 
 def shard_name(shard: int) -> str:

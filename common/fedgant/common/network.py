@@ -1,11 +1,9 @@
 """Addresses, and the gRPC settings on which both sides must agree."""
 
 import ipaddress
-import os
+import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
-
-import grpc
 
 from fedgant.common.errors import InputError
 
@@ -17,22 +15,40 @@ HEARTBEAT_SECONDS = 5.0
 SILENCE_SECONDS = 20.0
 """A client that makes no NextTask call for this long is given up for dead."""
 
-_KEEPALIVE_MS = 30_000
-_KEEPALIVE = [
-    ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
-    # Both timeouts are needed, with room for a ping that queues behind a slow upload.
-    ("grpc.keepalive_timeout_ms", 2 * _KEEPALIVE_MS),
-    ("grpc.http2.ping_timeout_ms", 2 * _KEEPALIVE_MS),
-    ("grpc.keepalive_permit_without_calls", 1),
-    ("grpc.http2.max_pings_without_data", 0),
-]
+KEEPALIVE_MS = 30_000
+"""Both sides derive their pings, and their patience with pings, from this."""
 
-SERVER_OPTIONS = [
-    *_KEEPALIVE,
-    ("grpc.http2.min_ping_interval_without_data_ms", _KEEPALIVE_MS // 2),
-    # By default a second server would silently share the port.
-    ("grpc.so_reuseport", 0),
-]
+
+def _keepalive() -> list[tuple[str, int]]:
+    return [
+        ("grpc.keepalive_time_ms", KEEPALIVE_MS),
+        # Both timeouts are needed, with room for a ping that queues behind a slow upload.
+        ("grpc.keepalive_timeout_ms", 2 * KEEPALIVE_MS),
+        ("grpc.http2.ping_timeout_ms", 2 * KEEPALIVE_MS),
+        ("grpc.keepalive_permit_without_calls", 1),
+        ("grpc.http2.max_pings_without_data", 0),
+    ]
+
+
+def server_options(connections: int) -> list[tuple[str, int]]:
+    return [
+        *_keepalive(),
+        ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_MS // 2),
+        # By default a second server would silently share the port.
+        ("grpc.so_reuseport", 0),
+        ("grpc.max_allowed_incoming_connections", connections),
+        ("grpc.server_handshake_timeout_ms", 30_000),
+    ]
+
+
+def client_options() -> list[tuple[str, int]]:
+    return [
+        *_keepalive(),
+        ("grpc.initial_reconnect_backoff_ms", 200),
+        ("grpc.max_reconnect_backoff_ms", 3000),
+        # The status of a long run with many clients outgrows the default.
+        ("grpc.max_receive_message_length", 64 << 20),
+    ]
 
 
 @dataclass(frozen=True)
@@ -44,7 +60,8 @@ class Address:
     def parse(cls, text: str) -> "Address":
         try:
             url = urlsplit(f"//{text.strip()}")
-            if url.hostname and not (url.path or url.query or url.fragment or url.username):
+            extras = url.path or url.query or url.fragment or url.username
+            if url.hostname and re.fullmatch(r"[\w.:%-]{1,253}", url.hostname) and not extras:
                 return cls(url.hostname, DEFAULT_PORT if url.port is None else url.port)
         except ValueError:
             pass
@@ -66,33 +83,15 @@ class Address:
         ip = self._ip()
         return ip is not None and ip.is_unspecified
 
+    def check_diallable(self) -> None:
+        if self.is_wildcard:
+            raise InputError(
+                f"{self} is an address to listen on, not one to dial. Use the coordinator's host "
+                f"name, or 127.0.0.1:{self.port} on its own machine."
+            )
+
     def _ip(self) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
         try:
             return ipaddress.ip_address(self.host)
         except ValueError:
             return None
-
-
-def open_channel(address: Address) -> grpc.Channel:
-    if address.is_wildcard:
-        raise InputError(
-            f"{address} is an address to listen on, not one to dial. Use the coordinator's host "
-            f"name, or 127.0.0.1:{address.port} on its own machine."
-        )
-    options = [
-        *_KEEPALIVE,
-        ("grpc.max_reconnect_backoff_ms", 3000),
-        # The status of a long run with many clients outgrows the default.
-        ("grpc.max_receive_message_length", 64 << 20),
-        ("grpc.enable_http_proxy", int(not address.is_loopback)),
-    ]
-    # The scheme keeps a host called `unix` or `xds` from being read as one.
-    return grpc.insecure_channel(f"dns:///{address}", options)
-
-
-def explain_unreachable(address: Address) -> str:
-    advice = f"No coordinator answers at {address}. Check the address, and that it is running."
-    proxies = [name for name in ("grpc_proxy", "https_proxy", "http_proxy") if os.getenv(name)]
-    if proxies and not address.is_loopback:
-        advice += f" The proxy in ${proxies[0]} applies; no_proxy={address.host} bypasses it."
-    return advice

@@ -6,6 +6,8 @@ from typing import Any, Literal, Self
 from google.protobuf import json_format
 from pydantic import BaseModel, ConfigDict
 
+from fedgant.common.durations import format_duration
+from fedgant.common.wording import figure
 from fedgant.proto import coordinator_pb2 as pb
 
 Phase = Literal["joining", "training", "scoring", "done", "failed"]
@@ -32,10 +34,17 @@ class ClientStatus(_Message):
     classes: int | None = None
     connected: bool | None = None
     audition: AuditionStage | None = None
+    revoked: bool = False
 
 
 class Rejection(_Message):
     name: str
+    reason: str
+
+
+class IgnoredPush(_Message):
+    name: str
+    round: int = 0
     reason: str
 
 
@@ -52,6 +61,17 @@ class RoundStatus(_Message):
     duration: float | None = None
     bytes_up: int = 0
     bytes_down: int = 0
+
+    def summary(self, total_rounds: int) -> str:
+        figures = {
+            "accuracy": figure(self.accuracy, ".1%"),
+            "loss": figure(self.loss, ".3f"),
+            "train loss": figure(self.train_loss, ".3f"),
+            "reported": f"{len(self.reported)}/{len(self.picked)}",
+            "in": format_duration(self.duration or 0),
+        }
+        title = f"Round {self.round:>{len(str(total_rounds))}}/{total_rounds}"
+        return "  ".join([title, *(f"{label} {text}" for label, text in figures.items() if text)])
 
 
 class Contribution(_Message):
@@ -73,6 +93,7 @@ class RunStatus(_Message):
     run_id: str
     phase: Phase
     waiting_for: str = ""
+    deadline: str | None = None
     error: str | None = None
     total_clients: int
     total_rounds: int
@@ -81,6 +102,7 @@ class RunStatus(_Message):
     rounds: tuple[RoundStatus, ...] = ()
     contributions: tuple[Contribution, ...] = ()
     notes: tuple[str, ...] = ()
+    ignored: tuple[IgnoredPush, ...] = ()
 
     @property
     def is_over(self) -> bool:
@@ -88,7 +110,8 @@ class RunStatus(_Message):
 
     def only_round(self, number: int) -> Self:
         rounds = tuple(round_ for round_ in self.rounds if round_.round == number)
-        return self.model_copy(update={"rounds": rounds})
+        ignored = tuple(push for push in self.ignored if push.round == number)
+        return self.model_copy(update={"rounds": rounds, "ignored": ignored})
 
     def to_proto(self) -> pb.RunStatus:
         return json_format.ParseDict(self.model_dump(mode="json"), pb.RunStatus())

@@ -1,5 +1,6 @@
 """State dicts, their diffs, and their form on the wire and on disk."""
 
+import math
 from collections.abc import Mapping
 
 import safetensors.torch
@@ -39,3 +40,9 @@ def add(base: Tensors, diff: Tensors) -> dict[str, Tensor]:
 
 def first_non_finite(tensors: Tensors) -> str | None:
     return next((name for name in sorted(tensors) if not tensors[name].isfinite().all()), None)
+
+
+def norm(tensors: Tensors) -> float:
+    """The L2 norm of the floating tensors."""
+    floating = (tensors[name] for name in sorted(tensors) if tensors[name].is_floating_point())
+    return math.hypot(*(float(torch.linalg.vector_norm(t, dtype=torch.float64)) for t in floating))

@@ -1,5 +1,6 @@
 """Counts and lists as they read in a sentence."""
 
+import re
 from collections.abc import Iterable
 
 
@@ -16,3 +17,12 @@ def listed(items: Iterable[str], most: int = 5) -> str:
 
 def dimensions(shape: Iterable[int]) -> str:
     return "x".join(map(str, shape)) or "a scalar"
+
+
+def figure(value: float | None, spec: str) -> str | None:
+    return None if value is None else format(value, spec)
+
+
+def printable(text: str) -> str:
+    """Text from the network may hold terminal escapes. Line breaks stay."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", text)

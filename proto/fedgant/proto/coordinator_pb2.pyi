@@ -4,14 +4,21 @@ isort:skip_file
 The fedgant coordinator. Clients dial it; it never dials them.
 
 A client calls GetPlan, then Join, and then keeps one NextTask call open for as long as it lives.
-Anyone who can reach the listener may call GetStatus, WatchStatus and GetContributions.
+Watchers call GetStatus, WatchStatus and GetContributions.
+
+On a TLS listener every call carries an invite's token, as `authorization: Bearer TOKEN`, and
+that alone decides who the caller is. On a plaintext listener anyone may make any call, but
+never under an invited name.
 
 Status codes, for every call:
   INVALID_ARGUMENT     The request is wrong. Sending it again will not help.
   FAILED_PRECONDITION  The ticket or run id is not current, or the run has not got that far.
   NOT_FOUND            The round or model is not held.
-  DATA_LOSS            An upload was damaged or cut short. Send it again.
-  UNAVAILABLE          The coordinator is away. Wait, then repeat the call: all are safe to repeat.
+  DATA_LOSS            An upload was damaged, cut short or stalled. Send it again.
+  UNAUTHENTICATED      The token is missing, unknown or revoked.
+  PERMISSION_DENIED    The call is not for a watcher, or it is made under another's name.
+  UNAVAILABLE          The coordinator is away, or the caller has too many calls in flight. Wait,
+                       then repeat the call: all are safe to repeat.
 """
 
 import builtins
@@ -161,7 +168,7 @@ class JoinRequest(google.protobuf.message.Message):
     ticket: builtins.str
     """A random string that the client makes up. It identifies this process in later calls."""
     name: builtins.str
-    """Empty to be given one."""
+    """Empty to be given one. With an invite, it is empty or the invite's."""
     only_if_seated: builtins.bool
     """Takes a seat back if there is one, and otherwise answers with no name and takes none.
     `own_data.samples` is not read, so a client can ask this without telling its count again.
@@ -257,6 +264,7 @@ class Task(google.protobuf.message.Message):
     model: builtins.str
     """SHA-256 of the model's file, in hexadecimal."""
     reason: builtins.str
+    """With TRAIN, why the client's accepted diff of the round before was left out, if it was."""
     def __init__(
         self,
         *,
@@ -738,6 +746,8 @@ class RunStatus(google.protobuf.message.Message):
     ROUNDS_FIELD_NUMBER: builtins.int
     CONTRIBUTIONS_FIELD_NUMBER: builtins.int
     NOTES_FIELD_NUMBER: builtins.int
+    IGNORED_FIELD_NUMBER: builtins.int
+    DEADLINE_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     phase: builtins.str
     """joining, training, scoring, done or failed."""
@@ -747,6 +757,9 @@ class RunStatus(google.protobuf.message.Message):
     """Why the run failed."""
     total_clients: builtins.int
     total_rounds: builtins.int
+    """Fewer than federation.rounds, once the run has been told to stop."""
+    deadline: builtins.str
+    """When the wait in `waiting_for` ends at the latest, in UTC, as in 2027-01-04T10:15:00Z."""
     @property
     def progress(self) -> global___Progress: ...
     @property
@@ -761,6 +774,12 @@ class RunStatus(google.protobuf.message.Message):
 
     @property
     def notes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def ignored(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___IgnoredPush]:
+        """What was refused or ignored, beside the rounds' `rejected`. Each kind of fault is listed once
+        for a client and round.
+        """
+
     def __init__(
         self,
         *,
@@ -775,15 +794,41 @@ class RunStatus(google.protobuf.message.Message):
         rounds: collections.abc.Iterable[global___RoundStatus] | None = ...,
         contributions: collections.abc.Iterable[global___Contribution] | None = ...,
         notes: collections.abc.Iterable[builtins.str] | None = ...,
+        ignored: collections.abc.Iterable[global___IgnoredPush] | None = ...,
+        deadline: builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_error", b"_error", "_progress", b"_progress", "error", b"error", "progress", b"progress"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_error", b"_error", "_progress", b"_progress", "clients", b"clients", "contributions", b"contributions", "error", b"error", "notes", b"notes", "phase", b"phase", "progress", b"progress", "rounds", b"rounds", "run_id", b"run_id", "total_clients", b"total_clients", "total_rounds", b"total_rounds", "waiting_for", b"waiting_for"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_deadline", b"_deadline", "_error", b"_error", "_progress", b"_progress", "deadline", b"deadline", "error", b"error", "progress", b"progress"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_deadline", b"_deadline", "_error", b"_error", "_progress", b"_progress", "clients", b"clients", "contributions", b"contributions", "deadline", b"deadline", "error", b"error", "ignored", b"ignored", "notes", b"notes", "phase", b"phase", "progress", b"progress", "rounds", b"rounds", "run_id", b"run_id", "total_clients", b"total_clients", "total_rounds", b"total_rounds", "waiting_for", b"waiting_for"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_deadline", b"_deadline"]) -> typing.Literal["deadline"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_error", b"_error"]) -> typing.Literal["error"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_progress", b"_progress"]) -> typing.Literal["progress"] | None: ...
 
 global___RunStatus = RunStatus
+
+@typing.final
+class IgnoredPush(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    ROUND_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    round: builtins.int
+    """0 for the audition and its evidence."""
+    reason: builtins.str
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        round: builtins.int = ...,
+        reason: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "reason", b"reason", "round", b"round"]) -> None: ...
+
+global___IgnoredPush = IgnoredPush
 
 @typing.final
 class Progress(google.protobuf.message.Message):
@@ -823,6 +868,7 @@ class ClientStatus(google.protobuf.message.Message):
     CLASSES_FIELD_NUMBER: builtins.int
     CONNECTED_FIELD_NUMBER: builtins.int
     AUDITION_FIELD_NUMBER: builtins.int
+    REVOKED_FIELD_NUMBER: builtins.int
     name: builtins.str
     samples: builtins.int
     classes: builtins.int
@@ -831,6 +877,8 @@ class ClientStatus(google.protobuf.message.Message):
     """Absent when the status is read from a run folder."""
     audition: builtins.str
     """pending, done, rejected or missed. Absent in a run without scores."""
+    revoked: builtins.bool
+    """Its invite has been revoked."""
     def __init__(
         self,
         *,
@@ -839,9 +887,10 @@ class ClientStatus(google.protobuf.message.Message):
         classes: builtins.int | None = ...,
         connected: builtins.bool | None = ...,
         audition: builtins.str | None = ...,
+        revoked: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_audition", b"_audition", "_classes", b"_classes", "_connected", b"_connected", "audition", b"audition", "classes", b"classes", "connected", b"connected"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_audition", b"_audition", "_classes", b"_classes", "_connected", b"_connected", "audition", b"audition", "classes", b"classes", "connected", b"connected", "name", b"name", "samples", b"samples"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_audition", b"_audition", "_classes", b"_classes", "_connected", b"_connected", "audition", b"audition", "classes", b"classes", "connected", b"connected", "name", b"name", "revoked", b"revoked", "samples", b"samples"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_audition", b"_audition"]) -> typing.Literal["audition"] | None: ...
     @typing.overload

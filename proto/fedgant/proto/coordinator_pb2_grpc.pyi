@@ -4,14 +4,21 @@ isort:skip_file
 The fedgant coordinator. Clients dial it; it never dials them.
 
 A client calls GetPlan, then Join, and then keeps one NextTask call open for as long as it lives.
-Anyone who can reach the listener may call GetStatus, WatchStatus and GetContributions.
+Watchers call GetStatus, WatchStatus and GetContributions.
+
+On a TLS listener every call carries an invite's token, as `authorization: Bearer TOKEN`, and
+that alone decides who the caller is. On a plaintext listener anyone may make any call, but
+never under an invited name.
 
 Status codes, for every call:
   INVALID_ARGUMENT     The request is wrong. Sending it again will not help.
   FAILED_PRECONDITION  The ticket or run id is not current, or the run has not got that far.
   NOT_FOUND            The round or model is not held.
-  DATA_LOSS            An upload was damaged or cut short. Send it again.
-  UNAVAILABLE          The coordinator is away. Wait, then repeat the call: all are safe to repeat.
+  DATA_LOSS            An upload was damaged, cut short or stalled. Send it again.
+  UNAUTHENTICATED      The token is missing, unknown or revoked.
+  PERMISSION_DENIED    The call is not for a watcher, or it is made under another's name.
+  UNAVAILABLE          The coordinator is away, or the caller has too many calls in flight. Wait,
+                       then repeat the call: all are safe to repeat.
 """
 
 import abc
@@ -65,7 +72,7 @@ class CoordinatorStub:
         fedgant.proto.coordinator_pb2.PushDiffResponse,
     ]
     """A state-dict diff, local minus global: one header, then the chunks of a safetensors file.
-    Once accepted, it is on the coordinator's disk.
+    Once accepted, it is on the coordinator's disk. A client's new upload ends its earlier one.
     """
 
     SubmitHistogram: grpc.UnaryUnaryMultiCallable[
@@ -157,7 +164,7 @@ class CoordinatorAsyncStub:
         fedgant.proto.coordinator_pb2.PushDiffResponse,
     ]
     """A state-dict diff, local minus global: one header, then the chunks of a safetensors file.
-    Once accepted, it is on the coordinator's disk.
+    Once accepted, it is on the coordinator's disk. A client's new upload ends its earlier one.
     """
 
     SubmitHistogram: grpc.aio.UnaryUnaryMultiCallable[
@@ -259,7 +266,7 @@ class CoordinatorServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[fedgant.proto.coordinator_pb2.PushDiffResponse, collections.abc.Awaitable[fedgant.proto.coordinator_pb2.PushDiffResponse]]:
         """A state-dict diff, local minus global: one header, then the chunks of a safetensors file.
-        Once accepted, it is on the coordinator's disk.
+        Once accepted, it is on the coordinator's disk. A client's new upload ends its earlier one.
         """
 
     @abc.abstractmethod

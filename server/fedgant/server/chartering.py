@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from fedgant.common import tensors
 from fedgant.common.config.settings import Settings
 from fedgant.common.errors import InputError
+from fedgant.common.layout import Layout, UnusableError
 from fedgant.server.logic.state import Charter
-from fedgant.server.logic.terms import terms_of
+from fedgant.server.logic.terms import state_terms
 from fedgant.server.preparation import Preparation
 from fedgant.server.storage.run_folder import RunFolder
-from fedgant.server.validation import Layout, UnusableError
 
 
 def charter_run(
@@ -25,7 +25,7 @@ def charter_run(
             shard_sizes=preparation.shard_sizes,
             sites=tuple(sites),
         )
-        folder.store.create(charter.model_copy(update={"terms": terms_of(charter)}))
+        folder.store.create(charter.model_copy(update={"terms": state_terms(charter)}))
         return
     charter = folder.store.load().charter
     advice = "Restore it to resume the run, or choose another --out."

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from safetensors.torch import load_file
 
 from fedgant.common.config.settings import ScoringSettings
 from fedgant.common.data.images import Images
-from fedgant.common.errors import FedgantError
+from fedgant.common.devices import is_out_of_memory
+from fedgant.common.errors import FedgantError, is_disk_full
 from fedgant.common.inference import Classifier
 from fedgant.common.status import Contribution
 from fedgant.server.logic.events import RunScored
@@ -35,11 +35,11 @@ class Scorer:
     ) -> RunScored:
         try:
             report = self._write(target, scoring, official)
-        except FedgantError:
-            raise
         # The user's own model runs here, and may raise anything.
         except Exception as error:
-            is_full = isinstance(error, torch.OutOfMemoryError)
+            if isinstance(error, FedgantError) or is_disk_full(error):
+                raise
+            is_full = is_out_of_memory(error)
             cause = "the GPU is out of memory" if is_full else f"{type(error).__name__}: {error}"
             raise FedgantError(
                 f"Scoring failed ({cause}). Nothing is lost, and this tries again: fedgant score "

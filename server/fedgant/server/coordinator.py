@@ -5,54 +5,73 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-import torch
-
+from fedgant.common.devices import is_out_of_memory
 from fedgant.common.errors import FedgantError
-from fedgant.common.network import SILENCE_SECONDS
+from fedgant.common.layout import Layout
 from fedgant.common.status import Progress
+from fedgant.common.wording import listed
+from fedgant.server.divergence import DivergedError
 from fedgant.server.intake import Intake
 from fedgant.server.ledger import Ledger
+from fedgant.server.logbook import Logbook
 from fedgant.server.logic import events, rounds
 from fedgant.server.logic.state import files_needed
+from fedgant.server.lookout import Lookout
 from fedgant.server.preparation import Preparation
 from fedgant.server.report.writing import write_model
 from fedgant.server.servicer import Servicer
 from fedgant.server.storage.run_folder import RunFolder
-from fedgant.server.validation import Layout
-from fedgant.server.workshop import DivergedError, Workshop
+from fedgant.server.workshop import Workshop
 
 MAX_COLLECTION_SECONDS = 600.0
 """The longest that the coordinator waits for connected clients to collect their results."""
+RETURN_SECONDS = 60.0
+"""The same for one that is not connected, and may be restarting."""
+
+_LOOK_AROUND_SECONDS = 0.5
+"""Silence, a revoked invite and a request to stop all come without an event."""
 
 
 class Coordinator:
-    def __init__(self, folder: RunFolder, preparation: Preparation, clients_outlive: bool) -> None:
+    def __init__(
+        self,
+        folder: RunFolder,
+        preparation: Preparation,
+        clients_outlive: bool,
+        echo: Callable[[str], None] | None = None,
+    ) -> None:
         """`clients_outlive` says that a resumed run's clients may still be alive."""
-        self.ledger = Ledger(folder)
+        self.ledger = Ledger(folder, Logbook(folder.log, echo))
         classifier = preparation.classifier
         self._workshop = Workshop(folder, classifier, preparation.test)
         self._fault: Exception | None = None
         intake = Intake(self.ledger, Layout.of_diff(classifier.model.state_dict()))
-        self.servicer = Servicer(self.ledger, intake, self._note_fault)
-        self.ledger.record(events.RunStarted(at=time.time()))
+        self.servicer = Servicer(self.ledger, intake)
         if clients_outlive:
             # They keep their seats while they reconnect.
-            for name in self.ledger.state.clients:
+            for name in self.ledger.state.clients.keys() - self.ledger.state.collected:
                 self.ledger.presence.hear(name, time.time())
+        self._lookout = Lookout(self.ledger)
 
-    def _note_fault(self, error: Exception) -> None:
+    def start(self) -> None:
+        self._heed_stop_request()
+        self.ledger.record(events.RunStarted(at=time.time()))
+
+    def note_refusal(self, name: str | None, text: str) -> None:
+        self.ledger.logbook.write_refusal(len(self.ledger.state.rounds), name, text)
+
+    def note_fault(self, error: Exception) -> None:
         self._fault = error
         self.ledger.notify()
 
     async def drive(self) -> None:
         """Returns when the run is done or has failed."""
         ledger = self.ledger
-        while step := rounds.next_step(ledger.state, time.time()):
-            if self._fault:
-                raise self._fault
+        while step := self._next_step():
             match step:
                 case rounds.Wait():
-                    await ledger.changed(within=step.until - time.time())
+                    self._lookout.note_wait(step.reason)
+                    await ledger.changed(min(step.until - time.time(), _LOOK_AROUND_SECONDS))
                 case rounds.Aggregate():
                     close = self._workshop.close_round
                     work = partial(close, ledger.state, step.round, ledger.bytes_down)
@@ -60,6 +79,7 @@ class Coordinator:
                     ledger.bytes_down = 0
                     ledger.folder.blobs.prune(files_needed(ledger.state))
                 case rounds.Score():
+                    ledger.log(None, "The rounds are over. Working out the results")
                     loop = asyncio.get_running_loop()
                     ledger.record(await self._in_workshop(partial(self._score, loop)))
                 case _:
@@ -67,20 +87,43 @@ class Coordinator:
         if ledger.state.failure and ledger.state.rounds_done:
             write_model(ledger.folder, ledger.folder.blobs, ledger.state)
 
+    def _next_step(self) -> rounds.Step | None:
+        if self._fault:
+            raise self._fault
+        self._heed_stop_request()
+        attendance = self.ledger.attendance()
+        self._lookout.note_attendance(attendance)
+        return rounds.next_step(self.ledger.state, time.time(), attendance)
+
+    def _heed_stop_request(self) -> None:
+        request = self.ledger.folder.stop_request
+        if request.exists():
+            if stop := rounds.early_stop(self.ledger.state):
+                self.ledger.record(stop)
+            request.unlink()
+
     async def see_clients_off(self) -> None:
         """Waits for clients to collect the results, or to hear of the failure."""
-        ledger, presence = self.ledger, self.ledger.presence
-        start = time.time()
-        done = ledger.state.phase == "done"
-        while staying := ledger.state.clients.keys() - presence.departed:
-            waited = time.time() - start
-            may_return = done and waited < SILENCE_SECONDS
-            connected = staying & presence.connected(time.time())
-            if waited > MAX_COLLECTION_SECONDS or not (connected or may_return):
-                break
-            await ledger.changed(within=1)
-        if done and not ledger.state.finished:
-            ledger.record(events.RunFinished())
+        ledger, start = self.ledger, time.monotonic()
+        while awaited := self._awaited_at_the_end(time.monotonic() - start):
+            self._lookout.note_wait(f"{listed(awaited)} to hear how the run has ended")
+            await ledger.changed(within=_LOOK_AROUND_SECONDS)
+
+    def _awaited_at_the_end(self, waited: float) -> list[str]:
+        state, attendance = self.ledger.state, self.ledger.attendance()
+        staying = state.clients.keys() - state.collected - self.ledger.presence.departed
+        may_return = state.phase == "done" and waited < RETURN_SECONDS
+        return [
+            name
+            for name in sorted(staying if waited < MAX_COLLECTION_SECONDS else ())
+            if attendance.is_connected(name)
+            or (may_return and not attendance.is_given_up(state, name))
+        ]
+
+    def finish(self) -> None:
+        """A finished run is never resumed, so this is the last thing that a coordinator does."""
+        if self.ledger.state.phase == "done" and not self.ledger.state.finished:
+            self.ledger.record(events.RunFinished())
 
     async def _in_workshop(self, work: Callable[[], events.Event]) -> events.Event:
         try:
@@ -89,8 +132,10 @@ class Coordinator:
             self._workshop.abandon()
             raise
         except DivergedError as error:
-            return events.RunFailed(reason=str(error))
-        except torch.OutOfMemoryError:
+            return rounds.failed_round(self.ledger.state, str(error))
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             raise FedgantError(
                 "The coordinator's GPU is out of memory. Use --device cpu."
             ) from None

@@ -11,15 +11,22 @@ from torch import nn
 from fedgant.common.config.settings import Settings
 from fedgant.common.errors import InputError
 from fedgant.common.inference import Classifier
+from fedgant.common.layout import Layout, UnusableError
+from fedgant.common.limits import MAX_MODEL_BYTES
 from fedgant.common.models import build_model
 from fedgant.common.plan import ImageSpec
 from fedgant.common.tensors import first_non_finite, snapshot
 from fedgant.common.wording import dimensions
-from fedgant.server.validation import Layout, UnusableError
 
 
 def build_initial_model(settings: Settings, images: ImageSpec, device: torch.device) -> Classifier:
-    classifier = Classifier(build_model(settings.model, images, settings.seed), images, device)
+    model = build_model(settings.model, images, settings.seed)
+    if (size := sum(tensor.nbytes for tensor in model.state_dict().values())) > MAX_MODEL_BYTES:
+        raise InputError(
+            f"The model {settings.model} has {size / (1 << 30):,.1f} GiB of weights, and the limit "
+            f"is {MAX_MODEL_BYTES >> 30} GiB. Choose a smaller model."
+        )
+    classifier = Classifier(model, images, device)
     _try_out(classifier, settings.model)
     if settings.weights:
         _load_weights(classifier.model, Path(settings.weights).expanduser())

@@ -6,6 +6,8 @@ import time
 from collections.abc import AsyncIterator
 
 from fedgant.common.status import Progress, RunStatus
+from fedgant.server.logbook import Logbook
+from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.events import Event
 from fedgant.server.logic.overview import overview
 from fedgant.server.logic.state import apply
@@ -20,8 +22,9 @@ _WATCH_REFRESH_SECONDS = 1.0
 class Ledger:
     """Used from the event loop alone. `record` never yields, so check-then-record cannot race."""
 
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, logbook: Logbook) -> None:
         self.folder = folder
+        self.logbook = logbook
         self.state = folder.store.load()
         self.presence = Presence()
         self.bytes_down = 0
@@ -33,16 +36,26 @@ class Ledger:
         """The event is on disk before anybody can see its effect."""
         state = apply(self.state, event)
         self.folder.store.append(event)
+        self.logbook.write_event(event, self.state, state)
         self.state = state
         self.notify()
+
+    def log(self, client: str | None, text: str) -> None:
+        self.logbook.write(len(self.state.rounds), client, text)
+
+    def attendance(self) -> Attendance:
+        guests = self.folder.roster.guests()
+        expected = tuple(g.name for g in guests if g.role == "client" and not g.revoked)
+        reserved = {guest.name for guest in guests}
+        connected = self.presence.connected(time.time()) - (reserved - set(expected))
+        return Attendance(connected, expected, reserved)
 
     def show_scoring(self, progress: Progress) -> None:
         self._scoring = progress
         self.notify()
 
     def status(self) -> RunStatus:
-        now = time.time()
-        return overview(self.state, now, self.presence.connected(now), self._scoring)
+        return overview(self.state, time.time(), self.attendance(), self._scoring)
 
     async def statuses(self) -> AsyncIterator[RunStatus]:
         """The status now and as it changes, until the run is over. Bursts are merged."""

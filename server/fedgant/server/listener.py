@@ -1,32 +1,37 @@
-"""The listening socket, with the coordinator, health and reflection services on it."""
+"""A listening socket, with the coordinator, health and reflection services on it."""
 
+import asyncio
+import contextlib
 import errno
 import os
+import resource
 import socket
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Self
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.network import SERVER_OPTIONS, Address
+from fedgant.common.limits import max_connections, max_plaintext_calls
+from fedgant.common.network import Address, server_options
 from fedgant.proto import coordinator_pb2, coordinator_pb2_grpc
+from fedgant.server.access.certificates import KeyPair, run_key_pair
+from fedgant.server.access.gate import Gate
+from fedgant.server.access.policy import Policy, Trust
+
+if TYPE_CHECKING:
+    # It loads torch, and a port in use should be reported before that.
+    from fedgant.server.coordinator import Coordinator
 
 SERVICE_NAME = coordinator_pb2.DESCRIPTOR.services_by_name["Coordinator"].full_name
 
 _SHUTDOWN_GRACE_SECONDS = 1.0
+_POLL_SECONDS = 0.1
 
 
-def check_listenable(address: Address, insecure: bool) -> None:
+def check_listenable(address: Address) -> None:
     """Fails before any slow set-up, and with the cause, which gRPC does not give."""
-    if not address.is_loopback and not insecure:
-        raise InputError(
-            f"Listening on {address} would let anyone who can reach it join the run and read its "
-            "model, unencrypted. Add --insecure on a network that you trust, or listen on "
-            f"127.0.0.1:{address.port} and bring clients in through an SSH tunnel."
-        )
     problem = f"Cannot listen on {address}"
     try:
         found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
@@ -48,24 +53,84 @@ def check_listenable(address: Address, insecure: bool) -> None:
         raise InputError(f"{problem}: {os.strerror(failures[0])}. Check --listen.")
 
 
-@asynccontextmanager
-async def listening(
-    servicer: coordinator_pb2_grpc.CoordinatorServicer, address: Address
-) -> AsyncIterator[Address]:
-    """Gives the address as bound, which differs when the port asked for is 0."""
-    server = grpc.aio.server(options=SERVER_OPTIONS)
+class Listener:
+    def __init__(
+        self, coordinator: "Coordinator", address: Address, trust: Trust, own: KeyPair | None
+    ) -> None:
+        """`own` is the operator's certificate."""
+        self.address = address
+        """As bound, which differs when the port asked for is 0."""
+        self.trust = trust
+        self._coordinator = coordinator
+        self._folder = coordinator.ledger.folder
+        self._own = own
+
+    async def __aenter__(self) -> Self:
+        if self.trust == "anyone-until-invites" and self._folder.roster.guests():
+            self.trust = "invited"
+        await self._start()
+        self._watching = asyncio.create_task(self._turn_to_tls_once_invited())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._watching.cancel()
+        await asyncio.wait([self._watching])
+        await self._server.stop(_SHUTDOWN_GRACE_SECONDS)
+
+    async def _turn_to_tls_once_invited(self) -> None:
+        """A tunnel can bring anyone to a loopback port."""
+        try:
+            while self.trust == "anyone-until-invites":
+                await asyncio.sleep(_POLL_SECONDS)
+                if self._folder.roster.guests():
+                    await self._server.stop(None)
+                    self.trust = "invited"
+                    await self._start()
+                    news = f"The run now has invites, so {self.address} takes only those, over TLS"
+                    self._coordinator.ledger.log(None, news)
+        except (FedgantError, OSError) as error:
+            self._coordinator.note_fault(error)
+
+    async def _start(self) -> None:
+        clients = self._coordinator.ledger.state.settings.federation.clients
+        _allow_open_files()
+        policy = Policy(self.trust, self._folder.roster, max_plaintext_calls(clients))
+        server = grpc.aio.server(
+            interceptors=[Gate(policy, self._coordinator)],
+            options=server_options(max_connections(clients)),
+        )
+        await _add_services(server, self._coordinator.servicer)
+        try:
+            if self.trust == "invited":
+                port = server.add_secure_port(str(self.address), self._credentials())
+            else:
+                port = server.add_insecure_port(str(self.address))
+        except RuntimeError:
+            raise FedgantError(
+                f"Cannot listen on {self.address}: another program has taken it."
+            ) from None
+        self._server, self.address = server, Address(self.address.host, port)
+        await server.start()
+
+    def _credentials(self) -> grpc.ServerCredentials:
+        # gRPC shows the first, unless the caller asks for a name that only a later one has.
+        pairs = filter(None, [self._own, run_key_pair(self._folder.server_key)])
+        return grpc.ssl_server_credentials([(pair.key, pair.chain) for pair in pairs])
+
+
+async def _add_services(
+    server: grpc.aio.Server, servicer: coordinator_pb2_grpc.CoordinatorServicer
+) -> None:
     coordinator_pb2_grpc.add_CoordinatorServicer_to_server(servicer, server)
     health_servicer = health.aio.HealthServicer()
     await health_servicer.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(health_servicer, server)
     services = [SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME]
     reflection.enable_server_reflection(services, server)
-    try:
-        port = server.add_insecure_port(str(address))
-    except RuntimeError:
-        raise FedgantError(f"Cannot listen on {address}: another program has taken it.") from None
-    await server.start()
-    try:
-        yield Address(address.host, port)
-    finally:
-        await server.stop(_SHUTDOWN_GRACE_SECONDS)
+
+
+def _allow_open_files() -> None:
+    """Under the usual soft limit of 1,024, idle connections could leave none for the store."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

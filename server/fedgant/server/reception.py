@@ -8,6 +8,7 @@ from collections.abc import Callable
 from fedgant.common.network import HEARTBEAT_SECONDS
 from fedgant.server.ledger import Ledger
 from fedgant.server.logic.admission import Applicant, Contested, admit
+from fedgant.server.logic.events import ResultsCollected
 from fedgant.server.logic.refusal import Ground, RefusalError
 from fedgant.server.logic.state import Client
 from fedgant.server.logic.tasks import Task, task_for
@@ -32,10 +33,27 @@ class Reception:
                 Ground.NOT_CURRENT, "The coordinator has started another run. Join again."
             )
 
-    def identify(self, ticket: str) -> str:
+    def check_claim(self, name: str | None, invited_name: str | None) -> None:
+        """Whether a caller may act as `name`. `invited_name` is None for a plaintext caller."""
+        if invited_name and name not in (None, invited_name):
+            raise RefusalError(
+                Ground.NOT_ALLOWED, f"This invite is for {invited_name}, and acts only as that."
+            )
+        if not invited_name and any(g.name == name for g in self._ledger.folder.roster.guests()):
+            raise RefusalError(
+                Ground.NOT_ALLOWED,
+                f"{name} is an invited name. Join with its invite file, or choose another --name.",
+            )
+
+    def holder_of(self, ticket: str) -> str | None:
         ticket_hash = hash_ticket(ticket)
-        name = self._names.get(ticket_hash)
-        if name is None or self._ledger.state.clients[name].ticket_hash != ticket_hash:
+        client = self._ledger.state.clients.get(self._names.get(ticket_hash, ""))
+        return client.name if client and client.ticket_hash == ticket_hash else None
+
+    def identify(self, ticket: str, invited_name: str | None) -> str:
+        name = self.holder_of(ticket)
+        self.check_claim(name, invited_name)
+        if name is None:
             raise RefusalError(
                 Ground.NOT_CURRENT,
                 "The coordinator no longer knows this client: another process has taken its seat, "
@@ -46,20 +64,22 @@ class Reception:
     async def join(self, applicant: Applicant) -> Client:
         asked_at = time.time()
         while True:
-            seat = admit(self._ledger.state, applicant, self._presence.connected(time.time()))
+            seat = admit(self._ledger.state, applicant, self._ledger.attendance())
             if not isinstance(seat, Contested):
                 break
             if self._presence.all_heard_since(seat.holders, asked_at):
                 raise seat.refusal
             await asyncio.sleep(_CONTEST_POLL_SECONDS)
-        self._ledger.record(seat)
+        # A client that repeats its call has nothing new to record.
+        held = self._ledger.state.clients.get(seat.name)
+        if not held or held.ticket_hash != seat.ticket_hash:
+            self._ledger.record(seat)
         self._names[seat.ticket_hash] = seat.name
         self._presence.hear(seat.name, time.time())
         self._presence.departed.discard(seat.name)
         return self._ledger.state.clients[seat.name]
 
-    async def next_task(self, ticket: str, is_known: Callable[[Task], bool]) -> Task:
-        name = self.identify(ticket)
+    async def next_task(self, name: str, is_known: Callable[[Task], bool]) -> Task:
         self._presence.hear(name, time.time())
         deadline = time.monotonic() + HEARTBEAT_SECONDS
         try:
@@ -74,8 +94,10 @@ class Reception:
             raise
         return task
 
-    def leave(self, ticket: str) -> None:
-        name = self.identify(ticket)
+    def leave(self, name: str) -> None:
+        state = self._ledger.state
+        if state.phase == "done" and name not in state.collected:
+            self._ledger.record(ResultsCollected(name=name))
         self._presence.lose(name)
         self._presence.departed.add(name)
         self._ledger.notify()

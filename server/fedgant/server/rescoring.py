@@ -32,10 +32,10 @@ def scorable_state(run: RunFolder) -> State:
     state = run.store.load()
     if not state.settings.scoring.enabled:
         raise InputError("This run has scoring.evidence: none, so it has nothing to score by.")
-    if state.rounds_done < (rounds := state.settings.federation.rounds):
+    if state.rounds_done < (rounds := state.total_rounds):
         raise InputError(
             f"The run in {run.path} has finished {state.rounds_done} of its {rounds} rounds. "
-            "Resume it with the command that started it."
+            "Resume it with the command that started it, or end it early with `fedgant stop`."
         )
     return state
 

@@ -1,174 +1,142 @@
-"""The gRPC face of the coordinator: messages to calls, and errors to status codes."""
+"""The gRPC face of the coordinator: messages to calls. The gate turns errors into codes."""
 
 import asyncio
 import dataclasses
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any, TypeAlias
-
-import grpc
+from typing import TypeAlias
 
 from fedgant.common import chunks
-from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.errors import InputError
+from fedgant.common.limits import MAX_LABEL_LENGTH
 from fedgant.common.names import check_name
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorServicer
-from fedgant.server.intake import Intake, Push, Upload
+from fedgant.server.access.gate import INVITED_NAME, Context
+from fedgant.server.intake import Intake, Push
 from fedgant.server.ledger import Ledger
 from fedgant.server.logic.admission import Applicant, OwnData, earlier_self
 from fedgant.server.logic.refusal import Ground, RefusalError
 from fedgant.server.logic.tasks import Task, Verdict, owes_audition
 from fedgant.server.logic.terms import terms_of
 from fedgant.server.reception import Reception, hash_ticket
+from fedgant.server.uploads import Upload
 
-Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 Parts: TypeAlias = AsyncIterator[
     pb.PushDiffRequest | pb.SubmitSamplesRequest | pb.SubmitSummaryRequest
 ]
 
-_CODES = {
-    Ground.INVALID: grpc.StatusCode.INVALID_ARGUMENT,
-    Ground.NAME_TAKEN: grpc.StatusCode.ALREADY_EXISTS,
-    Ground.FULL: grpc.StatusCode.RESOURCE_EXHAUSTED,
-    Ground.NOT_CURRENT: grpc.StatusCode.FAILED_PRECONDITION,
-    Ground.NOT_HELD: grpc.StatusCode.NOT_FOUND,
-}
-
-_MAX_FINGERPRINT_LENGTH = 128
-
 
 class Servicer(CoordinatorServicer):
-    def __init__(
-        self, ledger: Ledger, intake: Intake, on_fault: Callable[[Exception], None]
-    ) -> None:
-        """`on_fault` hears of errors that are the coordinator's own, such as a full disk."""
+    def __init__(self, ledger: Ledger, intake: Intake) -> None:
         self._ledger = ledger
         self._reception = Reception(ledger)
         self._intake = intake
-        self._on_fault = on_fault
 
-    @asynccontextmanager
-    async def _answering(self, context: Context) -> AsyncIterator[None]:
-        try:
-            yield
-        except RefusalError as refusal:
-            await context.abort(_CODES[refusal.ground], str(refusal))
-        except InputError as error:
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
-        except chunks.DamagedTransferError as error:
-            await context.abort(grpc.StatusCode.DATA_LOSS, str(error))
-        except (FedgantError, OSError) as error:
-            self._on_fault(error)
-            await context.abort(grpc.StatusCode.UNAVAILABLE, "The coordinator's disk has failed.")
+    def _identify(self, ticket: str) -> str:
+        return self._reception.identify(ticket, INVITED_NAME.get())
 
     async def GetPlan(self, request: pb.GetPlanRequest, context: Context) -> pb.GetPlanResponse:
         charter = self._ledger.state.charter
         return pb.GetPlanResponse(plan_json=charter.plan.to_wire(), terms_json=terms_of(charter))
 
     async def Join(self, request: pb.JoinRequest, context: Context) -> pb.JoinResponse:
-        async with self._answering(context):
-            self._reception.check_run(request.run_id)
-            applicant = _applicant(request)
-            if request.only_if_seated and not earlier_self(self._ledger.state, applicant):
-                return pb.JoinResponse()
-            client = await self._reception.join(applicant)
-            state = self._ledger.state
-            return pb.JoinResponse(
-                name=client.name,
-                seat=list(state.clients).index(client.name),
-                shard=client.shard,
-                evidence_settled=bool(client.evidence) or not owes_audition(state, client.name),
-            )
+        self._reception.check_run(request.run_id)
+        applicant = _applicant(request, INVITED_NAME.get())
+        for name in (applicant.name, self._reception.holder_of(request.ticket)):
+            self._reception.check_claim(name, INVITED_NAME.get())
+        earlier = earlier_self(self._ledger.state, applicant, self._ledger.attendance())
+        if request.only_if_seated and not earlier:
+            return pb.JoinResponse()
+        client = await self._reception.join(applicant)
+        state = self._ledger.state
+        return pb.JoinResponse(
+            name=client.name,
+            seat=list(state.clients).index(client.name),
+            shard=client.shard,
+            evidence_settled=bool(client.evidence) or not owes_audition(state, client.name),
+        )
 
     async def NextTask(self, request: pb.NextTaskRequest, context: Context) -> pb.NextTaskResponse:
-        async with self._answering(context):
-            task = await self._reception.next_task(
-                request.ticket, is_known=lambda task: _task_message(task) == request.known
-            )
-            return pb.NextTaskResponse(task=_task_message(task))
+        task = await self._reception.next_task(
+            self._identify(request.ticket),
+            is_known=lambda task: _task_message(task) == request.known,
+        )
+        return pb.NextTaskResponse(task=_task_message(task))
 
     async def PullModel(
         self, request: pb.PullModelRequest, context: Context
     ) -> AsyncIterator[pb.PullModelResponse]:
-        async with self._answering(context):
-            self._reception.identify(request.ticket)
-            state = self._ledger.state
-            if request.model != state.model:
-                raise RefusalError(Ground.NOT_HELD, "That is not the current global model.")
-            async for chunk in _chunks_of(self._ledger.folder.blobs.path(state.model)):
-                if state.open_round:
-                    self._ledger.bytes_down += len(chunk.data)
-                yield pb.PullModelResponse(chunk=chunk)
+        self._identify(request.ticket)
+        state = self._ledger.state
+        if request.model != state.model:
+            raise RefusalError(Ground.NOT_HELD, "That is not the current global model.")
+        async for chunk in _chunks_of(self._ledger.folder.blobs.path(state.model)):
+            if state.open_round:
+                self._ledger.bytes_down += len(chunk.data)
+            yield pb.PullModelResponse(chunk=chunk)
 
     async def PushDiff(
         self, request_iterator: AsyncIterator[pb.PushDiffRequest], context: Context
     ) -> pb.PushDiffResponse:
-        async with self._answering(context):
-            header = (await anext(request_iterator, pb.PushDiffRequest())).header
-            name = self._reception.identify(header.ticket)
-            self._reception.check_run(header.run_id)
-            push = Push(
-                round=header.round,
-                base_model=header.base_model,
-                epoch_losses=tuple(header.epoch_losses),
-                base_accuracy=header.base_accuracy,
-                upload=Upload(header.size, _pieces(request_iterator)),
-            )
-            return pb.PushDiffResponse(verdict=_verdict(await self._intake.push_diff(name, push)))
+        header = (await anext(request_iterator, pb.PushDiffRequest())).header
+        name = self._identify(header.ticket)
+        self._reception.check_run(header.run_id)
+        push = Push(
+            round=header.round,
+            base_model=header.base_model,
+            epoch_losses=tuple(header.epoch_losses),
+            base_accuracy=header.base_accuracy,
+            upload=Upload(header.size, _pieces(request_iterator)),
+        )
+        return pb.PushDiffResponse(verdict=_verdict(await self._intake.push_diff(name, push)))
 
     async def SubmitHistogram(
         self, request: pb.SubmitHistogramRequest, context: Context
     ) -> pb.SubmitHistogramResponse:
-        async with self._answering(context):
-            name = self._reception.identify(request.ticket)
-            verdict = self._intake.submit_histogram(name, request.counts)
-            return pb.SubmitHistogramResponse(verdict=_verdict(verdict))
+        name = self._identify(request.ticket)
+        verdict = await self._intake.submit_histogram(name, request.counts)
+        return pb.SubmitHistogramResponse(verdict=_verdict(verdict))
 
     async def SubmitSamples(
         self, request_iterator: AsyncIterator[pb.SubmitSamplesRequest], context: Context
     ) -> pb.SubmitSamplesResponse:
-        async with self._answering(context):
-            header = (await anext(request_iterator, pb.SubmitSamplesRequest())).header
-            name = self._reception.identify(header.ticket)
-            upload = Upload(header.size, _pieces(request_iterator))
-            verdict = await self._intake.submit_samples(name, upload)
-            return pb.SubmitSamplesResponse(verdict=_verdict(verdict))
+        header = (await anext(request_iterator, pb.SubmitSamplesRequest())).header
+        name = self._identify(header.ticket)
+        upload = Upload(header.size, _pieces(request_iterator))
+        verdict = await self._intake.submit_samples(name, upload)
+        return pb.SubmitSamplesResponse(verdict=_verdict(verdict))
 
     async def SubmitSummary(
         self, request_iterator: AsyncIterator[pb.SubmitSummaryRequest], context: Context
     ) -> pb.SubmitSummaryResponse:
-        async with self._answering(context):
-            header = (await anext(request_iterator, pb.SubmitSummaryRequest())).header
-            name = self._reception.identify(header.ticket)
-            upload = Upload(header.size, _pieces(request_iterator))
-            verdict = await self._intake.submit_summary(name, upload)
-            return pb.SubmitSummaryResponse(verdict=_verdict(verdict))
+        header = (await anext(request_iterator, pb.SubmitSummaryRequest())).header
+        name = self._identify(header.ticket)
+        upload = Upload(header.size, _pieces(request_iterator))
+        verdict = await self._intake.submit_summary(name, upload)
+        return pb.SubmitSummaryResponse(verdict=_verdict(verdict))
 
     async def PullReport(
         self, request: pb.PullReportRequest, context: Context
     ) -> AsyncIterator[pb.PullReportResponse]:
-        async with self._answering(context):
-            self._reception.identify(request.ticket)
-            self._require_done()
-            async for chunk in _chunks_of(self._ledger.folder.report):
-                yield pb.PullReportResponse(chunk=chunk)
+        self._identify(request.ticket)
+        self._require_done()
+        async for chunk in _chunks_of(self._ledger.folder.report):
+            yield pb.PullReportResponse(chunk=chunk)
 
     async def Leave(self, request: pb.LeaveRequest, context: Context) -> pb.LeaveResponse:
-        async with self._answering(context):
-            self._reception.leave(request.ticket)
-            return pb.LeaveResponse()
+        self._reception.leave(self._identify(request.ticket))
+        return pb.LeaveResponse()
 
     async def GetStatus(
         self, request: pb.GetStatusRequest, context: Context
     ) -> pb.GetStatusResponse:
-        async with self._answering(context):
-            status = self._ledger.status()
-            if request.HasField("round"):
-                status = status.only_round(request.round)
-                if not status.rounds:
-                    raise RefusalError(Ground.NOT_HELD, f"Round {request.round} has not started.")
-            return pb.GetStatusResponse(status=status.to_proto())
+        status = self._ledger.status()
+        if request.HasField("round"):
+            status = status.only_round(request.round)
+            if not status.rounds:
+                raise RefusalError(Ground.NOT_HELD, f"Round {request.round} has not started.")
+        return pb.GetStatusResponse(status=status.to_proto())
 
     async def WatchStatus(
         self, request: pb.WatchStatusRequest, context: Context
@@ -179,30 +147,27 @@ class Servicer(CoordinatorServicer):
     async def GetContributions(
         self, request: pb.GetContributionsRequest, context: Context
     ) -> pb.GetContributionsResponse:
-        async with self._answering(context):
-            self._require_done()
-            status = self._ledger.status().to_proto()
-            return pb.GetContributionsResponse(
-                contributions=status.contributions, notes=status.notes
-            )
+        self._require_done()
+        status = self._ledger.status().to_proto()
+        return pb.GetContributionsResponse(contributions=status.contributions, notes=status.notes)
 
     def _require_done(self) -> None:
         if (phase := self._ledger.state.phase) != "done":
             raise RefusalError(Ground.NOT_CURRENT, f"The run is not done: its phase is {phase}.")
 
 
-def _applicant(request: pb.JoinRequest) -> Applicant:
-    if not request.ticket:
-        raise InputError("The request has no ticket.")
+def _applicant(request: pb.JoinRequest, invited_name: str | None) -> Applicant:
+    if not 0 < len(request.ticket) <= MAX_LABEL_LENGTH:
+        raise InputError(f"A ticket has 1 to {MAX_LABEL_LENGTH:,} characters.")
     if request.name:
         check_name(request.name)
     own_data = None
     if request.HasField("own_data"):
         offered = request.own_data
-        if not 0 < len(offered.fingerprint) <= _MAX_FINGERPRINT_LENGTH:
-            raise InputError(f"A fingerprint has 1 to {_MAX_FINGERPRINT_LENGTH} characters.")
+        if not 0 < len(offered.fingerprint) <= MAX_LABEL_LENGTH:
+            raise InputError(f"A fingerprint has 1 to {MAX_LABEL_LENGTH:,} characters.")
         own_data = OwnData(offered.samples, offered.fingerprint, offered.name_hint)
-    return Applicant(hash_ticket(request.ticket), request.name or None, own_data)
+    return Applicant(hash_ticket(request.ticket), request.name or invited_name, own_data)
 
 
 def _task_message(task: Task) -> pb.Task:

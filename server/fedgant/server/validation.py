@@ -5,75 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
-from torch import Tensor
 
-from fedgant.common.plan import ImageSpec
-from fedgant.common.summary import COUNT_WEIGHT, Features, Summary, deviation
-from fedgant.common.tensors import Tensors, diff_dtype, first_non_finite
-from fedgant.common.wording import dimensions
+from fedgant.common.layout import Layout, UnusableError
+from fedgant.common.limits import MAX_EPOCHS
+from fedgant.common.summary import COUNT_WEIGHT, Summary, deviation
+from fedgant.common.tensors import first_non_finite, norm
 
-_HEADER_ALLOWANCE = 1024
-"""Bytes of a safetensors header allowed for each tensor, beyond its name."""
-
+_MAX_NORM = 1e150
 _MAX_LOSS = torch.finfo(torch.float32).max
 _DEVIATIONS = 10
 """Honest noise never strays further than this."""
-
-
-class UnusableError(Exception):
-    """The message is a clause that says what is wrong, for a verdict."""
-
-
-class Layout:
-    """The names, shapes and dtypes that a file must have."""
-
-    def __init__(self, example: Tensors) -> None:
-        self._tensors = {name: tensor.to("meta") for name, tensor in example.items()}
-        self.max_file_size = sum(
-            tensor.nbytes + len(name.encode()) + _HEADER_ALLOWANCE
-            for name, tensor in example.items()
-        )
-
-    @classmethod
-    def of_diff(cls, model: Tensors) -> "Layout":
-        return cls({name: t.to("meta", diff_dtype(t)) for name, t in model.items()})
-
-    @classmethod
-    def of_sample_batch(cls, size: int, images: ImageSpec) -> "Layout":
-        x = torch.empty(size, *images.shape, dtype=torch.uint8, device="meta")
-        return cls({"x": x, "y": torch.empty(size, dtype=torch.int64, device="meta")})
-
-    @classmethod
-    def of_summary(cls, images: ImageSpec) -> "Layout":
-        classes = len(images.classes)
-        sums = torch.empty(classes, math.prod(Features(images.shape).shape), device="meta")
-        return cls({"sums": sums, "counts": torch.empty(classes, device="meta")})
-
-    def check_size(self, size: int) -> None:
-        if size > self.max_file_size:
-            raise UnusableError(f"it has {size:,} bytes, above the limit of {self.max_file_size:,}")
-
-    def check(self, tensors: Tensors) -> None:
-        if missing := sorted(self._tensors.keys() - tensors.keys()):
-            raise UnusableError(f"it lacks the tensor {missing[0]}")
-        if extra := sorted(tensors.keys() - self._tensors.keys()):
-            raise UnusableError(f"it has an unknown tensor {extra[0]!r:.100}")
-        for name, expected in self._tensors.items():
-            if (shape := tensors[name].shape) != expected.shape:
-                wanted = dimensions(expected.shape)
-                raise UnusableError(f"{name} is {dimensions(shape):.100}, not {wanted}")
-            if (dtype := tensors[name].dtype) != expected.dtype:
-                raise UnusableError(f"{name} is {dtype}, not {expected.dtype}")
-
-    def read(self, path: Path) -> dict[str, Tensor]:
-        try:
-            tensors = load_file(path)
-        except (SafetensorError, RuntimeError, TypeError, ValueError):
-            raise UnusableError("it is not a valid safetensors file") from None
-        self.check(tensors)
-        return tensors
 
 
 def check_diff(path: Path, layout: Layout) -> float:
@@ -81,13 +22,16 @@ def check_diff(path: Path, layout: Layout) -> float:
     diff = layout.read(path)
     if name := first_non_finite(diff):
         raise UnusableError(f"{name} holds NaN or infinity; if training diverged, lower the lr")
-    floating = (diff[name] for name in sorted(diff) if diff[name].is_floating_point())
-    return math.hypot(*(float(torch.linalg.vector_norm(t, dtype=torch.float64)) for t in floating))
+    if (size := norm(diff)) > _MAX_NORM:
+        raise UnusableError("its values are too large to measure")
+    return size
 
 
 def check_metrics(epoch_losses: Sequence[float], base_accuracy: float) -> None:
     if not epoch_losses:
         raise UnusableError("it comes with no training loss")
+    if len(epoch_losses) > MAX_EPOCHS:
+        raise UnusableError(f"it comes with the losses of more than {MAX_EPOCHS:,} epochs")
     if not all(abs(loss) <= _MAX_LOSS for loss in epoch_losses):
         raise UnusableError("its loss is NaN or infinite; if training diverged, lower the lr")
     if not 0 <= base_accuracy <= 1:

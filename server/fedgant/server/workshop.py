@@ -1,9 +1,9 @@
 """The coordinator's tensor work. It blocks, so it is run off the event loop."""
 
-import math
 import threading
 import time
 
+import torch
 from safetensors.torch import load_file
 from torch.nn import functional
 
@@ -13,16 +13,14 @@ from fedgant.common.errors import FedgantError
 from fedgant.common.inference import Classifier, accuracy
 from fedgant.server.aggregation import fedavg, fedavg_weights
 from fedgant.server.concluding import Scorer
+from fedgant.server.divergence import DivergedError, check_health, probe_images
 from fedgant.server.inspection import watched_layers
 from fedgant.server.inspector import Inspector
 from fedgant.server.logic.events import Evaluation, Inspection, RoundClosed, RunScored
 from fedgant.server.logic.state import Round, State
+from fedgant.server.robust_aggregation import dropped_at_each_end, trimmed_mean
 from fedgant.server.scoring.tracking import Show
 from fedgant.server.storage.run_folder import RunFolder
-
-
-class DivergedError(FedgantError):
-    pass
 
 
 class Workshop:
@@ -62,27 +60,35 @@ class Workshop:
 
     def _aggregate(self, state: State, round_: Round) -> tuple[str, Evaluation | None]:
         """Stores the round's new global model, and gives its name and test results."""
-        reporters = sorted(round_.diffs)
-        samples = {name: client.samples for name, client in state.clients.items()}
-        model = fedavg(
-            load_file(self._blobs.path(round_.base_model)),
-            (load_file(self._blobs.path(round_.diffs[name].file)) for name in reporters),
-            fedavg_weights(samples, reporters, state.settings.federation),
-            self._parameters,
-        )
-        evaluation = self._evaluate(model, self._test) if self._test else None
-        if tensors.first_non_finite(model) or (evaluation and not math.isfinite(evaluation.loss)):
-            raise DivergedError(
-                f"Training diverged in round {round_.number}: the new model holds or gives NaN or "
-                "infinity. Lower training.lr or federation.lambda."
-            )
+        model = self._combine(state, round_)
+        if name := tensors.first_non_finite(model):
+            raise DivergedError(round_.number, f"the new model's {name} holds NaN or infinity")
+        self._classifier.model.load_state_dict(model)
+        logits, evaluation = self._evaluate()
+        initial = self._weights_norm(load_file(self._blobs.path(state.charter.initial_model)))
+        growth = self._weights_norm(model) / initial if initial else 1
+        check_health(round_, logits, evaluation, growth)
         return self._blobs.put(tensors.encode(model)), evaluation
 
-    def _evaluate(self, model: tensors.Tensors, test: Images) -> Evaluation:
-        self._classifier.model.load_state_dict(model)
-        logits = self._classifier.predict(test.x)
-        loss = float(functional.cross_entropy(logits, test.y))
-        return Evaluation(accuracy=accuracy(logits, test.y), loss=loss)
+    def _combine(self, state: State, round_: Round) -> tensors.Tensors:
+        federation, reporters = state.settings.federation, sorted(round_.diffs)
+        base = load_file(self._blobs.path(round_.base_model))
+        diffs = [self._blobs.path(round_.diffs[name].file) for name in reporters]
+        if federation.aggregator != "mean":
+            return trimmed_mean(base, diffs, dropped_at_each_end(len(diffs), federation))
+        samples = {name: client.samples for name, client in state.clients.items()}
+        weights = fedavg_weights(samples, reporters, federation)
+        return fedavg(base, map(load_file, diffs), weights, self._parameters)
+
+    def _evaluate(self) -> tuple[torch.Tensor, Evaluation | None]:
+        if not self._test:
+            return self._classifier.predict(probe_images(self._classifier.images)), None
+        logits = self._classifier.predict(self._test.x)
+        loss = float(functional.cross_entropy(logits, self._test.y))
+        return logits, Evaluation(accuracy=accuracy(logits, self._test.y), loss=loss)
+
+    def _weights_norm(self, model: tensors.Tensors) -> float:
+        return tensors.norm({name: model[name] for name in model.keys() & self._parameters})
 
     def conclude(self, state: State, show: Show) -> RunScored:
         scorer = Scorer(self._folder, self._classifier, self._test, show)

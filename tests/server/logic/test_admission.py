@@ -1,6 +1,7 @@
 import pytest
 
 from fedgant.server.logic.admission import Applicant, Contested, OwnData, admit
+from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.refusal import RefusalError
 from support.states import after, joined, new_run
 
@@ -17,7 +18,7 @@ def owner(ticket, name=None, data="a", samples=80):
 
 def seated(state, *applicants):
     for applicant in applicants:
-        state = after(state, admit(state, applicant, set(state.clients)))
+        state = after(state, admit(state, applicant, Attendance(set(state.clients))))
     return state
 
 
@@ -30,7 +31,7 @@ def test_identical_clients_get_a_shard_each_and_its_name():
 
 
 def test_a_client_named_after_a_shard_gets_it():
-    assert admit(SHARDS, lessee("1", "shard-2"), set()).shard == 1
+    assert admit(SHARDS, lessee("1", "shard-2"), Attendance(set())).shard == 1
 
 
 def test_a_repeated_join_takes_no_second_seat():
@@ -39,20 +40,20 @@ def test_a_repeated_join_takes_no_second_seat():
 
 def test_a_new_lessee_takes_over_from_a_dead_one_only():
     full = seated(SHARDS, lessee("1"), lessee("2"))
-    assert admit(full, lessee("3"), {"shard-1"}).name == "shard-2"
-    assert admit(full, lessee("3"), set(full.clients)).holders == set(full.clients)
+    assert admit(full, lessee("3"), Attendance({"shard-1"})).name == "shard-2"
+    assert admit(full, lessee("3"), Attendance(set(full.clients))).holders == set(full.clients)
 
 
 @pytest.mark.parametrize("name", ["a", None])
 def test_a_restarted_client_gets_back_in_unless_its_twin_is_alive(name):
     state = after(new_run(), joined("a"))
-    assert admit(state, owner("new", name), set()).name == "a"
-    assert isinstance(admit(state, owner("new", name), {"a"}), Contested)
+    assert admit(state, owner("new", name), Attendance(set())).name == "a"
+    assert isinstance(admit(state, owner("new", name), Attendance({"a"})), Contested)
 
 
 def test_a_count_is_fixed_at_the_first_join():
     state = after(new_run(), joined("a", samples=80))
-    assert admit(state, owner("new", "a", samples=8000), set()).samples == 80
+    assert admit(state, owner("new", "a", samples=8000), Attendance(set())).samples == 80
 
 
 def test_unnamed_clients_get_distinct_names():
@@ -71,4 +72,4 @@ def test_unnamed_clients_get_distinct_names():
 )
 def test_refusals(clients, applicant, expected):
     with pytest.raises(RefusalError, match=expected):
-        admit(after(new_run(clients=clients), joined("a")), applicant, set())
+        admit(after(new_run(clients=clients), joined("a")), applicant, Attendance(set()))

@@ -1,5 +1,6 @@
 from fedgant.common.status import RunStatus
 from fedgant.server.logic import events
+from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.overview import overview
 from support.states import after, auditioned, closed, joined, new_run, opened, pushed
 
@@ -35,5 +36,5 @@ def test_status_says_what_the_run_waits_for_and_for_how_long():
 
 
 def test_status_survives_the_wire():
-    status = overview(STATE, 14, connected={"a"})
+    status = overview(STATE, 14, Attendance({"a"}))
     assert RunStatus.from_proto(status.to_proto()) == status

@@ -4,7 +4,7 @@ import pytest
 
 from fedgant.common.errors import InputError
 from fedgant.server.logic import events
-from fedgant.server.storage.finding import check_folder, choose_folder
+from fedgant.server.storage.finding import check_folder, choose_folder, folder_to_manage
 from fedgant.server.storage.run_folder import RunFolder
 from support.states import new_run
 
@@ -20,7 +20,7 @@ def folder():
 
 
 def is_resumed(folder, settings=SETTINGS, sites=()):
-    return choose_folder(RUNS, settings, sites).path == folder.path
+    return choose_folder(RUNS, settings, sites, print).path == folder.path
 
 
 def test_only_an_idle_unfinished_run_with_the_same_settings_is_resumed(folder):
@@ -42,6 +42,21 @@ def test_a_finished_run_is_never_overwritten(folder):
 def test_a_changed_setting_is_named(folder):
     with pytest.raises(InputError, match=r"federation\.rounds: was 2, is now 3"):
         check_folder(folder, new_run(rounds=3).settings, [], allow_finished=False)
+
+
+def test_a_run_that_is_passed_over_is_named_with_its_difference(folder, capsys):
+    assert not is_resumed(folder, new_run(rounds=3).settings)
+    assert (
+        "runs/earlier, whose settings differ: federation.rounds: was 2" in capsys.readouterr().out
+    )
+
+
+def test_a_folder_of_runs_stands_for_its_one_unfinished_run(folder):
+    assert folder_to_manage(RUNS).path == folder.path
+    assert folder_to_manage(RUNS / "new").path == RUNS / "new"
+    folder.store.append(events.RunFinished())
+    with pytest.raises(InputError, match="not clear which is meant"):
+        folder_to_manage(RUNS)
 
 
 def test_a_users_own_file_is_not_overwritten():

@@ -10,7 +10,9 @@ Seconds = Annotated[float, BeforeValidator(parse_duration)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Momentum = Annotated[float, Field(ge=0, lt=1)]
 
-Keyword = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+Keyword = BeforeValidator(
+    lambda value: value.lower().replace("_", "-") if isinstance(value, str) else value
+)
 """Marks one of a fixed set of words, which people write in any case."""
 
 

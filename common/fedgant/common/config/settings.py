@@ -12,9 +12,10 @@ from pydantic import Field, PositiveFloat, PositiveInt, ValidationInfo, field_va
 
 from fedgant.common.config.data import DataSettings
 from fedgant.common.config.section import Fraction, Keyword, Momentum, Seconds, Section
+from fedgant.common.limits import MAX_CLIENTS
 from fedgant.common.model_names import check_model_name
 
-MAX_CLIENTS = 10_000
+Aggregator = Literal["mean", "median", "trimmed-mean"]
 
 
 class FederationSettings(Section):
@@ -29,6 +30,12 @@ class FederationSettings(Section):
     round_timeout: Seconds = 3600.0
     quorum: PositiveInt | None = None
     """The diffs that a round needs when some are missing. Null is a majority of `per_round`."""
+    aggregator: Annotated[Aggregator, Keyword] = "mean"
+    """`mean` is FedAvg. The other two work on each coordinate, and give every diff one vote."""
+    trim: float = Field(default=0.2, gt=0, lt=0.5)
+    """The part of the values, rounded up, that `trimmed-mean` drops at each end."""
+    max_norm_ratio: float | None = Field(default=10.0, gt=1)
+    """Leaves out a diff this many times as large as the others. Null takes any finite diff."""
 
     @property
     def picks(self) -> int:
@@ -43,6 +50,13 @@ class FederationSettings(Section):
     def _within_clients(cls, value: int | None, info: ValidationInfo) -> int | None:
         if value and value > (clients := info.data.get("clients", value)):
             raise ValueError(f"{value} is more than the {clients} clients; lower it, or add some")
+        return value
+
+    @field_validator("aggregator")
+    @classmethod
+    def _lambda_is_for_the_mean(cls, value: str, info: ValidationInfo) -> str:
+        if value != "mean" and info.data.get("lambda_"):
+            raise ValueError(f"{value} does not weigh diffs; set federation.lambda to null")
         return value
 
     @field_validator("quorum")

@@ -29,9 +29,8 @@ def read_receipt(path: Path) -> Receipt:
 
 def diffs_on_record(state: State, name: str) -> dict[int, str]:
     audition = state.clients[name].audition
-    diffs = {
-        round_.number: round_.diffs[name].file for round_ in state.rounds if name in round_.diffs
-    }
+    taken = {round_.number: {**round_.excluded, **round_.diffs} for round_ in state.rounds}
+    diffs = {number: sent[name].file for number, sent in taken.items() if name in sent}
     return ({AUDITION: audition.file} if audition else {}) | diffs
 
 
@@ -52,6 +51,9 @@ def receipt_problems(verified: Verified, receipt: Receipt) -> Iterator[str]:
         "report.json": (receipt.report_sha256, file_sha256(verified.folder.report)),
     }
     for number, digest in receipt.diffs_sha256.items():
+        # A stopped run may have dropped the round after its last.
+        if state.stopped_after and number == state.stopped_after + 1:
+            continue
         subject = f"The diff of round {number}" if number else "The audition"
         claims[subject] = digest, diffs.get(number)
     for subject, (kept, on_record) in claims.items():

@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.server.audit.comparing import differences
-from fedgant.server.logic.terms import terms_of
+from fedgant.server.logic.terms import state_terms
 from fedgant.server.report.document import build_report
 from fedgant.server.report.evidence_files import public_files, read_marks
 from fedgant.server.report.record import METHOD, RunRecord, pays_alike
@@ -113,7 +113,7 @@ def _read_record(folder: ResultsFolder) -> RunRecord:
         record = RunRecord.model_validate_json(folder.record.read_bytes())
     except ValidationError:
         record = None
-    if not record or record.method != METHOD:
+    if not record or not 1 <= record.method <= METHOD:
         raise FedgantError(f"{folder.record} is damaged, or from a newer fedgant. Try an upgrade.")
     return record
 
@@ -141,7 +141,7 @@ def _wrong_figures(
         elif file.read_bytes() != make(recomputed if wrong else report).encode():
             yield f"{file.name} has changed: it does not hold the report's figures"
     charter = record.charter
-    used = terms_of(charter.model_copy(update={"terms": ""}))
+    used = state_terms(charter)
     for line in differences(json.loads(charter.terms), json.loads(used), only_stated=True):
         yield f"The terms that clients joined under were not kept: {line}"
     if record.official and not pays_alike(record.scoring, charter.settings.scoring):

@@ -1,11 +1,13 @@
 """Which seat a joining client gets."""
 
-from collections.abc import Set
+import math
 from dataclasses import dataclass
 
+from fedgant.common.limits import MAX_IMAGES, MAX_SAMPLE_BATCH_BYTES
 from fedgant.common.names import shard_name, unused_name
 from fedgant.common.plan import MIN_SAMPLES
-from fedgant.common.wording import counted
+from fedgant.common.wording import counted, listed
+from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.events import ClientJoined
 from fedgant.server.logic.refusal import Ground, RefusalError
 from fedgant.server.logic.state import Client, State
@@ -34,34 +36,60 @@ class Contested:
     refusal: RefusalError
 
 
-def admit(state: State, applicant: Applicant, connected: Set[str]) -> ClientJoined | Contested:
+def admit(state: State, applicant: Applicant, attendance: Attendance) -> ClientJoined | Contested:
     own_data = applicant.own_data
     if not own_data and not state.charter.shard_sizes:
         raise RefusalError(Ground.INVALID, "This run has no shards to lease. Give --data.")
-    if earlier := earlier_self(state, applicant):
-        return _take_back(earlier, applicant, connected)
-    if own_data and own_data.samples < MIN_SAMPLES:
-        raise RefusalError(Ground.INVALID, f"A client needs at least {MIN_SAMPLES} images.")
-    if len(state.clients) < state.settings.federation.clients:
-        return _new_seat(state, applicant)
+    if earlier := earlier_self(state, applicant, attendance):
+        return _take_back(earlier, applicant, attendance)
+    if own_data:
+        _check_size(state, own_data.samples)
+    lessees = [] if own_data or applicant.name else _open_to_all(state, attendance)
+    lessees = [client for client in lessees if client.shard is not None]
+    vacant = next((c for c in lessees if not attendance.is_connected(c.name)), None)
+    kept = [] if applicant.name in attendance.expected else attendance.unseated(state)
+    has_room = len(state.clients) + len(kept) < state.settings.federation.clients
+    # Once the rounds have begun, a newcomer is most likely a dead client's replacement.
+    if vacant and (state.rounds or not has_room):
+        return _seat_of(vacant, applicant)
+    if has_room:
+        return _new_seat(state, applicant, attendance)
+    seats = counted(state.settings.federation.clients, "client")
+    held = f", counting the seats kept for {listed(kept)}" if kept else ""
     full = RefusalError(
         Ground.FULL,
-        f"The run already has its {counted(len(state.clients), 'client')}. To get back in, use the "
-        "same --name and data as before; to have more, raise federation.clients in a new run.",
+        f"The run already has its {seats}{held}. To get back in, use the same --name and data as "
+        "before; to have more, raise federation.clients in a new run.",
     )
-    if own_data or applicant.name:
+    if not lessees:
         raise full
-    lessees = [client for client in state.clients.values() if client.shard is not None]
-    for client in lessees:
-        if client.name not in connected:
-            return _seat_of(client, applicant)
     return Contested(frozenset(client.name for client in lessees), full)
 
 
-def earlier_self(state: State, applicant: Applicant) -> Client | None:
+def _open_to_all(state: State, attendance: Attendance) -> list[Client]:
+    return [client for client in state.clients.values() if client.name not in attendance.reserved]
+
+
+def _check_size(state: State, samples: int) -> None:
+    if not MIN_SAMPLES <= samples <= MAX_IMAGES:
+        raise RefusalError(
+            Ground.INVALID,
+            f"A client needs at least {MIN_SAMPLES} images, and at most {MAX_IMAGES:,}.",
+        )
+    plan = state.charter.plan
+    count = plan.sample_batch_size(samples)
+    if count * math.prod(plan.images.shape) > MAX_SAMPLE_BATCH_BYTES:
+        raise RefusalError(
+            Ground.INVALID,
+            f"This client's sample batch of {count:,} images would be over the limit of "
+            f"{MAX_SAMPLE_BATCH_BYTES >> 30} GiB. Ask for a lower scoring.samples_per_client.",
+        )
+
+
+def earlier_self(state: State, applicant: Applicant, attendance: Attendance) -> Client | None:
     if applicant.name:
         return state.clients.get(applicant.name)
-    for client in state.clients.values():
+    for client in _open_to_all(state, attendance):
         same_data = applicant.own_data and applicant.own_data.fingerprint == client.fingerprint
         if same_data or client.ticket_hash == applicant.ticket_hash:
             return client
@@ -69,7 +97,7 @@ def earlier_self(state: State, applicant: Applicant) -> Client | None:
 
 
 def _take_back(
-    client: Client, applicant: Applicant, connected: Set[str]
+    client: Client, applicant: Applicant, attendance: Attendance
 ) -> ClientJoined | Contested:
     if client.fingerprint != (applicant.own_data.fingerprint if applicant.own_data else None):
         raise RefusalError(
@@ -77,7 +105,7 @@ def _take_back(
             f"A client named {client.name} has joined with other data. Choose another --name or, "
             "if that was you, give the same data as before.",
         )
-    if client.name not in connected or client.ticket_hash == applicant.ticket_hash:
+    if not attendance.is_connected(client.name) or client.ticket_hash == applicant.ticket_hash:
         return _seat_of(client, applicant)
     refusal = RefusalError(
         Ground.NAME_TAKEN,
@@ -97,21 +125,30 @@ def _seat_of(client: Client, applicant: Applicant) -> ClientJoined:
     )
 
 
-def _new_seat(state: State, applicant: Applicant) -> ClientJoined:
+def _new_seat(state: State, applicant: Applicant, attendance: Attendance) -> ClientJoined:
+    taken = {*state.clients, *attendance.reserved}
     if own_data := applicant.own_data:
         return ClientJoined(
-            name=applicant.name or unused_name(own_data.name_hint, state.clients),
+            name=applicant.name or unused_name(own_data.name_hint, taken),
             ticket_hash=applicant.ticket_hash,
             samples=own_data.samples,
             fingerprint=own_data.fingerprint,
         )
     sizes = state.charter.shard_sizes
-    leased = {client.shard for client in state.clients.values()}
-    free = {shard_name(shard): shard for shard in range(len(sizes)) if shard not in leased}
-    shard = free.get(applicant.name or "", min(free.values()))
+    shard = _free_shard(state, applicant.name or "", attendance.unseated(state))
     return ClientJoined(
-        name=applicant.name or unused_name(shard_name(shard), state.clients),
+        name=applicant.name or unused_name(shard_name(shard), taken),
         ticket_hash=applicant.ticket_hash,
         samples=sizes[shard],
         shard=shard,
     )
+
+
+def _free_shard(state: State, name: str, invited: list[str]) -> int:
+    """The last shards go to the invited in their order, so that arriving first changes nothing."""
+    leased = {client.shard for client in state.clients.values()}
+    shards = [shard for shard in range(len(state.charter.shard_sizes)) if shard not in leased]
+    free = {shard_name(shard): shard for shard in shards}
+    if name in free:
+        return free[name]
+    return shards[max(invited.index(name) - len(invited), -len(shards)) if name in invited else 0]

@@ -23,6 +23,8 @@ class Diff(Record):
     norm: float
     epoch_losses: tuple[float, ...]
     base_accuracy: float
+    base_norm: float | None = None
+    """Of the model that it was trained from. Formats 1 and 2 have none."""
 
 
 class Inspection(Record):
@@ -91,6 +93,25 @@ class DiffRejected(Record):
     reason: str
 
 
+class DiffExcluded(Record):
+    """An accepted diff that proved enormous beside the others of its round."""
+
+    kind: Literal["diff-excluded"] = "diff-excluded"
+    name: str
+    reason: str
+
+
+class PushIgnored(Record):
+    """It changes nothing, and is kept for the status."""
+
+    kind: Literal["push-ignored"] = "push-ignored"
+    name: str
+    round: int
+    fault: str
+    """Only the first of each is kept for a client and round."""
+    reason: str
+
+
 class RoundOpened(Record):
     """Opening round 1 closes the auditions."""
 
@@ -116,12 +137,24 @@ class RoundClosed(Record):
     """What later rounds' diffs are compared with."""
 
 
+class RunStopped(Record):
+    """The operator has ended the run early. An open round past `last_round` is dropped."""
+
+    kind: Literal["run-stopped"] = "run-stopped"
+    last_round: int
+
+
 class RunScored(Record):
     """The results are written. A run without scores has no contributions."""
 
     kind: Literal["run-scored"] = "run-scored"
     contributions: tuple[Contribution, ...] = ()
     notes: tuple[str, ...] = ()
+
+
+class ResultsCollected(Record):
+    kind: Literal["results-collected"] = "results-collected"
+    name: str
 
 
 class RunFinished(Record):
@@ -143,10 +176,14 @@ Event = Annotated[
     | SummaryReceived
     | DiffAccepted
     | DiffRejected
+    | DiffExcluded
+    | PushIgnored
     | RoundOpened
     | RoundSealed
     | RoundClosed
+    | RunStopped
     | RunScored
+    | ResultsCollected
     | RunFinished
     | RunFailed,
     Field(discriminator="kind"),

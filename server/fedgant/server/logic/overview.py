@@ -1,19 +1,22 @@
 """A run's state as the status that people and programs read."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from statistics import fmean
 
 from fedgant.common.names import natural_order
 from fedgant.common.status import (
     AuditionStage,
     ClientStatus,
+    IgnoredPush,
     Progress,
     Rejection,
     RoundStatus,
     RunStatus,
 )
-from fedgant.server.logic.events import Diff
-from fedgant.server.logic.rounds import Wait, next_step
+from fedgant.server.logic.attendance import UNKNOWN, Attendance
+from fedgant.server.logic.events import AUDITION, Diff
+from fedgant.server.logic.rounds import Step, Wait, next_step
 from fedgant.server.logic.state import Client, Round, State
 from fedgant.server.logic.tasks import owes_audition
 
@@ -21,23 +24,26 @@ _ROUNDS_TO_EXTRAPOLATE = 5
 
 
 def overview(
-    state: State, now: float, connected: Set[str] | None = None, scoring: Progress | None = None
+    state: State, now: float, attendance: Attendance = UNKNOWN, scoring: Progress | None = None
 ) -> RunStatus:
+    step = next_step(state, now, attendance)
     return RunStatus(
         run_id=state.charter.plan.run_id,
         phase=state.phase,
-        waiting_for=_waiting_for(state, now),
+        waiting_for=_waiting_for(state, step),
+        deadline=_utc(step.until) if isinstance(step, Wait) else None,
         error=state.failure,
         total_clients=state.settings.federation.clients,
-        total_rounds=state.settings.federation.rounds,
+        total_rounds=state.total_rounds,
         progress=scoring if state.phase == "scoring" else _progress(state, now),
         clients=tuple(
-            _client_status(state, state.clients[name], connected)
+            _client_status(state, state.clients[name], attendance)
             for name in sorted(state.clients, key=natural_order)
         ),
         rounds=tuple(round_status(state, round_) for round_ in state.rounds),
         contributions=state.scores.contributions if state.scores else (),
         notes=state.scores.notes if state.scores else (),
+        ignored=tuple(_ignored(state)),
     )
 
 
@@ -64,8 +70,20 @@ def round_status(state: State, round_: Round) -> RoundStatus:
     )
 
 
-def _waiting_for(state: State, now: float) -> str:
-    step = next_step(state, now)
+def _ignored(state: State) -> Iterator[IgnoredPush]:
+    for client in state.clients.values():
+        if client.audition_rejection:
+            yield IgnoredPush(name=client.name, round=AUDITION, reason=client.audition_rejection)
+    for (name, number, _), reason in state.ignored.items():
+        yield IgnoredPush(name=name, round=number, reason=reason)
+
+
+def _utc(moment: float) -> str:
+    latest = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
+    return datetime.fromtimestamp(min(moment, latest), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _waiting_for(state: State, step: Step | None) -> str:
     if step is None:
         return ""
     if isinstance(step, Wait):
@@ -89,18 +107,19 @@ def _progress(state: State, now: float) -> Progress | None:
     if recent:
         typical = fmean(round_.duration or 0 for round_ in recent)
         spent = now - state.open_round.opened_at if state.open_round else 0
-        seconds_left = typical * (federation.rounds - state.rounds_done) - min(spent, typical)
+        seconds_left = typical * (state.total_rounds - state.rounds_done) - min(spent, typical)
     return Progress(
-        label="Rounds", done=state.rounds_done, total=federation.rounds, seconds_left=seconds_left
+        label="Rounds", done=state.rounds_done, total=state.total_rounds, seconds_left=seconds_left
     )
 
 
-def _client_status(state: State, client: Client, connected: Set[str] | None) -> ClientStatus:
+def _client_status(state: State, client: Client, attendance: Attendance) -> ClientStatus:
     return ClientStatus(
         name=client.name,
         samples=client.samples,
         classes=sum(count > 0 for count in client.histogram) if client.histogram else None,
-        connected=None if connected is None else client.name in connected,
+        connected=None if attendance.connected is None else attendance.is_connected(client.name),
+        revoked=attendance.is_revoked(client.name),
         audition=_audition_stage(state, client) if state.settings.scoring.enabled else None,
     )
 

@@ -11,6 +11,9 @@ class Ground(Enum):
     FULL = auto()
     NOT_CURRENT = auto()
     NOT_HELD = auto()
+    UNKNOWN_CALLER = auto()
+    NOT_ALLOWED = auto()
+    BUSY = auto()
 
 
 class RefusalError(FedgantError):

@@ -6,7 +6,15 @@ from dataclasses import dataclass
 from fedgant.common.durations import format_duration
 from fedgant.common.seeds import derive_seed
 from fedgant.common.wording import counted, listed
-from fedgant.server.logic.events import RoundOpened, RoundSealed, RunFailed
+from fedgant.server.logic.attendance import UNKNOWN, Attendance
+from fedgant.server.logic.events import (
+    DiffExcluded,
+    RoundOpened,
+    RoundSealed,
+    RunFailed,
+    RunStopped,
+)
+from fedgant.server.logic.outliers import find_enormous
 from fedgant.server.logic.state import Round, State
 from fedgant.server.logic.tasks import owes_audition
 
@@ -27,21 +35,36 @@ class Score:
     pass
 
 
-Step = Wait | Aggregate | Score | RoundOpened | RoundSealed | RunFailed
+Step = Wait | Aggregate | Score | DiffExcluded | RoundOpened | RoundSealed | RunStopped | RunFailed
 
 
-def next_step(state: State, now: float) -> Step | None:
+def next_step(state: State, now: float, attendance: Attendance = UNKNOWN) -> Step | None:
     """An event to record, work to do, or a reason to wait. None once the run is over."""
     match state.phase:
         case "joining":
-            return _while_joining(state, now)
+            return _while_joining(state, now, attendance)
         case "training" if state.open_round:
-            return _during_round(state, state.open_round, now)
+            return _during_round(state, state.open_round, now, attendance)
         case "training":
             return _open_round(state, now)
         case "scoring":
             return Score()
     return None
+
+
+def early_stop(state: State) -> RunStopped | None:
+    """What `fedgant stop` means now. None if it would change nothing, or leave no round."""
+    last_round = state.rounds_done if state.failure else len(state.rounds)
+    if not last_round or last_round == state.stopped_after or state.phase in ("scoring", "done"):
+        return None
+    return RunStopped(last_round=last_round)
+
+
+def failed_round(state: State, reason: str) -> RunStopped | RunFailed:
+    """A run that was to end anyway goes without its last round."""
+    if state.stopped_after and state.rounds_done:
+        return RunStopped(last_round=state.rounds_done)
+    return RunFailed(reason=reason)
 
 
 def pick_clients(names: Iterable[str], count: int, seed: int, round_number: int) -> tuple[str, ...]:
@@ -57,13 +80,16 @@ def _open_round(state: State, now: float) -> RoundOpened:
     return RoundOpened(picked=picked, at=now)
 
 
-def _while_joining(state: State, now: float) -> Step:
+def _while_joining(state: State, now: float, attendance: Attendance) -> Step:
     federation, timeout = state.settings.federation, state.settings.audition.timeout
     awaited = []
     if absent := federation.clients - len(state.clients):
-        awaited.append(f"{absent} of {counted(federation.clients, 'client')} to join")
-    if owing := [name for name in sorted(state.clients) if owes_audition(state, name)]:
-        awaited.append(f"{listed(owing)} to audition")
+        invited = attendance.unseated(state)
+        who = f" (invited: {listed(invited)})" if invited else ""
+        awaited.append(f"{absent} of {counted(federation.clients, 'client')} to join{who}")
+    owing = [name for name in sorted(state.clients) if owes_audition(state, name)]
+    if owing := [name for name in owing if not attendance.is_revoked(name)]:
+        awaited.append(f"{_named(owing, attendance)} to audition")
     if awaited and now < state.started_at + timeout:
         return Wait(", and for ".join(awaited), state.started_at + timeout)
     if len(state.clients) < federation.diffs_needed:
@@ -75,15 +101,19 @@ def _while_joining(state: State, now: float) -> Step:
     return _open_round(state, now)
 
 
-def _during_round(state: State, round_: Round, now: float) -> Step:
+def _during_round(state: State, round_: Round, now: float, attendance: Attendance) -> Step:
     if round_.stage == "aggregating":
         return Aggregate(round_)
     federation = state.settings.federation
     deadline = round_.opened_at + federation.round_timeout
     silent = [name for name in round_.picked if round_.awaits(name)]
-    if silent and now < deadline:
-        return Wait(f"{listed(silent)} to report in round {round_.number}", deadline)
-    if len(round_.diffs) >= federation.diffs_needed:
+    has_quorum = len(round_.diffs) >= federation.diffs_needed
+    awaited = [name for name in silent if not (has_quorum and attendance.is_given_up(state, name))]
+    if awaited and now < deadline:
+        return Wait(f"{_named(awaited, attendance)} to report in round {round_.number}", deadline)
+    if exclusion := find_enormous(state, round_):
+        return exclusion
+    if has_quorum:
         return RoundSealed()
     causes = [f"{name}: {reason}" for name, reason in sorted(round_.rejections.items())[:5]]
     if silent:
@@ -93,4 +123,13 @@ def _during_round(state: State, round_: Round, now: float) -> Step:
         f"Round {round_.number} has {counted(len(round_.diffs), 'usable diff')}, and its quorum "
         f"is {federation.diffs_needed}."
     )
-    return RunFailed(reason="\n  ".join([heading, *causes]))
+    return failed_round(state, "\n  ".join([heading, *causes]))
+
+
+def _named(names: Iterable[str], attendance: Attendance) -> str:
+    def labelled(name: str) -> str:
+        if attendance.is_revoked(name):
+            return f"{name} (revoked)"
+        return f"{name} (not connected)" if attendance.is_away(name) else name
+
+    return listed(map(labelled, names))

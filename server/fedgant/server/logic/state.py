@@ -55,6 +55,8 @@ class Round:
     stage: RoundStage = "training"
     diffs: Mapping[str, Diff] = field(default_factory=dict)
     rejections: Mapping[str, str] = field(default_factory=dict)
+    excluded: Mapping[str, Diff] = field(default_factory=dict)
+    """Accepted, and then rejected for their size."""
     evaluation: Evaluation | None = None
     duration: float | None = None
     bytes_down: int = 0
@@ -75,7 +77,11 @@ class State:
     clients: Mapping[str, Client] = field(default_factory=dict)
     """In order of arrival."""
     rounds: tuple[Round, ...] = ()
+    ignored: Mapping[tuple[str, int, str], str] = field(default_factory=dict)
+    """The reason, by client, round and fault."""
+    stopped_after: int | None = None
     scores: events.RunScored | None = None
+    collected: frozenset[str] = frozenset()
     finished: bool = False
     failure: str | None = None
 
@@ -96,12 +102,16 @@ class State:
         return len(self.rounds) - (self.open_round is not None)
 
     @property
+    def total_rounds(self) -> int:
+        return self.stopped_after or self.settings.federation.rounds
+
+    @property
     def phase(self) -> Phase:
         if self.failure:
             return "failed"
         if self.scores:
             return "done"
-        if self.rounds_done == self.settings.federation.rounds:
+        if self.rounds_done == self.total_rounds:
             return "scoring"
         return "training" if self.rounds else "joining"
 
@@ -129,6 +139,11 @@ def apply(state: State, event: Event) -> State:
             return _accept(state, event)
         case events.DiffRejected():
             return _reject(state, event)
+        case events.DiffExcluded():
+            return _exclude(state, event)
+        case events.PushIgnored():
+            key = event.name, event.round, event.fault
+            return replace(state, ignored={**state.ignored, key: event.reason})
         case events.RoundOpened():
             opened = Round(len(state.rounds) + 1, event.picked, state.model, event.at)
             return replace(state, rounds=(*state.rounds, opened))
@@ -145,8 +160,13 @@ def apply(state: State, event: Event) -> State:
                 sketches=event.sketches,
             )
             return replace(_with_round(state, closed), model=event.model)
+        case events.RunStopped():
+            rounds = state.rounds[: event.last_round]
+            return replace(state, stopped_after=event.last_round, rounds=rounds, failure=None)
         case events.RunScored():
             return replace(state, scores=event)
+        case events.ResultsCollected():
+            return replace(state, collected=state.collected | {event.name})
         case events.RunFinished():
             return replace(state, finished=True)
         case events.RunFailed():
@@ -196,6 +216,16 @@ def _reject(state: State, event: events.DiffRejected) -> State:
     round_ = state.rounds[event.round - 1]
     rejections = {**round_.rejections, event.name: event.reason}
     return _with_round(state, replace(round_, rejections=rejections))
+
+
+def _exclude(state: State, event: events.DiffExcluded) -> State:
+    round_ = state.rounds[-1]
+    diffs = dict(round_.diffs)
+    excluded = {**round_.excluded, event.name: diffs.pop(event.name)}
+    rejections = {**round_.rejections, event.name: event.reason}
+    return _with_round(
+        state, replace(round_, diffs=diffs, excluded=excluded, rejections=rejections)
+    )
 
 
 def _with_client(state: State, client: Client) -> State:

@@ -42,8 +42,14 @@ def task_for(state: State, name: str) -> Task:
     if owes_audition(state, name):
         return Task("AUDITION", AUDITION, state.model)
     if state.open_round and state.open_round.awaits(name):
-        return Task("TRAIN", state.open_round.number, state.model)
+        return Task("TRAIN", state.open_round.number, state.model, _exclusion(state, name))
     return Task("WAIT")
+
+
+def _exclusion(state: State, name: str) -> str:
+    """The client was told that this diff was accepted, so it has to hear the rest."""
+    before = state.rounds[-2:-1]
+    return before[0].rejections.get(name, "") if before and name in before[0].excluded else ""
 
 
 def screen_diff(state: State, name: str, round_number: int, base_model: str) -> Verdict | None:

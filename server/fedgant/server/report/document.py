@@ -1,13 +1,13 @@
 """The content of report.json, which follows from the record and the marks alone."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fedgant.common.names import natural_order
 from fedgant.common.receipt import sha256
 from fedgant.server.logic.overview import round_status
 from fedgant.server.logic.state import State
-from fedgant.server.logic.terms import public_settings
+from fedgant.server.logic.terms import ADDED_IN_FORMAT_3, public_settings
 from fedgant.server.report.record import RunRecord
 from fedgant.server.scoring.dossiers import collect_dossiers
 from fedgant.server.scoring.examination import Marks
@@ -38,7 +38,7 @@ def build_report(
         "official": record.official,
         "model_sha256": state.model,
         "terms_sha256": sha256(record.charter.terms.encode()),
-        "settings": public_settings(settings),
+        "settings": public_settings(settings, ADDED_IN_FORMAT_3 if record.method == 1 else set()),
         "images": plan.images.model_dump(mode="json"),
         "rounds": [round_status(state, round_).model_dump(mode="json") for round_ in state.rounds],
         "clients": [
@@ -48,9 +48,16 @@ def build_report(
         ],
         "test_set_sizes": marks.sizes(marks.labels) if marks else None,
         "near_copies": record.findings.near_copies if record.findings else None,
-        "notes": [*([] if record.official else [_UNOFFICIAL]), *scores.notes],
+        "notes": [*_notes_on_the_run(record, state), *scores.notes],
         "files": dict(files),
     }
+
+
+def _notes_on_the_run(record: RunRecord, state: State) -> Iterator[str]:
+    if not record.official:
+        yield _UNOFFICIAL
+    if state.total_rounds < (planned := state.settings.federation.rounds):
+        yield f"The operator stopped the run after round {state.total_rounds} of {planned}."
 
 
 def _unscored(state: State) -> Scores:

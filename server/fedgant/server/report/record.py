@@ -10,8 +10,11 @@ from fedgant.server.logic.state import Charter, State, replay
 from fedgant.server.logic.terms import public_settings, terms_of
 from fedgant.server.scoring.examination import Findings
 
-METHOD = 1
-"""The arithmetic from evidence to report. Whoever changes it keeps the old for `fedgant verify`."""
+METHOD = 2
+"""The arithmetic from evidence to report. Whoever changes it keeps the old for `fedgant verify`.
+
+Method 1 differs only in the settings that its report lists.
+"""
 
 
 class RunRecord(Record):
@@ -65,5 +68,5 @@ def public_events(happenings: Sequence[Event]) -> Iterator[Event]:
         if isinstance(event, events.ClientJoined):
             holder = event.fingerprint and holders.setdefault(event.fingerprint, event.name)
             yield event.model_copy(update={"ticket_hash": "", "fingerprint": holder})
-        elif not isinstance(event, events.RunScored | events.RunFinished):
+        elif not isinstance(event, events.RunScored | events.ResultsCollected | events.RunFinished):
             yield event

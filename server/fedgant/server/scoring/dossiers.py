@@ -83,7 +83,9 @@ def _least_weights(state: State) -> dict[str, float]:
     """The least that each client's count weighed as in any round."""
     samples = {name: client.samples for name, client in state.clients.items()}
     federation, least = state.settings.federation, dict[str, float](samples)
-    for round_ in state.rounds if federation.lambda_ is None else ():
+    for round_ in (
+        state.rounds if federation.lambda_ is None and federation.aggregator == "mean" else ()
+    ):
         counts = capped_counts(samples, list(round_.diffs), federation.max_weight)
         for name, count in zip(round_.diffs, counts, strict=True):
             least[name] = min(least[name], count)

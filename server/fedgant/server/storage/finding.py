@@ -3,14 +3,15 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
 from fedgant.common.config.loading import by_key
 from fedgant.common.config.settings import Settings
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.server.logic.state import Charter
+from fedgant.common.wording import listed
+from fedgant.server.logic.state import Charter, State
 from fedgant.server.storage.run_folder import RunFolder
 
 
@@ -20,15 +21,44 @@ def runs_below(parent: Path) -> list[RunFolder]:
     return sorted(folders, key=lambda folder: folder.store.path.stat().st_mtime, reverse=True)
 
 
-def choose_folder(parent: Path, settings: Settings, sites: Sequence[str]) -> RunFolder:
-    """The newest idle, unfinished run with these settings, or else a folder for a new one."""
+def _unfinished_below(parent: Path) -> Iterator[tuple[RunFolder, State]]:
     for folder in runs_below(parent):
         # A folder that is damaged, or from a newer version, is no reason not to start.
         with contextlib.suppress(FedgantError):
-            state = folder.store.load()
-            resumable = not state.finished and folder.is_in_use() is False
-            if resumable and not differences(state.charter, settings, sites):
+            if not (state := folder.store.load()).finished:
+                yield folder, state
+
+
+def folder_to_manage(path: Path) -> RunFolder:
+    """A folder of runs stands for the one that is live or, failing that, the one unfinished."""
+    folder = RunFolder(path)
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path} is a file. Give the run's folder, as in runs/first.")
+    if folder.holds_run or folder.roster.guests() or not (runs := runs_below(path)):
+        return folder
+    meant = [run for run in runs if run.is_in_use()] or [run for run, _ in _unfinished_below(path)]
+    if len(meant) != 1:
+        raise InputError(
+            f"{path} is a folder of runs, and it is not clear which is meant. Give one, such as "
+            f"{(meant or runs)[0].path}, or a new folder for a run that has not started."
+        )
+    return meant[0]
+
+
+def choose_folder(
+    parent: Path, settings: Settings, sites: Sequence[str], say: Callable[[str], None]
+) -> RunFolder:
+    """The newest idle, unfinished run with these settings, or else a folder for a new one."""
+    passed_over = []
+    for folder, state in _unfinished_below(parent):
+        if folder.is_in_use() is False:
+            if not (changed := differences(state.charter, settings, sites)):
                 return folder
+            passed_over.append(
+                f"Not resuming {folder.path}, whose settings differ: {listed(changed, 3)}"
+            )
+    if passed_over:
+        say(passed_over[0])
     stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S")
     names = itertools.chain([stamp], (f"{stamp}-{n}" for n in itertools.count(2)))
     return RunFolder(next(parent / name for name in names if not (parent / name).exists()))

@@ -7,6 +7,7 @@ from pathlib import Path
 import filelock
 
 from fedgant.common.files import exclusive
+from fedgant.server.access.roster import Roster
 from fedgant.server.storage.blobs import Blobs
 from fedgant.server.storage.results_folder import ResultsFolder
 from fedgant.server.storage.store import Store
@@ -18,6 +19,11 @@ class RunFolder(ResultsFolder):
         self.rescored = path / "rescored"
         self.store = Store(path / "state" / "run.sqlite")
         self.blobs = Blobs(path / "state" / "files")
+        self.log = path / "coordinator.log"
+        self.roster = Roster(path / "state" / "access" / "invites.json")
+        self.server_key = path / "state" / "access" / "server.pem"
+        self.serving = path / "state" / "serving.json"
+        self.stop_request = path / "state" / "stop"
         self._lock_path = path / "state" / "lock"
 
     @property
@@ -37,6 +43,8 @@ class RunFolder(ResultsFolder):
 
     def is_in_use(self) -> bool | None:
         """Whether a coordinator has the folder. None for a user who may not take the lock."""
+        if not self._lock_path.parent.is_dir():
+            return False
         try:
             with filelock.FileLock(self._lock_path, blocking=False):
                 return False

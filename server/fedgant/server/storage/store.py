@@ -1,5 +1,7 @@
 """The SQLite store: a run's charter, and its events in order."""
 
+import errno
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -9,11 +11,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.files import rename_durably
-from fedgant.server.logic.events import Event, RunStarted
+from fedgant.server.logic.events import Event, RunStarted, RunStopped
 from fedgant.server.logic.state import Charter, State, replay
 
-FORMAT_VERSION = 2
-"""Format 2 only adds fields and events, so format 1 is read with the same code."""
+FORMAT_VERSION = 3
+"""Each format so far only adds fields and events, so all are read with the same code."""
 
 _SCHEMA = f"""
     PRAGMA user_version = {FORMAT_VERSION};
@@ -51,7 +53,7 @@ class Store:
     def append(self, event: Event) -> None:
         with self._transaction() as database:
             database.execute("INSERT INTO events (json) VALUES (?)", [event.model_dump_json()])
-            if isinstance(event, RunStarted):
+            if isinstance(event, RunStarted | RunStopped):
                 # What follows is in this format, and an older fedgant must not misread it.
                 database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
@@ -85,4 +87,6 @@ class Store:
                 database.execute("PRAGMA synchronous = EXTRA")
                 yield database
         except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.path)) from None
             raise FedgantError(f"Cannot use the store {self.path}: {error}.") from None

@@ -1,0 +1,166 @@
+"""A TLS run between network namespaces, over a slow link with an outage and a forgetful NAT.
+
+    sudo .venv/bin/python -m benchmarks.faults.far_network
+
+The clients reach only the middlebox, one by IPv4 and one by IPv6, and it forwards to another port
+of the coordinator's. The same run on loopback gives the model to compare with.
+"""
+
+import contextlib
+import os
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.faults.middlebox import Middlebox
+from benchmarks.faults.namespaces import Host
+
+FEDGANT = str(Path(sys.executable).with_name("fedgant"))
+LINK = {"round_trip": 0.1, "bits_per_second": 20e6, "idle_seconds": 40}
+OUTAGE_SECONDS = 120
+PATIENCE = 1500
+
+CONFIG = """
+model: resnet18
+data: {name: demo, limit: 1000}
+federation: {clients: 2, rounds: 2}
+training: {epochs: 1, lr: 0.01}
+audition: {epochs: 1}
+scoring: {gant: {steps: 5}}
+"""
+# West trains for longer than the NAT's patience, while east has nothing to do.
+EPOCHS = {"east": 1, "west": 16}
+COORDINATOR = "192.0.2.2"
+GATEWAYS = {"east": "198.51.100.1", "west": "2001:db8::1"}
+CLIENTS = {"east": "198.51.100.2", "west": "2001:db8::2"}
+FORWARDED_PORT = 443
+
+
+class Federation:
+    def __init__(self, folder, stack):
+        folder.mkdir()
+        (folder / "config.yaml").write_text(CONFIG)
+        self.folder, self._stack, self._processes = folder, stack, {}
+        self._deadline = time.monotonic() + PATIENCE
+
+    def start(self, coordinator, listen, hosts, addresses):
+        for name, address in addresses.items():
+            invite = [FEDGANT, "invite", "run", name, "--address", address]
+            subprocess.run(invite, cwd=self.folder, check=True, capture_output=True)
+        self._start("coordinator", coordinator, f"serve config.yaml --out run --listen {listen}")
+        for name, host in hosts.items():
+            self._start(name, host, f"join {name}.invite --epochs {EPOCHS[name]}")
+
+    def _start(self, title, host, arguments):
+        command = host.inside([FEDGANT, *arguments.split(), "--device=cpu"])
+        plain = {key: value for key, value in os.environ.items() if "proxy" not in key.lower()}
+        with (self.folder / f"{title}.log").open("w") as log:
+            process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log, env=plain)
+        self._stack.callback(lambda: (process.kill(), process.wait()))
+        self._processes[title] = process
+
+    def log(self, title):
+        return (self.folder / f"{title}.log").read_text()
+
+    def wait_until(self, condition):
+        while not condition():
+            failed = [title for title, process in self._processes.items() if process.poll()]
+            if failed or time.monotonic() > self._deadline:
+                logs = "\n".join(map(self.log, failed or self._processes))
+                raise SystemExit(f"The run has failed or is stuck:\n{logs}")
+            time.sleep(0.05)
+
+    def uploaded(self):
+        """The bytes of the largest upload under way."""
+        with contextlib.suppress(FileNotFoundError):
+            partials = (self.folder / "run/state/files").glob("*.partial")
+            return max((file.stat().st_size for file in partials), default=0)
+        return 0
+
+    def finish(self):
+        self.wait_until(lambda: all(p.poll() == 0 for p in self._processes.values()))
+        return (self.folder / "run/model.safetensors").read_bytes()
+
+
+def lay_out(stack):
+    hosts = {n: stack.enter_context(Host(n).existing()) for n in ("hub", "box", *CLIENTS)}
+    hosts["box"].wire_to(hosts["hub"], "192.0.2.1/24", f"{COORDINATOR}/24")
+    for name, address in CLIENTS.items():
+        bits = 64 if ":" in address else 24
+        hosts["box"].wire_to(hosts[name], f"{GATEWAYS[name]}/{bits}", f"{address}/{bits}")
+    return hosts
+
+
+def forward(stack, host, box):
+    def listen():
+        options = {"family": socket.AF_INET6, "dualstack_ipv6": True}
+        stack.enter_context(box.listening(socket.create_server(("::", FORWARDED_PORT), **options)))
+
+    host.call(listen)
+
+
+def round_trip_of(connection):
+    """Seconds from the first bytes of a wrong handshake to the coordinator's hanging up."""
+    start = time.monotonic()
+    connection.sendall(b"not a TLS handshake")
+    with contextlib.suppress(ConnectionError):
+        connection.recv(100)
+    return time.monotonic() - start
+
+
+def cut_off(box_host, federation):
+    """The kernel discards packets to both clients, and nothing tells anybody."""
+    federation.wait_until(lambda: "round=1 client=- Round opened" in federation.log("coordinator"))
+    federation.wait_until(lambda: federation.uploaded() > 15e6)
+    print(f"The outage starts {federation.uploaded() / 1e6:.0f} MB into an upload", flush=True)
+    for address in CLIENTS.values():
+        box_host.ip(f"route add blackhole {address}")
+    time.sleep(OUTAGE_SECONDS)
+    for address in CLIENTS.values():
+        box_host.ip(f"route delete blackhole {address}")
+
+
+def main():
+    with contextlib.ExitStack() as stack:
+        root, hosts = Path(stack.enter_context(tempfile.TemporaryDirectory())), lay_out(stack)
+        near, hub = Federation(root / "near", stack), hosts["hub"]
+        loopback = "127.0.0.1:50051"
+        near.start(hub, loopback, dict.fromkeys(CLIENTS, hub), dict.fromkeys(CLIENTS, loopback))
+        undisturbed = near.finish()
+
+        box, start = Middlebox((COORDINATOR, 50051), **LINK), time.monotonic()
+        forward(stack, hosts["box"], box)
+        far = Federation(root / "far", stack)
+        addresses = {
+            n: f"{f'[{g}]' if ':' in g else g}:{FORWARDED_PORT}" for n, g in GATEWAYS.items()
+        }
+        far.start(hub, "0.0.0.0:50051", {name: hosts[name] for name in CLIENTS}, addresses)
+        far.wait_until(lambda: "It listens on" in far.log("coordinator"))
+        gateway = GATEWAYS["east"], FORWARDED_PORT
+        with hosts["east"].call(socket.create_connection, gateway, 10) as connection:
+            print(f"A round trip takes {round_trip_of(connection) * 1000:.0f} ms", flush=True)
+        cut_off(hosts["box"], far)
+        is_same = far.finish() == undisturbed
+        print(far.log("coordinator"))
+        logs = {name: far.log(name) for name in CLIENTS}
+        epochs = {name: len(re.findall(r"Round \d/2  epoch", log)) for name, log in logs.items()}
+        has_retrained = epochs != {name: 2 * count for name, count in EPOCHS.items()}
+        for name, log in logs.items():
+            print(*re.findall(r".* (?:Lost the coordinator|Reconnected).*", log), sep="\n")
+            print(f"{name} trained {epochs[name]} epochs in the two rounds")
+        print(
+            f"Done in {time.monotonic() - start:.0f} s. The link carried "
+            f"{box.up.carried / 1e6:.0f} MB up and {box.down.carried / 1e6:.0f} MB down, "
+            f"on {box.connections} connections, "
+            f"of which the middlebox forgot {box.forgotten}. The model is "
+            f"{'the same as' if is_same else 'NOT the same as'} on loopback."
+        )
+        return not is_same or has_retrained
+
+
+if __name__ == "__main__":
+    sys.exit(main())

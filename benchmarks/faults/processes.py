@@ -1,0 +1,60 @@
+"""`fedgant` commands as real processes that start quickly.
+
+Each is forked from one process that has imported torch, and has opened nothing. Starting afresh
+would spend nearly all of a small run on imports, and so would the kills.
+"""
+
+import multiprocessing
+import os
+import sys
+
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(
+    ["fedgant.cli", "fedgant.server.coordinator", "fedgant.client.joining", "torch._dynamo"]
+)
+
+
+class Command:
+    """One command line, which can be killed and run again. Its log grows across runs."""
+
+    def __init__(self, folder, title, arguments, prepare=None):
+        self.title, self.log = title, folder / f"{title}.log"
+        self._setup = folder, self.log, list(map(str, arguments)), prepare
+        self._process = None
+
+    def start(self):
+        self._process = _FORKS.Process(target=_run, args=self._setup, daemon=True)
+        self._process.start()
+        return self
+
+    @property
+    def code(self):
+        """None while it runs, and minus the signal if it was killed."""
+        return self._process.exitcode
+
+    @property
+    def output(self):
+        return self.log.read_text() if self.log.exists() else ""
+
+    def kill(self):
+        if self._process:
+            self._process.kill()
+            self._process.join()
+
+    def finish(self, patience=120):
+        self._process.join(patience)
+        self.kill()
+        if self.code:
+            raise AssertionError(f"{self.title} ended with {self.code}:\n{self.output}")
+
+
+def _run(folder, log, arguments, prepare):
+    os.chdir(folder)
+    with log.open("ab") as file:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(file.fileno(), stream.fileno())
+    if prepare:
+        prepare()
+    from fedgant.cli.main import app
+
+    app(arguments, prog_name="fedgant")

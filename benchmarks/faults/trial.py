@@ -1,0 +1,105 @@
+"""One small TLS run whose processes are started again whenever they are killed."""
+
+import json
+import re
+import signal
+import socket
+import time
+from collections import Counter
+
+from benchmarks.faults.processes import Command
+from fedgant.common.network import Address
+from fedgant.server.access.inviting import invite
+from fedgant.server.logic import events
+from fedgant.server.storage.run_folder import RunFolder
+
+PATIENCE = 600
+
+
+class Trial:
+    def __init__(self, folder, settings, prepare=None, join_flags=()):
+        folder.mkdir(parents=True)
+        self.folder, self.run = folder, RunFolder(folder / "run")
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            address = Address(*probe.getsockname())
+        flags = [f"--set={key}={value}" for key, value in settings.items()]
+        serve = ["serve", "--out=run", f"--listen={address}", "--device=cpu", *flags]
+        self.coordinator, self.clients = Command(folder, "coordinator", serve, prepare), []
+        for name in "abcdefgh"[: settings["federation.clients"]]:
+            invite(self.run, name, "client", address, folder / f"{name}.invite", None)
+            join = ["join", f"{name}.invite", f"--state={name}", "--device=cpu", *join_flags]
+            self.clients.append(Command(folder, name, join, prepare))
+        self.commands = [self.coordinator, *self.clients]
+
+    def happenings(self):
+        return self.run.store.read()[1] if self.run.holds_run else []
+
+    def play(self, meddle=lambda: None):
+        """`meddle` is called every few milliseconds, and may kill any of the processes."""
+        deadline = time.monotonic() + PATIENCE
+        try:
+            for command in self.commands:
+                command.start()
+            while self._keep_going():
+                if time.monotonic() > deadline:
+                    raise AssertionError(f"The run in {self.folder} is stuck.")
+                meddle()
+                time.sleep(0.005)
+        finally:
+            for command in self.commands:
+                command.kill()
+        return self
+
+    def _keep_going(self):
+        for command in self.commands:
+            if command.code == -signal.SIGKILL:
+                self._check_nothing_is_lost()
+                if not self._had_finished(command):
+                    command.start()
+            elif command.code:
+                raise AssertionError(f"{command.log} ends with {command.code}:\n{command.output}")
+        return self.coordinator.code is None or not self._had_finished(self.coordinator)
+
+    def _had_finished(self, command):
+        if not self.run.holds_run:
+            return False
+        state = self.run.store.load()
+        return state.finished or command.title in state.collected
+
+    def acknowledged(self):
+        """Each (client, round) for which a client was told that its diff counts."""
+        told = r"round=(\d+) client=(\w+) .*the coordinator has the diff"
+        logs = "".join(client.output for client in self.clients)
+        return {(name, int(number)) for number, name in re.findall(told, logs)}
+
+    def accepted(self):
+        return [e for e in self.happenings() if isinstance(e, events.DiffAccepted)]
+
+    def _check_nothing_is_lost(self):
+        # Before any restart, since a client that trained again would hide the loss.
+        acknowledged = self.acknowledged()
+        if lost := acknowledged - {(event.name, event.round) for event in self.accepted()}:
+            raise AssertionError(f"{self.folder} has lost acknowledged diffs: {lost}")
+
+    def differences(self, undisturbed):
+        """What sets this run's outcome apart from that of a run that nobody meddled with."""
+        mine, theirs = self._outcome(), undisturbed._outcome()
+        found = [key for key in mine if mine[key] != theirs[key]]
+        if max(mine["diffs"].values()) > 1:
+            found.append("a diff counted twice")
+        if list(self.folder.rglob("*.partial")):
+            found.append("litter")
+        if any("Traceback" in command.output for command in self.commands):
+            found.append("a traceback")
+        return found
+
+    def _outcome(self):
+        report = json.loads(self.run.report.read_text())
+        copies = [self.folder / client.title / "model.safetensors" for client in self.clients]
+        return {
+            "model": self.run.model.read_bytes(),
+            "clients' models": [copy.exists() and copy.read_bytes() for copy in copies],
+            "scores": report["clients"],
+            "reporters": [round_["reported"] for round_ in report["rounds"]],
+            "diffs": Counter((e.name, e.round, e.diff.file) for e in self.accepted()),
+        }

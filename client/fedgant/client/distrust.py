@@ -1,0 +1,72 @@
+"""Checks on what a coordinator sends, which may be anything. consent.py says what it may ask."""
+
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from fedgant.common.config.data import MAX_CLASSES, MAX_SIDE
+from fedgant.common.errors import FedgantError
+from fedgant.common.limits import MAX_CLIENTS
+from fedgant.common.names import is_name
+from fedgant.common.plan import Plan
+from fedgant.common.status import Contribution
+from fedgant.proto import coordinator_pb2 as pb
+
+
+class DistrustError(FedgantError):
+    def __init__(self, subject: str, problem: str) -> None:
+        super().__init__(
+            f"This client refuses the coordinator's {subject}: {problem}. Check that both run the "
+            "same version of fedgant, and tell the run's operator."
+        )
+
+
+class _Report(BaseModel):
+    clients: list[dict[str, Any]]
+    notes: list[str]
+
+
+def read_plan(text: str) -> Plan:
+    try:
+        plan = Plan.model_validate_json(text)
+    except ValidationError as error:
+        key = ".".join(map(str, error.errors()[0]["loc"]))
+        raise DistrustError("settings", f"it does not understand {key or 'them':.100}") from None
+    images, sharding = plan.images, plan.sharding
+    channels, *sides = images.shape
+    is_sound = {
+        "run_id": is_name(plan.run_id),
+        "data.classes": 2 <= len(images.classes) <= MAX_CLASSES,
+        "data.shape": channels in (1, 3) and all(4 <= side <= MAX_SIDE for side in sides),
+        "data.mean": len(images.mean) in (1, channels),
+        "data.std": len(images.std) in (1, channels) and all(std > 0 for std in images.std),
+        "data.limit": not sharding or sharding.limit is None or sharding.limit > 0,
+        "federation.clients": not sharding or 1 <= sharding.shards <= MAX_CLIENTS,
+        "scoring.samples_per_client": plan.samples_per_client > 0,
+    }
+    if wrong := [key for key in is_sound if not is_sound[key]]:
+        raise DistrustError("settings", f"{wrong[0]} is outside what any config can hold")
+    return plan
+
+
+def check_seat(seat: pb.JoinResponse, asked_for: str | None) -> None:
+    if not is_name(seat.name) or asked_for not in (None, seat.name):
+        raise DistrustError("answer", f"it names this client {seat.name!r:.100}")
+
+
+def check_task(task: pb.Task, plan: Plan) -> None:
+    """The client has told its user what it sends, and sends no more."""
+    if task.kind == pb.Task.AUDITION and (plan.evidence == "none" or task.round):
+        raise DistrustError("task", "it asks for an audition that the run does not have")
+    if task.kind == pb.Task.TRAIN and not 1 <= task.round <= plan.rounds:
+        raise DistrustError("task", f"it asks for round {task.round} of {plan.rounds}")
+
+
+def read_report(content: bytes, name: str) -> tuple[Contribution, list[str]]:
+    """This client's entry, and the notes."""
+    try:
+        report = _Report.model_validate_json(content)
+        entry = next((entry for entry in report.clients if entry.get("name") == name), None)
+        return Contribution.of(entry or {"name": name}), report.notes
+    except ValidationError:
+        raise DistrustError("report", "it is not a report") from None

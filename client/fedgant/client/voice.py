@@ -1,0 +1,15 @@
+"""What a client prints. Once it has a name, each line says when, in which round, and who."""
+
+from collections.abc import Callable
+
+from fedgant.common.log_lines import log_line
+
+
+class Voice:
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+        self.name: str | None = None
+        self.round = 0
+
+    def __call__(self, text: str) -> None:
+        self._say(log_line(self.round, self.name, text) if self.name else text)

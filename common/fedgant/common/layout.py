@@ -1,0 +1,74 @@
+"""The tensors that a file from the other side must hold. Both sides check before they use one."""
+
+import math
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from fedgant.common.plan import ImageSpec
+from fedgant.common.summary import Features
+from fedgant.common.tensors import Tensors, diff_dtype
+from fedgant.common.wording import dimensions
+
+_HEADER_ALLOWANCE = 1024
+"""Bytes of a safetensors header allowed for each tensor, beyond its name."""
+
+
+class UnusableError(Exception):
+    """The message is a clause that says what is wrong, for a verdict."""
+
+
+class Layout:
+    """The names, shapes and dtypes that a file must have."""
+
+    def __init__(self, example: Tensors) -> None:
+        self._tensors = {name: tensor.to("meta") for name, tensor in example.items()}
+        self.max_file_size = sum(
+            tensor.nbytes + len(name.encode()) + _HEADER_ALLOWANCE
+            for name, tensor in example.items()
+        )
+
+    @classmethod
+    def of_diff(cls, model: Tensors) -> "Layout":
+        return cls({name: t.to("meta", diff_dtype(t)) for name, t in model.items()})
+
+    @classmethod
+    def of_sample_batch(cls, size: int, images: ImageSpec) -> "Layout":
+        x = torch.empty(size, *images.shape, dtype=torch.uint8, device="meta")
+        return cls({"x": x, "y": torch.empty(size, dtype=torch.int64, device="meta")})
+
+    @classmethod
+    def of_summary(cls, images: ImageSpec) -> "Layout":
+        classes = len(images.classes)
+        sums = torch.empty(classes, math.prod(Features(images.shape).shape), device="meta")
+        return cls({"sums": sums, "counts": torch.empty(classes, device="meta")})
+
+    def check_size(self, size: int) -> None:
+        if size > self.max_file_size:
+            raise UnusableError(f"it has {size:,} bytes, above the limit of {self.max_file_size:,}")
+
+    def check(self, tensors: Tensors) -> None:
+        if missing := sorted(self._tensors.keys() - tensors.keys()):
+            raise UnusableError(f"it lacks the tensor {missing[0]}")
+        if extra := sorted(tensors.keys() - self._tensors.keys()):
+            raise UnusableError(f"it has an unknown tensor {extra[0]!r:.100}")
+        for name, expected in self._tensors.items():
+            if (shape := tensors[name].shape) != expected.shape:
+                wanted = dimensions(expected.shape)
+                raise UnusableError(f"{name} is {dimensions(shape):.100}, not {wanted}")
+            if (dtype := tensors[name].dtype) != expected.dtype:
+                raise UnusableError(f"{name} is {dtype}, not {expected.dtype}")
+
+    def read(self, file: Path | bytes) -> dict[str, Tensor]:
+        try:
+            if isinstance(file, Path):
+                tensors = safetensors.torch.load_file(file)
+            else:
+                tensors = safetensors.torch.load(file)
+        except (SafetensorError, KeyError, RuntimeError, TypeError, ValueError):
+            raise UnusableError("it is not a valid safetensors file") from None
+        self.check(tensors)
+        return tensors

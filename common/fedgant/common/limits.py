@@ -1,0 +1,29 @@
+"""What fedgant takes at the most. docs/failures.md lists these for users."""
+
+MAX_CLIENTS = 10_000
+MAX_NAME_LENGTH = 100
+MAX_IMAGES = 10**12
+"""That one client says it holds."""
+MAX_EPOCHS = 100_000
+"""Whose losses come with one diff."""
+MAX_LABEL_LENGTH = 1024
+"""Of a ticket, and of a data fingerprint."""
+
+MAX_MODEL_BYTES = 16 << 30
+MAX_SAMPLE_BATCH_BYTES = 1 << 30
+MAX_REPORT_BYTES = 512 << 20
+
+MAX_CALLS_PER_INVITE = 32
+"""In flight. A client has two: its heartbeat, and a transfer."""
+STALL_SECONDS = 300.0
+"""The longest wait for a caller's next message. A chunk takes this long at 28 kbit/s."""
+
+
+def max_plaintext_calls(clients: int) -> int:
+    """In flight, from all callers without an invite together."""
+    return 4 * clients + 256
+
+
+def max_connections(clients: int) -> int:
+    """To one listener."""
+    return 2 * clients + 1024

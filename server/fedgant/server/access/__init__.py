@@ -1,0 +1,1 @@
+"""Who may call the coordinator: invites, certificates and the gate before every call."""

@@ -1,0 +1,124 @@
+"""What every call but health passes through: the policy before it, and its errors after it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
+from contextvars import ContextVar
+from typing import Any, Protocol, TypeAlias
+from urllib.parse import unquote
+
+import grpc
+from google.protobuf.message import DecodeError
+from grpc_health.v1 import health
+
+from fedgant.common import limits
+from fedgant.common.chunks import DamagedTransferError
+from fedgant.common.errors import FedgantError, InputError
+from fedgant.server.access.policy import Policy
+from fedgant.server.logic.refusal import Ground, RefusalError
+
+Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+
+INVITED_NAME: ContextVar[str | None] = ContextVar("INVITED_NAME")
+"""Who makes the current call, by its credential. None on a plaintext listener."""
+
+_Code = grpc.StatusCode
+_CODES = {
+    Ground.INVALID: _Code.INVALID_ARGUMENT,
+    Ground.NAME_TAKEN: _Code.ALREADY_EXISTS,
+    Ground.FULL: _Code.RESOURCE_EXHAUSTED,
+    Ground.NOT_CURRENT: _Code.FAILED_PRECONDITION,
+    Ground.NOT_HELD: _Code.NOT_FOUND,
+    Ground.UNKNOWN_CALLER: _Code.UNAUTHENTICATED,
+    Ground.NOT_ALLOWED: _Code.PERMISSION_DENIED,
+    Ground.BUSY: _Code.UNAVAILABLE,
+}
+_WORTH_A_LOG_LINE = {Ground.NAME_TAKEN, Ground.FULL, Ground.UNKNOWN_CALLER, Ground.NOT_ALLOWED}
+
+
+class Overseer(Protocol):
+    def note_refusal(self, name: str | None, text: str) -> None: ...
+
+    def note_fault(self, error: Exception) -> None:
+        """Hears of errors that are the coordinator's own, such as a full disk."""
+
+
+class Gate(grpc.aio.ServerInterceptor):
+    def __init__(self, policy: Policy, overseer: Overseer) -> None:
+        self._policy = policy
+        self._overseer = overseer
+
+    async def intercept_service(
+        self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any
+    ) -> Any:
+        handler = await continuation(handler_call_details)
+        service, _, method = handler_call_details.method.rpartition("/")
+        if service == f"/{health.SERVICE_NAME}":
+            return handler
+        shown = dict(handler_call_details.invocation_metadata).get("authorization", "")
+        token = shown.removeprefix("Bearer ")
+
+        async def answer(raw_requests: AsyncIterator[bytes], context: Context) -> None:
+            await self._answer(method, token, handler, raw_requests, context)
+
+        # On the wire every call is a stream. As one, it can be refused before any of it is read.
+        return grpc.stream_stream_rpc_method_handler(answer)
+
+    async def _answer(
+        self, method: str, token: str, handler: Any, raw: AsyncIterator[bytes], context: Context
+    ) -> None:
+        name = None
+        try:
+            guest = self._policy.authenticate(token)
+            INVITED_NAME.set(name := guest.name if guest else None)
+            with self._policy.permit(guest, method):
+                if not handler:
+                    await context.abort(_Code.UNIMPLEMENTED, "There is no such method.")
+                await self._converse(token, handler, raw, context)
+        except RefusalError as refusal:
+            if refusal.ground in _WORTH_A_LOG_LINE:
+                call = f"{method:.40} from {unquote(context.peer())}"
+                self._overseer.note_refusal(name, f"Refused {call}: {refusal}")
+            await context.abort(_CODES[refusal.ground], str(refusal))
+        except (InputError, DecodeError) as error:
+            await context.abort(_Code.INVALID_ARGUMENT, str(error))
+        except DamagedTransferError as error:
+            await context.abort(_Code.DATA_LOSS, str(error))
+        except (FedgantError, OSError) as error:
+            self._overseer.note_fault(error)
+            await context.abort(_Code.UNAVAILABLE, "The coordinator's disk has failed.")
+
+    async def _converse(
+        self, token: str, handler: Any, raw: AsyncIterator[bytes], context: Context
+    ) -> None:
+        """The token is checked again at each message, so revoking it ends a call in flight."""
+
+        async def requests() -> AsyncIterator[Any]:
+            messages = aiter(raw)
+            while (message := await _next_message(messages)) is not None:
+                self._policy.authenticate(token)
+                yield handler.request_deserializer(message)
+            self._policy.authenticate(token)
+
+        async def respond(response: Any) -> None:
+            self._policy.authenticate(token)
+            await context.write(handler.response_serializer(response))
+
+        request: Any = requests()
+        if not handler.request_streaming and (request := await anext(request, None)) is None:
+            raise InputError("The call has no request.")
+        if not handler.response_streaming:
+            await respond(await (handler.unary_unary or handler.stream_unary)(request, context))
+            return
+        stream = handler.unary_stream or handler.stream_stream
+        async with aclosing(stream(request, context)) as responses:
+            async for response in responses:
+                await respond(response)
+
+
+async def _next_message(messages: AsyncIterator[bytes]) -> bytes | None:
+    try:
+        async with asyncio.timeout(limits.STALL_SECONDS):
+            return await anext(messages, None)
+    except TimeoutError:
+        raise DamagedTransferError("stalled") from None

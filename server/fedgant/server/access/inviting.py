@@ -1,0 +1,76 @@
+"""Making and revoking invites."""
+
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+from fedgant.common.errors import InputError
+from fedgant.common.files import write_atomically
+from fedgant.common.invite import Invite, Role, read_invite
+from fedgant.common.names import check_name
+from fedgant.common.network import Address
+from fedgant.common.wording import listed
+from fedgant.server.access import certificates
+from fedgant.server.access.roster import Guest, hash_token
+from fedgant.server.storage.run_folder import RunFolder
+
+PUBLIC = "public"
+"""As --tls-ca, the public certificate authorities."""
+
+
+def invite(
+    folder: RunFolder, name: str, role: Role, address: Address, output: Path, tls_ca: str | None
+) -> None:
+    check_name(name)
+    address.check_diallable()
+    if not address.port:
+        raise InputError(f"Nobody can dial port 0. Give the port that {address.host} listens on.")
+    if not output.parent.is_dir():
+        raise InputError(f"There is no folder {output.parent}. Choose another --output.")
+    authority = None
+    if tls_ca and tls_ca != PUBLIC:
+        authority = certificates.as_pem(certificates.read_certificates(Path(tls_ca)))
+    with folder.roster.editing() as guests:
+        if any(guest.name == name and not guest.revoked for guest in guests):
+            raise InputError(
+                f"{name} already has an invite. To replace it, `fedgant revoke` that one first."
+            )
+        if output.exists() and not _is_revoked(folder, output):
+            raise InputError(f"{output} would be overwritten. Choose another --output.")
+        if not tls_ca:
+            authority = certificates.run_key_pair(folder.server_key).chain
+        content = Invite(
+            fedgant_invite=1,
+            address=str(address),
+            name=name,
+            role=role,
+            token=secrets.token_urlsafe(32),
+            server_name=None if tls_ca else certificates.SERVER_NAME,
+            authority=authority.decode() if authority else None,
+        )
+        # The file comes first, so that no name is taken by an invite that nobody holds.
+        write_atomically(output, f"{content.model_dump_json(indent=2)}\n".encode(), secret=True)
+        guests.append(
+            Guest(
+                name=name,
+                role=role,
+                address=content.address,
+                token_sha256=hash_token(content.token),
+                needs_own_certificate=bool(tls_ca),
+            )
+        )
+
+
+def revoke(folder: RunFolder, name: str) -> None:
+    if name not in (names := dict.fromkeys(guest.name for guest in folder.roster.guests())):
+        known = f"The invited are {listed(names, 20)}" if names else "Nobody is invited"
+        raise InputError(f"{name!r} has no invite in {folder.path}. {known}.")
+    with folder.roster.editing() as guests:
+        guests[:] = [g.model_copy(update={"revoked": g.revoked or g.name == name}) for g in guests]
+
+
+def _is_revoked(folder: RunFolder, file: Path) -> bool:
+    with suppress(InputError):
+        guest = folder.roster.holder_of(read_invite(file).token)
+        return bool(guest and guest.revoked)
+    return False

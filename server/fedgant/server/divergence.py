@@ -1,0 +1,52 @@
+"""Telling a model that training has ruined from one that is only slow to start."""
+
+import math
+from statistics import median_low
+
+import torch
+from torch import Tensor
+
+from fedgant.common.errors import FedgantError
+from fedgant.common.plan import ImageSpec
+from fedgant.server.logic.events import Evaluation
+from fedgant.server.logic.state import Round
+
+_BLOWN_UP = 1.5
+"""Times the initial weights' norm. A slow start can look as bad, but has hardly moved them."""
+_BLIND_BELOW = 0.01
+"""The most that any logit varies from image to image."""
+_EXPLODED_ABOVE = 100
+"""Times the loss of guessing."""
+_PROBES = 16
+
+
+class DivergedError(FedgantError):
+    def __init__(self, round_number: int, symptom: str) -> None:
+        super().__init__(
+            f"Training diverged in round {round_number}: {symptom}. Lower training.lr or "
+            "federation.lambda."
+        )
+
+
+def probe_images(images: ImageSpec) -> Tensor:
+    """Noise from dark to bright, for a run with no test set."""
+    noise = torch.rand(_PROBES, *images.shape, generator=torch.Generator().manual_seed(0))
+    return (noise * torch.linspace(16, 255, _PROBES).view(-1, 1, 1, 1)).to(torch.uint8)
+
+
+def check_health(
+    round_: Round, logits: Tensor, evaluation: Evaluation | None, growth: float
+) -> None:
+    """`logits` are the new model's. `growth` is its weights' norm over the initial model's."""
+    test_loss = evaluation.loss if evaluation else 0
+    if not (logits.isfinite().all() and math.isfinite(test_loss)):
+        raise DivergedError(round_.number, "the new model gives NaN or infinity")
+    if growth < _BLOWN_UP:
+        return
+    if len(logits) > 1 and (logits - logits[0]).abs().max() < _BLIND_BELOW:
+        raise DivergedError(round_.number, "the new model gives the same answer for every image")
+    guessing = math.log(logits.shape[1])
+    loss = max(test_loss, median_low(diff.epoch_losses[-1] for diff in round_.diffs.values()))
+    if loss > _EXPLODED_ABOVE * guessing:
+        symptom = f"the loss is {loss:.3g}, where guessing gives {guessing:.3g}"
+        raise DivergedError(round_.number, symptom)

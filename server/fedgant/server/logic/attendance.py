@@ -1,0 +1,44 @@
+"""Who is there and who may come. It is known only to a live coordinator, and is never stored."""
+
+from collections.abc import Set
+from dataclasses import dataclass
+
+from fedgant.server.logic.state import State
+
+
+@dataclass(frozen=True)
+class Attendance:
+    connected: Set[str] | None = None
+    """None when that is not known."""
+    expected: tuple[str, ...] = ()
+    """The clients with a valid invite, in the order of their invites."""
+    reserved: Set[str] = frozenset()
+    """Every name that has had an invite."""
+
+    def is_connected(self, name: str) -> bool:
+        return name in (self.connected or ())
+
+    def is_away(self, name: str) -> bool:
+        return self.connected is not None and name not in self.connected
+
+    def is_revoked(self, name: str) -> bool:
+        return name in self.reserved and name not in self.expected
+
+    def unseated(self, state: State) -> list[str]:
+        return [name for name in self.expected if name not in state.clients]
+
+    def is_given_up(self, state: State, name: str) -> bool:
+        """A client that never returns holds the run up for one deadline, and not for each."""
+        return self.is_revoked(name) or (self.is_away(name) and _missed_its_last_turn(state, name))
+
+
+UNKNOWN = Attendance()
+
+
+def _missed_its_last_turn(state: State, name: str) -> bool:
+    for round_ in reversed(state.rounds[: state.rounds_done]):
+        if name in round_.picked:
+            return name not in round_.diffs and name not in round_.rejections
+    client = state.clients[name]
+    auditions_are_over = state.settings.scoring.enabled and bool(state.rounds)
+    return auditions_are_over and not (client.has_auditioned or client.audition_rejection)

@@ -1,0 +1,113 @@
+"""The real client through a cut connection, a forgetful NAT and a full GPU."""
+
+import contextlib
+import os
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grpc
+import pytest
+import torch
+
+from benchmarks.faults.middlebox import Middlebox
+from fedgant.common import network
+from fedgant.common.dialling import Destination
+from fedgant.common.errors import FedgantError
+from fedgant.common.network import Address
+from fedgant.proto import coordinator_pb2 as pb
+from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
+from fedgant.server import presence, reception
+from support.clients import take_part
+from support.commands import eventually
+from support.datasets import write_folder
+from support.wire import coordinator
+
+ALONE = {"federation.clients": 1, "federation.rounds": 1}
+
+
+@pytest.fixture
+def site():
+    return write_folder("site", bag=9, trouser=9)
+
+
+@contextlib.contextmanager
+def behind_a_middlebox(served, **link):
+    box = Middlebox(("127.0.0.1", served.tls.port), **link)
+    with box.listening(socket.create_server(("127.0.0.1", 0))) as port:
+        yield box, served.invite("a", address=Address("127.0.0.1", port))
+
+
+def test_an_upload_that_is_cut_is_sent_again_without_training_again(site):
+    model = "support.models:larger_than_a_message"
+    changes = ALONE | {"model": model, "training.lr": 0.001}
+    with coordinator(changes) as served, behind_a_middlebox(served) as (box, invite):
+        box.cut_after = 3 << 20
+        output = take_part(invite, data=site, model=model, epochs=1)
+    assert (box.connections, output.count("epoch 1/1")) == (2, 1)
+    assert output.index("Lost the coordinator") < output.index("Reconnected")
+    assert not list(Path("run").rglob("*.partial"))
+
+
+def test_heartbeats_keep_the_connection_and_the_seat_through_long_training(site, monkeypatch):
+    monkeypatch.setattr(reception, "HEARTBEAT_SECONDS", 0.1)
+    monkeypatch.setattr(presence, "SILENCE_SECONDS", 2)
+    model = "support.models:held_in_training"
+    Path("hold").touch()
+    with (
+        coordinator(ALONE | {"model": model}) as served,
+        behind_a_middlebox(served, idle_seconds=2) as (box, invite),
+        ThreadPoolExecutor() as pool,
+    ):
+        client = pool.submit(take_part, invite, data=site, model=model)
+        try:
+            eventually(Path("holding").exists, patience=60)
+            time.sleep(3)
+            assert served.status().clients[0].connected
+        finally:
+            Path("hold").unlink()
+        client.result(60)
+    assert (box.connections, box.forgotten) == (1, 0)
+
+
+def test_the_coordinator_bears_pings_at_the_rate_that_clients_send_them(monkeypatch):
+    def outcome_of_an_idle_watch(served):
+        with pytest.raises(grpc.RpcError) as caught:
+            list(served.stub.WatchStatus(pb.WatchStatusRequest(), timeout=3))
+        return caught.value
+
+    monkeypatch.setattr(network, "KEEPALIVE_MS", 400)
+    with coordinator() as served:
+        assert outcome_of_an_idle_watch(served).code() == grpc.StatusCode.DEADLINE_EXCEEDED
+        # The same watch does fail if only the client pings more often.
+        monkeypatch.setattr(network, "KEEPALIVE_MS", 50)
+        monkeypatch.setattr(
+            served, "stub", CoordinatorStub(served.dial(Destination(served.address)))
+        )
+        assert "pings" in outcome_of_an_idle_watch(served).details().lower()
+
+
+@pytest.mark.parametrize("words", ["", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED"])
+def test_a_full_gpu_gives_advice_and_the_client_can_rejoin(site, words):
+    model = "support.models:needs_free_memory"
+    Path("gpu-is-full").write_text(words)
+    with coordinator(ALONE | {"model": model}) as served:
+        invite = served.invite("a")
+        with pytest.raises(
+            FedgantError, match=r"GPU is out of memory.*--device cpu.*keeps its seat"
+        ):
+            take_part(invite, data=site, model=model)
+        Path("gpu-is-full").unlink()
+        assert "The final model" in take_part(invite, data=site, model=model)
+        assert served.status().rounds[0].reported == ["a"]
+
+
+def test_a_client_keeps_to_its_threads_and_never_forks(site, monkeypatch):
+    monkeypatch.setattr(os, "fork", lambda: pytest.fail("forked"))
+    with coordinator(ALONE | {"training.threads": 3}) as served:
+        try:
+            take_part(served.address, data=site)
+            assert torch.get_num_threads() == 3
+        finally:
+            torch.set_num_threads(1)

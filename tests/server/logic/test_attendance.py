@@ -1,0 +1,93 @@
+"""Clients that are late, absent or revoked, and a run that is told to stop."""
+
+import pytest
+
+from fedgant.server.logic import events
+from fedgant.server.logic.admission import Applicant, Contested, admit
+from fedgant.server.logic.attendance import Attendance
+from fedgant.server.logic.refusal import RefusalError
+from fedgant.server.logic.rounds import Score, Wait, early_stop, next_step
+from support.states import after, auditioned, closed, in_round_one, joined, new_run, opened, pushed
+
+WITHOUT_C = Attendance(connected={"a", "b"})
+C_REVOKED = Attendance({"a", "b"}, expected=("a", "b"), reserved={"a", "b", "c"})
+SHARDS = new_run(shard_sizes=(10, 20, 30))
+
+
+def two_report(state, number):
+    return after(state, pushed("a", number), pushed("b", number))
+
+
+def test_a_client_that_never_returns_costs_one_deadline():
+    first = two_report(in_round_one(), 1)
+    assert next_step(first, 0, WITHOUT_C) == Wait("c (not connected) to report in round 1", 60)
+    second = after(first, *closed("m1"), opened())
+    assert "c (not connected)" in next_step(second, 0, WITHOUT_C).reason
+    assert next_step(two_report(second, 2), 0, WITHOUT_C) == events.RoundSealed()
+    is_back = Attendance({"a", "b", "c"})
+    assert next_step(two_report(second, 2), 0, is_back) == Wait("c to report in round 2", 60)
+
+
+def test_a_revoked_client_is_waited_for_only_without_a_quorum():
+    assert next_step(two_report(in_round_one(), 1), 0, C_REVOKED) == events.RoundSealed()
+    state = two_report(in_round_one(quorum=3), 1)
+    assert next_step(state, 0, C_REVOKED).reason == "c (revoked) to report in round 1"
+    state = after(new_run("samples"), *map(joined, "abc"), *auditioned("a"), *auditioned("b"))
+    assert isinstance(next_step(state, 0, C_REVOKED), events.RoundOpened)
+
+
+def test_status_names_the_invited_who_have_not_come():
+    step = next_step(after(new_run(), joined("a")), 0, C_REVOKED)
+    assert step.reason == "2 of 3 clients to join (invited: b)"
+
+
+def seat(state, *names):
+    for name in names:
+        attendance = Attendance(set(state.clients), ("x", "y"), {"x", "y"})
+        state = after(state, admit(state, Applicant(f"ticket {name}", name, None), attendance))
+    return state
+
+
+@pytest.mark.parametrize("order", [(None, "x", "y"), ("y", "x", None), ("y", None, "x")])
+def test_an_invited_clients_shard_does_not_depend_on_when_it_arrives(order):
+    shards = {client.name: client.shard for client in seat(SHARDS, *order).clients.values()}
+    assert shards == {"shard-1": 0, "x": 1, "y": 2}
+
+
+def test_seats_are_kept_for_the_invited_and_never_taken_over():
+    with pytest.raises(RefusalError, match="counting the seats kept for x and y"):
+        seat(SHARDS, None, "stranger")
+    full, only_a_replica_lives = (
+        seat(SHARDS, None, "x", "y"),
+        Attendance({"shard-1"}, ("x", "y"), {"x", "y"}),
+    )
+    assert isinstance(admit(full, Applicant("new", None, None), only_a_replica_lives), Contested)
+
+
+def test_in_mid_run_a_new_lessee_replaces_a_dead_one_before_it_takes_a_free_seat():
+    state = after(seat(SHARDS, None), opened(["shard-1"]))
+    assert admit(state, Applicant("new", None, None), Attendance(set())).name == "shard-1"
+
+
+def test_a_stopped_run_finishes_its_round_and_is_scored():
+    state = in_round_one(rounds=9)
+    state = after(state, early_stop(state))
+    assert (state.total_rounds, early_stop(state)) == (1, None)
+    assert isinstance(next_step(state, 0), Wait)
+    assert next_step(after(two_report(state, 1), *closed("m1")), 0) == Score()
+
+
+def test_a_stopped_run_goes_without_a_round_that_fails():
+    second = after(two_report(in_round_one(rounds=9), 1), *closed("m1"), opened(), pushed("a", 2))
+    told_first = after(second, early_stop(second))
+    failed_first = after(second, next_step(second, 60))
+    for state in (
+        after(told_first, next_step(told_first, 60)),
+        after(failed_first, early_stop(failed_first)),
+    ):
+        assert (state.phase, len(state.rounds), state.model) == ("scoring", 1, "m1")
+
+
+def test_there_is_nothing_to_stop_before_round_one():
+    assert early_stop(new_run()) is None
+    assert early_stop(after(in_round_one(), events.RunFailed(reason="no quorum"))) is None

@@ -1,0 +1,16 @@
+"""The real client, within this process."""
+
+from pathlib import Path
+
+from fedgant.client.joining import join
+from fedgant.client.options import ClientOptions
+from fedgant.common.dialling import Destination
+
+
+def take_part(where, lines=None, **options):
+    """`where` is an address or a destination. Gives all that the client said."""
+    lines = [] if lines is None else lines
+    destination = where if isinstance(where, Destination) else Destination(where)
+    options = {"device": "cpu", "state": Path("state")} | options
+    join(ClientOptions(destination, **options), lines.append)
+    return "\n".join(lines)

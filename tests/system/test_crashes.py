@@ -1,0 +1,25 @@
+"""Real processes die at each commit point, and the run comes out as if none had."""
+
+from benchmarks.faults.commit_points import crashing
+from benchmarks.faults.trial import Trial
+from fedgant.server.logic import events
+from support.commands import QUICK
+from support.datasets import write_npz
+
+
+def test_a_crash_at_each_commit_point_changes_nothing(tmp_path):
+    images = write_npz(tmp_path / "images.npz", bag=40, sneaker=40).absolute()
+    settings = QUICK | {"data.train": images, "data.shape": "[1,8,8]", "scoring.gant.steps": 2}
+    join = ["--share-samples", f"--data-root={tmp_path}"]
+    undisturbed = Trial(tmp_path / "undisturbed", settings, None, join).play()
+    crashed = Trial(tmp_path / "crashed", settings, crashing(tmp_path / "visited"), join).play()
+    assert crashed.differences(undisturbed) == []
+    assert crashed.acknowledged()
+
+    points = [marker.read_text().split(" in ")[0] for marker in (tmp_path / "visited").iterdir()]
+    for kind in {event.kind for event in undisturbed.happenings()}:
+        assert {f"while committing {kind}", f"after committing {kind}"} <= set(points)
+    for file in ("run.sqlite", "N.safetensors", "report.json", "unsent-diff", "receipt.json"):
+        assert {f"before renaming {file}", f"after renaming {file}"} <= set(points)
+    restarts = sum(isinstance(event, events.RunStarted) for event in crashed.happenings())
+    assert restarts > 30
