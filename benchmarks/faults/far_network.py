@@ -33,7 +33,7 @@ audition: {epochs: 1}
 scoring: {gant: {steps: 5}}
 """
 # West trains for longer than the NAT's patience, while east has nothing to do.
-EPOCHS = {"east": 1, "west": 16}
+EPOCHS = {"east": 1, "west": 30}
 COORDINATOR = "192.0.2.2"
 GATEWAYS = {"east": "198.51.100.1", "west": "2001:db8::1"}
 CLIENTS = {"east": "198.51.100.2", "west": "2001:db8::2"}

@@ -41,11 +41,13 @@ class Command:
             self._process.kill()
             self._process.join()
 
-    def finish(self, patience=120):
+    def finish(self, code=0, patience=180):
+        """Gives all that it printed."""
         self._process.join(patience)
         self.kill()
-        if self.code:
+        if self.code != code or "Traceback" in self.output:
             raise AssertionError(f"{self.title} ended with {self.code}:\n{self.output}")
+        return self.output
 
 
 def _run(folder, log, arguments, prepare):

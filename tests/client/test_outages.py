@@ -13,12 +13,10 @@ import torch
 
 from benchmarks.faults.middlebox import Middlebox
 from fedgant.common import network
-from fedgant.common.dialling import Destination
 from fedgant.common.errors import FedgantError
 from fedgant.common.network import Address
 from fedgant.proto import coordinator_pb2 as pb
-from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
-from fedgant.server import presence, reception
+from fedgant.server import listener, presence, reception
 from support.clients import take_part
 from support.commands import eventually
 from support.datasets import write_folder
@@ -72,20 +70,16 @@ def test_heartbeats_keep_the_connection_and_the_seat_through_long_training(site,
 
 
 def test_the_coordinator_bears_pings_at_the_rate_that_clients_send_them(monkeypatch):
-    def outcome_of_an_idle_watch(served):
-        with pytest.raises(grpc.RpcError) as caught:
-            list(served.stub.WatchStatus(pb.WatchStatusRequest(), timeout=3))
+    def end_of_an_idle_watch():
+        with coordinator() as served, pytest.raises(grpc.RpcError) as caught:
+            list(served.stub.WatchStatus(pb.WatchStatusRequest(), timeout=5))
         return caught.value
 
-    monkeypatch.setattr(network, "KEEPALIVE_MS", 400)
-    with coordinator() as served:
-        assert outcome_of_an_idle_watch(served).code() == grpc.StatusCode.DEADLINE_EXCEEDED
-        # The same watch does fail if only the client pings more often.
-        monkeypatch.setattr(network, "KEEPALIVE_MS", 50)
-        monkeypatch.setattr(
-            served, "stub", CoordinatorStub(served.dial(Destination(served.address)))
-        )
-        assert "pings" in outcome_of_an_idle_watch(served).details().lower()
+    # gRPC pings once a second at the most.
+    monkeypatch.setattr(network, "KEEPALIVE_MS", 1000)
+    assert end_of_an_idle_watch().code() == grpc.StatusCode.DEADLINE_EXCEEDED
+    monkeypatch.setattr(listener, "server_options", lambda _: [])
+    assert end_of_an_idle_watch().details() == "Too many pings"
 
 
 @pytest.mark.parametrize("words", ["", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED"])

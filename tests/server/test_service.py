@@ -1,6 +1,7 @@
 """The service as any gRPC client meets it, over a real socket."""
 
 import json
+import time
 
 import grpc
 import pytest
@@ -200,3 +201,11 @@ def test_the_plan_holds_none_of_the_coordinators_paths(tmp_path):
         plan = served.stub.GetPlan(pb.GetPlanRequest()).plan_json
     assert json.loads(plan)["sharding"]["limit"] == 100
     assert str(tmp_path) not in plan
+
+
+def test_a_client_whose_heartbeat_is_cut_is_known_to_be_gone_at_once(round_one):
+    served, a, _, task = round_one
+    heartbeat = a.stub.NextTask.future(pb.NextTaskRequest(ticket=a.ticket, known=task))
+    time.sleep(0.3)
+    heartbeat.cancel()
+    eventually(lambda: not served.status().clients[0].connected, patience=4)

@@ -1,7 +1,7 @@
 """`fedgant serve` and `fedgant run`: from the arguments to a claimed folder with a run in it."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,7 +52,7 @@ def serve_clients(options: HostOptions, listen: ListenOptions, keep_serving: boo
         **{key: str(value) for key, value in vars(listen).items() if value},
     )
     with _hosting(settings, options, note, allow_finished=keep_serving) as conductor:
-        asyncio.run(conductor.serve(listening, keep_serving))
+        asyncio.run(_to_the_last_call(conductor.serve(listening, keep_serving)))
 
 
 def run_locally(options: HostOptions, sites: Sequence[Path]) -> None:
@@ -71,7 +71,16 @@ def run_locally(options: HostOptions, sites: Sequence[Path]) -> None:
         )
     note = ServingNote(directory=str(Path.cwd()), arguments=options.arguments(), listen=None)
     with _hosting(settings, options, note, sites) as conductor:
-        asyncio.run(conductor.run_with_clients(sites, options.device))
+        asyncio.run(_to_the_last_call(conductor.run_with_clients(sites, options.device)))
+
+
+async def _to_the_last_call(job: Awaitable[None]) -> None:
+    """gRPC prints a traceback for any call that is still ending when the event loop closes."""
+    try:
+        await job
+    finally:
+        if ending := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(ending, timeout=2)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Where `fedgant status` gets a run's status: a coordinator, or a run folder."""
 
+import math
 import time
 from collections.abc import Generator
 from pathlib import Path
@@ -28,6 +29,29 @@ def statuses(target: str) -> Generator[RunStatus, None, None]:
     return _from_coordinator(Destination.parse(target))
 
 
+def read_status(message: pb.RunStatus) -> RunStatus:
+    try:
+        status = RunStatus.from_proto(message)
+    except ValidationError:
+        status = None
+    if not (status and _is_coherent(status)):
+        raise FedgantError(
+            "The coordinator sent a status that this fedgant cannot read. Install its version."
+        )
+    return status
+
+
+def _is_coherent(status: RunStatus) -> bool:
+    seconds = [round_.duration for round_ in status.rounds]
+    seconds += [status.progress.seconds_left] if status.progress else []
+    return (
+        [round_.round for round_ in status.rounds] == list(range(1, len(status.rounds) + 1))
+        and (status.phase != "done" or bool(status.rounds))
+        and {entry.name for entry in status.contributions} <= {c.name for c in status.clients}
+        and all(math.isfinite(figure or 0) for figure in seconds)
+    )
+
+
 def _from_coordinator(coordinator: Destination) -> Generator[RunStatus, None, None]:
     answered, address = False, coordinator.address
     try:
@@ -36,13 +60,11 @@ def _from_coordinator(coordinator: Destination) -> Generator[RunStatus, None, No
             # A call with a deadline first, so that a silent address is not waited on for ever.
             first = stub.GetStatus(pb.GetStatusRequest(), _ANSWER_SECONDS)
             answered = True
-            yield (last := RunStatus.from_proto(first.status))
+            yield (last := read_status(first.status))
             if not last.is_over:
                 for response in stub.WatchStatus(pb.WatchStatusRequest()):
-                    if (status := RunStatus.from_proto(response.status)) != last:
+                    if (status := read_status(response.status)) != last:
                         yield (last := status)
-    except ValidationError:
-        raise FedgantError(f"{address} sent a status that this fedgant cannot read.") from None
     except grpc.RpcError as error:
         if error.code() == grpc.StatusCode.UNAUTHENTICATED:
             raise InputError(error.details()) from None

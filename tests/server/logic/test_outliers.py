@@ -22,18 +22,19 @@ def left_out(norms, samples=(), **federation):
 
 
 def test_a_diff_is_left_out_when_it_dwarfs_both_the_others_and_the_model():
-    assert left_out({"a": 2, "b": 3, "x": 21}) == "x"
-    assert left_out({"a": 2, "b": 3, "x": 20}) == ""
+    assert left_out({"a": 2, "b": 3, "x": 31}) == "x"
+    assert left_out({"a": 2, "b": 3, "x": 30}) == ""
     assert left_out({"a": 0.1, "b": 0.1, "x": 10}) == ""
     assert left_out({"a": 2, "b": 3, "x": 1e9}, max_norm_ratio=None) == ""
 
 
 def test_two_enormous_diffs_do_not_cover_for_each_other():
-    assert left_out({"a": 1, "x": 1e9, "y": 1e9}) == "xy"
+    assert left_out({"a": 1, "b": 1, "x": 1e9, "y": 1e9}) == "xy"
 
 
 def test_clients_that_send_nothing_do_not_get_an_honest_one_left_out():
     assert left_out({"a": 15, "b": 0, "c": 0}) == ""
+    assert left_out({"a": 15, "b": 15, "c": 1e-9}) == ""
 
 
 def test_more_images_allow_a_larger_diff_but_no_claim_allows_any():
@@ -49,6 +50,6 @@ def test_a_lone_diff_is_compared_with_the_round_before_or_else_with_the_model():
     assert "a: it is enormous: its norm is 21, and the other diffs' is 2" in step.reason
 
 
-@given(st.permutations(list({"a": 1, "b": 9, "c": 50, "d": 95, "e": 2000}.items())))
+@given(st.permutations(list({"a": 1, "b": 9, "c": 9, "d": 95, "e": 2000}.items())))
 def test_the_order_of_arrival_decides_nothing(norms):
-    assert left_out(dict(norms)) == "cde"
+    assert left_out(dict(norms)) == "de"

@@ -41,3 +41,6 @@ def parse_yaml(text: bytes | str, origin: str) -> Any:
         ) from None
     except (yaml.YAMLError, UnicodeError):
         raise InputError(f"{origin} is not text that can be read. Save it as UTF-8.") from None
+    # PyYAML lets these through, from a value that does not fit its !!tag.
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
+        raise InputError(f"{origin} has a value that cannot be read. Remove any !!tags.") from None

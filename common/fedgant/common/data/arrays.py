@@ -14,6 +14,7 @@ from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
 from fedgant.common.wording import dimensions, listed
 
+_UNREADABLE = (EOFError, OSError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
 _HOW_TO_SAVE = "Save it with numpy.savez(path, x=images, y=labels)."
 
 
@@ -48,15 +49,17 @@ def open_npz(path: Path, spec: ImageSpec) -> Source:
 
 
 def _read_array(path: Path, key: str) -> NDArray[Any]:
-    if not zipfile.is_zipfile(path):
-        raise InputError(f"{path} is neither a folder of images nor an .npz file. {_HOW_TO_SAVE}")
     try:
+        if not zipfile.is_zipfile(path):
+            raise InputError(
+                f"{path} is neither a folder of images nor an .npz file. {_HOW_TO_SAVE}"
+            )
         with np.load(path) as archive:
             if key not in archive:
                 found = listed(archive.files) or "nothing"
                 raise InputError(f"{path} has no array `{key}`, only {found}. {_HOW_TO_SAVE}")
             return np.asarray(archive[key])
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except _UNREADABLE as error:
         raise InputError(f"Cannot read `{key}` in {path}: {error}. {_HOW_TO_SAVE}") from None
 
 

@@ -1,7 +1,7 @@
 """Finding a diff that is finite, but so large that it would wreck the model."""
 
 import math
-from statistics import median_low
+from statistics import median_high, median_low
 
 from fedgant.server.logic.events import Diff, DiffExcluded
 from fedgant.server.logic.state import Round, State
@@ -18,7 +18,7 @@ def find_enormous(state: State, round_: Round) -> DiffExcluded | None:
         if not ratio or diff.base_norm is None:
             continue
         if peers := _peers(state, round_, name):
-            usual, subject = median_low(peer.norm for _, peer in peers), "the other diffs'"
+            usual, subject = median_high(peer.norm for _, peer in peers), "the other diffs'"
             more_work = _work(state, name, diff) / median_low(_work(state, *peer) for peer in peers)
             # Honest training on far more images moves a model by about its own size.
             allowance = diff.base_norm * min(math.sqrt(max(more_work, 1)), _MAX_ALLOWANCE)
@@ -34,12 +34,12 @@ def find_enormous(state: State, round_: Round) -> DiffExcluded | None:
 
 
 def _peers(state: State, round_: Round, name: str) -> list[tuple[str, Diff]]:
-    """The round's other diffs or, failing those, the diffs of the round before."""
+    """The round's other diffs and, if one client alone could set their median, last round's."""
     others = [(other, diff) for other, diff in round_.diffs.items() if other != name and diff.norm]
-    if others or round_.number == 1:
+    if len(others) > 1 or round_.number == 1:
         return others
     earlier = state.rounds[round_.number - 2]
-    return [(other, diff) for other, diff in earlier.diffs.items() if diff.norm]
+    return others + [(other, diff) for other, diff in earlier.diffs.items() if diff.norm]
 
 
 def _work(state: State, name: str, diff: Diff) -> int:

@@ -58,7 +58,10 @@ class Store:
                 database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def load(self) -> State:
-        return replay(*self.read())
+        try:
+            return replay(*self.read())
+        except LookupError:
+            raise FedgantError(f"The store {self.path} is damaged: it lacks a record.") from None
 
     def read(self) -> tuple[Charter, list[Event]]:
         with self._transaction() as database:

@@ -1,0 +1,248 @@
+"""Whatever a parser is given, it gives a result or one of our own errors."""
+
+import contextlib
+import io
+import json
+import sqlite3
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from fedgant.cli import views
+from fedgant.cli.status_sources import read_status
+from fedgant.client import distrust
+from fedgant.client.state_folder import Outgoing, StateFolder
+from fedgant.common import durations, names
+from fedgant.common.config.loading import by_key, load_settings
+from fedgant.common.config.settings import Settings
+from fedgant.common.data.own import open_own
+from fedgant.common.devices import choose_device
+from fedgant.common.dialling import Destination
+from fedgant.common.errors import FedgantError
+from fedgant.common.layout import Layout, UnusableError
+from fedgant.common.log_lines import log_line
+from fedgant.common.network import Address
+from fedgant.common.tensors import encode
+from fedgant.proto import coordinator_pb2 as pb
+from fedgant.server import validation
+from fedgant.server.access.certificates import read_key_pair
+from fedgant.server.access.inviting import invite
+from fedgant.server.access.roster import Roster
+from fedgant.server.audit.receipts import read_receipt
+from fedgant.server.storage.run_folder import RunFolder
+from fedgant.server.storage.serving_note import ServingNote
+from support.impostor import PLAN
+from support.spoiling import EFFORT, VALUES, messages, spoilt_bytes, spoilt_json, spoilt_tree
+from support.states import closed, in_round_one, joined, opened, pushed
+
+FILE = Path("file")
+DEFAULTS = Settings().model_dump(mode="json")
+TEXT = st.text(st.characters(exclude_categories=())) | st.text("0123456789:.[]smh-%/@e ")
+
+
+def survives(read, inputs, allowed=FedgantError, examples=150):
+    """`read` must also refuse something, or the inputs were no test of it."""
+    refused = []
+
+    @settings(max_examples=examples * EFFORT, suppress_health_check=list(HealthCheck))
+    @given(inputs)
+    def attempt(value):
+        try:
+            read(value)
+        except allowed as error:
+            refused.append(str(error))
+
+    attempt()
+    assert refused or not allowed
+    assert all(refused)
+
+
+def from_file(read):
+    def write_and_read(content):
+        FILE.unlink(missing_ok=True)
+        FILE.write_bytes(content)
+        return read(FILE)
+
+    return write_and_read
+
+
+def test_config_files():
+    sound = yaml.safe_dump(DEFAULTS).encode()
+    tutorial = {"model_name": "cnn", "no_models": 10, "type": "cifar", "k": 5, "lambda": 0.1}
+    trees = (spoilt_tree(DEFAULTS) | spoilt_tree(tutorial)).map(lambda t: json.dumps(t).encode())
+    marks = st.lists(
+        st.sampled_from(
+            [
+                "seed",
+                ": ",
+                "&a ",
+                "*a",
+                "<<",
+                "[",
+                "]",
+                "{",
+                "}",
+                "? ",
+                "!!int ",
+                "!!timestamp ",
+                "!!binary ",
+                "!!set ",
+                "\n",
+                " ",
+                "-",
+                "x",
+            ]
+        )
+    )
+    survives(
+        from_file(load_settings),
+        spoilt_bytes(sound) | trees | marks.map(lambda m: "".join(m).encode()),
+        examples=400,
+    )
+
+
+def test_set_flags():
+    keys = st.sampled_from([key for key, _ in by_key(DEFAULTS)]) | TEXT
+    flags = st.builds("{}={}".format, keys, TEXT | VALUES.map(json.dumps)) | TEXT
+    survives(lambda given: load_settings(None, given), st.lists(flags, max_size=2), examples=300)
+
+
+def test_addresses():
+    def parse(text):
+        address = Address.parse(text)
+        assert Address.parse(str(address)) == address
+
+    survives(parse, TEXT)
+
+
+def test_durations_names_and_devices():
+    survives(
+        lambda text: durations.format_duration(durations.parse_duration(text)), TEXT, ValueError
+    )
+    survives(names.check_name, TEXT)
+    survives(choose_device, TEXT | TEXT.map("cuda:{}".format))
+
+
+@given(st.none() | TEXT, TEXT)
+def test_a_log_line_is_always_one_line(client, text):
+    assert len(log_line(1, client, text).encode().decode().splitlines()) == 1
+
+
+def test_invites_the_roster_and_the_keys():
+    folder = RunFolder(Path("run"))
+    invite(folder, "a", "client", Address("localhost", 7), Path("a.invite"), None)
+    read = from_file(lambda file: Destination.parse(str(file)))
+    survives(read, spoilt_json(Path("a.invite").read_bytes()))
+    survives(from_file(lambda f: Roster(f).valid()), spoilt_json(folder.roster.path.read_bytes()))
+    keys = spoilt_bytes(folder.server_key.read_bytes())
+    survives(from_file(lambda file: read_key_pair(file, file)), keys)
+
+
+def test_the_serving_note():
+    ServingNote(directory=".", arguments=("a",), listen="localhost:7").write(FILE)
+    survives(from_file(ServingNote.read), spoilt_json(FILE.read_bytes()), allowed=())
+
+
+def test_what_a_client_is_told():
+    survives(distrust.read_plan, spoilt_json(PLAN.to_wire().encode()))
+    report = {"clients": [{"name": "a", "share": 0.5, "flags": ["f"]}], "notes": ["n"]}
+    survives(lambda c: distrust.read_report(c, "a"), spoilt_json(json.dumps(report).encode()))
+
+
+def test_a_status_from_the_network_is_shown_or_refused():
+    def show(message):
+        with contextlib.redirect_stdout(io.StringIO()):
+            views.print_status(read_status(message))
+
+    sound = {
+        "phase": "done",
+        "state": "done",
+        "audition": "done",
+        "name": "a",
+        "run_id": "r",
+        "round": 1,
+    }
+    training = messages(pb.RunStatus.DESCRIPTOR, sound | {"phase": "training"})
+    survives(show, messages(pb.RunStatus.DESCRIPTOR, sound) | training)
+
+
+def test_a_clients_own_files():
+    state, task = StateFolder(Path("state"), "run"), pb.Task(round=1)
+    with state.claimed():
+        state.open_receipt("a", "terms")
+        state.hold_unsent("a", task, Outgoing(b"diff", [1.0], 0.5))
+    survives(from_file(read_receipt), spoilt_json(Path("state/receipt.json").read_bytes()))
+
+    def find(content):
+        Path("state/unsent-diff").write_bytes(content)
+        state.find_unsent("a", task)
+
+    survives(find, spoilt_bytes(Path("state/unsent-diff").read_bytes()), allowed=())
+
+
+def spoilt_tensors(tensors):
+    sound = encode(tensors)
+    end = 8 + int.from_bytes(sound[:8], "little")
+
+    def with_header(header):
+        text = json.dumps(header).encode()
+        return len(text).to_bytes(8, "little") + text + sound[end:]
+
+    return spoilt_bytes(sound) | spoilt_tree(json.loads(sound[8:end])).map(with_header)
+
+
+def test_tensor_files():
+    diff = {"w": torch.ones(2, 3), "count": torch.tensor(1)}
+    check = from_file(lambda file: validation.check_diff(file, Layout(diff)))
+    survives(check, spoilt_tensors(diff), UnusableError)
+    survives(Layout(diff).read, spoilt_tensors(diff), UnusableError)
+    batch = {"x": torch.zeros(2, 1, 4, 4, dtype=torch.uint8), "y": torch.arange(2)}
+    check = from_file(lambda file: validation.check_sample_batch(file, Layout(batch), 3))
+    survives(check, spoilt_tensors(batch), UnusableError)
+    summary = {"sums": torch.ones(2, 16), "counts": torch.full([2], 8.0)}
+    check = from_file(lambda file: validation.check_summary(file, Layout(summary), 2, 16))
+    survives(check, spoilt_tensors(summary), UnusableError)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_npz_files(save):
+    save(content := io.BytesIO(), x=np.zeros((2, 4, 4), np.uint8), y=np.arange(2))
+    read = from_file(lambda file: open_own(file, PLAN.images).load())
+    survives(read, spoilt_bytes(content.getvalue()))
+
+
+@pytest.mark.parametrize("kind", ["png", "jpeg", "tiff", "gif", "bmp"])
+def test_image_files(kind):
+    Image.new("RGB", (5, 5)).save(content := io.BytesIO(), kind)
+    Path("site/bag").mkdir(parents=True)
+
+    def read(spoilt):
+        Path(f"site/bag/one.{kind}").write_bytes(spoilt)
+        open_own(Path("site"), PLAN.images).load()
+
+    survives(read, spoilt_bytes(content.getvalue()), examples=60)
+
+
+def test_the_store():
+    folder, state = RunFolder(Path("run")), in_round_one()
+    with folder.claimed():
+        folder.store.create(state.charter)
+    happenings = [*map(joined, "ab"), opened("ab"), pushed("a", 1), *closed("m1")]
+    rows = [event.model_dump(mode="json") for event in happenings]
+
+    def load(spoilt):
+        with contextlib.closing(sqlite3.connect(folder.store.path)) as database, database:
+            database.execute("PRAGMA synchronous = OFF")
+            database.execute("DELETE FROM events")
+            database.executemany(
+                "INSERT INTO events (json) VALUES (?)", [[json.dumps(row)] for row in spoilt]
+            )
+        folder.store.load()
+
+    survives(load, spoilt_tree(rows))
