@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import time
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from fedgant.server.storage.serving_note import ServingNote
 from support.commands import eventually, fedgant, free_port
 from support.datasets import write_folder
 
+MODEL = "support.models:held_in_training"
 CONFIG = """
 data: {classes: [bag, sneaker, trouser], shape: [1, 8, 8]}
 federation: {clients: 2, rounds: 10000, quorum: 1}
@@ -79,13 +81,20 @@ def test_a_run_whose_clients_die_fails_in_time_and_can_be_resumed_or_stopped(lau
     address = f"127.0.0.1:{free_port()}"
     serve = ["serve", "my config.yaml", "--out=run", f"--listen={address}"]
     serve += ["--set=federation.clients=1", "--set=federation.round_timeout=3"]
-    join = ["join", address, "--data=north", "--share-samples"]
+    serve += [f"--set=model={MODEL}", "--set=data.shape=[1,28,28]"]
+    join = ["join", address, "--data=north", "--share-samples", f"--model={MODEL}"]
     store = RunFolder(Path("run")).store
     for _ in range(2):
         done = store.load().rounds_done if store.path.exists() else 0
         coordinator, client = launch(*serve), launch(*join, "--state=state")
         eventually(lambda done=done: store.path.exists() and store.load().rounds_done > done)
+        # Killed between two heartbeats, it would be waited for until it had been silent for long.
+        Path("hold").touch()
+        eventually(Path("holding").exists)
+        time.sleep(0.3)
         client.kill()
+        for marker in ("hold", "holding"):
+            Path(marker).unlink()
         output = coordinator.finish(code=1)
         assert "north: nothing within federation.round_timeout (3s)" in output
         assert "first run: fedgant stop run" in output

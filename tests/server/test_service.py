@@ -1,5 +1,6 @@
 """The service as any gRPC client meets it, over a real socket."""
 
+import contextlib
 import json
 import time
 
@@ -209,3 +210,19 @@ def test_a_client_whose_heartbeat_is_cut_is_known_to_be_gone_at_once(round_one):
     time.sleep(0.3)
     heartbeat.cancel()
     eventually(lambda: not served.status().clients[0].connected, patience=4)
+
+
+def test_the_order_of_arrival_does_not_change_the_model(tmp_path):
+    # In float32, the sum of these depends on their order.
+    values, models = {"a": 3e4, "b": 1e-3, "c": -3e4}, set()
+    for order in ("abc", "cab"):
+        (tmp_path / order).mkdir()
+        with contextlib.chdir(order), coordinator({"federation.clients": 3}) as served:
+            clients = {name: served.seat(name) for name in order}
+            for name, client in clients.items():
+                task = client.await_task("TRAIN", 1)
+                client.push(
+                    task, client.filled(task, 0) | {"0.bias": torch.full([16], values[name])}
+                )
+            models.add(client.await_task("TRAIN", 2).model)
+    assert len(models) == 1

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from support import REPOSITORY
-from support.commands import FEDGANT, eventually, free_port, started
+from support.commands import FEDGANT, eventually, fedgant, free_port, started
 from support.datasets import write_folder
 
 pytestmark = pytest.mark.docker
@@ -69,7 +69,7 @@ def test_up_again_with_more_as_many_and_fewer_clients(monkeypatch):
         with started("compose", "up", program="docker") as up:
             wait_for_rounds(up)
             assert ": training" in subprocess.check_output(["make", "status"], text=True)
-            assert compose("port", "coordinator", "50051").startswith("127.0.0.1:")
+            assert published_beyond_loopback() == set()
             assert compose("exec", "-T", "coordinator", "id", "-u") == "1000\n"
             assert finish(up).count("client") == clients
         *kept, newest = reports()
@@ -96,6 +96,51 @@ def test_up_resumes_after_ctrl_c(monkeypatch):
     (report,) = map(json.loads, reports())
     assert {len(round_["reported"]) for round_ in report["rounds"]} == {3}
     assert len(list(Path("runs").glob("2*"))) == 1
+
+
+def test_clients_wait_for_a_killed_coordinator_and_up_resumes(monkeypatch):
+    monkeypatch.setenv("CLIENTS", "2")
+    with started("compose", "up", program="docker") as first:
+        wait_for_rounds(first)
+        compose("kill", "coordinator")
+        first.expect("Lost the coordinator")
+        with started("compose", "up", program="docker") as second:
+            finish(second)
+    assert "Resuming" in second.output
+    (report,) = map(json.loads, reports())
+    assert {len(round_["reported"]) for round_ in report["rounds"]} == {2}
+
+
+def published_beyond_loopback():
+    containers = map(json.loads, compose("ps", "--format=json").splitlines())
+    ports = [port for container in containers for port in container["Publishers"]]
+    return {p["TargetPort"] for p in ports if p["PublishedPort"] and p["URL"] != "127.0.0.1"}
+
+
+def test_a_remote_client_in_a_container_joins_the_replicas(monkeypatch):
+    port = free_port()
+    for name, value in {"CLIENTS": 2, "SEATS": 3, "TLS_PORT": port}.items():
+        monkeypatch.setenv(name, str(value))
+    remote = Path("remote").absolute()
+    remote.mkdir()
+    with started("compose", "up", program="docker") as up:
+        eventually(lambda: up.process.poll() or "shard-2 joined" in up.output, PATIENCE)
+        invite = ["fedgant", "invite", "/runs", "north", "--address", f"localhost:{port}"]
+        said = compose("exec", "-T", "coordinator", *invite, "--output", "/tmp/north.invite")
+        assert "The running coordinator takes it now" in said
+        compose("cp", "coordinator:/tmp/north.invite", remote)
+        assert (remote / "north.invite").stat().st_mode & 0o777 == 0o600
+        assert published_beyond_loopback() == {50052}
+        assert "only invited callers" in fedgant("status", f"localhost:{port}", code=2)
+        plaintext = f"127.0.0.1:{os.environ['STATUS_PORT']}"
+        assert "is an invited name" in fedgant("join", plaintext, "--name=north", code=2)
+        docker = ["run", "--rm", "--network=host", f"--user={os.getuid()}:{os.getgid()}"]
+        docker += ["-v", f"{remote}:/work", "-w", "/work", "fedgant", "join", "north.invite"]
+        assert "The share of north" in fedgant(*docker, program="docker")
+        finish(up)
+    (report,) = map(json.loads, reports())
+    assert [client["name"] for client in report["clients"]] == ["north", "shard-1", "shard-2"]
+    assert list(remote.rglob("receipt.json"))
 
 
 def test_own_config_data_and_model(monkeypatch):

@@ -1,12 +1,14 @@
 """The manual names every setting and flag, and its links lead somewhere."""
 
 import re
+import typing
 
 import pytest
 import typer
 
 from fedgant.cli.main import app
 from fedgant.common.config.settings import Settings
+from fedgant.server.logic import events
 from support import REPOSITORY
 
 DOCS = REPOSITORY / "docs"
@@ -46,3 +48,18 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists()
         assert not anchor or anchor in anchors_of(target)
+
+
+def test_each_failure_names_tests_that_exist():
+    suite = "".join(file.read_text() for file in (REPOSITORY / "tests").rglob("test_*.py"))
+    table = (DOCS / "failures.md").read_text().split("## Known failures")[1].split("\n## ")[0]
+    for row in re.findall(r"^\|.*", table, re.MULTILINE)[2:]:
+        assert (names := re.findall(r"`(test_\w+)`", row)), row
+        assert [name for name in names if f"def {name}(" not in suite] == []
+
+
+def test_the_run_folders_page_lists_each_event_with_its_fields():
+    page = (DOCS / "run-folder.md").read_text()
+    for kind in typing.get_args(typing.get_args(events.Event)[0]):
+        (row,) = re.findall(rf"^\| `{kind.model_fields['kind'].default}` .*", page, re.MULTILINE)
+        assert [name for name in kind.model_fields if f"`{name}`" not in row] == ["kind"]

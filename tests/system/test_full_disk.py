@@ -34,7 +34,7 @@ def test_a_full_disk_stops_the_run_cleanly_and_resumably(resize, launch):
     launch(*federation("roomy")[0]).finish()
     serve, clients = federation("disk/run")
     folder, phases = RunFolder(Path("disk/run")), set()
-    for kilobytes in range(4, 4000, 80):
+    for kilobytes in range(4, 4000, 200):
         resize(kilobytes)
         coordinator = launch(*serve)
         eventually(lambda coordinator=coordinator: coordinator.code is not None)

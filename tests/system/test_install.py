@@ -1,6 +1,7 @@
 """The package as pip installs it, away from the checkout."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -59,3 +60,15 @@ def test_an_installed_fedgant_runs_beside_the_users_own_modules(source):
     settings = flags(LEARNING | {"federation.clients": 1})
     fedgant("run", "--out=run", *settings, program=environment / "bin/fedgant", cwd="work")
     assert json.loads(Path("work/run/report.json").read_text())["clients"][0]["gant"] > 0
+
+
+def test_the_floors_of_grpc_and_protobuf_are_those_that_the_stubs_are_checked_on():
+    """`make check-stubs` loads the stubs on the versions in proto/requirements.txt."""
+    checked = dict(
+        re.findall(
+            r"^([\w-]+)==(\S+)", (REPOSITORY / "proto/requirements.txt").read_text(), re.MULTILINE
+        )
+    )
+    floors = dict(re.findall(r'"([\w-]+)>=([\d.]+)"', (REPOSITORY / "pyproject.toml").read_text()))
+    for name in ("grpcio", "protobuf"):
+        assert floors[name] == checked[name]

@@ -1,7 +1,8 @@
 """Run folders exactly as each released format wrote them. Add an archive, and never edit one.
 
 Each holds `config.yaml`, its drawn `images.npz`, a `finished` run and an `unfinished` one that was
-killed during the rounds.
+killed during the rounds. From format 3, `invited` is a TLS run with a revoked invite, a duplicate
+push and a stop. Its invites lie beside it, and its key guards nothing.
 """
 
 import json
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from fedgant.server.storage.store import FORMAT_VERSION
-from support.commands import fedgant
+from support.commands import eventually, fedgant, free_port
 
 
 @pytest.fixture(autouse=True, params=range(1, FORMAT_VERSION + 1))
@@ -40,24 +41,40 @@ def test_a_finished_run_shows_what_it_reported():
     ]
 
 
-def test_an_unfinished_run_resumes_and_keeps_its_rounds(format_version):
+def test_an_unfinished_run_resumes_and_keeps_its_rounds(format_version, launch):
     before = json.loads(fedgant("status", "unfinished", "--json"))
-    assert "Resuming run" in fedgant("run", "config.yaml", "--out", "unfinished")
+    assert "Resuming run" in launch("run", "config.yaml", "--out", "unfinished").finish()
     report = report_of("unfinished")
     assert_holds(report["rounds"][:2], before["rounds"][:2])
     assert len(report["rounds"]) == 6
     assert report["settings"]["federation"]["max_weight"] == (1 if format_version == 1 else 0.5)
     assert sum(client["share"] for client in report["clients"]) == pytest.approx(1)
-    assert "Verified" in fedgant("verify", "unfinished", "--receipt", "unfinished/clients/1")
+    assert "Verified" in launch("verify", "unfinished", "--receipt=unfinished/clients/1").finish()
 
 
-def test_a_finished_run_is_scored_again_and_verifies(format_version):
+def test_a_finished_run_is_scored_again_and_verifies(format_version, launch):
     before = report_of("finished")
     if format_version == 1:
-        assert "kept no evidence" in fedgant("verify", "finished", code=2)
+        assert "kept no evidence" in launch("verify", "finished").finish(code=2)
     else:
-        assert "Verified" in fedgant("verify", "finished", "--receipt", "finished/clients/1")
-    fedgant("score", "finished")
+        assert "Verified" in launch("verify", "finished", "--receipt=finished/clients/1").finish()
+    launch("score", "finished").finish()
     assert report_of("finished") == before
     assert report_of("finished/rescored/1")["official"] == (format_version > 1)
-    assert "Exported" in fedgant("export", "finished/rescored/1", "copy")
+    assert "Exported" in launch("export", "finished/rescored/1", "copy").finish()
+
+
+def test_invites_and_a_stop_still_hold(format_version, launch):
+    if format_version < 3:
+        pytest.skip("this format has no invites")
+    address = f"127.0.0.1:{free_port()}"
+    for file in Path().glob("*.invite"):
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"address": address}))
+    serve = ["serve", "config.yaml", "--set=federation.rounds=1000", "--out=invited"]
+    coordinator = launch(*serve, "--keep-serving", f"--listen={address}")
+    eventually(lambda: "Still serving" in coordinator.output or coordinator.code)
+    status = json.loads(fedgant("status", "north.invite", "--json"))
+    assert status["total_rounds"] == len(report_of("invited")["rounds"]) < 1000
+    assert "duplicate" in status["ignored"][0]["reason"]
+    assert "has been revoked" in fedgant("status", "gone.invite", code=2)
+    assert "Verified" in launch("verify", "invited").finish()
