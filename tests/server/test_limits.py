@@ -7,11 +7,14 @@ from pathlib import Path
 
 import grpc
 import pytest
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from fedgant.common import limits
 from fedgant.common.errors import InputError
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.server import initial_model, listener
+from fedgant.server.access import policy
 from support.commands import eventually
 from support.methods import outcome_of, request_for
 from support.wire import code_of, coordinator
@@ -98,6 +101,16 @@ def test_plaintext_callers_share_one_limit(monkeypatch):
         next(watch := served.stub.WatchStatus(pb.WatchStatusRequest()))
         assert code_of(served.status) == Code.UNAVAILABLE
         served.seat_invited("a")
+        watch.cancel()
+
+
+def test_health_watchers_are_limited_and_take_nobodys_place(monkeypatch):
+    monkeypatch.setattr(policy, "MAX_HEALTH_CALLS", 1)
+    with coordinator() as served:
+        health, request = HealthStub(served.channel), HealthCheckRequest()
+        assert next(watch := health.Watch(request)).status == HealthCheckResponse.SERVING
+        assert code_of(lambda: health.Check(request)) == Code.UNAVAILABLE
+        assert served.status().phase == "joining"
         watch.cancel()
 
 

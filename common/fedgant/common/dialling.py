@@ -1,6 +1,7 @@
 """Opening a channel to a coordinator, and saying why that failed."""
 
 import os
+import re
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from fedgant.common.invite import Invite, is_invite, read_invite
 from fedgant.common.network import Address, client_options
 
 _PROBE_SECONDS = 2.0
+_UNTRUSTED = re.compile("CERTIFICATE_VERIFY_FAILED|Hostname Verification|not in peer certificate")
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Destination:
         """Why waiting will not help, when something answers but no channel can be made with it."""
         # gRPC gives all of these one status code, and the cause only in words.
         details, address = error.details() or "", self.address
-        if "CERTIFICATE_VERIFY_FAILED" in details or ("ostname" in details and "erif" in details):
+        if _UNTRUSTED.search(details):
             return InputError(
                 f"The certificate at {address} is not one that this invite trusts, so nothing was "
                 "sent. The invite is for another run or, if it was made with --tls-ca, the "

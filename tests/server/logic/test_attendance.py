@@ -36,6 +36,11 @@ def test_a_revoked_client_is_waited_for_only_without_a_quorum():
     assert isinstance(next_step(state, 0, C_REVOKED), events.RoundOpened)
 
 
+def test_a_revoked_client_gets_no_seat():
+    with pytest.raises(RefusalError, match="has been revoked"):
+        admit(SHARDS, Applicant("ticket", "c", None), C_REVOKED)
+
+
 def test_status_names_the_invited_who_have_not_come():
     step = next_step(after(new_run(), joined("a")), 0, C_REVOKED)
     assert step.reason == "2 of 3 clients to join (invited: b)"

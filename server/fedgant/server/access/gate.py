@@ -1,6 +1,7 @@
-"""What every call but health passes through: the policy before it, and its errors after it."""
+"""What every call passes through: the policy before it, and its errors after it."""
 
 import asyncio
+import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from contextvars import ContextVar
@@ -14,7 +15,7 @@ from grpc_health.v1 import health
 from fedgant.common import limits
 from fedgant.common.chunks import DamagedTransferError
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.server.access.policy import Policy
+from fedgant.server.access.policy import Call, Policy
 from fedgant.server.logic.refusal import Ground, RefusalError
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
@@ -53,32 +54,31 @@ class Gate(grpc.aio.ServerInterceptor):
     ) -> Any:
         handler = await continuation(handler_call_details)
         service, _, method = handler_call_details.method.rpartition("/")
-        if service == f"/{health.SERVICE_NAME}":
-            return handler
         shown = dict(handler_call_details.invocation_metadata).get("authorization", "")
-        token = shown.removeprefix("Bearer ")
+        call = Call(method, shown.removeprefix("Bearer "), service == f"/{health.SERVICE_NAME}")
 
         async def answer(raw_requests: AsyncIterator[bytes], context: Context) -> None:
-            await self._answer(method, token, handler, raw_requests, context)
+            await self._answer(call, handler, raw_requests, context)
 
         # On the wire every call is a stream. As one, it can be refused before any of it is read.
-        return grpc.stream_stream_rpc_method_handler(answer)
+        serializer = handler.response_serializer if handler else None
+        return grpc.stream_stream_rpc_method_handler(answer, response_serializer=serializer)
 
     async def _answer(
-        self, method: str, token: str, handler: Any, raw: AsyncIterator[bytes], context: Context
+        self, call: Call, handler: Any, raw: AsyncIterator[bytes], context: Context
     ) -> None:
         name = None
         try:
-            guest = self._policy.authenticate(token)
+            guest = self._policy.authenticate(call)
             INVITED_NAME.set(name := guest.name if guest else None)
-            with self._policy.permit(guest, method):
+            with self._policy.permit(guest, call):
                 if not handler:
                     await context.abort(_Code.UNIMPLEMENTED, "There is no such method.")
-                await self._converse(token, handler, raw, context)
+                await self._converse(call, handler, raw, context)
         except RefusalError as refusal:
             if refusal.ground in _WORTH_A_LOG_LINE:
-                call = f"{method:.40} from {unquote(context.peer())}"
-                self._overseer.note_refusal(name, f"Refused {call}: {refusal}")
+                subject = f"{call.method:.40} from {unquote(context.peer())}"
+                self._overseer.note_refusal(name, f"Refused {subject}: {refusal}")
             await context.abort(_CODES[refusal.ground], str(refusal))
         except (InputError, DecodeError) as error:
             await context.abort(_Code.INVALID_ARGUMENT, str(error))
@@ -89,20 +89,20 @@ class Gate(grpc.aio.ServerInterceptor):
             await context.abort(_Code.UNAVAILABLE, "The coordinator's disk has failed.")
 
     async def _converse(
-        self, token: str, handler: Any, raw: AsyncIterator[bytes], context: Context
+        self, call: Call, handler: Any, raw: AsyncIterator[bytes], context: Context
     ) -> None:
         """The token is checked again at each message, so revoking it ends a call in flight."""
 
         async def requests() -> AsyncIterator[Any]:
             messages = aiter(raw)
             while (message := await _next_message(messages)) is not None:
-                self._policy.authenticate(token)
+                self._policy.authenticate(call)
                 yield handler.request_deserializer(message)
-            self._policy.authenticate(token)
+            self._policy.authenticate(call)
 
         async def respond(response: Any) -> None:
-            self._policy.authenticate(token)
-            await context.write(handler.response_serializer(response))
+            self._policy.authenticate(call)
+            await context.write(response)
 
         request: Any = requests()
         if not handler.request_streaming and (request := await anext(request, None)) is None:
@@ -110,8 +110,12 @@ class Gate(grpc.aio.ServerInterceptor):
         if not handler.response_streaming:
             await respond(await (handler.unary_unary or handler.stream_unary)(request, context))
             return
-        stream = handler.unary_stream or handler.stream_stream
-        async with aclosing(stream(request, context)) as responses:
+        responses = (handler.unary_stream or handler.stream_stream)(request, context)
+        # Health's Watch writes its own.
+        if inspect.iscoroutine(responses):
+            await responses
+            return
+        async with aclosing(responses):
             async for response in responses:
                 await respond(response)
 

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Literal
 
-from fedgant.common.limits import MAX_CALLS_PER_INVITE
+from fedgant.common.limits import MAX_CALLS_PER_INVITE, MAX_HEALTH_CALLS
 from fedgant.server.access.roster import Guest, Roster
 from fedgant.server.logic.refusal import Ground, RefusalError
 
@@ -16,20 +17,27 @@ _FOR_WATCHERS = {"GetStatus", "WatchStatus", "GetContributions", "ServerReflecti
 """Any other call, a new one too, is for clients alone."""
 
 
+@dataclass(frozen=True)
+class Call:
+    method: str
+    token: str = field(repr=False)
+    is_health: bool
+
+
 class Policy:
     def __init__(self, trust: Trust, roster: Roster, max_plaintext_calls: int) -> None:
         self._trust = trust
         self._roster = roster
         self._max_plaintext_calls = max_plaintext_calls
-        self._in_flight = Counter[str | None]()
+        self._in_flight = Counter[str]()
 
-    def authenticate(self, token: str) -> Guest | None:
-        """None is a caller on a plaintext listener, whatever token it shows."""
-        if self._trust == "anyone":
+    def authenticate(self, call: Call) -> Guest | None:
+        """None is a health check or a plaintext caller, whatever token it shows."""
+        if call.is_health or self._trust == "anyone":
             return None
         if self._trust == "anyone-until-invites" and not self._roster.guests():
             return None
-        guest = self._roster.holder_of(token) if self._trust == "invited" else None
+        guest = self._roster.holder_of(call.token) if self._trust == "invited" else None
         if not guest:
             raise RefusalError(
                 Ground.UNKNOWN_CALLER,
@@ -44,15 +52,19 @@ class Policy:
         return guest
 
     @contextmanager
-    def permit(self, guest: Guest | None, method: str) -> Iterator[None]:
-        if guest and guest.role != "client" and method not in _FOR_WATCHERS:
+    def permit(self, guest: Guest | None, call: Call) -> Iterator[None]:
+        if guest and guest.role != "client" and call.method not in _FOR_WATCHERS:
             raise RefusalError(
                 Ground.NOT_ALLOWED,
                 f"The invite of {guest.name} is read-only: it works with `fedgant status`. Ask the "
                 "run's operator for a client's invite.",
             )
-        key = guest.token_sha256 if guest else None
-        most = MAX_CALLS_PER_INVITE if guest else self._max_plaintext_calls
+        if guest:
+            key, most = guest.token_sha256, MAX_CALLS_PER_INVITE
+        elif call.is_health:
+            key, most = "health", MAX_HEALTH_CALLS
+        else:
+            key, most = "plaintext", self._max_plaintext_calls
         if self._in_flight[key] >= most:
             raise RefusalError(Ground.BUSY, f"The limit of {most:,} calls in flight is reached.")
         self._in_flight[key] += 1

@@ -40,6 +40,11 @@ def admit(state: State, applicant: Applicant, attendance: Attendance) -> ClientJ
     own_data = applicant.own_data
     if not own_data and not state.charter.shard_sizes:
         raise RefusalError(Ground.INVALID, "This run has no shards to lease. Give --data.")
+    # A call can wait here for a seat's holder to fall silent, and be revoked meanwhile.
+    if applicant.name and attendance.is_revoked(applicant.name):
+        raise RefusalError(
+            Ground.UNKNOWN_CALLER, f"The invite of {applicant.name} has been revoked."
+        )
     if earlier := earlier_self(state, applicant, attendance):
         return _take_back(earlier, applicant, attendance)
     if own_data:
