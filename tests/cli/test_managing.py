@@ -8,13 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from fedgant.cli import managing
+from fedgant.cli import inviting, managing
 from fedgant.cli.listening import ListenOptions, plan_listening
+from fedgant.common.errors import InputError
 from fedgant.common.network import Address
 from fedgant.server.storage.run_folder import RunFolder
 from fedgant.server.storage.serving_note import ServingNote
 from support.commands import eventually, fedgant, free_port
 from support.datasets import write_folder
+from support.wire import coordinator
 
 MODEL = "support.models:held_in_training"
 CONFIG = """
@@ -63,6 +65,7 @@ def test_the_printed_lines_run_a_federation_that_is_then_stopped(launch):
     fedgant("revoke", "run", "../Süd & co")
     assert "The invite of ../Süd & co has been revoked" in south.finish(code=2)
     assert "has been revoked" in fedgant("status", next(Path().glob("S-d*.invite")), code=2)
+    assert json.loads(fedgant("status", "run", "--json"))["clients"][0]["revoked"]
     said = int(re.search(r"ends with round (\d+)", fedgant("stop", "run"))[1])
     assert "The share of north" in north.finish()
     for command in (serve, watch):
@@ -70,6 +73,8 @@ def test_the_printed_lines_run_a_federation_that_is_then_stopped(launch):
     assert len(json.loads(Path("run/report.json").read_text())["rounds"]) - said in (0, 1)
     (receipt,) = Path("fedgant-client").glob("*/north-*")
     assert "Verified" in launch("verify", "run", "--receipt", receipt).finish()
+
+    assert "is finished" in fedgant("invite", "run", "late", "--address", address, code=2)
 
     log = Path("run/coordinator.log").read_text().splitlines()
     assert all(re.match(r"\S+Z round=\d+ client=\S", line) for line in log)
@@ -126,8 +131,8 @@ def test_the_serve_line_listens_where_the_invite_leads(last, address, expected, 
         Path("run/state").mkdir(parents=True)
         note = ServingNote(directory=str(Path.cwd()), arguments=(), **last)
         note.write(RunFolder(Path("run")).serving)
-    managing.invite(
-        Path("run"), managing.InviteOptions("a", Address.parse(address), None, False, None, None)
+    inviting.invite(
+        Path("run"), inviting.InviteOptions("a", Address.parse(address), None, False, None, None)
     )
     assert printed(capsys.readouterr().out, "serve") == f"serve --out run {expected}"
 
@@ -142,3 +147,31 @@ def test_the_serve_line_listens_where_the_invite_leads(last, address, expected, 
 )
 def test_beyond_loopback_the_default_is_tls(listen, insecure, trust):
     assert plan_listening(ListenOptions(listen, insecure)).doors == [(Address.parse(listen), trust)]
+
+
+def test_stop_now_drops_a_round_that_nobody_will_finish():
+    with coordinator({"federation.clients": 1, "federation.rounds": 9}) as served:
+        a = served.seat("a")
+        first = a.await_task("TRAIN", 1)
+        a.push(first, a.filled(first, 0.001))
+        a.await_task("TRAIN", 2)
+        managing.stop(Path("run"), at_once=False)
+        eventually(lambda: served.status().total_rounds == 2)
+        assert served.status().phase == "training"
+        managing.stop(Path("run"), at_once=True)
+        a.await_task("COLLECT")
+        assert len(served.status().rounds) == 1
+
+
+def test_an_invite_that_would_ruin_a_run_is_refused():
+    watcher = inviting.InviteOptions("eye", Address("localhost", 7), None, True, None, None)
+    with coordinator(trust="anyone-until-invites") as served:
+        served.seat("a")
+        with pytest.raises(InputError, match="would shut out a"):
+            inviting.invite(Path("run"), watcher)
+    ServingNote(directory=".", arguments=(), listen=None).write(served.folder.serving)
+    with pytest.raises(InputError, match="belongs to `fedgant run`"):
+        inviting.invite(Path("run"), watcher)
+    with pytest.raises(InputError, match="no run in runs yet"):
+        inviting.invite(Path("runs"), watcher)
+    assert not list(Path().rglob("invites.json"))

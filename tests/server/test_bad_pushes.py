@@ -110,6 +110,18 @@ def test_a_robust_aggregator_is_unmoved_by_one_enormous_diff(aggregator):
         assert torch.equal(a.pull(a.await_task("TRAIN", 2))["0.bias"], before + 0.25)
 
 
+def test_a_large_diff_that_is_kept_is_not_kept_silently():
+    changes = {"federation.clients": 3, "federation.rounds": 1, "federation.max_norm_ratio": 10}
+    with coordinator(changes) as served:
+        clients = dict(zip(map(served.seat, "abx"), [1e-4, 1e-4, 1e-2], strict=True))
+        for client, value in clients.items():
+            task = client.await_task("TRAIN", 1)
+            client.push(task, client.filled(task, value))
+        client.await_task("COLLECT")
+        assert "the diff of x was over 10 times the size of the others" in served.status().notes[0]
+    assert "Far larger than the others, and kept: x" in served.folder.log.read_text()
+
+
 def test_an_enormous_audition_does_not_stop_the_scores():
     with coordinator({"scoring.evidence": "samples", "federation.rounds": 1}) as served:
         clients = {served.seat("a"): 0.001, served.seat("x"): 3e38}

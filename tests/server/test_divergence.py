@@ -49,9 +49,24 @@ def round_with(*losses):
 
 def test_an_exploded_loss_counts_only_with_weights_that_have_blown_up():
     with pytest.raises(DivergedError, match=r"the loss is 500, where guessing gives 1\.1"):
-        check_health(round_with(1, 500, 900), VARIED, None, growth=2)
+        check_health(
+            round_with(1, 500, 900), VARIED, None, growth=2, logits_before=lambda: CONSTANT
+        )
     with pytest.raises(DivergedError, match="the loss is 700"):
-        check_health(round_with(1, 1, 1), VARIED, Evaluation(accuracy=0.3, loss=700), growth=2)
-    check_health(round_with(500, 500, 500), CONSTANT, None, growth=1.1)
+        check_health(
+            round_with(1, 1, 1),
+            VARIED,
+            Evaluation(accuracy=0.3, loss=700),
+            growth=2,
+            logits_before=lambda: CONSTANT,
+        )
+    check_health(
+        round_with(500, 500, 500), CONSTANT, None, growth=1.1, logits_before=lambda: CONSTANT
+    )
     # One client's word does not stop a run.
-    check_health(round_with(1, 1, 1e30), VARIED, None, growth=2)
+    check_health(round_with(1, 1, 1e30), VARIED, None, growth=2, logits_before=lambda: CONSTANT)
+
+
+def test_a_model_that_could_see_must_not_go_blind_even_with_small_weights():
+    with pytest.raises(DivergedError, match="the same answer"):
+        check_health(round_with(1, 1, 1), CONSTANT, None, growth=0.1, logits_before=lambda: VARIED)

@@ -108,6 +108,8 @@ def test_health_watchers_are_limited_and_take_nobodys_place(monkeypatch):
     monkeypatch.setattr(policy, "MAX_HEALTH_CALLS", 1)
     with coordinator() as served:
         health, request = HealthStub(served.channel), HealthCheckRequest()
+        long = HealthCheckRequest(service="x" * 2000)
+        assert code_of(lambda: next(health.Watch(long))) == Code.INVALID_ARGUMENT
         watch = health.Watch(request)
         assert next(watch).status == HealthCheckResponse.SERVING
         assert code_of(lambda: health.Check(request)) == Code.UNAVAILABLE

@@ -106,7 +106,7 @@ def test_clients_wait_for_a_killed_coordinator_and_up_resumes(monkeypatch):
         first.expect("Lost the coordinator")
         with started("compose", "up", program="docker") as second:
             finish(second)
-    assert "Resuming" in second.output
+            assert "Resuming" in second.output
     (report,) = map(json.loads, reports())
     assert {len(round_["reported"]) for round_ in report["rounds"]} == {2}
 

@@ -76,9 +76,10 @@ def _check_logits(verified: Verified, model: str | None, run: RunFolder | None) 
 def _check_receipt(verified: Verified, receipt: Receipt) -> None:
     _require_none(verified.folder.path, receipts.receipt_problems(verified, receipt))
     on_record = receipts.diffs_on_record(verified.record.state(), receipt.name)
+    covered = receipt.diffs_sha256.keys() & on_record.keys()
     report = "this very report" if receipt.report_sha256 else "no report, since it collected none"
     say(
-        f"The receipt of {receipt.name} agrees. It covers the terms, {len(receipt.diffs_sha256)} "
+        f"The receipt of {receipt.name} agrees. It covers the terms, {len(covered)} "
         f"of its {counted(len(on_record), 'diff')} on record, and {report}."
     )
 

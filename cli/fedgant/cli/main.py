@@ -147,13 +147,13 @@ def invite(
 ) -> None:
     """Write the one file that a remote host needs to join."""
     with plain_errors():
-        from fedgant.cli import managing
+        from fedgant.cli import inviting
         from fedgant.common.network import Address
 
-        options = managing.InviteOptions(
+        options = inviting.InviteOptions(
             name, Address.parse(address), output, read_only, config, tls_ca
         )
-        managing.invite(folder, options)
+        inviting.invite(folder, options)
 
 
 @app.command()
@@ -169,12 +169,17 @@ def revoke(
 
 
 @app.command()
-def stop(folder: Managed) -> None:
+def stop(
+    folder: Managed,
+    now: Annotated[
+        bool, typer.Option("--now", help="Drop the round in progress, and end with the one before.")
+    ] = False,
+) -> None:
     """End a run after this round, and then score it."""
     with plain_errors():
         from fedgant.cli import managing
 
-        managing.stop(folder)
+        managing.stop(folder, now)
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """Where `fedgant status` gets a run's status: a coordinator, or a run folder."""
 
+import contextlib
 import math
 import time
 from collections.abc import Generator
@@ -76,6 +77,7 @@ def _from_coordinator(coordinator: Destination) -> Generator[RunStatus, None, No
 
 def _from_folder(path: Path) -> Generator[RunStatus, None, None]:
     # Imported here, so that asking a coordinator starts sooner.
+    from fedgant.server.logic.attendance import UNKNOWN
     from fedgant.server.logic.overview import overview
     from fedgant.server.storage.finding import runs_below
     from fedgant.server.storage.run_folder import RunFolder
@@ -89,7 +91,11 @@ def _from_folder(path: Path) -> Generator[RunStatus, None, None]:
     while not (last and last.is_over):
         if last:
             time.sleep(_FOLDER_POLL_SECONDS)
-        status = overview(folder.store.load(), time.time())
+        attendance = UNKNOWN
+        # Only the operator may read the invites.
+        with contextlib.suppress(PermissionError):
+            attendance = folder.roster.attendance(connected=None)
+        status = overview(folder.store.load(), time.time(), attendance)
         if not status.is_over and folder.is_in_use() is False:
             waiting_for = "a coordinator: none is running, and the same command resumes the run"
             status = status.model_copy(

@@ -10,13 +10,17 @@ import filelock
 from fedgant.common.errors import InputError
 
 
-def write_atomically(path: Path, content: bytes, secret: bool = False) -> None:
-    """A secret has mode 0600 from its first byte."""
+def write_atomically(
+    path: Path, content: bytes, secret: bool = False, owner: int | None = None
+) -> None:
+    """A secret has mode 0600 from its first byte. Only root can give a file another `owner`."""
     partial = path.with_name(f"{path.name}.partial")
     partial.unlink(missing_ok=True)
     mode = 0o600 if secret else 0o666
     try:
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if owner is not None:
+                os.fchown(file.fileno(), owner, -1)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

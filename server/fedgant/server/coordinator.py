@@ -20,6 +20,7 @@ from fedgant.server.lookout import Lookout
 from fedgant.server.preparation import Preparation
 from fedgant.server.report.writing import write_model
 from fedgant.server.servicer import Servicer
+from fedgant.server.stopping import heed_stop_request
 from fedgant.server.storage.run_folder import RunFolder
 from fedgant.server.workshop import Workshop
 
@@ -96,11 +97,7 @@ class Coordinator:
         return rounds.next_step(self.ledger.state, time.time(), attendance)
 
     def _heed_stop_request(self) -> None:
-        request = self.ledger.folder.stop_request
-        if request.exists():
-            if stop := rounds.early_stop(self.ledger.state):
-                self.ledger.record(stop)
-            request.unlink()
+        heed_stop_request(self.ledger.folder, self.ledger.state, self.ledger.record)
 
     async def see_clients_off(self) -> None:
         """Waits for clients to collect the results, or to hear of the failure."""

@@ -1,6 +1,7 @@
 """Telling a model that training has ruined from one that is only slow to start."""
 
 import math
+from collections.abc import Callable
 from statistics import median_low
 
 import torch
@@ -14,7 +15,7 @@ from fedgant.server.logic.state import Round
 _BLOWN_UP = 1.5
 """Times the initial weights' norm. A slow start can look as bad, but has hardly moved them."""
 _BLIND_BELOW = 0.01
-"""The most that any logit varies from image to image."""
+_SIGHTED_ABOVE = 0.5
 _EXPLODED_ABOVE = 100
 """Times the loss of guessing."""
 _PROBES = 16
@@ -35,18 +36,28 @@ def probe_images(images: ImageSpec) -> Tensor:
 
 
 def check_health(
-    round_: Round, logits: Tensor, evaluation: Evaluation | None, growth: float
+    round_: Round,
+    logits: Tensor,
+    evaluation: Evaluation | None,
+    growth: float,
+    logits_before: Callable[[], Tensor],
 ) -> None:
     """`logits` are the new model's. `growth` is its weights' norm over the initial model's."""
     test_loss = evaluation.loss if evaluation else 0
     if not (logits.isfinite().all() and math.isfinite(test_loss)):
         raise DivergedError(round_.number, "the new model gives NaN or infinity")
+    is_blind = len(logits) > 1 and _spread(logits) < _BLIND_BELOW
+    if is_blind and (growth >= _BLOWN_UP or _spread(logits_before()) > _SIGHTED_ABOVE):
+        raise DivergedError(round_.number, "the new model gives the same answer for every image")
     if growth < _BLOWN_UP:
         return
-    if len(logits) > 1 and (logits - logits[0]).abs().max() < _BLIND_BELOW:
-        raise DivergedError(round_.number, "the new model gives the same answer for every image")
     guessing = math.log(logits.shape[1])
     loss = max(test_loss, median_low(diff.epoch_losses[-1] for diff in round_.diffs.values()))
     if loss > _EXPLODED_ABOVE * guessing:
         symptom = f"the loss is {loss:.3g}, where guessing gives {guessing:.3g}"
         raise DivergedError(round_.number, symptom)
+
+
+def _spread(logits: Tensor) -> float:
+    """The most that any logit varies from image to image."""
+    return float((logits - logits[0]).abs().max())

@@ -44,11 +44,7 @@ class Ledger:
         self.logbook.write(len(self.state.rounds), client, text)
 
     def attendance(self) -> Attendance:
-        guests = self.folder.roster.guests()
-        expected = tuple(g.name for g in guests if g.role == "client" and not g.revoked)
-        reserved = {guest.name for guest in guests}
-        connected = self.presence.connected(time.time()) - (reserved - set(expected))
-        return Attendance(connected, expected, reserved)
+        return self.folder.roster.attendance(self.presence.connected(time.time()))
 
     def show_scoring(self, progress: Progress) -> None:
         self._scoring = progress

@@ -9,6 +9,7 @@ from typing import assert_never
 from fedgant.common.log_lines import log_line
 from fedgant.common.wording import counted, listed
 from fedgant.server.logic import events
+from fedgant.server.logic.outliers import oversized
 from fedgant.server.logic.overview import round_status
 from fedgant.server.logic.state import State
 
@@ -48,7 +49,7 @@ def _describe(event: events.Event, before: State, after: State) -> str:
         case events.RunStarted():
             return f"The coordinator has started, in the {after.phase} phase"
         case events.ClientJoined():
-            verb = "rejoined" if event.name in before.clients else "joined"
+            verb = "rejoined" if event.name in before.clients and not event.afresh else "joined"
             return f"{event.name} {verb} with {counted(event.samples, 'image')}"
         case events.HistogramReceived():
             return "Histogram accepted"
@@ -67,11 +68,17 @@ def _describe(event: events.Event, before: State, after: State) -> str:
             return f"A push was ignored, because {event.reason}"
         case events.RoundOpened():
             return f"Round opened for {listed(event.picked)}"
+        case events.StandInsPicked():
+            return (
+                f"The quorum is out of reach, so the round is also open to {listed(event.picked)}"
+            )
         case events.RoundSealed():
             round_ = after.rounds[-1]
             missing = [name for name in round_.picked if name not in round_.diffs]
             without = f", without {listed(missing)}" if missing else ""
-            return f"Aggregating {counted(len(round_.diffs), 'diff')}{without}"
+            large = oversized(after, round_)
+            kept = f". Far larger than the others, and kept: {listed(large)}" if large else ""
+            return f"Aggregating {counted(len(round_.diffs), 'diff')}{without}{kept}"
         case events.RoundClosed():
             return round_status(after, after.rounds[-1]).summary(after.total_rounds)
         case events.RunStopped():

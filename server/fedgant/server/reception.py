@@ -72,7 +72,7 @@ class Reception:
             await asyncio.sleep(_CONTEST_POLL_SECONDS)
         # A client that repeats its call has nothing new to record.
         held = self._ledger.state.clients.get(seat.name)
-        if not held or held.ticket_hash != seat.ticket_hash:
+        if not held or seat.afresh or held.ticket_hash != seat.ticket_hash:
             self._ledger.record(seat)
         self._names[seat.ticket_hash] = seat.name
         self._presence.hear(seat.name, time.time())

@@ -63,11 +63,11 @@ class Workshop:
         model = self._combine(state, round_)
         if name := tensors.first_non_finite(model):
             raise DivergedError(round_.number, f"the new model's {name} holds NaN or infinity")
-        self._classifier.model.load_state_dict(model)
-        logits, evaluation = self._evaluate()
+        logits, evaluation = self._evaluate(model)
         initial = self._weights_norm(load_file(self._blobs.path(state.charter.initial_model)))
         growth = self._weights_norm(model) / initial if initial else 1
-        check_health(round_, logits, evaluation, growth)
+        base = self._blobs.path(round_.base_model)
+        check_health(round_, logits, evaluation, growth, lambda: self._evaluate(load_file(base))[0])
         return self._blobs.put(tensors.encode(model)), evaluation
 
     def _combine(self, state: State, round_: Round) -> tensors.Tensors:
@@ -80,7 +80,8 @@ class Workshop:
         weights = fedavg_weights(samples, reporters, federation)
         return fedavg(base, map(load_file, diffs), weights, self._parameters)
 
-    def _evaluate(self) -> tuple[torch.Tensor, Evaluation | None]:
+    def _evaluate(self, model: tensors.Tensors) -> tuple[torch.Tensor, Evaluation | None]:
+        self._classifier.model.load_state_dict(model)
         if not self._test:
             return self._classifier.predict(probe_images(self._classifier.images)), None
         logits = self._classifier.predict(self._test.x)

@@ -1,8 +1,10 @@
 """Invites as files, and the addresses and certificates with which they work."""
 
 import json
+import os
 import socket
 import ssl
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -13,13 +15,15 @@ from fedgant.cli.status_sources import statuses
 from fedgant.common.errors import InputError
 from fedgant.common.invite import read_invite
 from fedgant.common.network import Address
+from fedgant.proto import coordinator_pb2 as pb
+from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
 from fedgant.server.access.certificates import read_key_pair
 from fedgant.server.access.inviting import invite, revoke
 from fedgant.server.storage.run_folder import RunFolder
 from support.certificates import write_certificates
 from support.clients import take_part
 from support.datasets import write_folder
-from support.wire import coordinator
+from support.wire import HandClient, coordinator
 
 RUN, FILE, SOMEWHERE = Path("run"), Path("a.invite"), Address("localhost", 7)
 
@@ -151,3 +155,31 @@ def test_an_invite_replaces_only_a_revoked_one():
     invite(folder, "a", "client", SOMEWHERE, FILE, None)
     assert folder.roster.holder_of(first.token).revoked
     assert not folder.roster.holder_of(read_invite(FILE).token).revoked
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_what_root_writes_stays_readable_to_the_coordinators_user():
+    (RUN / "state").mkdir(parents=True)
+    os.chown(RUN / "state", 1000, 1000)
+    invite(RunFolder(RUN), "a", "client", SOMEWHERE, FILE, None)
+    revoke(RunFolder(RUN), "a")
+    assert {path.stat().st_uid for path in (RUN / "state").rglob("*")} == {1000}
+
+
+def test_an_invited_client_may_change_its_data_until_round_one():
+    sites = write_folder("wrong", bag=20), write_folder("right", bag=9, trouser=9)
+    with coordinator({"scoring.evidence": "samples", "audition.epochs": 1}) as served:
+        north = served.invite("north")
+        stub = CoordinatorStub(served.dial(north))
+        first = HandClient(stub, "north", samples=20)
+        first.submit_histogram([20, 0, 0])
+        stub.Leave(pb.LeaveRequest(ticket=first.ticket))
+        with ThreadPoolExecutor() as pool:
+            other = pool.submit(
+                take_part, served.address, data=sites[0], share_samples=True, state=None
+            )
+            take_part(north, data=sites[1], share_samples=True)
+            other.result()
+        assert served.folder.store.load().clients["north"].histogram == (9, 0, 9)
+        with pytest.raises(InputError, match=r"other data\. Give the same data as before"):
+            take_part(north, data=sites[0], share_samples=True)

@@ -36,6 +36,25 @@ def test_a_revoked_client_is_waited_for_only_without_a_quorum():
     assert isinstance(next_step(state, 0, C_REVOKED), events.RoundOpened)
 
 
+def test_the_default_quorum_is_a_majority_of_those_who_are_not_revoked():
+    state = after(new_run(clients=2), *map(joined, "ac"), opened("ac"), pushed("a", 1))
+    assert next_step(state, 0, C_REVOKED) == events.RoundSealed()
+
+
+def test_a_round_that_cannot_reach_its_quorum_gets_stand_ins():
+    state = after(new_run(per_round=2), *map(joined, "abc"), opened("ac"), pushed("a", 1))
+    assert next_step(state, 5, C_REVOKED) == events.StandInsPicked(picked=["b"], at=5)
+    assert isinstance(next_step(state, 59, WITHOUT_C), Wait)
+    assert isinstance(next_step(state, 60, Attendance({"a"})), events.RunFailed)
+    state = after(state, next_step(state, 60, WITHOUT_C))
+    assert (state.open_round.picked, next_step(state, 60, WITHOUT_C).until) == (
+        ("a", "b", "c"),
+        120,
+    )
+    state = after(state, pushed("b", 1), *closed("m1"), opened("ac", at=200))
+    assert next_step(state, 200, WITHOUT_C).picked == ("b",)
+
+
 def test_a_revoked_client_gets_no_seat():
     with pytest.raises(RefusalError, match="has been revoked"):
         admit(SHARDS, Applicant("ticket", "c", None), C_REVOKED)

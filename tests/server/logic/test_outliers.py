@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from fedgant.server.logic import events
 from fedgant.server.logic.rounds import next_step
-from support.states import after, closed, joined, new_run, opened, pushed
+from support.states import after, closed, in_round_one, joined, new_run, opened, pushed
 
 
 def settled(state):
@@ -53,3 +53,9 @@ def test_a_lone_diff_is_compared_with_the_round_before_or_else_with_the_model():
 @given(st.permutations(list({"a": 1, "b": 9, "c": 9, "d": 95, "e": 2000}.items())))
 def test_the_order_of_arrival_decides_nothing(norms):
     assert left_out(dict(norms)) == "de"
+
+
+def test_claiming_more_epochs_buys_nothing():
+    state = after(in_round_one(), pushed("a", 1, 0.3), pushed("b", 1, 0.3))
+    state, _ = settled(after(state, pushed("c", 1, 30, losses=[1.0] * 1000)))
+    assert list(state.rounds[0].excluded) == ["c"]

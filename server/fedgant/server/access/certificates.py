@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
-import filelock
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
@@ -12,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 
 from fedgant.common.errors import InputError
-from fedgant.common.files import write_atomically
+from fedgant.server.access.secret_files import locked_secret
 
 SERVER_NAME = "coordinator.fedgant.invalid"
 """An invite trusts one certificate under this name, so any address that leads there works."""
@@ -29,10 +28,10 @@ class KeyPair:
 
 def run_key_pair(path: Path) -> KeyPair:
     """Made on first use. One file holds both halves, so that a crash cannot part them."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            write_atomically(path, _new_key_and_certificate(), secret=True)
+    if not path.exists():
+        with locked_secret(path) as write:
+            if not path.exists():
+                write(_new_key_and_certificate())
     return read_key_pair(path, path)
 
 

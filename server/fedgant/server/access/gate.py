@@ -97,6 +97,8 @@ class Gate(grpc.aio.ServerInterceptor):
             messages = aiter(raw)
             while (message := await _next_message(messages)) is not None:
                 self._policy.authenticate(call)
+                if call.is_health and len(message) > limits.MAX_LABEL_LENGTH:
+                    raise InputError("There is no service with so long a name.")
                 yield handler.request_deserializer(message)
             self._policy.authenticate(call)
 

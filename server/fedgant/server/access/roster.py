@@ -1,16 +1,16 @@
 """A run's invites. Commands change the file while a coordinator reads it, so it is always whole."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from pathlib import Path
 
-import filelock
 from pydantic import TypeAdapter, ValidationError
 
 from fedgant.common.errors import FedgantError
-from fedgant.common.files import write_atomically
 from fedgant.common.invite import Role
 from fedgant.common.receipt import sha256
+from fedgant.server.access.secret_files import locked_secret
+from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.events import Record
 
 
@@ -59,14 +59,19 @@ class Roster:
     def valid(self) -> list[Guest]:
         return [guest for guest in self.guests() if not guest.revoked]
 
+    def attendance(self, connected: Set[str] | None) -> Attendance:
+        expected = tuple(guest.name for guest in self.valid() if guest.role == "client")
+        reserved = {guest.name for guest in self.guests()}
+        revoked = reserved - set(expected)
+        return Attendance(None if connected is None else connected - revoked, expected, reserved)
+
     def holder_of(self, token: str) -> Guest | None:
         self.guests()
         return self._by_hash.get(hash_token(token))
 
     @contextmanager
     def editing(self) -> Iterator[list[Guest]]:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(self.path.with_suffix(".lock")):
+        with locked_secret(self.path) as write:
             guests = list(self.guests())
             yield guests
-            write_atomically(self.path, _GUESTS.dump_json(tuple(guests), indent=2), secret=True)
+            write(_GUESTS.dump_json(tuple(guests), indent=2))

@@ -1,7 +1,7 @@
 """Which seat a joining client gets."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fedgant.common.limits import MAX_IMAGES, MAX_SAMPLE_BATCH_BYTES
 from fedgant.common.names import shard_name, unused_name
@@ -49,6 +49,8 @@ def admit(state: State, applicant: Applicant, attendance: Attendance) -> ClientJ
         return _take_back(earlier, applicant, attendance)
     if own_data:
         _check_size(state, own_data.samples)
+    if applicant.name in state.clients:
+        return _start_afresh(state, applicant, attendance)
     lessees = [] if own_data or applicant.name else _open_to_all(state, attendance)
     lessees = [client for client in lessees if client.shard is not None]
     vacant = next((c for c in lessees if not attendance.is_connected(c.name)), None)
@@ -93,7 +95,10 @@ def _check_size(state: State, samples: int) -> None:
 
 def earlier_self(state: State, applicant: Applicant, attendance: Attendance) -> Client | None:
     if applicant.name:
-        return state.clients.get(applicant.name)
+        client = state.clients.get(applicant.name)
+        # An invited client cannot choose another name, so until round 1 it may change its data.
+        may_change = applicant.name in attendance.expected and not state.rounds
+        return None if client and may_change and not _has_data_of(client, applicant) else client
     for client in _open_to_all(state, attendance):
         same_data = applicant.own_data and applicant.own_data.fingerprint == client.fingerprint
         if same_data or client.ticket_hash == applicant.ticket_hash:
@@ -104,20 +109,39 @@ def earlier_self(state: State, applicant: Applicant, attendance: Attendance) -> 
 def _take_back(
     client: Client, applicant: Applicant, attendance: Attendance
 ) -> ClientJoined | Contested:
-    if client.fingerprint != (applicant.own_data.fingerprint if applicant.own_data else None):
+    is_invited = client.name in attendance.expected
+    if not _has_data_of(client, applicant):
         raise RefusalError(
             Ground.NAME_TAKEN,
-            f"A client named {client.name} has joined with other data. Choose another --name or, "
-            "if that was you, give the same data as before.",
+            f"A client named {client.name} has joined with other data. "
+            f"{'Give' if is_invited else 'Choose another --name or, if that was you, give'} the "
+            "same data as before.",
         )
     if not attendance.is_connected(client.name) or client.ticket_hash == applicant.ticket_hash:
         return _seat_of(client, applicant)
-    refusal = RefusalError(
-        Ground.NAME_TAKEN,
-        f"The client {client.name} is already connected, with the same data. Stop that one, or "
-        "choose another --name.",
-    )
-    return Contested(frozenset([client.name]), refusal)
+    return _held(client.name, is_invited)
+
+
+def _start_afresh(
+    state: State, applicant: Applicant, attendance: Attendance
+) -> ClientJoined | Contested:
+    assert applicant.name
+    is_same_process = state.clients[applicant.name].ticket_hash == applicant.ticket_hash
+    if attendance.is_connected(applicant.name) and not is_same_process:
+        return _held(applicant.name, is_invited=True)
+    others = {name: client for name, client in state.clients.items() if name != applicant.name}
+    seat = _new_seat(replace(state, clients=others), applicant, attendance)
+    return seat.model_copy(update={"afresh": True})
+
+
+def _held(name: str, is_invited: bool) -> Contested:
+    other_way = "ask for an invite of your own" if is_invited else "choose another --name"
+    message = f"The client {name} is already connected. Stop that one, or {other_way}."
+    return Contested(frozenset([name]), RefusalError(Ground.NAME_TAKEN, message))
+
+
+def _has_data_of(client: Client, applicant: Applicant) -> bool:
+    return client.fingerprint == (applicant.own_data.fingerprint if applicant.own_data else None)
 
 
 def _seat_of(client: Client, applicant: Applicant) -> ClientJoined:

@@ -27,6 +27,12 @@ class Attendance:
     def unseated(self, state: State) -> list[str]:
         return [name for name in self.expected if name not in state.clients]
 
+    def quorum(self, state: State) -> int:
+        """Unless it is set, it is a majority of those who can still be picked."""
+        federation = state.settings.federation
+        left = federation.clients - sum(map(self.is_revoked, state.clients))
+        return federation.quorum or min(federation.picks, left) // 2 + 1
+
     def is_given_up(self, state: State, name: str) -> bool:
         """A client that never returns holds the run up for one deadline, and not for each."""
         return self.is_revoked(name) or (self.is_away(name) and _missed_its_last_turn(state, name))

@@ -57,6 +57,8 @@ class ClientJoined(Record):
     samples: int
     shard: int | None = None
     fingerprint: str | None = None
+    afresh: bool = False
+    """It has come back with other data, and all that it sent before is forgotten."""
 
 
 class HistogramReceived(Record):
@@ -120,6 +122,14 @@ class RoundOpened(Record):
     at: float
 
 
+class StandInsPicked(Record):
+    """More clients for an open round that cannot reach its quorum. Its deadline restarts."""
+
+    kind: Literal["stand-ins-picked"] = "stand-ins-picked"
+    picked: tuple[str, ...]
+    at: float
+
+
 class RoundSealed(Record):
     """The round takes no more diffs."""
 
@@ -179,6 +189,7 @@ Event = Annotated[
     | DiffExcluded
     | PushIgnored
     | RoundOpened
+    | StandInsPicked
     | RoundSealed
     | RoundClosed
     | RunStopped

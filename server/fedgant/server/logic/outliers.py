@@ -6,41 +6,55 @@ from statistics import median_high, median_low
 from fedgant.server.logic.events import Diff, DiffExcluded
 from fedgant.server.logic.state import Round, State
 
+Peers = list[tuple[str, Diff]]
+
 _MAX_ALLOWANCE = 5
-"""In model norms. Counts and epochs are the client's own word, so they buy only so much."""
+"""In model norms. A count is the client's own word, so it buys only so much."""
 
 
 def find_enormous(state: State, round_: Round) -> DiffExcluded | None:
-    """Looks at the largest diffs first, so the order of arrival decides nothing."""
-    ratio = state.settings.federation.max_norm_ratio
-    for name in sorted(round_.diffs, key=lambda name: (-round_.diffs[name].norm, name)):
-        diff = round_.diffs[name]
-        if not ratio or diff.base_norm is None:
-            continue
-        if peers := _peers(state, round_, name):
-            usual, subject = median_high(peer.norm for _, peer in peers), "the other diffs'"
-            more_work = _work(state, name, diff) / median_low(_work(state, *peer) for peer in peers)
-            # Honest training on far more images moves a model by about its own size.
-            allowance = diff.base_norm * min(math.sqrt(max(more_work, 1)), _MAX_ALLOWANCE)
-        else:
-            usual, subject, allowance = diff.base_norm, "the model's", 0
-        if usual and diff.norm > max(ratio * usual, allowance):
+    for name in oversized(state, round_):
+        diff, peers = round_.diffs[name], _peers(state, round_, name)
+        if not peers or diff.norm > _allowance(state, name, diff, peers):
+            subject = "the other diffs'" if peers else "the model's"
             reason = (
-                f"it is enormous: its norm is {diff.norm:.3g}, and {subject} is {usual:.3g}; "
-                "if training diverged, lower the lr"
+                f"it is enormous: its norm is {diff.norm:.3g}, and {subject} is "
+                f"{_usual_norm(diff, peers):.3g}; if training diverged, lower the lr"
             )
             return DiffExcluded(name=name, reason=reason)
     return None
 
 
-def _peers(state: State, round_: Round, name: str) -> list[tuple[str, Diff]]:
+def oversized(state: State, round_: Round) -> list[str]:
+    """Those above max_norm_ratio. The largest is first, so the order of arrival decides nothing."""
+    ratio, diffs = state.settings.federation.max_norm_ratio, round_.diffs
+    norms = [diff.norm for diff in diffs.values() if diff.norm]
+    # This spares a large round from finding every client's peers.
+    if not ratio or (len(norms) > 2 and max(norms) <= ratio * median_low(norms)):
+        return []
+
+    def is_oversized(name: str) -> bool:
+        diff = diffs[name]
+        usual = _usual_norm(diff, _peers(state, round_, name))
+        return diff.base_norm is not None and 0 < ratio * usual < diff.norm
+
+    return sorted(filter(is_oversized, diffs), key=lambda name: (-diffs[name].norm, name))
+
+
+def _usual_norm(diff: Diff, peers: Peers) -> float:
+    return median_high(peer.norm for _, peer in peers) if peers else diff.base_norm or 0
+
+
+def _allowance(state: State, name: str, diff: Diff, peers: Peers) -> float:
+    """Honest training on far more images than the others moves a model by about its own size."""
+    more = state.clients[name].samples / median_low(state.clients[n].samples for n, _ in peers)
+    return (diff.base_norm or 0) * min(math.sqrt(max(more, 1)), _MAX_ALLOWANCE)
+
+
+def _peers(state: State, round_: Round, name: str) -> Peers:
     """The round's other diffs and, if one client alone could set their median, last round's."""
     others = [(other, diff) for other, diff in round_.diffs.items() if other != name and diff.norm]
     if len(others) > 1 or round_.number == 1:
         return others
     earlier = state.rounds[round_.number - 2]
     return others + [(other, diff) for other, diff in earlier.diffs.items() if diff.norm]
-
-
-def _work(state: State, name: str, diff: Diff) -> int:
-    return state.clients[name].samples * len(diff.epoch_losses)

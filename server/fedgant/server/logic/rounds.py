@@ -13,6 +13,7 @@ from fedgant.server.logic.events import (
     RoundSealed,
     RunFailed,
     RunStopped,
+    StandInsPicked,
 )
 from fedgant.server.logic.outliers import find_enormous
 from fedgant.server.logic.state import Round, State
@@ -35,7 +36,17 @@ class Score:
     pass
 
 
-Step = Wait | Aggregate | Score | DiffExcluded | RoundOpened | RoundSealed | RunStopped | RunFailed
+Step = (
+    Wait
+    | Aggregate
+    | Score
+    | DiffExcluded
+    | RoundOpened
+    | StandInsPicked
+    | RoundSealed
+    | RunStopped
+    | RunFailed
+)
 
 
 def next_step(state: State, now: float, attendance: Attendance = UNKNOWN) -> Step | None:
@@ -52,9 +63,9 @@ def next_step(state: State, now: float, attendance: Attendance = UNKNOWN) -> Ste
     return None
 
 
-def early_stop(state: State) -> RunStopped | None:
+def early_stop(state: State, at_once: bool = False) -> RunStopped | None:
     """What `fedgant stop` means now. None if it would change nothing, or leave no round."""
-    last_round = state.rounds_done if state.failure else len(state.rounds)
+    last_round = state.rounds_done if state.failure or at_once else len(state.rounds)
     if not last_round or last_round == state.stopped_after or state.phase in ("scoring", "done"):
         return None
     return RunStopped(last_round=last_round)
@@ -105,15 +116,17 @@ def _during_round(state: State, round_: Round, now: float, attendance: Attendanc
     if round_.stage == "aggregating":
         return Aggregate(round_)
     federation = state.settings.federation
-    deadline = round_.opened_at + federation.round_timeout
+    deadline = max(round_.opened_at, round_.extended_at) + federation.round_timeout
     silent = [name for name in round_.picked if round_.awaits(name)]
-    has_quorum = len(round_.diffs) >= federation.diffs_needed
-    awaited = [name for name in silent if not (has_quorum and attendance.is_given_up(state, name))]
-    if awaited and now < deadline:
+    likely = [name for name in silent if now < deadline and not attendance.is_given_up(state, name)]
+    lacking = (quorum := attendance.quorum(state)) - len(round_.diffs)
+    if stand_ins := _stand_ins(state, round_, lacking - len(likely), attendance):
+        return StandInsPicked(picked=stand_ins, at=now)
+    if (awaited := silent if lacking > 0 else likely) and now < deadline:
         return Wait(f"{_named(awaited, attendance)} to report in round {round_.number}", deadline)
     if exclusion := find_enormous(state, round_):
         return exclusion
-    if has_quorum:
+    if lacking <= 0:
         return RoundSealed()
     causes = [f"{name}: {reason}" for name, reason in sorted(round_.rejections.items())[:5]]
     if silent:
@@ -121,9 +134,16 @@ def _during_round(state: State, round_: Round, now: float, attendance: Attendanc
         causes.append(f"{listed(silent)}: nothing within federation.round_timeout ({timeout})")
     heading = (
         f"Round {round_.number} has {counted(len(round_.diffs), 'usable diff')}, and its quorum "
-        f"is {federation.diffs_needed}."
+        f"is {quorum}."
     )
     return failed_round(state, "\n  ".join([heading, *causes]))
+
+
+def _stand_ins(state: State, round_: Round, count: int, attendance: Attendance) -> tuple[str, ...]:
+    if count <= 0:
+        return ()
+    spare = filter(attendance.is_connected, state.clients.keys() - set(round_.picked))
+    return pick_clients(spare, count, state.settings.seed, round_.number)
 
 
 def _named(names: Iterable[str], attendance: Attendance) -> str:

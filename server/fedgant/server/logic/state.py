@@ -52,6 +52,7 @@ class Round:
     picked: tuple[str, ...]
     base_model: str
     opened_at: float
+    extended_at: float = 0.0
     stage: RoundStage = "training"
     diffs: Mapping[str, Diff] = field(default_factory=dict)
     rejections: Mapping[str, str] = field(default_factory=dict)
@@ -126,8 +127,8 @@ def apply(state: State, event: Event) -> State:
             return _start(state, event.at)
         case events.ClientJoined():
             new = Client(event.name, "", event.samples, event.shard, event.fingerprint)
-            client = replace(state.clients.get(event.name, new), ticket_hash=event.ticket_hash)
-            return _with_client(state, client)
+            client = new if event.afresh else state.clients.get(event.name, new)
+            return _with_client(state, replace(client, ticket_hash=event.ticket_hash))
         case events.HistogramReceived():
             return _with_client(state, replace(state.clients[event.name], histogram=event.counts))
         case events.SamplesReceived():
@@ -147,6 +148,11 @@ def apply(state: State, event: Event) -> State:
         case events.RoundOpened():
             opened = Round(len(state.rounds) + 1, event.picked, state.model, event.at)
             return replace(state, rounds=(*state.rounds, opened))
+        case events.StandInsPicked():
+            picked = tuple(sorted((*state.rounds[-1].picked, *event.picked)))
+            return _with_round(
+                state, replace(state.rounds[-1], picked=picked, extended_at=event.at)
+            )
         case events.RoundSealed():
             return _with_round(state, replace(state.rounds[-1], stage="aggregating"))
         case events.RoundClosed():

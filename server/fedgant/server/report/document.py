@@ -1,10 +1,13 @@
 """The content of report.json, which follows from the record and the marks alone."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fedgant.common.names import natural_order
 from fedgant.common.receipt import sha256
+from fedgant.common.wording import counted
+from fedgant.server.logic.outliers import oversized
 from fedgant.server.logic.overview import round_status
 from fedgant.server.logic.state import State
 from fedgant.server.logic.terms import ADDED_IN_FORMAT_3, public_settings
@@ -58,6 +61,13 @@ def _notes_on_the_run(record: RunRecord, state: State) -> Iterator[str]:
         yield _UNOFFICIAL
     if state.total_rounds < (planned := state.settings.federation.rounds):
         yield f"The operator stopped the run after round {state.total_rounds} of {planned}."
+    large = Counter(name for round_ in state.rounds for name in oversized(state, round_))
+    for name in sorted(large, key=natural_order):
+        yield (
+            f"In {counted(large[name], 'round')}, the diff of {name} was over "
+            f"{state.settings.federation.max_norm_ratio:g} times the size of the others, and was "
+            "kept. That is usual for a client with far more images or epochs. Otherwise, check it."
+        )
 
 
 def _unscored(state: State) -> Scores:

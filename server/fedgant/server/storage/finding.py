@@ -34,7 +34,15 @@ def folder_to_manage(path: Path) -> RunFolder:
     folder = RunFolder(path)
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file. Give the run's folder, as in runs/first.")
-    if folder.holds_run or folder.roster.guests() or not (runs := runs_below(path)):
+    if folder.holds_run:
+        return folder
+    if not (runs := runs_below(path)):
+        # Invites made in here would belong to none of the runs that are about to appear below it.
+        if path.resolve().name == "runs":
+            raise InputError(
+                f"There is no run in {path} yet. Wait until the coordinator says that it listens, "
+                f"or name a folder for a new run, such as {path / 'first'}."
+            )
         return folder
     meant = [run for run in runs if run.is_in_use()] or [run for run, _ in _unfinished_below(path)]
     if len(meant) != 1:
