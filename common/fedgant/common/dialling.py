@@ -8,6 +8,7 @@ from pathlib import Path
 
 import grpc
 
+from fedgant.common.bearer import Bearer
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.invite import Invite, is_invite, read_invite
 from fedgant.common.network import Address, client_options
@@ -40,11 +41,9 @@ class Destination:
             return grpc.insecure_channel(target, options)
         if invite.server_name:
             options.append(("grpc.ssl_target_name_override", invite.server_name))
-        credentials = grpc.composite_channel_credentials(
-            grpc.ssl_channel_credentials(invite.authority.encode() if invite.authority else None),
-            grpc.access_token_call_credentials(invite.token),
-        )
-        return grpc.secure_channel(target, credentials, options)
+        authority = invite.authority.encode() if invite.authority else None
+        channel = grpc.secure_channel(target, grpc.ssl_channel_credentials(authority), options)
+        return grpc.intercept_channel(channel, Bearer(invite.token))
 
     def explain_unreachable(self) -> str:
         address = self.address

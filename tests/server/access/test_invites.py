@@ -7,6 +7,7 @@ import ssl
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import grpc._plugin_wrapping
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
@@ -183,3 +184,10 @@ def test_an_invited_client_may_change_its_data_until_round_one():
         assert served.folder.store.load().clients["north"].histogram == (9, 0, 9)
         with pytest.raises(InputError, match=r"other data\. Give the same data as before"):
             take_part(north, data=sites[0], share_samples=True)
+
+
+def test_no_python_code_is_handed_to_grpcs_native_threads(monkeypatch):
+    """With call credentials a shutdown can deadlock, too rarely for a test to catch directly."""
+    monkeypatch.setattr(grpc._plugin_wrapping, "metadata_plugin_call_credentials", None)
+    with coordinator() as served:
+        assert phase_seen_with(served.folder, served.tls) == "joining"
