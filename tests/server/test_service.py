@@ -192,6 +192,9 @@ def test_calls_that_are_refused(round_one):
     assert code_of(lambda: stub.PushDiff(iter([]))) == Code.FAILED_PRECONDITION
     assert code_of(lambda: served.seat("third")) == Code.RESOURCE_EXHAUSTED
     assert code_of(lambda: served.seat("two\nlines")) == Code.INVALID_ARGUMENT
+    own_data = {"samples": 16, "fingerprint": "x" * 129}
+    too_long = pb.JoinRequest(run_id=a.run_id, ticket="new", own_data=own_data)
+    assert code_of(lambda: stub.Join(too_long)) == Code.INVALID_ARGUMENT
     early = pb.GetContributionsRequest()
     assert code_of(lambda: stub.GetContributions(early)) == Code.FAILED_PRECONDITION
 

@@ -7,7 +7,8 @@ MAX_IMAGES = 10**12
 MAX_EPOCHS = 100_000
 """Whose losses come with one diff."""
 MAX_LABEL_LENGTH = 1024
-"""Of a ticket, a data fingerprint, or a health request."""
+"""Of a ticket, or a health request."""
+MAX_FINGERPRINT_LENGTH = 128
 
 MAX_MODEL_BYTES = 16 << 30
 MAX_SAMPLE_BATCH_BYTES = 1 << 30

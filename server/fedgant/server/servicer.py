@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from fedgant.common import chunks
 from fedgant.common.errors import InputError
-from fedgant.common.limits import MAX_LABEL_LENGTH
+from fedgant.common.limits import MAX_FINGERPRINT_LENGTH, MAX_LABEL_LENGTH
 from fedgant.common.names import check_name
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorServicer
@@ -164,8 +164,8 @@ def _applicant(request: pb.JoinRequest, invited_name: str | None) -> Applicant:
     own_data = None
     if request.HasField("own_data"):
         offered = request.own_data
-        if not 0 < len(offered.fingerprint) <= MAX_LABEL_LENGTH:
-            raise InputError(f"A fingerprint has 1 to {MAX_LABEL_LENGTH:,} characters.")
+        if not 0 < len(offered.fingerprint) <= MAX_FINGERPRINT_LENGTH:
+            raise InputError(f"A fingerprint has 1 to {MAX_FINGERPRINT_LENGTH} characters.")
         own_data = OwnData(offered.samples, offered.fingerprint, offered.name_hint)
     return Applicant(hash_ticket(request.ticket), request.name or invited_name, own_data)
 
