@@ -9,12 +9,10 @@ import torch
 from safetensors.torch import load_file
 
 from fedgant.client.connection import Connection
-from fedgant.client.joining import join
-from fedgant.client.options import ClientOptions
-from fedgant.common.dialling import Destination
 from fedgant.common.errors import InputError
 from fedgant.common.summary import Summary
 from fedgant.proto import coordinator_pb2 as pb
+from support import clients
 from support.commands import eventually
 from support.datasets import write_folder
 from support.wire import coordinator
@@ -27,13 +25,10 @@ class CrashError(Exception):
 
 
 def take_part(served, **options):
-    lines, site = [], Path("site")
+    site = Path("site")
     if not site.exists():
         write_folder(site, bag=60, trouser=67)
-    join(
-        ClientOptions(Destination(served.address), data=site, device="cpu", **options), lines.append
-    )
-    return "\n".join(lines)
+    return clients.take_part(served.address, **{"data": site, "state": None} | options)
 
 
 def crash_at(call, served):

@@ -69,7 +69,7 @@ def run_locally(options: HostOptions, sites: Sequence[Path]) -> None:
             "The clients have no data. Give --data PATH once for each, or set data.train to one "
             "folder to split among them."
         )
-    note = ServingNote(directory=str(Path.cwd()), arguments=options.arguments(), listen=None)
+    note = ServingNote(directory=str(Path.cwd()), arguments=(), listen=None)
     with _hosting(settings, options, note, sites) as conductor:
         asyncio.run(_to_the_last_call(conductor.run_with_clients(sites, options.device)))
 

@@ -94,7 +94,7 @@ def _default_output(name: str) -> Path:
 
 
 def _warn_about_seats(folder: RunFolder, state: State, note: ServingNote | None, name: str) -> None:
-    invited = {guest.name for guest in folder.roster.valid() if guest.role == "client"}
+    invited = set(folder.roster.attendance(connected=None).expected)
     seats = state.settings.federation.clients
     if name not in state.clients and len(invited | state.clients.keys()) > seats:
         say(

@@ -16,8 +16,7 @@ def revoke(path: Path, name: str) -> None:
         return
     say("Its accepted diffs stay. A new invite under the same name gives it its seat back.")
     attendance = folder.roster.attendance(connected=None)
-    left = state.settings.federation.clients - sum(map(attendance.is_revoked, state.clients))
-    if left < (quorum := attendance.quorum(state)):
+    if attendance.seats_left(state) < (quorum := attendance.quorum(state)):
         say(f"A round needs {quorum}, and cannot get them now. Invite again, or stop.", "yellow")
 
 

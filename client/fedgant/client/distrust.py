@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from fedgant.common.config.data import MAX_CLASSES, MAX_SIDE
+from fedgant.common.config.data import MAX_CLASSES, is_image_shape
 from fedgant.common.errors import FedgantError
 from fedgant.common.limits import MAX_CLIENTS
 from fedgant.common.names import is_name
@@ -33,11 +33,11 @@ def read_plan(text: str) -> Plan:
         key = ".".join(map(str, error.errors()[0]["loc"]))
         raise DistrustError("settings", f"it does not understand {key or 'them':.100}") from None
     images, sharding = plan.images, plan.sharding
-    channels, *sides = images.shape
+    channels = images.shape[0]
     is_sound = {
         "run_id": is_name(plan.run_id),
         "data.classes": 2 <= len(images.classes) <= MAX_CLASSES,
-        "data.shape": channels in (1, 3) and all(4 <= side <= MAX_SIDE for side in sides),
+        "data.shape": is_image_shape(images.shape),
         "data.mean": len(images.mean) in (1, channels),
         "data.std": len(images.std) in (1, channels) and all(std > 0 for std in images.std),
         "data.limit": not sharding or sharding.limit is None or sharding.limit > 0,

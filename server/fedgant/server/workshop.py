@@ -32,6 +32,7 @@ class Workshop:
         named = classifier.model.named_parameters(remove_duplicate=False)
         self._parameters = {name for name, _ in named}
         self._inspector = Inspector(folder.blobs, watched_layers(classifier.model))
+        self._initial_norm: float | None = None
         self._abandoned = threading.Event()
         # All long work passes through the model, so this is where it can be stopped.
         classifier.register_forward_pre_hook(lambda *_: self._stop_if_abandoned())
@@ -64,8 +65,7 @@ class Workshop:
         if name := tensors.first_non_finite(model):
             raise DivergedError(round_.number, f"the new model's {name} holds NaN or infinity")
         logits, evaluation = self._evaluate(model)
-        initial = self._weights_norm(load_file(self._blobs.path(state.charter.initial_model)))
-        growth = self._weights_norm(model) / initial if initial else 1
+        growth = self._growth(state, model)
         base = self._blobs.path(round_.base_model)
         check_health(round_, logits, evaluation, growth, lambda: self._evaluate(load_file(base))[0])
         return self._blobs.put(tensors.encode(model)), evaluation
@@ -87,6 +87,12 @@ class Workshop:
         logits = self._classifier.predict(self._test.x)
         loss = float(functional.cross_entropy(logits, self._test.y))
         return logits, Evaluation(accuracy=accuracy(logits, self._test.y), loss=loss)
+
+    def _growth(self, state: State, model: tensors.Tensors) -> float:
+        if self._initial_norm is None:
+            initial = load_file(self._blobs.path(state.charter.initial_model))
+            self._initial_norm = self._weights_norm(initial)
+        return self._weights_norm(model) / self._initial_norm if self._initial_norm else 1
 
     def _weights_norm(self, model: tensors.Tensors) -> float:
         return tensors.norm({name: model[name] for name in model.keys() & self._parameters})

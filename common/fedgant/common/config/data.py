@@ -153,7 +153,7 @@ class DataSettings(Section):
     @field_validator("shape")
     @classmethod
     def _image_shape(cls, shape: tuple[int, int, int] | None) -> tuple[int, int, int] | None:
-        if shape and not (shape[0] in (1, 3) and all(4 <= side <= MAX_SIDE for side in shape[1:])):
+        if shape and not is_image_shape(shape):
             raise ValueError(
                 f"give [channels, height, width], with 1 or 3 channels and sides of 4 to {MAX_SIDE}"
             )
@@ -165,6 +165,10 @@ class DataSettings(Section):
         if path and info.context and not (found := _locate(info.data.get("root"), path)).exists():
             raise ValueError(f"there is no folder or file {found.absolute()}")
         return path
+
+
+def is_image_shape(shape: tuple[int, int, int]) -> bool:
+    return shape[0] in (1, 3) and all(4 <= side <= MAX_SIDE for side in shape[1:])
 
 
 def _locate(root: str | None, path: str) -> Path:

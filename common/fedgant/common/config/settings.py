@@ -43,7 +43,10 @@ class FederationSettings(Section):
 
     @property
     def diffs_needed(self) -> int:
-        return self.quorum or self.picks // 2 + 1
+        return self.quorum_among(self.clients)
+
+    def quorum_among(self, clients: int) -> int:
+        return self.quorum or min(self.picks, clients) // 2 + 1
 
     @field_validator("per_round")
     @classmethod

@@ -109,32 +109,34 @@ def earlier_self(state: State, applicant: Applicant, attendance: Attendance) -> 
 def _take_back(
     client: Client, applicant: Applicant, attendance: Attendance
 ) -> ClientJoined | Contested:
-    is_invited = client.name in attendance.expected
     if not _has_data_of(client, applicant):
+        is_invited = client.name in attendance.expected
         raise RefusalError(
             Ground.NAME_TAKEN,
             f"A client named {client.name} has joined with other data. "
             f"{'Give' if is_invited else 'Choose another --name or, if that was you, give'} the "
             "same data as before.",
         )
-    if not attendance.is_connected(client.name) or client.ticket_hash == applicant.ticket_hash:
-        return _seat_of(client, applicant)
-    return _held(client.name, is_invited)
+    return _contest(client, applicant, attendance) or _seat_of(client, applicant)
 
 
 def _start_afresh(
     state: State, applicant: Applicant, attendance: Attendance
 ) -> ClientJoined | Contested:
     assert applicant.name
-    is_same_process = state.clients[applicant.name].ticket_hash == applicant.ticket_hash
-    if attendance.is_connected(applicant.name) and not is_same_process:
-        return _held(applicant.name, is_invited=True)
+    if contested := _contest(state.clients[applicant.name], applicant, attendance):
+        return contested
     others = {name: client for name, client in state.clients.items() if name != applicant.name}
     seat = _new_seat(replace(state, clients=others), applicant, attendance)
     return seat.model_copy(update={"afresh": True})
 
 
-def _held(name: str, is_invited: bool) -> Contested:
+def _contest(client: Client, applicant: Applicant, attendance: Attendance) -> Contested | None:
+    """None if the seat is free, or is this very process's."""
+    name = client.name
+    if not attendance.is_connected(name) or client.ticket_hash == applicant.ticket_hash:
+        return None
+    is_invited = name in attendance.expected
     other_way = "ask for an invite of your own" if is_invited else "choose another --name"
     message = f"The client {name} is already connected. Stop that one, or {other_way}."
     return Contested(frozenset([name]), RefusalError(Ground.NAME_TAKEN, message))

@@ -2,6 +2,7 @@
 
 from collections.abc import Set
 from dataclasses import dataclass
+from functools import cached_property
 
 from fedgant.server.logic.state import State
 
@@ -15,6 +16,10 @@ class Attendance:
     reserved: Set[str] = frozenset()
     """Every name that has had an invite."""
 
+    @cached_property
+    def _revoked(self) -> set[str]:
+        return set(self.reserved).difference(self.expected)
+
     def is_connected(self, name: str) -> bool:
         return name in (self.connected or ())
 
@@ -22,16 +27,17 @@ class Attendance:
         return self.connected is not None and name not in self.connected
 
     def is_revoked(self, name: str) -> bool:
-        return name in self.reserved and name not in self.expected
+        return name in self._revoked
 
     def unseated(self, state: State) -> list[str]:
         return [name for name in self.expected if name not in state.clients]
 
+    def seats_left(self, state: State) -> int:
+        """The run's seats, less those whose holders are revoked."""
+        return state.settings.federation.clients - len(self._revoked & state.clients.keys())
+
     def quorum(self, state: State) -> int:
-        """Unless it is set, it is a majority of those who can still be picked."""
-        federation = state.settings.federation
-        left = federation.clients - sum(map(self.is_revoked, state.clients))
-        return federation.quorum or min(federation.picks, left) // 2 + 1
+        return state.settings.federation.quorum_among(self.seats_left(state))
 
     def is_given_up(self, state: State, name: str) -> bool:
         """A client that never returns holds the run up for one deadline, and not for each."""
