@@ -32,6 +32,9 @@ class Host:
             host.ip(f"address add {own} dev to-{peer.title}" + (" nodad" if ":" in own else ""))
             host.ip(f"link set to-{peer.title} up")
 
+    def pids(self):
+        return list(map(int, subprocess.check_output(["ip", "netns", "pids", self._name]).split()))
+
     def inside(self, command):
         return ["ip", "netns", "exec", self._name, *map(str, command)]
 

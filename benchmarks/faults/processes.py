@@ -8,8 +8,8 @@ import multiprocessing
 import os
 import sys
 
-_FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(
     ["fedgant.cli", "fedgant.server.coordinator", "fedgant.client.joining", "torch._dynamo"]
 )
 
@@ -23,7 +23,7 @@ class Command:
         self._process = None
 
     def start(self):
-        self._process = _FORKS.Process(target=_run, args=self._setup, daemon=True)
+        self._process = FORKS.Process(target=_run, args=self._setup, daemon=True)
         self._process.start()
         return self
 

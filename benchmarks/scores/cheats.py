@@ -5,7 +5,7 @@ import dataclasses
 import torch
 
 from benchmarks.scores.federations import CLASSES, ROUNDS
-from benchmarks.scores.members import Member, diff_of, outgoing
+from benchmarks.scores.members import Member, kept, outgoing
 from fedgant.common import tensors
 from fedgant.common.data.images import Images
 
@@ -29,7 +29,7 @@ class RandomDiffs(Member):
         return self.auditioned
 
     def train(self, number, base):
-        return outgoing(noise_like(diff_of(self.auditioned), 0.2))
+        return outgoing(noise_like(self.auditioned.diff, 0.2))
 
 
 class Replay(Member):
@@ -43,7 +43,7 @@ class Replay(Member):
 
 class DisguisedReplay(Replay):
     def train(self, number, base):
-        first = diff_of(super().train(number, base))
+        first = super().train(number, base).diff
         scaled = {key: value * 0.8 ** (number - 1) for key, value in first.items()}
         return outgoing(tensors.add(scaled, noise_like(scaled, 0.3)))
 
@@ -115,7 +115,7 @@ class FalseHistogram(Member):
 
 class Overconfident(Member):
     def audition(self, base):
-        model = tensors.add(base, diff_of(honest := super().audition(base)))
+        model = tensors.add(base, honest := super().audition(base).diff)
         for key in sorted(model)[-2:]:
             model[key] *= 100
         return dataclasses.replace(honest, diff=tensors.encode(tensors.subtract(model, base)))
@@ -165,4 +165,4 @@ class Pretrained(Member):
         self.elsewhere = elsewhere
 
     def audition(self, base):
-        return self.trainer_on(self.elsewhere).audition(tensors.encode(base), lambda: None)
+        return kept(self.trainer_on(self.elsewhere).audition(base, lambda: None))

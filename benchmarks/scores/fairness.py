@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from benchmarks.scores import baselines
 from benchmarks.scores.data_sets import open_data_set, small_cnn
-from benchmarks.scores.members import diff_of, members_of
+from benchmarks.scores.members import members_of
 from benchmarks.scores.simulation import Run, run_seed, shares_of
 from benchmarks.scores.tables import print_table
 from benchmarks.scores.truth import as_shares, misallocation, seed_noise, truth_by_seed
@@ -86,9 +86,7 @@ def _whole_auditions(run):
         file = run.folder.path / f"{member.name}.safetensors"
         if not file.exists():
             member.join(plan, run.classifier)
-            write_atomically(
-                file, tensors.encode(tensors.add(start, diff_of(member.audition(start))))
-            )
+            write_atomically(file, tensors.encode(tensors.add(start, member.audition(start).diff)))
         submissions.append(dataclasses.replace(submission, audition_model=partial(load_file, file)))
     return submissions
 

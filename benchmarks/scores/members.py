@@ -1,10 +1,9 @@
 """An honest client without the network. The cheats override its steps."""
 
-import safetensors.torch
+import dataclasses
 
 from benchmarks.scores.retraining import client_name
-from fedgant.client.state_folder import Outgoing
-from fedgant.client.trainer import Trainer
+from fedgant.client.trainer import Trained, Trainer
 from fedgant.common import tensors
 
 
@@ -27,11 +26,11 @@ class Member:
         return self.trainer.split_for_audition()[0]
 
     def audition(self, base):
-        return self.trainer.audition(tensors.encode(base), lambda: None)
+        return kept(self.trainer.audition(base, lambda: None))
 
     def train(self, number, base):
         """None is silence."""
-        return self.trainer.train_round(number, tensors.encode(base), lambda: None)
+        return kept(self.trainer.train_round(number, base, lambda: None))
 
 
 class FreeRider(Member):
@@ -43,11 +42,12 @@ class FreeRider(Member):
 
 
 def outgoing(diff):
-    return Outgoing(tensors.encode(diff), [1.0], 0.5)
+    return Trained(dict(diff), [1.0], 0.5)
 
 
-def diff_of(sent):
-    return safetensors.torch.load(sent.diff)
+def kept(trained):
+    """All members share one model, which the next will change."""
+    return dataclasses.replace(trained, diff=dict(trained.diff))
 
 
 def members_of(federation, holdings=None):

@@ -51,7 +51,8 @@ def _train_together(classifier, models, images, seed):
     pixels = (images.x / 255 - classifier.mean) / classifier.std
     forward = vmap(lambda weights, x: functional_call(classifier.model, weights, x), (0, None))
     for _ in range(TRAINING.epochs):
-        for batch in batches(len(images), TRAINING.batch_size, random):
+        order = torch.randperm(len(images), generator=random)
+        for batch in (order[part] for part in batches(len(images), TRAINING.batch_size)):
             logits = forward(stacked, pixels[batch]).flatten(0, 1)
             loss = functional.cross_entropy(logits, images.y[batch].repeat(len(models)))
             optimizer.zero_grad()

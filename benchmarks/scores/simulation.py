@@ -93,23 +93,23 @@ class Run:
         self._record(events.HistogramReceived(name=name, counts=member.histogram()))
         file = self.folder.blobs.put(tensors.encode(vars(member.sample_batch())))
         self._record(events.SamplesReceived(name=name, file=file))
-        self._push(name, events.AUDITION, member.audition(start), start)
+        self._push(name, events.AUDITION, member.audition(start))
 
     def _play_round(self, number, workshop):
         self._record(events.RoundOpened(picked=tuple(sorted(self.state.clients)), at=0))
         base = self.load(self.state.model)
         for member in self.members:
             if sent := member.train(number, base):
-                self._push(member.name, number, sent, base)
+                self._push(member.name, number, sent)
         self._record(events.RoundSealed())
         self._record(workshop.close_round(self.state, self.state.open_round, bytes_down=0))
 
-    def _push(self, name, number, sent, base):
-        file = self.folder.blobs.put(sent.diff)
+    def _push(self, name, number, sent):
+        file = self.folder.blobs.put(content := tensors.encode(sent.diff))
         diff = events.Diff(
             file=file,
-            size=len(sent.diff),
-            norm=check_diff(self.folder.blobs.path(file), Layout.of_diff(base)),
+            size=len(content),
+            norm=check_diff(self.folder.blobs.path(file), Layout.of_diff(self.classifier.model)),
             epoch_losses=sent.epoch_losses,
             base_accuracy=sent.base_accuracy,
         )

@@ -63,6 +63,8 @@ def test_an_unreachable_coordinator(command):
         (["revoke", "runs/a", "north"], "Nobody is invited"),
         (["stop", "runs/a"], "There is no run in runs/a"),
         (["run", "--set", "federation.clients=3", "--data", "."], "--data gives 1 client"),
+        (["run", "--ray", "127.0.0.1:1"], "No Ray cluster answers at 127.0.0.1:1"),
+        (["run", "--ray", "ray://127.0.0.1:1"], "and no URL"),
         (["status", "."], "There is no run in ."),
         (["status", "runs/absent"], "There is no folder runs/absent"),
         (["join", "127.0.0.1:1", "--wait", "soon"], "--wait: 'soon' is not a duration"),

@@ -78,7 +78,7 @@ def test_the_coordinator_bears_pings_at_the_rate_that_clients_send_them(monkeypa
     # gRPC pings once a second at the most.
     monkeypatch.setattr(network, "KEEPALIVE_MS", 1000)
     assert end_of_an_idle_watch().code() == grpc.StatusCode.DEADLINE_EXCEEDED
-    monkeypatch.setattr(listener, "server_options", lambda _: [])
+    monkeypatch.setattr(listener, "server_options", lambda *_: [])
     assert end_of_an_idle_watch().details() == "Too many pings"
 
 
@@ -95,6 +95,16 @@ def test_a_full_gpu_gives_advice_and_the_client_can_rejoin(site, words):
         Path("gpu-is-full").unlink()
         assert "The final model" in take_part(invite, data=site, model=model)
         assert served.status().rounds[0].reported == ["a"]
+
+
+def test_any_other_error_in_training_is_named(site):
+    model = "support.models:needs_free_memory"
+    Path("gpu-is-full").write_text("no such kernel")
+    with (
+        coordinator(ALONE | {"model": model}) as served,
+        pytest.raises(FedgantError, match=r"Training failed \(RuntimeError: no such kernel\)"),
+    ):
+        take_part(served.address, data=site, model=model)
 
 
 def test_a_client_keeps_to_its_threads_and_never_forks(site, monkeypatch):

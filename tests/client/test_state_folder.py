@@ -2,23 +2,33 @@ from pathlib import Path
 
 import pytest
 
-from fedgant.client.state_folder import Outgoing, StateFolder, default_state_path
+from fedgant.client.state_folder import StateFolder, default_state_path
 from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.receipt import sha256
 from fedgant.proto.coordinator_pb2 import Task
 
 
 def test_an_unsent_diff_is_found_again_for_its_own_task_only():
-    task, outgoing = Task(round=2, model="m1"), Outgoing(b"two\nlines", [0.5], 0.25)
-    StateFolder(Path(), "run").hold_unsent("a", task, outgoing)
+    task = Task(round=2, model="m1")
+    StateFolder(Path(), "run").hold_unsent("a", task, [b"a longer diff than the next"], [1], 0)
+    outgoing = StateFolder(Path(), "run").hold_unsent("a", task, [b"two", b"parts"], [0.5], 0.25)
+    assert (outgoing.diff.read_bytes(), outgoing.sha256) == (b"twoparts", sha256(b"twoparts"))
     assert StateFolder(Path(), "run").find_unsent("a", task) == outgoing
     assert StateFolder(Path(), "run").find_unsent("a", Task(round=3, model="m2")) is None
     assert StateFolder(Path(), "run").find_unsent("b", task) is None
     assert StateFolder(Path(), "other").find_unsent("a", task) is None
 
 
+def test_a_diff_that_was_half_written_over_is_not_sent():
+    folder, task = StateFolder(Path(), "run"), Task(round=2, model="m1")
+    folder.hold_unsent("a", task, [b"old diff"], [0.5], 0.25).diff.write_bytes(b"new diff")
+    assert folder.find_unsent("a", task) is None
+
+
 def test_another_runs_results_are_not_overwritten():
     with StateFolder(Path("state"), "first").claimed() as folder:
-        folder.save_results(b"model", b"report")
+        folder.pulled.write_bytes(b"model")
+        folder.save_results(b"report")
     second = StateFolder(Path("state"), "second").claimed()
     with pytest.raises(InputError, match="holds another run's results"), second:
         pass

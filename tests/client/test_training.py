@@ -5,13 +5,15 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
 
-from fedgant.client.augmentation import crop_and_flip
+from fedgant.client.augmentation import crop_and_flip, draw_crops
 from fedgant.client.evidence import set_aside_samples
 from fedgant.client.training import batches, train
 from fedgant.common.config.settings import TrainingSettings
 from fedgant.common.data.images import Images
 from fedgant.common.inference import Classifier
+from fedgant.common.models import build_model
 from fedgant.common.plan import ImageSpec
+from support.datasets import pictures
 
 
 def seeded(seed=0):
@@ -33,7 +35,7 @@ def test_two_steps_of_sgd_with_momentum_by_hand():
 
 @given(st.integers(2, 200), st.integers(2, 40))
 def test_every_image_is_used_once_and_no_batch_has_just_one(count, size):
-    parts = batches(count, size, seeded())
+    parts = [torch.arange(count)[batch] for batch in batches(count, size)]
     assert sorted(torch.cat(parts).tolist()) == list(range(count))
     assert all(2 <= len(part) <= size + 1 for part in parts)
 
@@ -43,7 +45,7 @@ def test_augmentation_gives_every_crop_and_mirror_image_and_nothing_else():
     padded = functional.pad(image, [4] * 4)
     crops = [padded[:, top : top + 6, left : left + 7] for top in range(9) for left in range(9)]
     expected = {x.numpy().tobytes() for crop in crops for x in (crop, crop.flip(2))}
-    augmented = crop_and_flip(image.expand(3000, -1, -1, -1), seeded())
+    augmented = crop_and_flip(image.expand(3000, -1, -1, -1), draw_crops(3000, seeded()))
     assert {x.numpy().tobytes() for x in augmented} == expected
 
 
@@ -60,3 +62,20 @@ def test_copies_of_a_shared_image_are_kept_out_of_the_audition_too():
     assert set(rest.x.tolist()) == set(range(100)) - set(samples.x.tolist())
     all_alike = Images(torch.zeros(16), torch.zeros(16, dtype=torch.int64))
     assert len(set_aside_samples(all_alike, 2, seed=0)[1]) == 14
+
+
+def test_mixed_precision_computes_in_bfloat16_and_keeps_float32_weights():
+    spec = ImageSpec(classes=("bag", "trouser"), shape=(1, 28, 28))
+    x = torch.cat([torch.tensor(pictures(name, 32)) for name in spec.classes])
+    data = Images(x[:, None], torch.arange(2).repeat_interleave(32))
+
+    def losses_in(precision):
+        model, seen = build_model("cnn", spec, 0), set()
+        model.register_forward_hook(lambda _, __, logits: seen.add(logits.dtype))
+        settings = TrainingSettings(epochs=4, precision=precision)
+        losses = list(train(Classifier(model, spec, torch.device("cpu")), data, settings, 0, int))
+        assert seen == {getattr(torch, precision)}
+        assert {weight.dtype for weight in model.parameters()} == {torch.float32}
+        return losses
+
+    assert losses_in("bfloat16") == pytest.approx(losses_in("float32"), abs=0.02)

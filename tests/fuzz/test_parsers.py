@@ -17,7 +17,7 @@ from PIL import Image
 from fedgant.cli import views
 from fedgant.cli.status_sources import read_status
 from fedgant.client import distrust
-from fedgant.client.state_folder import Outgoing, StateFolder
+from fedgant.client.state_folder import StateFolder
 from fedgant.common import durations, names
 from fedgant.common.config.loading import by_key, load_settings
 from fedgant.common.config.settings import Settings
@@ -176,14 +176,14 @@ def test_a_clients_own_files():
     state, task = StateFolder(Path("state"), "run"), pb.Task(round=1)
     with state.claimed():
         state.open_receipt("a", "terms")
-        state.hold_unsent("a", task, Outgoing(b"diff", [1.0], 0.5))
+        state.hold_unsent("a", task, [b"diff"], [1.0], 0.5)
     survives(from_file(read_receipt), spoilt_json(Path("state/receipt.json").read_bytes()))
 
     def find(content):
-        Path("state/unsent-diff").write_bytes(content)
+        Path("state/unsent.json").write_bytes(content)
         state.find_unsent("a", task)
 
-    survives(find, spoilt_bytes(Path("state/unsent-diff").read_bytes()), allowed=())
+    survives(find, spoilt_bytes(Path("state/unsent.json").read_bytes()), allowed=())
 
 
 def spoilt_tensors(tensors):

@@ -4,6 +4,7 @@ from torch import tensor
 
 from fedgant.client.training import train
 from fedgant.common import tensors
+from fedgant.common.compression import compress, expand
 from fedgant.common.config.settings import TrainingSettings
 from fedgant.common.data.builtin import open_builtin
 from fedgant.common.inference import Classifier
@@ -37,7 +38,8 @@ def test_what_is_unexplained_by_hand():
     [("cnn", 200, None), ("cnn", 8, 3), ("support.models:with_batch_norm", 64, None)],
     ids=["ordinary", "eight images of one class", "batch norm"],
 )
-def test_training_passes_and_its_imitations_do_not(model, size, label):
+@pytest.mark.parametrize("level", ["none", "8-bit"])
+def test_training_passes_and_its_imitations_do_not(model, size, label, level):
     source, spec = open_builtin("demo", "train", None, print)
     data = source.load()
     other = data.select(torch.arange(2000, 2200))
@@ -49,6 +51,7 @@ def test_training_passes_and_its_imitations_do_not(model, size, label):
         before = tensors.snapshot(classifier.model)
         list(train(classifier, images, TrainingSettings(), seed, lambda: None))
         diff = tensors.subtract(tensors.snapshot(classifier.model), before)
+        diff = expand(compress(diff, set(layers), level))
         return sketch({name: diff[name] for name in layers})
 
     for seed in range(4):

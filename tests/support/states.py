@@ -24,9 +24,10 @@ def plan_for(settings, **changes):
     return plan.model_copy(update=changes)
 
 
-def new_run(evidence="none", shard_sizes=(), **federation):
+def new_run(evidence="none", shard_sizes=(), compression=(), **federation):
     settings = Settings(
         federation={"clients": 3, "rounds": 2, "round_timeout": 60} | federation,
+        compression=dict(compression),
         audition={"timeout": 600},
         scoring={"evidence": evidence},
     )

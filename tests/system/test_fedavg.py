@@ -21,10 +21,10 @@ MODEL = "support.models:with_batch_norm"
 SITES = {"a": {"bag": 65, "sneaker": 32}, "b": {"trouser": 33}}
 
 
-def local_model(plan, name, initial_file):
+def local_model(plan, name, initial):
     classifier = Classifier(build_model(MODEL, plan.images, 0), plan.images, torch.device("cpu"))
     data = open_own(Path(name), plan.images).load()
-    Trainer(plan, name, classifier, data, None, print).train_round(1, initial_file, lambda: None)
+    Trainer(plan, name, classifier, data, None, print).train_round(1, initial, lambda: None)
     return snapshot(classifier.model)
 
 
@@ -44,7 +44,7 @@ def test_a_round_equals_fedavg_by_hand(lambda_, weights, buffer_weights, monkeyp
 
     charter = served.folder.store.load().charter
     initial_file = served.folder.blobs.path(charter.initial_model)
-    a, b = (local_model(charter.plan, name, initial_file.read_bytes()) for name in SITES)
+    a, b = (local_model(charter.plan, name, load_file(initial_file)) for name in SITES)
     initial, result = load_file(initial_file), load_file(served.folder.model)
     # Two epochs of three batches: the 97th image joins the last one.
     assert result.pop("1.num_batches_tracked") == initial.pop("1.num_batches_tracked") + 6

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from fedgant.cli import views
 from fedgant.cli.listening import Listening
-from fedgant.cli.local_clients import check_data_is_unchanged, client_options, run_clients
+from fedgant.cli.local_clients import check_data_is_unchanged, client_options
 from fedgant.cli.progress import Narrator
+from fedgant.cli.staffing import Workers
 from fedgant.cli.suggestions import as_argument, invite_line, join_line
 from fedgant.cli.terminal import say
 from fedgant.common.devices import describe_device
@@ -47,18 +48,19 @@ class Conductor:
         coordinator.finish()
         self._raise_if_failed(coordinator)
 
-    async def run_with_clients(self, sites: Sequence[Path], device: str) -> None:
+    async def run_with_clients(self, sites: Sequence[Path], device: str, workers: Workers) -> None:
         coordinator = Coordinator(self._folder, self._preparation, clients_outlive=False)
         coordinator.start()
-        async with Listener(coordinator, Address("127.0.0.1", 0), "anyone", None) as listener:
-            logs, bound = self._folder.path / "clients", listener.address
+        async with workers.listener(coordinator) as listener:
+            logs, bound = self._folder.clients, listener.address
             state = coordinator.ledger.state
             options = client_options(state, self._preparation.data_root, sites, bound, device, logs)
             check_data_is_unchanged(state, options, self._folder.path)
             self._introduce(coordinator)
-            say(f"It listens on {bound}")
-            say(f"Starting a process for each client, with its log under {logs}")
-            clients = run_clients(options, may_fail=lambda: bool(coordinator.ledger.state.failure))
+            say(f"It listens on {bound}{', with TLS' if listener.trust == 'invited' else ''}")
+            say(f"Starting {counted(workers.count, 'worker')} for the clients, with logs in {logs}")
+            crews = [options[index :: workers.count] for index in range(workers.count)]
+            clients = workers.run(crews, self._folder)
             await _together(self._conduct(coordinator, Narrator()), clients)
         coordinator.finish()
         self._raise_if_failed(coordinator)

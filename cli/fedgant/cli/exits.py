@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fedgant.common.errors import FedgantError, is_disk_full
+from fedgant.common.errors import explained
 from fedgant.common.wording import printable
 
 
@@ -22,16 +22,12 @@ def plain_errors() -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         _exit("Stopped.", 1)
-    except FedgantError as error:
-        _exit(f"Error: {error}", error.exit_code)
     except BrokenPipeError:
         sys.exit(1)
-    except OSError as error:
-        if is_disk_full(error):
-            where = f", so {error.filename} cannot be written" if error.filename else ""
-            advice = "Nothing is lost. Free some space, and run the same command again."
-            _exit(f"Error: The disk is full{where}. {advice}", 1)
-        _exit(f"Error: {error}", 1)
+    except Exception as error:
+        if not (known := explained(error)):
+            raise
+        _exit(f"Error: {known}", known.exit_code)
 
 
 def _exit(message: str, code: int) -> None:

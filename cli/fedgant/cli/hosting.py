@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from fedgant.cli.listening import ListenOptions, plan_listening
 from fedgant.cli.suggestions import as_argument
 from fedgant.cli.terminal import say
+from fedgant.common.allocator import share_one_heap
 from fedgant.common.config.loading import default_config, load_settings
 from fedgant.common.config.settings import Settings
 from fedgant.common.errors import InputError
@@ -51,11 +52,14 @@ def serve_clients(options: HostOptions, listen: ListenOptions, keep_serving: boo
         arguments=(*options.arguments(), *(["--keep-serving"] if keep_serving else [])),
         **{key: str(value) for key, value in vars(listen).items() if value},
     )
+    _check_out(settings, options, (), allow_finished=keep_serving)
     with _hosting(settings, options, note, allow_finished=keep_serving) as conductor:
         asyncio.run(_to_the_last_call(conductor.serve(listening, keep_serving)))
 
 
-def run_locally(options: HostOptions, sites: Sequence[Path]) -> None:
+def run_with_workers(
+    options: HostOptions, sites: Sequence[Path], count: int | None, ray: str | None
+) -> None:
     defaults = {"data.name": "custom", "federation.clients": len(sites)} if sites else {}
     config = options.config or (None if sites else default_config(options.assignments))
     settings = load_settings(config, options.assignments, defaults)
@@ -70,8 +74,14 @@ def run_locally(options: HostOptions, sites: Sequence[Path]) -> None:
             "folder to split among them."
         )
     note = ServingNote(directory=str(Path.cwd()), arguments=(), listen=None)
-    with _hosting(settings, options, note, sites) as conductor:
-        asyncio.run(_to_the_last_call(conductor.run_with_clients(sites, options.device)))
+    _check_out(settings, options, sites, allow_finished=False)
+    from fedgant.cli.staffing import hired
+
+    with (
+        hired(settings, count, ray, options.device) as workers,
+        _hosting(settings, options, note, sites) as conductor,
+    ):
+        asyncio.run(_to_the_last_call(conductor.run_with_clients(sites, options.device, workers)))
 
 
 async def _to_the_last_call(job: Awaitable[None]) -> None:
@@ -83,6 +93,18 @@ async def _to_the_last_call(job: Awaitable[None]) -> None:
             await asyncio.wait(ending, timeout=2)
 
 
+def _check_out(
+    settings: Settings, options: HostOptions, sites: Sequence[Path], allow_finished: bool
+) -> None:
+    """Before torch is loaded, so that a mistake is reported at once."""
+    if options.out:
+        check_folder(RunFolder(options.out), settings, _absolute(sites), allow_finished)
+
+
+def _absolute(sites: Sequence[Path]) -> list[str]:
+    return [str(site.absolute()) for site in sites]
+
+
 @contextmanager
 def _hosting(
     settings: Settings,
@@ -91,12 +113,6 @@ def _hosting(
     sites: Sequence[Path] = (),
     allow_finished: bool = False,
 ) -> Iterator["Conductor"]:
-    out, device = options.out, options.device
-    site_paths = [str(site.absolute()) for site in sites]
-    if out:
-        check_folder(RunFolder(out), settings, site_paths, allow_finished)
-
-    # Only now is torch loaded, so that the mistakes above are reported at once.
     import torch
 
     from fedgant.cli.conducting import Conductor
@@ -104,6 +120,8 @@ def _hosting(
     from fedgant.server.chartering import charter_run
     from fedgant.server.preparation import prepare
 
+    out, device, site_paths = options.out, options.device, _absolute(sites)
+    share_one_heap()
     torch.set_num_threads(coordinator_threads(settings))
     preparation = prepare(settings, sites, choose_device(device), say)
     folder = RunFolder(out) if out else choose_folder(options.runs, settings, site_paths, say)

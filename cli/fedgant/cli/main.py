@@ -69,12 +69,22 @@ def run(
         list[Path] | None,
         typer.Option(metavar="PATH", help="One client's image folder or .npz. May be repeated."),
     ] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, help="Processes that host the clients. Default: as suits the cores."
+        ),
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Place the workers on this Ray cluster.")
+    ] = None,
 ) -> None:
-    """Run a coordinator and its clients on this machine."""
+    """Run a coordinator and its clients."""
     with plain_errors():
-        from fedgant.cli.hosting import HostOptions, run_locally
+        from fedgant.cli.hosting import HostOptions, run_with_workers
 
-        run_locally(HostOptions(config, assignments or [], out, runs, device), data or [])
+        options = HostOptions(config, assignments or [], out, runs, device)
+        run_with_workers(options, data or [], workers, ray)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""One client of `fedgant run`. Its options come as a line of JSON on standard input."""
+"""A process of `fedgant run`. Its clients' options come as a line of JSON on standard input."""
 
 import os
 import sys
@@ -6,9 +6,10 @@ import threading
 
 from pydantic import TypeAdapter
 
-from fedgant.cli.exits import plain_errors
-from fedgant.cli.terminal import say
 from fedgant.client.options import ClientOptions
+from fedgant.common.errors import FedgantError
+
+OPTIONS = TypeAdapter(list[ClientOptions])
 
 
 def _exit_with_parent() -> None:
@@ -18,12 +19,18 @@ def _exit_with_parent() -> None:
 
 
 def main() -> None:
-    options = TypeAdapter(ClientOptions).validate_json(sys.stdin.buffer.readline())
+    clients, code = OPTIONS.validate_json(sys.stdin.buffer.readline()), 0
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    with plain_errors():
-        from fedgant.client.joining import join
+    from fedgant.client.crew import host
 
-        join(options, say)
+    try:
+        host(clients)
+    except FedgantError as error:
+        print(f"\nError: {error}", file=sys.stderr, flush=True)
+        code = error.exit_code
+    sys.stdout.flush()
+    # Python would wait for the other clients' training.
+    os._exit(code)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The usual CIFAR augmentation, on a whole batch at once."""
+"""The usual CIFAR augmentation, on a whole batch at once, on whatever device holds it."""
 
 import torch
 from torch import Tensor
@@ -7,13 +7,18 @@ from torch.nn import functional
 PADDING = 4
 
 
-def crop_and_flip(x: Tensor, random: torch.Generator) -> Tensor:
-    """Pads each image with black, crops it back at a random place, and mirrors half of them."""
+def draw_crops(count: int, random: torch.Generator) -> Tensor:
+    """For each image: the top, the left, and whether it is mirrored."""
+    corners = torch.randint(2 * PADDING + 1, (count, 2), generator=random)
+    return torch.cat([corners, torch.randint(2, (count, 1), generator=random)], 1)
+
+
+def crop_and_flip(x: Tensor, crops: Tensor) -> Tensor:
+    """Pads each image with black, crops it back, and mirrors it or not."""
     count, _, height, width = x.shape
-    top, left = torch.randint(2 * PADDING + 1, (2, count, 1), generator=random)
-    mirrored = torch.rand(count, 1, generator=random) < 0.5
-    rows = top + torch.arange(height)
-    columns = left + torch.where(mirrored, torch.arange(width).flip(0), torch.arange(width))
+    top, left, mirrored = crops.unbind(1)
     padded = functional.pad(x, [PADDING] * 4)
-    images = torch.arange(count)[:, None, None]
-    return padded[images, :, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2).contiguous()
+    # A view of every possible crop, from which whole rows are copied.
+    windows = padded.unfold(2, height, 1).unfold(3, width, 1)
+    cropped = windows[torch.arange(count, device=x.device), :, top, left]
+    return torch.where(mirrored.bool().view(-1, 1, 1, 1), cropped.flip(3), cropped)

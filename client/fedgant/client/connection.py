@@ -1,9 +1,12 @@
 """The coordinator's calls, as plain methods that survive outages."""
 
+import hashlib
 import io
 import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
 
 import grpc
 
@@ -12,22 +15,27 @@ from fedgant.client.retrying import Retrier
 from fedgant.client.state_folder import Outgoing
 from fedgant.common import chunks
 from fedgant.common.dialling import Destination
+from fedgant.common.files import open_to_overwrite
 from fedgant.common.limits import MAX_REPORT_BYTES
 from fedgant.common.network import HEARTBEAT_SECONDS, SILENCE_SECONDS
 from fedgant.common.plan import Plan
-from fedgant.common.receipt import sha256
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
 
 _CALL_SECONDS = 2 * SILENCE_SECONDS
 """For calls that move little data. Join may wait out another client's silence."""
 _LEAVE_SECONDS = 10.0
+_PUSH_DIFF = "/fedgant.v1.Coordinator/PushDiff"
+"""Called without the stub, which takes no serialised messages."""
 
 
 class Connection:
     def __init__(self, coordinator: Destination, wait: float, say: Callable[[str], None]) -> None:
         self._channel = coordinator.open_channel()
         self._stub = CoordinatorStub(self._channel)
+        self._push: grpc.StreamUnaryMultiCallable[bytes, pb.PushDiffResponse] = (
+            self._channel.stream_unary(_PUSH_DIFF, None, pb.PushDiffResponse.FromString)
+        )
         self._retrier = Retrier(coordinator, wait, say)
         self._plan_seconds = min(wait, _CALL_SECONDS)
         self.ticket = secrets.token_hex(16)
@@ -63,22 +71,30 @@ class Connection:
         timeout = HEARTBEAT_SECONDS + _CALL_SECONDS
         return self._retrier.call(lambda: self._stub.NextTask(request, timeout)).task
 
-    def pull_model(self, digest: str, limit: int) -> bytes:
-        request = pb.PullModelRequest(ticket=self.ticket, model=digest)
+    def pull_model(self, model: str, compressed: bool, limit: int, target: Path) -> None:
+        request = pb.PullModelRequest(ticket=self.ticket, model=model, compressed=compressed)
 
-        def attempt() -> bytes:
-            content = _download("model", self._stub.PullModel(request), limit)
-            if sha256(content) != digest:
+        def attempt() -> None:
+            digest, expected = hashlib.sha256(), model
+            with open_to_overwrite(target) as file:
+                for part in self._stub.PullModel(request):
+                    digest.update(_append("model", part.chunk, file, limit))
+                    if compressed and part.sha256:
+                        expected = part.sha256
+                file.truncate()
+            if digest.hexdigest() != expected:
                 raise chunks.DamagedTransferError("does not match its hash")
-            return content
 
-        return self._retrier.call(attempt)
+        self._retrier.call(attempt)
 
     def pull_report(self) -> bytes:
-        request = pb.PullReportRequest(ticket=self.ticket)
-        return self._retrier.call(
-            lambda: _download("report", self._stub.PullReport(request), MAX_REPORT_BYTES)
-        )
+        def attempt() -> bytes:
+            file = io.BytesIO()
+            for part in self._stub.PullReport(pb.PullReportRequest(ticket=self.ticket)):
+                _append("report", part.chunk, file, MAX_REPORT_BYTES)
+            return file.getvalue()
+
+        return self._retrier.call(attempt)
 
     def push_diff(self, run_id: str, task: pb.Task, outgoing: Outgoing) -> pb.Verdict:
         header = pb.PushDiffRequest.Header(
@@ -86,18 +102,17 @@ class Connection:
             run_id=run_id,
             round=task.round,
             base_model=task.model,
-            size=len(outgoing.diff),
+            size=outgoing.diff.stat().st_size,
             epoch_losses=outgoing.epoch_losses,
             base_accuracy=outgoing.base_accuracy,
         )
 
-        def parts() -> Iterator[pb.PushDiffRequest]:
-            yield pb.PushDiffRequest(header=header)
-            yield from (
-                pb.PushDiffRequest(chunk=c) for c in chunks.split(io.BytesIO(outgoing.diff))
-            )
+        def parts() -> Iterator[bytes]:
+            yield pb.PushDiffRequest(header=header).SerializeToString()
+            with outgoing.diff.open("rb") as file:
+                yield from chunks.serialised(file, pb.PushDiffRequest.CHUNK_FIELD_NUMBER)
 
-        return self._retrier.call(lambda: self._stub.PushDiff(parts())).verdict
+        return self._retrier.call(lambda: self._push(parts())).verdict
 
     def submit_histogram(self, counts: Sequence[int]) -> pb.Verdict:
         request = pb.SubmitHistogramRequest(ticket=self.ticket, counts=counts)
@@ -138,13 +153,10 @@ class Connection:
                 time.sleep(0.2)
 
 
-def _download(
-    subject: str, parts: Iterable[pb.PullModelResponse | pb.PullReportResponse], limit: int
-) -> bytes:
-    content = io.BytesIO()
-    for part in parts:
-        content.write(chunks.verified(part.chunk))
-        if content.tell() > limit:
-            hint = "; if the run has its own model, check --model" if subject == "model" else ""
-            raise DistrustError(subject, f"it is larger than the {limit:,} bytes expected{hint}")
-    return content.getvalue()
+def _append(subject: str, chunk: pb.Chunk, file: BinaryIO, limit: int) -> bytes:
+    data = chunks.verified(chunk)
+    if file.tell() + len(data) > limit:
+        hint = "; if the run has its own model, check --model" if subject == "model" else ""
+        raise DistrustError(subject, f"it is larger than the {limit:,} bytes expected{hint}")
+    file.write(data)
+    return data

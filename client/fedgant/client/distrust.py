@@ -1,15 +1,20 @@
 """Checks on what a coordinator sends, which may be anything. consent.py says what it may ask."""
 
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from fedgant.common.compression import expand
 from fedgant.common.config.data import MAX_CLASSES, is_image_shape
-from fedgant.common.errors import FedgantError
+from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.layout import Layout, UnusableError
 from fedgant.common.limits import MAX_CLIENTS
+from fedgant.common.model_names import is_factory
 from fedgant.common.names import is_name
 from fedgant.common.plan import Plan
 from fedgant.common.status import Contribution
+from fedgant.common.tensors import Tensors, first_non_finite
 from fedgant.proto import coordinator_pb2 as pb
 
 
@@ -60,6 +65,21 @@ def check_task(task: pb.Task, plan: Plan) -> None:
         raise DistrustError("task", "it asks for an audition that the run does not have")
     if task.kind == pb.Task.TRAIN and not 1 <= task.round <= plan.rounds:
         raise DistrustError("task", f"it asks for round {task.round} of {plan.rounds}")
+
+
+def read_model(file: Path, layout: Layout, plan: Plan) -> Tensors:
+    """Only a model of the very form that was built here, with finite values."""
+    try:
+        model = expand(layout.read(file))
+    except UnusableError as problem:
+        if is_factory(plan.model):
+            raise InputError(
+                f"The model built here is not the coordinator's: {problem}. Check --model."
+            ) from None
+        raise DistrustError("model", str(problem)) from None
+    if name := first_non_finite(model):
+        raise DistrustError("model", f"{name} holds NaN or infinity")
+    return model
 
 
 def read_report(content: bytes, name: str) -> tuple[Contribution, list[str]]:

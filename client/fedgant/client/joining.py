@@ -4,9 +4,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
-import torch
-
 from fedgant.client import consent
+from fedgant.client.bench import Bench
 from fedgant.client.connection import Connection
 from fedgant.client.distrust import check_seat
 from fedgant.client.local_data import LeasedData, OwnData
@@ -20,15 +19,13 @@ from fedgant.client.voice import Voice
 from fedgant.common.data import own
 from fedgant.common.devices import choose_device, describe_device, is_out_of_memory
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.inference import Classifier
-from fedgant.common.models import build_model
 from fedgant.common.names import check_name
 from fedgant.common.plan import Plan
 from fedgant.common.wording import counted, dimensions
 from fedgant.proto import coordinator_pb2 as pb
 
 
-def join(options: ClientOptions, say: Callable[[str], None]) -> None:
+def join(options: ClientOptions, say: Callable[[str], None], bench: Bench | None = None) -> None:
     options = _named(options)
     if options.data:
         own.require_data(options.data)
@@ -36,7 +33,7 @@ def join(options: ClientOptions, say: Callable[[str], None]) -> None:
     voice = Voice(say)
     with closing(Connection(options.coordinator, options.wait, voice)) as connection:
         try:
-            _take_part(connection, *connection.get_plan(), options, voice)
+            _take_part(connection, *connection.get_plan(), options, voice, bench or Bench())
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
@@ -59,11 +56,10 @@ def _named(options: ClientOptions) -> ClientOptions:
 
 
 def _take_part(
-    connection: Connection, plan: Plan, terms: str, options: ClientOptions, say: Voice
+    connection: Connection, plan: Plan, terms: str, options: ClientOptions, say: Voice, bench: Bench
 ) -> None:
-    torch.set_num_threads(plan.training.threads)
-    model = build_model(consent.permitted_model(plan, options), plan.images, plan.seed)
-    data = _open_data(plan, options, say)
+    bench.build(consent.permitted_model(plan, options), plan)
+    data = _open_data(plan, options, say, bench)
     with ExitStack() as stack:
         folder, path = None, options.state
         if invite := options.coordinator.invite:
@@ -81,13 +77,12 @@ def _take_part(
         if not folder:
             path = default_state_path(plan.run_id, seat.name)
             folder = stack.enter_context(StateFolder(path, plan.run_id).claimed())
-        images, device = data.load(seat), choose_device(options.device, seat.seat)
+        images, classifier = data.load(seat), bench.classifier(plan, options.device, seat.seat)
         say(
             f"Joined run {plan.run_id} as {seat.name}, with {counted(len(images), 'image')} "
             f"({dimensions(plan.images.shape)}) in {len(images.y.unique())} of "
-            f"{len(plan.images.classes)} classes. Training on {describe_device(device)}."
+            f"{len(plan.images.classes)} classes. Training on {describe_device(classifier.device)}."
         )
-        classifier = Classifier(model, plan.images, device)
         trainer = Trainer(plan, seat.name, classifier, images, options.epochs, say)
         receipt = folder.open_receipt(seat.name, terms)
         summary = None
@@ -95,7 +90,7 @@ def _take_part(
             kept = KeptSummary(plan, images, options.state)
             kept.draw_once()
             summary = kept.path
-        Participant(plan, receipt, summary, connection, feed, trainer, folder, say).work()
+        Participant(plan, receipt, summary, connection, feed, trainer, bench, folder, say).work()
 
 
 def _take_seat(
@@ -120,12 +115,12 @@ def _take_seat(
 
 
 def _open_data(
-    plan: Plan, options: ClientOptions, say: Callable[[str], None]
+    plan: Plan, options: ClientOptions, say: Callable[[str], None], bench: Bench
 ) -> OwnData | LeasedData:
     if options.data:
         source = own.open_site(options.data, plan.images)
         consent.check_sharing(plan, options, len(source))
         return OwnData(options.data, source, plan)
-    leased = LeasedData(plan, options, say)
+    leased = bench.leased(plan, options, say)
     consent.check_sharing(plan, options, None)
     return leased

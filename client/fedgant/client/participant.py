@@ -2,19 +2,30 @@
 
 from pathlib import Path
 
+from fedgant.client.bench import Bench
 from fedgant.client.connection import Connection
-from fedgant.client.distrust import check_task, read_report
+from fedgant.client.distrust import check_task, read_model, read_report
 from fedgant.client.retrying import SupersededError
 from fedgant.client.state_folder import Outgoing, StateFolder
 from fedgant.client.task_feed import TaskFeed
-from fedgant.client.trainer import Trainer
+from fedgant.client.trainer import Trained, Trainer
 from fedgant.client.voice import Voice
+from fedgant.common.compression import compress
+from fedgant.common.config.settings import Compression
 from fedgant.common.devices import is_out_of_memory
 from fedgant.common.errors import FedgantError
+from fedgant.common.layout import Layout
 from fedgant.common.plan import Plan
 from fedgant.common.receipt import Receipt, sha256
-from fedgant.common.tensors import encode
+from fedgant.common.tensor_stream import stream
+from fedgant.common.tensors import Tensors, encode, parameter_names
 from fedgant.proto import coordinator_pb2 as pb
+
+_IDLE_SECONDS = 10.0
+
+
+class RunFailedError(FedgantError):
+    """The coordinator has given the run up."""
 
 
 class Participant:
@@ -26,6 +37,7 @@ class Participant:
         connection: Connection,
         feed: TaskFeed,
         trainer: Trainer,
+        bench: Bench,
         folder: StateFolder,
         say: Voice,
     ) -> None:
@@ -37,6 +49,7 @@ class Participant:
         self._connection = connection
         self._feed = feed
         self._trainer = trainer
+        self._bench = bench
         self._folder = folder
         self._say = say
 
@@ -45,7 +58,7 @@ class Participant:
         while (task := self._feed.next_after(task)).kind != pb.Task.COLLECT:
             if task.kind == pb.Task.ABANDON:
                 self._connection.leave()
-                raise FedgantError(f"The run has failed. {task.reason}")
+                raise RunFailedError(f"The run has failed. {task.reason}")
             check_task(task, self._plan)
             self._say.round = task.round or self._say.round
             if task.kind == pb.Task.TRAIN and task.reason:
@@ -59,6 +72,8 @@ class Participant:
                     self._train_and_push(task)
             except SupersededError:
                 self._say(f"{_title(task)} closed before this client had finished.")
+            if task.kind == pb.Task.WAIT and self._feed.stays(task, _IDLE_SECONDS):
+                self._folder.free_space()
         self._collect(task)
 
     def _submit_evidence(self) -> None:
@@ -80,12 +95,12 @@ class Participant:
         if outgoing := self._folder.find_unsent(self._name, task):
             self._say(f"{_title(task)}: sending the diff from before the restart.")
         else:
-            outgoing = self._train(task, self._pull_model(task))
-            self._folder.hold_unsent(self._name, task, outgoing)
+            layout = self._pull_model(task, self._plan.compression.model)
+            outgoing = self._bench.in_turn(lambda: self._make_diff(task, layout))
         verdict = self._connection.push_diff(self._plan.run_id, task, outgoing)
         if self._counts(f"{_title(task)}: the diff", verdict):
             self._say(f"{_title(task)}: the coordinator has the diff.")
-            self._receipt.diffs_sha256[task.round] = sha256(outgoing.diff)
+            self._receipt.diffs_sha256[task.round] = outgoing.sha256
             self._folder.save_receipt(self._receipt)
         self._folder.drop_unsent()
         if task.kind == pb.Task.AUDITION:
@@ -93,10 +108,20 @@ class Participant:
         elif task.round == self._plan.rounds:
             self._say("Waiting for the results.")
 
-    def _pull_model(self, task: pb.Task) -> bytes:
-        return self._connection.pull_model(task.model, self._trainer.layout.max_file_size)
+    def _pull_model(self, task: pb.Task, level: Compression) -> Layout:
+        """Into the state folder. Gives the form that it must have."""
+        layout, target = Layout.of_model(self._trainer.model, level), self._folder.pulled
+        self._connection.pull_model(task.model, level != "none", layout.max_file_size, target)
+        return layout
 
-    def _train(self, task: pb.Task, base: bytes) -> Outgoing:
+    def _make_diff(self, task: pb.Task, layout: Layout) -> Outgoing:
+        trained = self._train(task, read_model(self._folder.pulled, layout, self._plan))
+        parameters = parameter_names(self._trainer.model)
+        diff = stream(compress(trained.diff, parameters, self._plan.compression.diffs))
+        losses, accuracy = trained.epoch_losses, trained.base_accuracy
+        return self._folder.hold_unsent(self._name, task, diff, losses, accuracy)
+
+    def _train(self, task: pb.Task, base: Tensors) -> Trained:
         def before_step() -> None:
             self._feed.check_current(task)
 
@@ -120,10 +145,10 @@ class Participant:
         return False
 
     def _collect(self, task: pb.Task) -> None:
-        report, model = self._connection.pull_report(), self._pull_model(task)
+        report, layout = self._connection.pull_report(), self._pull_model(task, "none")
         own, notes = read_report(report, self._name)
-        self._trainer.read_model(model)
-        self._folder.save_results(model, report)
+        read_model(self._folder.pulled, layout, self._plan)
+        self._folder.save_results(report)
         self._receipt.model_sha256, self._receipt.report_sha256 = task.model, sha256(report)
         self._folder.save_receipt(self._receipt)
         if own.share is not None:

@@ -1,8 +1,10 @@
 """What a client must not lose: a diff that is not yet acknowledged, its receipt and results."""
 
+import hashlib
 import json
+import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,17 +12,18 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.files import exclusive, write_atomically
+from fedgant.common.files import exclusive, open_to_overwrite, read_in_pieces, write_atomically
 from fedgant.common.names import file_stem
-from fedgant.common.receipt import Receipt, sha256
+from fedgant.common.receipt import Receipt, file_sha256, sha256
 from fedgant.proto import coordinator_pb2 as pb
 
-_UNSENT = TypeAdapter(tuple[list[object], list[float], float])
+_NOTE = TypeAdapter(tuple[list[object], str, list[float], float])
 
 
 @dataclass(frozen=True)
 class Outgoing:
-    diff: bytes
+    diff: Path
+    sha256: str
     epoch_losses: list[float]
     base_accuracy: float
 
@@ -39,7 +42,9 @@ class StateFolder:
         self._run_id = run_id
         self._owner = path / "run-id"
         self._secret = path / "secret"
+        self.pulled = path / "pulled-model"
         self._unsent = path / "unsent-diff"
+        self._unsent_note = path / "unsent.json"
         self._model = path / "model.safetensors"
         self._report = path / "report.json"
         self._receipt = path / "receipt.json"
@@ -84,31 +89,50 @@ class StateFolder:
     def save_receipt(self, receipt: Receipt) -> None:
         write_atomically(self._receipt, f"{receipt.model_dump_json(indent=2)}\n".encode())
 
-    def hold_unsent(self, name: str, task: pb.Task, outgoing: Outgoing) -> None:
-        """One line of JSON, then the diff, so that a single rename commits both."""
-        header = [self._purpose(name, task), outgoing.epoch_losses, outgoing.base_accuracy]
-        write_atomically(self._unsent, json.dumps(header).encode() + b"\n" + outgoing.diff)
+    def hold_unsent(
+        self,
+        name: str,
+        task: pb.Task,
+        diff: Iterable[bytes | memoryview],
+        epoch_losses: list[float],
+        base_accuracy: float,
+    ) -> Outgoing:
+        """The note is written last, and has the hash by which a half-written diff is known."""
+        digest = hashlib.sha256()
+        with open_to_overwrite(self._unsent) as file:
+            for piece in diff:
+                digest.update(piece)
+                file.write(piece)
+            file.truncate()
+            os.fsync(file.fileno())
+        figures = digest.hexdigest(), epoch_losses, base_accuracy
+        note = json.dumps([self._purpose(name, task), *figures])
+        write_atomically(self._unsent_note, note.encode())
+        return Outgoing(self._unsent, *figures)
 
     def find_unsent(self, name: str, task: pb.Task) -> Outgoing | None:
-        if not self._unsent.exists():
-            return None
-        with self._unsent.open("rb") as file:
-            try:
-                purpose, epoch_losses, base_accuracy = _UNSENT.validate_json(file.readline())
-            except ValidationError:
-                # Training again gives the same diff.
-                return None
-            if purpose != self._purpose(name, task):
-                return None
-            return Outgoing(file.read(), epoch_losses, base_accuracy)
+        try:
+            purpose, digest, losses, accuracy = _NOTE.validate_json(self._unsent_note.read_bytes())
+            if purpose == self._purpose(name, task) and file_sha256(self._unsent) == digest:
+                return Outgoing(self._unsent, digest, losses, accuracy)
+        except (FileNotFoundError, ValidationError):
+            pass  # Training again gives the same diff.
+        return None
 
     def drop_unsent(self) -> None:
-        self._unsent.unlink(missing_ok=True)
+        self._unsent_note.unlink(missing_ok=True)
 
-    def save_results(self, model: bytes, report: bytes) -> None:
-        write_atomically(self._model, model)
-        write_atomically(self._report, report)
+    def free_space(self) -> None:
+        """The two large files are otherwise kept, since writing over them is faster."""
         self.drop_unsent()
+        self._unsent.unlink(missing_ok=True)
+        self.pulled.unlink(missing_ok=True)
+
+    def save_results(self, report: bytes) -> None:
+        """The final model is the one last pulled."""
+        write_atomically(self._model, read_in_pieces(self.pulled))
+        write_atomically(self._report, report)
+        self.free_space()
 
     def _purpose(self, name: str, task: pb.Task) -> list[object]:
         return [self._run_id, name, task.round, task.model]

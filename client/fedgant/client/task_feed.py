@@ -24,6 +24,11 @@ class TaskFeed:
                 raise self._error
             return self._task
 
+    def stays(self, task: pb.Task, seconds: float) -> bool:
+        """Waits that long for the task to change."""
+        with self._changed:
+            return not self._changed.wait_for(lambda: self._error or self._task != task, seconds)
+
     def check_current(self, task: pb.Task) -> None:
         if self._error:
             raise self._error

@@ -3,28 +3,32 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 
-from fedgant.client.distrust import DistrustError
 from fedgant.client.evidence import set_aside_samples
-from fedgant.client.state_folder import Outgoing
 from fedgant.client.training import train
-from fedgant.common import tensors
 from fedgant.common.config.settings import TrainingSettings
 from fedgant.common.convergence import Convergence
 from fedgant.common.data.images import Images
 from fedgant.common.durations import format_duration
-from fedgant.common.errors import InputError
 from fedgant.common.inference import Classifier, accuracy
-from fedgant.common.layout import Layout, UnusableError
-from fedgant.common.model_names import is_factory
 from fedgant.common.plan import Plan
 from fedgant.common.seeds import derive_seed
+from fedgant.common.tensors import Tensors, subtract
 
 _ACCURACY_IMAGES = 1000
 """The base model's accuracy is measured on at most this many of the client's images."""
 _COARSE_STEPS = 100
+
+
+@dataclass(frozen=True)
+class Trained:
+    diff: Tensors
+    """It is read from the model, so it holds only until that is next used."""
+    epoch_losses: list[float]
+    base_accuracy: float
 
 
 class Trainer:
@@ -41,7 +45,7 @@ class Trainer:
         self._seed = derive_seed(plan.seed, "client", name)
         self._classifier = classifier
         self.data = data
-        self.layout = Layout(classifier.model.state_dict())
+        self.model = classifier.model
         self._epochs = epochs or plan.training.epochs
         self._say = say
 
@@ -50,12 +54,12 @@ class Trainer:
         count = self._plan.sample_batch_size(len(self.data))
         return set_aside_samples(self.data, count, derive_seed(self._seed, "samples"))
 
-    def train_round(self, number: int, base: bytes, before_step: Callable[[], None]) -> Outgoing:
+    def train_round(self, number: int, base: Tensors, before_step: Callable[[], None]) -> Trained:
         settings = self._plan.training.model_copy(update={"epochs": self._epochs})
         label = f"Round {number}/{self._plan.rounds}"
         return self._train(label, number, base, self.data, settings, before_step, None)
 
-    def audition(self, base: bytes, before_step: Callable[[], None]) -> Outgoing:
+    def audition(self, base: Tensors, before_step: Callable[[], None]) -> Trained:
         _, data = self.split_for_audition()
         training, audition = self._plan.training, self._plan.audition
         changes = audition.model_dump(include={"epochs", "lr", "momentum"}, exclude_none=True)
@@ -70,21 +74,15 @@ class Trainer:
         self,
         label: str,
         round_number: int,
-        base_file: bytes,
+        base: Tensors,
         data: Images,
         settings: TrainingSettings,
         before_step: Callable[[], None],
         until: Convergence | None,
-    ) -> Outgoing:
-        base = self.read_model(base_file)
-        self._classifier.model.load_state_dict(base)
+    ) -> Trained:
+        self.model.load_state_dict(base)
         seed = derive_seed(self._seed, "round", round_number)
-        random = torch.Generator().manual_seed(seed)
-        probe = data.select(torch.randperm(len(data), generator=random)[:_ACCURACY_IMAGES])
-        base_accuracy = accuracy(self._classifier.predict(probe.x), probe.y)
-        if self._plan.epsilon:
-            # In full, the fraction would give away the number of images.
-            base_accuracy = round(base_accuracy * _COARSE_STEPS) / _COARSE_STEPS
+        base_accuracy = self._accuracy_on(data, seed)
         losses: list[float] = []
         start = time.monotonic()
         for loss in train(self._classifier, data, settings, seed, before_step):
@@ -94,19 +92,11 @@ class Trainer:
             self._say(f"{label}  epoch {epoch}  loss {loss:.4f}  {took}")
             if not math.isfinite(loss) or (until and until.is_reached(losses)):
                 break
-        diff = tensors.subtract(tensors.snapshot(self._classifier.model), base)
-        return Outgoing(tensors.encode(diff), losses, base_accuracy)
+        return Trained(subtract(self.model.state_dict(), base), losses, base_accuracy)
 
-    def read_model(self, file: bytes) -> tensors.Tensors:
-        """Only a model of the very form that was built here, with finite values."""
-        try:
-            model = self.layout.read(file)
-        except UnusableError as problem:
-            if is_factory(self._plan.model):
-                raise InputError(
-                    f"The model built here is not the coordinator's: {problem}. Check --model."
-                ) from None
-            raise DistrustError("model", str(problem)) from None
-        if name := tensors.first_non_finite(model):
-            raise DistrustError("model", f"{name} holds NaN or infinity")
-        return model
+    def _accuracy_on(self, data: Images, seed: int) -> float:
+        random = torch.Generator().manual_seed(seed)
+        probe = data.select(torch.randperm(len(data), generator=random)[:_ACCURACY_IMAGES])
+        fraction = accuracy(self._classifier.predict(probe.x), probe.y)
+        # In full, the fraction would give away the number of images.
+        return round(fraction * _COARSE_STEPS) / _COARSE_STEPS if self._plan.epsilon else fraction

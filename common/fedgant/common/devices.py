@@ -38,6 +38,11 @@ def describe_device(device: torch.device) -> str:
     return str(device)
 
 
+def has_room(device: torch.device, size: int) -> bool:
+    """For data. Most of a GPU is left to the model, and to any other clients on it."""
+    return device.type != "cuda" or size < torch.cuda.mem_get_info(device)[0] // 4
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """Only torch's CUDA allocator has a type for this. The driver, cuBLAS and MPS use words."""
     said = isinstance(error, RuntimeError) and re.search("out of memory|ALLOC_FAILED", str(error))

@@ -17,3 +17,18 @@ class InputError(FedgantError):
 
 def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def explained(error: BaseException) -> FedgantError | None:
+    """As the user should hear it. None for an error that nobody foresaw."""
+    if isinstance(error, FedgantError):
+        return error
+    if not isinstance(error, OSError):
+        return None
+    if not is_disk_full(error):
+        return FedgantError(str(error))
+    where = f", so {error.filename} cannot be written" if error.filename else ""
+    return FedgantError(
+        f"The disk is full{where}. Nothing is lost. Free some space, and run the same command "
+        "again."
+    )

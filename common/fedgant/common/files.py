@@ -1,17 +1,32 @@
 """Writing safely: files that a crash leaves whole or absent, and folders with one writer."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import resource
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import filelock
 
 from fedgant.common.errors import InputError
 
+Content = bytes | Iterable[bytes | memoryview]
+"""Whole, or in pieces."""
+
+
+def pieces_of(content: Content) -> Iterable[bytes | memoryview]:
+    return [content] if isinstance(content, bytes) else content
+
+
+def read_in_pieces(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            yield piece
+
 
 def write_atomically(
-    path: Path, content: bytes, secret: bool = False, owner: int | None = None
+    path: Path, content: Content, secret: bool = False, owner: int | None = None
 ) -> None:
     """A secret has mode 0600 from its first byte. Only root can give a file another `owner`."""
     partial = path.with_name(f"{path.name}.partial")
@@ -21,13 +36,21 @@ def write_atomically(
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             if owner is not None:
                 os.fchown(file.fileno(), owner, -1)
-            file.write(content)
+            file.writelines(pieces_of(content))
             file.flush()
             os.fsync(file.fileno())
         rename_durably(partial, path)
     except OSError as error:
         partial.unlink(missing_ok=True)
         raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def open_to_overwrite(path: Path) -> BinaryIO:
+    """Keeps the file's blocks and cached pages, so call `truncate` once all is written."""
+    # Another link to it, such as a backup's, must keep its content.
+    if path.exists() and path.stat().st_nlink > 1:
+        path.unlink()
+    return open(path, "wb", opener=lambda name, flags: os.open(name, flags & ~os.O_TRUNC, 0o666))
 
 
 def rename_durably(source: Path, target: Path) -> None:
@@ -59,3 +82,10 @@ def exclusive(lock_path: Path, folder: Path, user: str, flag: str) -> Iterator[N
         yield
     finally:
         lock.release()
+
+
+def allow_many_open_files() -> None:
+    """Under the usual soft limit of 1,024, connections could leave none for files."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -6,11 +6,13 @@ from pathlib import Path
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
-from torch import Tensor
+from torch import Tensor, nn
 
+from fedgant.common.compression import compress
+from fedgant.common.config.settings import Compression
 from fedgant.common.plan import ImageSpec
 from fedgant.common.summary import Features
-from fedgant.common.tensors import Tensors, diff_dtype
+from fedgant.common.tensors import Tensors, form_of, form_of_diff, parameter_names
 from fedgant.common.wording import dimensions
 
 _HEADER_ALLOWANCE = 1024
@@ -25,15 +27,19 @@ class Layout:
     """The names, shapes and dtypes that a file must have."""
 
     def __init__(self, example: Tensors) -> None:
-        self._tensors = {name: tensor.to("meta") for name, tensor in example.items()}
+        self._tensors = form_of(example)
         self.max_file_size = sum(
             tensor.nbytes + len(name.encode()) + _HEADER_ALLOWANCE
-            for name, tensor in example.items()
+            for name, tensor in self._tensors.items()
         )
 
     @classmethod
-    def of_diff(cls, model: Tensors) -> "Layout":
-        return cls({name: t.to("meta", diff_dtype(t)) for name, t in model.items()})
+    def of_model(cls, model: nn.Module, level: Compression = "none") -> "Layout":
+        return cls(compress(model.state_dict(), parameter_names(model), level))
+
+    @classmethod
+    def of_diff(cls, model: nn.Module, level: Compression = "none") -> "Layout":
+        return cls(compress(form_of_diff(model.state_dict()), parameter_names(model), level))
 
     @classmethod
     def of_sample_batch(cls, size: int, images: ImageSpec) -> "Layout":
@@ -62,12 +68,10 @@ class Layout:
             if (dtype := tensors[name].dtype) != expected.dtype:
                 raise UnusableError(f"{name} is {dtype}, not {expected.dtype}")
 
-    def read(self, file: Path | bytes) -> dict[str, Tensor]:
+    def read(self, file: Path) -> dict[str, Tensor]:
+        """The tensors are mapped from the file, and not copied."""
         try:
-            if isinstance(file, Path):
-                tensors = safetensors.torch.load_file(file)
-            else:
-                tensors = safetensors.torch.load(file)
+            tensors = safetensors.torch.load_file(file)
         except (SafetensorError, KeyError, RuntimeError, TypeError, ValueError):
             raise UnusableError("it is not a valid safetensors file") from None
         self.check(tensors)

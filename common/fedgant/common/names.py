@@ -1,11 +1,12 @@
 """Client names: any printable text of bounded length."""
 
+import functools
 import itertools
 import re
 from collections.abc import Container
 
 from fedgant.common.errors import InputError
-from fedgant.common.limits import MAX_NAME_LENGTH
+from fedgant.common.limits import MAX_CLIENTS, MAX_NAME_LENGTH
 
 
 def is_name(name: str) -> bool:
@@ -20,6 +21,7 @@ def check_name(name: str) -> None:
         )
 
 
+@functools.lru_cache(MAX_CLIENTS)
 def natural_order(name: str) -> tuple[list[str | int], str]:
     """A sort key for display, which puts shard-2 before shard-10."""
     parts = re.split(r"([0-9]+)", name)

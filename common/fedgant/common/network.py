@@ -18,6 +18,9 @@ SILENCE_SECONDS = 20.0
 KEEPALIVE_MS = 30_000
 """Both sides derive their pings, and their patience with pings, from this."""
 
+_UPLOAD_BUFFER_BYTES = 32 << 20
+"""Shared among a round's uploads. It is also the most that they can send in one round trip."""
+
 
 def _keepalive() -> list[tuple[str, int]]:
     return [
@@ -30,7 +33,7 @@ def _keepalive() -> list[tuple[str, int]]:
     ]
 
 
-def server_options(connections: int) -> list[tuple[str, int]]:
+def server_options(connections: int, uploaders: int) -> list[tuple[str, int]]:
     return [
         *_keepalive(),
         ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_MS // 2),
@@ -38,6 +41,9 @@ def server_options(connections: int) -> list[tuple[str, int]]:
         ("grpc.so_reuseport", 0),
         ("grpc.max_allowed_incoming_connections", connections),
         ("grpc.server_handshake_timeout_ms", 30_000),
+        # Left to itself, gRPC lets each connection's buffer grow to several megabytes.
+        ("grpc.http2.bdp_probe", 0),
+        ("grpc.http2.lookahead_bytes", max(_UPLOAD_BUFFER_BYTES // uploaders, 1 << 16)),
     ]
 
 
@@ -46,6 +52,8 @@ def client_options() -> list[tuple[str, int]]:
         *_keepalive(),
         ("grpc.initial_reconnect_backoff_ms", 200),
         ("grpc.max_reconnect_backoff_ms", 3000),
+        # Clients in one process would otherwise share one connection.
+        ("grpc.use_local_subchannel_pool", 1),
         # The status of a long run with many clients outgrows the default.
         ("grpc.max_receive_message_length", 64 << 20),
     ]

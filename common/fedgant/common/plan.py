@@ -1,12 +1,12 @@
 """What a client is told about a run. The rest of the config stays with the coordinator."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from fedgant.common.config.data import DataName, Partition
 from fedgant.common.config.section import Section
-from fedgant.common.config.settings import AuditionSettings, TrainingSettings
+from fedgant.common.config.settings import AuditionSettings, CompressionSettings, TrainingSettings
 
 MIN_SAMPLES = 8
 """The fewest images that a client may hold: enough for an eighth of them to be one."""
@@ -49,6 +49,7 @@ class Plan(Section):
     samples_per_client: int
     epsilon: float | None = Field(default=None, gt=0)
     """Of a private summary, and null with other evidence."""
+    compression: CompressionSettings = CompressionSettings()
 
     @model_validator(mode="after")
     def _epsilon_goes_with_private(self) -> Self:
@@ -57,8 +58,13 @@ class Plan(Section):
         return self
 
     def to_wire(self) -> str:
-        """Older clients refuse keys that they do not know, so epsilon is there only if needed."""
-        return self.model_dump_json(exclude=None if self.epsilon else {"epsilon"})
+        """Older clients refuse keys that they do not know, so the newer are there only if used."""
+        unused: Any = {
+            "epsilon": not self.epsilon or set(),
+            "compression": self.compression == CompressionSettings() or set(),
+            "training": {"precision"} if self.training.precision == "float32" else set(),
+        }
+        return self.model_dump_json(exclude=unused)
 
     @property
     def has_public_shards(self) -> bool:

@@ -114,7 +114,7 @@ class RunStatus(_Message):
         return self.model_copy(update={"rounds": rounds, "ignored": ignored})
 
     def to_proto(self) -> pb.RunStatus:
-        return json_format.ParseDict(self.model_dump(mode="json"), pb.RunStatus())
+        return pb.RunStatus(**self.model_dump(mode="json"))
 
     @classmethod
     def from_proto(cls, message: pb.RunStatus) -> Self:

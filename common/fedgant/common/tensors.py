@@ -1,13 +1,39 @@
-"""State dicts, their diffs, and their form on the wire and on disk."""
+"""State dicts, and their diffs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 Tensors = Mapping[str, Tensor]
+
+_SAFE_SQUARES = (1e-24, 1e36)
+"""Between these, a float32 sum of squares has lost nothing to underflow or overflow."""
+
+
+class OnDemand(Tensors):
+    """Makes each tensor when it is asked for, so that a whole model of them is never held."""
+
+    def __init__(self, form: Tensors, make: Callable[[str], Tensor]) -> None:
+        self.form, self._make = form, make
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._make(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.form)
+
+    def __len__(self) -> int:
+        return len(self.form)
+
+
+def form_of(tensors: Tensors) -> Tensors:
+    """The names, shapes and dtypes, with no values."""
+    if isinstance(tensors, OnDemand):
+        return tensors.form
+    return {name: torch.empty(t.shape, dtype=t.dtype, device="meta") for name, t in tensors.items()}
 
 
 def snapshot(model: nn.Module) -> dict[str, Tensor]:
@@ -16,6 +42,11 @@ def snapshot(model: nn.Module) -> dict[str, Tensor]:
         name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, tensor in model.state_dict().items()
     }
+
+
+def parameter_names(model: nn.Module) -> set[str]:
+    """The rest of the state dict is buffers."""
+    return {name for name, _ in model.named_parameters(remove_duplicate=False)}
 
 
 def encode(tensors: Tensors) -> bytes:
@@ -27,11 +58,18 @@ def diff_dtype(tensor: Tensor) -> torch.dtype:
     return tensor.dtype if tensor.is_floating_point() else torch.int64
 
 
-def subtract(local: Tensors, base: Tensors) -> dict[str, Tensor]:
-    return {
-        name: local[name].to(diff_dtype(tensor)) - tensor.to(diff_dtype(tensor))
-        for name, tensor in base.items()
-    }
+def form_of_diff(model: Tensors) -> Tensors:
+    return {n: torch.empty(t.shape, dtype=diff_dtype(t), device="meta") for n, t in model.items()}
+
+
+def subtract(local: Tensors, base: Tensors) -> OnDemand:
+    """On the CPU. It reads both when asked, so use it before either changes."""
+
+    def difference(name: str) -> Tensor:
+        dtype = diff_dtype(local[name])
+        return local[name].to("cpu", dtype) - base[name].to(dtype)
+
+    return OnDemand(form_of_diff(local), difference)
 
 
 def add(base: Tensors, diff: Tensors) -> dict[str, Tensor]:
@@ -39,10 +77,24 @@ def add(base: Tensors, diff: Tensors) -> dict[str, Tensor]:
 
 
 def first_non_finite(tensors: Tensors) -> str | None:
-    return next((name for name in sorted(tensors) if not tensors[name].isfinite().all()), None)
+    return next((name for name in sorted(tensors) if not _is_finite(tensors[name])), None)
+
+
+def _is_finite(tensor: Tensor) -> bool:
+    # A finite sum proves it, twenty times as fast.
+    return math.isfinite(tensor.sum()) or bool(tensor.isfinite().all())
 
 
 def norm(tensors: Tensors) -> float:
-    """The L2 norm of the floating tensors."""
-    floating = (tensors[name] for name in sorted(tensors) if tensors[name].is_floating_point())
-    return math.hypot(*(float(torch.linalg.vector_norm(t, dtype=torch.float64)) for t in floating))
+    """The L2 norm of the floating tensors. It is not finite if one of their values is not."""
+    return math.hypot(*(_norm(tensors[name]) for name in sorted(tensors)))
+
+
+def _norm(tensor: Tensor) -> float:
+    if tensor.dtype == torch.float32:
+        flat, (least, most) = tensor.flatten(), _SAFE_SQUARES
+        if least < (squares := float(flat @ flat)) < most:
+            return math.sqrt(squares)
+    if not tensor.is_floating_point():
+        return 0
+    return float(torch.linalg.vector_norm(tensor, dtype=torch.float64))

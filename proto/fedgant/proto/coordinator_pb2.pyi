@@ -322,15 +322,19 @@ class PullModelRequest(google.protobuf.message.Message):
 
     TICKET_FIELD_NUMBER: builtins.int
     MODEL_FIELD_NUMBER: builtins.int
+    COMPRESSED_FIELD_NUMBER: builtins.int
     ticket: builtins.str
     model: builtins.str
+    compressed: builtins.bool
+    """Asks for it as the plan's `compression.model` says. docs/protocol.md gives that form."""
     def __init__(
         self,
         *,
         ticket: builtins.str = ...,
         model: builtins.str = ...,
+        compressed: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["model", b"model", "ticket", b"ticket"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["compressed", b"compressed", "model", b"model", "ticket", b"ticket"]) -> None: ...
 
 global___PullModelRequest = PullModelRequest
 
@@ -339,15 +343,19 @@ class PullModelResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     CHUNK_FIELD_NUMBER: builtins.int
+    SHA256_FIELD_NUMBER: builtins.int
+    sha256: builtins.str
+    """In the first response: of the whole file, in hexadecimal. For an exact model, it is `model`."""
     @property
     def chunk(self) -> global___Chunk: ...
     def __init__(
         self,
         *,
         chunk: global___Chunk | None = ...,
+        sha256: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["chunk", b"chunk"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["chunk", b"chunk"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["chunk", b"chunk", "sha256", b"sha256"]) -> None: ...
 
 global___PullModelResponse = PullModelResponse
 

@@ -118,6 +118,7 @@ class CoordinatorServicer(object):
 
     def PushDiff(self, request_iterator, context):
         """A state-dict diff, local minus global: one header, then the chunks of a safetensors file.
+        It is compressed as the plan's `compression.diffs` says.
         Once accepted, it is on the coordinator's disk. A client's new upload ends its earlier one.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

@@ -72,6 +72,7 @@ class CoordinatorStub:
         fedgant.proto.coordinator_pb2.PushDiffResponse,
     ]
     """A state-dict diff, local minus global: one header, then the chunks of a safetensors file.
+    It is compressed as the plan's `compression.diffs` says.
     Once accepted, it is on the coordinator's disk. A client's new upload ends its earlier one.
     """
 
@@ -164,6 +165,7 @@ class CoordinatorAsyncStub:
         fedgant.proto.coordinator_pb2.PushDiffResponse,
     ]
     """A state-dict diff, local minus global: one header, then the chunks of a safetensors file.
+    It is compressed as the plan's `compression.diffs` says.
     Once accepted, it is on the coordinator's disk. A client's new upload ends its earlier one.
     """
 
@@ -266,6 +268,7 @@ class CoordinatorServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[fedgant.proto.coordinator_pb2.PushDiffResponse, collections.abc.Awaitable[fedgant.proto.coordinator_pb2.PushDiffResponse]]:
         """A state-dict diff, local minus global: one header, then the chunks of a safetensors file.
+        It is compressed as the plan's `compression.diffs` says.
         Once accepted, it is on the coordinator's disk. A client's new upload ends its earlier one.
         """
 

@@ -48,7 +48,8 @@ def fedavg(
     # Weights above 1 in all would overshoot, and could turn a BatchNorm variance negative.
     buffer_scale = 1 / max(1.0, sum(weights))
     steps: dict[str, Tensor] = {}
-    for weight, diff in zip(weights, diffs, strict=True):
+
+    def add(weight: float, diff: Tensors) -> None:
         for name, tensor in model.items():
             if not tensor.is_floating_point():
                 steps[name] = torch.maximum(steps.get(name, diff[name]), diff[name])
@@ -57,4 +58,8 @@ def fedavg(
                 wide = torch.promote_types(tensor.dtype, torch.float32)
                 steps[name] = torch.zeros_like(tensor, dtype=wide)
             steps[name].add_(diff[name], alpha=weight * (1 if name in parameters else buffer_scale))
+
+    remaining = iter(diffs)
+    for weight in weights:
+        add(weight, next(remaining))
     return {name: steps[name].add_(tensor).to(tensor.dtype) for name, tensor in model.items()}

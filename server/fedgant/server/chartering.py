@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from fedgant.common import tensors
 from fedgant.common.config.settings import Settings
 from fedgant.common.errors import InputError
 from fedgant.common.layout import Layout, UnusableError
+from fedgant.common.tensor_stream import stream
 from fedgant.server.logic.state import Charter
 from fedgant.server.logic.terms import state_terms
 from fedgant.server.preparation import Preparation
@@ -16,12 +16,12 @@ def charter_run(
     folder: RunFolder, settings: Settings, sites: Sequence[str], preparation: Preparation
 ) -> None:
     """Creates the run in a claimed folder, or checks that the one there can be resumed."""
-    model = tensors.snapshot(preparation.classifier.model)
+    model = preparation.classifier.model.state_dict()
     if not folder.holds_run:
         charter = Charter(
             settings=settings,
             plan=preparation.plan,
-            initial_model=folder.blobs.put(tensors.encode(model)),
+            initial_model=folder.blobs.put(stream(model)),
             shard_sizes=preparation.shard_sizes,
             sites=tuple(sites),
         )

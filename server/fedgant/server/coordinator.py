@@ -9,13 +9,15 @@ from fedgant.common.devices import is_out_of_memory
 from fedgant.common.errors import FedgantError
 from fedgant.common.layout import Layout
 from fedgant.common.status import Progress
+from fedgant.common.tensors import parameter_names
 from fedgant.common.wording import listed
 from fedgant.server.divergence import DivergedError
+from fedgant.server.downloads import Downloads
 from fedgant.server.intake import Intake
 from fedgant.server.ledger import Ledger
 from fedgant.server.logbook import Logbook
 from fedgant.server.logic import events, rounds
-from fedgant.server.logic.state import files_needed
+from fedgant.server.logic.state import State, files_needed
 from fedgant.server.lookout import Lookout
 from fedgant.server.preparation import Preparation
 from fedgant.server.report.writing import write_model
@@ -46,8 +48,9 @@ class Coordinator:
         classifier = preparation.classifier
         self._workshop = Workshop(folder, classifier, preparation.test)
         self._fault: Exception | None = None
-        intake = Intake(self.ledger, Layout.of_diff(classifier.model.state_dict()))
-        self.servicer = Servicer(self.ledger, intake)
+        diffs = Layout.of_diff(classifier.model, self.ledger.state.settings.compression.diffs)
+        downloads = Downloads(self.ledger, parameter_names(classifier.model))
+        self.servicer = Servicer(self.ledger, Intake(self.ledger, diffs), downloads)
         if clients_outlive:
             # They keep their seats while they reconnect.
             for name in self.ledger.state.clients.keys() - self.ledger.state.collected:
@@ -78,7 +81,7 @@ class Coordinator:
                     work = partial(close, ledger.state, step.round, ledger.bytes_down)
                     ledger.record(await self._in_workshop(work))
                     ledger.bytes_down = 0
-                    ledger.folder.blobs.prune(files_needed(ledger.state))
+                    await asyncio.to_thread(self._prune, ledger.state)
                 case rounds.Score():
                     ledger.log(None, "The rounds are over. Working out the results")
                     loop = asyncio.get_running_loop()
@@ -87,6 +90,12 @@ class Coordinator:
                     ledger.record(step)
         if ledger.state.failure and ledger.state.rounds_done:
             write_model(ledger.folder, ledger.folder.blobs, ledger.state)
+
+    def _prune(self, state: State) -> None:
+        # Only diffs are written over, since a slow client may still be pulling an old model.
+        recent = state.rounds[-2:] if state.phase == "training" else ()
+        diffs = {diff.file for round_ in recent for diff in round_.diffs.values()}
+        self.ledger.folder.blobs.prune(files_needed(state), reusable=diffs)
 
     def _next_step(self) -> rounds.Step | None:
         if self._fault:

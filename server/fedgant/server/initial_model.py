@@ -15,7 +15,7 @@ from fedgant.common.layout import Layout, UnusableError
 from fedgant.common.limits import MAX_MODEL_BYTES
 from fedgant.common.models import build_model
 from fedgant.common.plan import ImageSpec
-from fedgant.common.tensors import first_non_finite, snapshot
+from fedgant.common.tensors import first_non_finite
 from fedgant.common.wording import dimensions
 
 
@@ -38,7 +38,7 @@ def rebuild_model(name: str, images: ImageSpec, weights: Path, device: torch.dev
     classifier = Classifier(build_model(name, images, seed=0), images, device)
     _try_out(classifier, name)
     try:
-        Layout(snapshot(classifier.model)).read(weights)
+        Layout.of_model(classifier.model).read(weights)
     except UnusableError as problem:
         raise InputError(f"The model {name} does not fit {weights}: {problem}.") from None
     return classifier

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from safetensors import safe_open
 
+from fedgant.common.compression import SCALES, expand
 from fedgant.common.tensors import Tensors, encode
 from fedgant.server.inspection import inspect, sketch
 from fedgant.server.logic.events import Inspection
@@ -47,7 +48,9 @@ class Inspector:
 
     def _sketch_of(self, file: str) -> Tensors:
         with safe_open(self._blobs.path(file), "pt") as weights:
-            return sketch({layer: weights.get_tensor(layer) for layer in self._layers})
+            names = {*self._layers, *(layer + SCALES for layer in self._layers)}
+            held = {name: weights.get_tensor(name) for name in sorted(names & {*weights.keys()})}
+        return sketch(expand(held))
 
     def _store(self, sketches: Mapping[str, Tensors]) -> str:
         grids = {f"{key}\n{n}": grid for key, part in sketches.items() for n, grid in part.items()}

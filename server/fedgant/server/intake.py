@@ -46,6 +46,8 @@ class Intake:
         self._plan = ledger.state.charter.plan
         self._diff_layout = diff_layout
         self._uploads = Uploads()
+        self._measuring = asyncio.Lock()
+        """One diff at a time, since all of it is then in memory."""
         self._norm_of = functools.lru_cache(1)(lambda m: tensors.norm(load_file(blobs.path(m))))
 
     async def push_diff(self, name: str, push: Push) -> Verdict:
@@ -74,9 +76,10 @@ class Intake:
             return verdict
         validation.check_metrics(push.epoch_losses, push.base_accuracy)
         self._diff_layout.check_size(push.upload.size)
-        with self._blobs.incoming() as file:
+        with self._blobs.incoming(reuse=True) as file:
             await self._uploads.receive(name, "diff", push.upload, file)
-            norm, base_norm = await asyncio.to_thread(measure, file)
+            async with self._measuring:
+                norm, base_norm = await asyncio.to_thread(measure, file)
             if verdict := screen():
                 return verdict
             diff = events.Diff(

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator
 
 from fedgant.common.status import Progress, RunStatus
@@ -11,10 +12,13 @@ from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.events import Event
 from fedgant.server.logic.overview import overview
 from fedgant.server.logic.state import apply
+from fedgant.server.logic.tasks import task_for
 from fedgant.server.presence import Presence
 from fedgant.server.storage.run_folder import RunFolder
 
 _WATCH_PAUSE_SECONDS = 0.1
+_WATCH_LOAD = 0.02
+"""The part of its time that the coordinator spends on one watcher of a large run."""
 _WATCH_REFRESH_SECONDS = 1.0
 """Time left, and who has fallen silent, change without any event."""
 
@@ -31,13 +35,19 @@ class Ledger:
         """Of the models pulled in this round."""
         self._scoring: Progress | None = None
         self._changed = asyncio.Event()
+        self._tasks_changed = defaultdict[str, asyncio.Event](asyncio.Event)
 
     def record(self, event: Event) -> None:
         """The event is on disk before anybody can see its effect."""
         state = apply(self.state, event)
         self.folder.store.append(event)
         self.logbook.write_event(event, self.state, state)
-        self.state = state
+        before, self.state = self.state, state
+        # An event that names a client changes the task of no other.
+        names = [event.name] if hasattr(event, "name") else list(self._tasks_changed)
+        for name in names:
+            if name in self._tasks_changed and task_for(before, name) != task_for(state, name):
+                self._tasks_changed.pop(name).set()
         self.notify()
 
     def log(self, client: str | None, text: str) -> None:
@@ -57,12 +67,14 @@ class Ledger:
         """The status now and as it changes, until the run is over. Bursts are merged."""
         last = None
         while True:
-            next_change = self._changed
-            if (status := self.status()) != last:
+            next_change, start = self._changed, time.thread_time()
+            status = self.status()
+            cost = time.thread_time() - start
+            if status != last:
                 yield (last := status)
             if status.is_over:
                 return
-            await asyncio.sleep(_WATCH_PAUSE_SECONDS)
+            await asyncio.sleep(max(_WATCH_PAUSE_SECONDS, cost / _WATCH_LOAD))
             if not next_change.is_set():
                 await self.changed(within=_WATCH_REFRESH_SECONDS)
 
@@ -72,6 +84,14 @@ class Ledger:
 
     async def changed(self, within: float) -> None:
         """Returns at the next change, or after `within` seconds."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(within):
-                await self._changed.wait()
+        await _wait_for(self._changed, within)
+
+    async def task_changed(self, name: str, within: float) -> None:
+        """Waking every client at every change would take time in the square of their number."""
+        await _wait_for(self._tasks_changed[name], within)
+
+
+async def _wait_for(event: asyncio.Event, seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

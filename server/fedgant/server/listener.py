@@ -1,10 +1,8 @@
 """A listening socket, with the coordinator, health and reflection services on it."""
 
 import asyncio
-import contextlib
 import errno
 import os
-import resource
 import socket
 from typing import TYPE_CHECKING, Self
 
@@ -13,12 +11,14 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.files import allow_many_open_files
 from fedgant.common.limits import max_connections, max_plaintext_calls
 from fedgant.common.network import Address, server_options
 from fedgant.proto import coordinator_pb2, coordinator_pb2_grpc
 from fedgant.server.access.certificates import KeyPair, run_key_pair
 from fedgant.server.access.gate import Gate
 from fedgant.server.access.policy import Policy, Trust
+from fedgant.server.access.roster import Roster
 
 if TYPE_CHECKING:
     # It loads torch, and a port in use should be reported before that.
@@ -55,15 +55,21 @@ def check_listenable(address: Address) -> None:
 
 class Listener:
     def __init__(
-        self, coordinator: "Coordinator", address: Address, trust: Trust, own: KeyPair | None
+        self,
+        coordinator: "Coordinator",
+        address: Address,
+        trust: Trust,
+        own: KeyPair | None,
+        roster: Roster | None = None,
     ) -> None:
-        """`own` is the operator's certificate."""
+        """`own` is the operator's certificate. `roster` stands in for the run's invites."""
         self.address = address
         """As bound, which differs when the port asked for is 0."""
         self.trust = trust
         self._coordinator = coordinator
         self._folder = coordinator.ledger.folder
         self._own = own
+        self._roster = roster or self._folder.roster
 
     async def __aenter__(self) -> Self:
         if self.trust == "anyone-until-invites" and self._folder.roster.guests():
@@ -92,12 +98,12 @@ class Listener:
             self._coordinator.note_fault(error)
 
     async def _start(self) -> None:
-        clients = self._coordinator.ledger.state.settings.federation.clients
-        _allow_open_files()
-        policy = Policy(self.trust, self._folder.roster, max_plaintext_calls(clients))
+        federation = self._coordinator.ledger.state.settings.federation
+        allow_many_open_files()
+        policy = Policy(self.trust, self._roster, max_plaintext_calls(federation.clients))
         server = grpc.aio.server(
             interceptors=[Gate(policy, self._coordinator)],
-            options=server_options(max_connections(clients)),
+            options=server_options(max_connections(federation.clients), federation.picks),
         )
         await _add_services(server, self._coordinator.servicer)
         try:
@@ -127,10 +133,3 @@ async def _add_services(
     health_pb2_grpc.add_HealthServicer_to_server(health_servicer, server)
     services = [SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME]
     reflection.enable_server_reflection(services, server)
-
-
-def _allow_open_files() -> None:
-    """Under the usual soft limit of 1,024, idle connections could leave none for the store."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -55,6 +55,7 @@ def prepare(
         sharding=sharding,
         rounds=settings.federation.rounds,
         training=settings.training,
+        compression=settings.compression,
         audition=settings.audition,
         evidence=settings.scoring.evidence,
         samples_per_client=settings.scoring.samples_per_client,

@@ -86,7 +86,7 @@ class Reception:
             while is_known(task := task_for(self._ledger.state, name)):
                 if (left := deadline - time.monotonic()) <= 0:
                     break
-                await self._ledger.changed(within=left)
+                await self._ledger.task_changed(name, within=left)
         except asyncio.CancelledError:
             # The connection closed, so a restarted client need not wait out the silence.
             self._presence.lose(name)

@@ -13,6 +13,7 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
+from fedgant.common.compression import BLOCK, SCALES, scaled
 from fedgant.common.config.settings import FederationSettings
 from fedgant.common.tensors import Tensors, diff_dtype
 
@@ -31,7 +32,7 @@ def dropped_at_each_end(diffs: int, federation: FederationSettings) -> int:
 
 def trimmed_mean(model: Tensors, diffs: Sequence[Path], dropped: int) -> dict[str, Tensor]:
     """G + the mean of each coordinate's middle values. Whole numbers take the lower median."""
-    step = max(_VALUES_AT_ONCE // len(diffs), 1)
+    step = max(_VALUES_AT_ONCE // len(diffs) // BLOCK, 1) * BLOCK
     result = {}
     for name, tensor in model.items():
         new = tensor.flatten().clone()
@@ -39,12 +40,19 @@ def trimmed_mean(model: Tensors, diffs: Sequence[Path], dropped: int) -> dict[st
             part = new[start : start + step]
             values = torch.empty(len(part), len(diffs), dtype=diff_dtype(tensor))
             for index, diff in enumerate(diffs):
-                # The file is mapped, so only this slice of it is read.
-                with safe_open(diff, "pt") as file:
-                    values[:, index] = file.get_tensor(name).flatten()[start : start + step]
+                values[:, index] = _slice(diff, name, start, start + step)
             part.copy_(_middle(values.sort().values, dropped) + part)
         result[name] = new.view(tensor.shape)
     return result
+
+
+def _slice(diff: Path, name: str, start: int, stop: int) -> Tensor:
+    """The file is mapped, so only this part of it is read."""
+    with safe_open(diff, "pt") as file:
+        scales = None
+        if name + SCALES in set(file.keys()):
+            scales = file.get_tensor(name + SCALES)[start // BLOCK : stop // BLOCK]
+        return scaled(file.get_tensor(name).flatten()[start:stop], scales)
 
 
 def _middle(ordered: Tensor, dropped: int) -> Tensor:

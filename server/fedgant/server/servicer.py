@@ -1,10 +1,8 @@
 """The gRPC face of the coordinator: messages to calls. The gate turns errors into codes."""
 
-import asyncio
 import dataclasses
 from collections.abc import AsyncIterator
-from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from fedgant.common import chunks
 from fedgant.common.errors import InputError
@@ -13,6 +11,7 @@ from fedgant.common.names import check_name
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorServicer
 from fedgant.server.access.gate import INVITED_NAME, Context
+from fedgant.server.downloads import Downloads
 from fedgant.server.intake import Intake, Push
 from fedgant.server.ledger import Ledger
 from fedgant.server.logic.admission import Applicant, OwnData, earlier_self
@@ -28,10 +27,11 @@ Parts: TypeAlias = AsyncIterator[
 
 
 class Servicer(CoordinatorServicer):
-    def __init__(self, ledger: Ledger, intake: Intake) -> None:
+    def __init__(self, ledger: Ledger, intake: Intake, downloads: Downloads) -> None:
         self._ledger = ledger
         self._reception = Reception(ledger)
         self._intake = intake
+        self._downloads = downloads
 
     def _identify(self, ticket: str) -> str:
         return self._reception.identify(ticket, INVITED_NAME.get())
@@ -64,17 +64,10 @@ class Servicer(CoordinatorServicer):
         )
         return pb.NextTaskResponse(task=_task_message(task))
 
-    async def PullModel(
-        self, request: pb.PullModelRequest, context: Context
-    ) -> AsyncIterator[pb.PullModelResponse]:
+    async def PullModel(self, request: pb.PullModelRequest, context: Context) -> AsyncIterator[Any]:
         self._identify(request.ticket)
-        state = self._ledger.state
-        if request.model != state.model:
-            raise RefusalError(Ground.NOT_HELD, "That is not the current global model.")
-        async for chunk in _chunks_of(self._ledger.folder.blobs.path(state.model)):
-            if state.open_round:
-                self._ledger.bytes_down += len(chunk.data)
-            yield pb.PullModelResponse(chunk=chunk)
+        async for response in self._downloads.model(request.model, request.compressed):
+            yield response
 
     async def PushDiff(
         self, request_iterator: AsyncIterator[pb.PushDiffRequest], context: Context
@@ -121,8 +114,9 @@ class Servicer(CoordinatorServicer):
     ) -> AsyncIterator[pb.PullReportResponse]:
         self._identify(request.ticket)
         self._require_done()
-        async for chunk in _chunks_of(self._ledger.folder.report):
-            yield pb.PullReportResponse(chunk=chunk)
+        with self._ledger.folder.report.open("rb") as file:
+            for chunk in chunks.split(file):
+                yield pb.PullReportResponse(chunk=chunk)
 
     async def Leave(self, request: pb.LeaveRequest, context: Context) -> pb.LeaveResponse:
         self._reception.leave(self._identify(request.ticket))
@@ -181,10 +175,3 @@ def _verdict(verdict: Verdict) -> pb.Verdict:
 async def _pieces(parts: Parts) -> AsyncIterator[bytes]:
     async for part in parts:
         yield chunks.verified(part.chunk)
-
-
-async def _chunks_of(path: Path) -> AsyncIterator[pb.Chunk]:
-    with path.open("rb") as file:
-        pieces = chunks.split(file)
-        while chunk := await asyncio.to_thread(next, pieces, None):
-            yield chunk

@@ -40,6 +40,6 @@ async def _write(upload: Upload, file: Incoming) -> None:
     async for piece in upload.pieces:
         if file.size + len(piece) > upload.size:
             raise DamagedTransferError(f"was longer than its stated {upload.size:,} bytes")
-        await asyncio.to_thread(file.write, piece)
+        file.write(piece)
     if file.size < upload.size:
         raise DamagedTransferError(f"was truncated, at {file.size:,} of {upload.size:,} bytes")

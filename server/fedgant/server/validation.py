@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from fedgant.common.compression import expand
 from fedgant.common.layout import Layout, UnusableError
 from fedgant.common.limits import MAX_EPOCHS
 from fedgant.common.summary import COUNT_WEIGHT, Summary, deviation
@@ -19,12 +20,12 @@ _DEVIATIONS = 10
 
 def check_diff(path: Path, layout: Layout) -> float:
     """Returns the L2 norm of its floating tensors."""
-    diff = layout.read(path)
+    diff = expand(layout.read(path))
+    if (size := norm(diff)) <= _MAX_NORM:
+        return size
     if name := first_non_finite(diff):
         raise UnusableError(f"{name} holds NaN or infinity; if training diverged, lower the lr")
-    if (size := norm(diff)) > _MAX_NORM:
-        raise UnusableError("its values are too large to measure")
-    return size
+    raise UnusableError("its values are too large to measure")
 
 
 def check_metrics(epoch_losses: Sequence[float], base_accuracy: float) -> None:

@@ -8,9 +8,11 @@ from safetensors.torch import load_file
 from torch.nn import functional
 
 from fedgant.common import tensors
+from fedgant.common.compression import load_diff
 from fedgant.common.data.images import Images
 from fedgant.common.errors import FedgantError
 from fedgant.common.inference import Classifier, accuracy
+from fedgant.common.tensor_stream import stream
 from fedgant.server.aggregation import fedavg, fedavg_weights
 from fedgant.server.concluding import Scorer
 from fedgant.server.divergence import DivergedError, check_health, probe_images
@@ -29,8 +31,7 @@ class Workshop:
         self._blobs = folder.blobs
         self._classifier = classifier
         self._test = test
-        named = classifier.model.named_parameters(remove_duplicate=False)
-        self._parameters = {name for name, _ in named}
+        self._parameters = tensors.parameter_names(classifier.model)
         self._inspector = Inspector(folder.blobs, watched_layers(classifier.model))
         self._initial_norm: float | None = None
         self._abandoned = threading.Event()
@@ -61,14 +62,17 @@ class Workshop:
 
     def _aggregate(self, state: State, round_: Round) -> tuple[str, Evaluation | None]:
         """Stores the round's new global model, and gives its name and test results."""
+        if self._initial_norm is None:
+            initial = self._blobs.path(state.charter.initial_model)
+            self._initial_norm = self._weights_norm(load_file(initial))
         model = self._combine(state, round_)
         if name := tensors.first_non_finite(model):
             raise DivergedError(round_.number, f"the new model's {name} holds NaN or infinity")
         logits, evaluation = self._evaluate(model)
-        growth = self._growth(state, model)
+        growth = self._weights_norm(model) / self._initial_norm if self._initial_norm else 1
         base = self._blobs.path(round_.base_model)
         check_health(round_, logits, evaluation, growth, lambda: self._evaluate(load_file(base))[0])
-        return self._blobs.put(tensors.encode(model)), evaluation
+        return self._blobs.put(stream(model)), evaluation
 
     def _combine(self, state: State, round_: Round) -> tensors.Tensors:
         federation, reporters = state.settings.federation, sorted(round_.diffs)
@@ -78,7 +82,7 @@ class Workshop:
             return trimmed_mean(base, diffs, dropped_at_each_end(len(diffs), federation))
         samples = {name: client.samples for name, client in state.clients.items()}
         weights = fedavg_weights(samples, reporters, federation)
-        return fedavg(base, map(load_file, diffs), weights, self._parameters)
+        return fedavg(base, map(load_diff, diffs), weights, self._parameters)
 
     def _evaluate(self, model: tensors.Tensors) -> tuple[torch.Tensor, Evaluation | None]:
         self._classifier.model.load_state_dict(model)
@@ -87,12 +91,6 @@ class Workshop:
         logits = self._classifier.predict(self._test.x)
         loss = float(functional.cross_entropy(logits, self._test.y))
         return logits, Evaluation(accuracy=accuracy(logits, self._test.y), loss=loss)
-
-    def _growth(self, state: State, model: tensors.Tensors) -> float:
-        if self._initial_norm is None:
-            initial = load_file(self._blobs.path(state.charter.initial_model))
-            self._initial_norm = self._weights_norm(initial)
-        return self._weights_norm(model) / self._initial_norm if self._initial_norm else 1
 
     def _weights_norm(self, model: tensors.Tensors) -> float:
         return tensors.norm({name: model[name] for name in model.keys() & self._parameters})

@@ -5,9 +5,10 @@ from fedgant.server.scoring.credit import credit_of
 from support.states import after, auditioned, joined, new_run, opened, pushed
 
 
-def credit_for(*rounds, samples=80):
+def credit_for(*rounds, samples=80, **compression):
     """Each round is (norm, novelty, pattern), or None for silence."""
-    state = after(new_run("samples", rounds=9), joined("a", samples), *auditioned("a"))
+    run = new_run("samples", compression=compression, rounds=9)
+    state = after(run, joined("a", samples), *auditioned("a"))
     for number, sent in enumerate(rounds, start=1):
         state, found = after(state, opened("a")), {}
         if sent:
@@ -42,6 +43,13 @@ def test_participation_by_hand(rounds, credited, faked, participation):
 def test_a_client_of_one_batch_may_be_predictable_but_may_not_send_noise():
     credit = credit_for(COPY, (1, 1e-3, 1), NOISE, samples=33)
     assert (credit.credited, credit.faked) == (2, 1)
+
+
+def test_rounding_to_8_bits_is_not_held_against_a_client_of_one_batch():
+    rounded = (1, 0.02, 1)
+    assert credit_for(rounded, NOISE, samples=33, diffs="8-bit").credited == 1
+    assert credit_for(rounded, samples=33, diffs="16-bit").credited == 0
+    assert credit_for(rounded, samples=80, diffs="8-bit").credited == 0
 
 
 def test_the_flag_says_what_was_seen_and_what_it_costs():

@@ -4,6 +4,7 @@ Checks against this machine, such as whether a file exists, run only when valida
 context. The settings of a stored run are read without one.
 """
 
+import re
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Literal
@@ -16,6 +17,7 @@ from fedgant.common.limits import MAX_CLIENTS
 from fedgant.common.model_names import check_model_name
 
 Aggregator = Literal["mean", "median", "trimmed-mean"]
+Compression = Literal["none", "16-bit", "8-bit"]
 
 
 class FederationSettings(Section):
@@ -79,6 +81,20 @@ class TrainingSettings(Section):
     momentum: Momentum = 0.8
     threads: int = Field(default=1, ge=1, le=256)
     """CPU threads per client. It is a setting because the result's last bits depend on it."""
+    precision: Annotated[Literal["float32", "bfloat16"], Keyword] = "float32"
+    """`bfloat16` is mixed precision: the weights and the diff keep their own dtype."""
+
+
+class CompressionSettings(Section):
+    diffs: Compression = "none"
+    model: Compression = "none"
+    """Of the model that clients train from. The final one is always exact."""
+
+    @field_validator("diffs", "model", mode="before")
+    @classmethod
+    def _as_people_write_it(cls, value: object) -> str:
+        text = re.sub("^(off|false)$", "none", str(value).lower())
+        return re.sub(r"^(8|16)(?:[ _-]?bits?)?$", r"\1-bit", text)
 
 
 class AuditionSettings(Section):
@@ -145,6 +161,7 @@ class Settings(Section):
     data: DataSettings = DataSettings()
     federation: FederationSettings = FederationSettings()
     training: TrainingSettings = TrainingSettings()
+    compression: CompressionSettings = CompressionSettings()
     audition: AuditionSettings = AuditionSettings()
     scoring: ScoringSettings = ScoringSettings()
 

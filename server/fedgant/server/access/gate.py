@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias
 from urllib.parse import unquote
 
 import grpc
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from grpc_health.v1 import health
 
 from fedgant.common import limits
@@ -61,8 +61,7 @@ class Gate(grpc.aio.ServerInterceptor):
             await self._answer(call, handler, raw_requests, context)
 
         # On the wire every call is a stream. As one, it can be refused before any of it is read.
-        serializer = handler.response_serializer if handler else None
-        return grpc.stream_stream_rpc_method_handler(answer, response_serializer=serializer)
+        return grpc.stream_stream_rpc_method_handler(answer, response_serializer=_serialised)
 
     async def _answer(
         self, call: Call, handler: Any, raw: AsyncIterator[bytes], context: Context
@@ -120,6 +119,10 @@ class Gate(grpc.aio.ServerInterceptor):
         async with aclosing(responses):
             async for response in responses:
                 await respond(response)
+
+
+def _serialised(response: Message | bytes) -> bytes:
+    return response if isinstance(response, bytes) else response.SerializeToString()
 
 
 async def _next_message(messages: AsyncIterator[bytes]) -> bytes | None:

@@ -1,6 +1,7 @@
 """Making and revoking invites."""
 
 import secrets
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -39,26 +40,41 @@ def invite(
             raise InputError(f"{output} would be overwritten. Choose another --output.")
         if not tls_ca:
             authority = certificates.run_key_pair(folder.server_key).chain
-        content = Invite(
-            fedgant_invite=1,
-            address=str(address),
-            name=name,
-            role=role,
-            token=secrets.token_urlsafe(32),
-            server_name=None if tls_ca else certificates.SERVER_NAME,
-            authority=authority.decode() if authority else None,
-        )
+        server_name = None if tls_ca else certificates.SERVER_NAME
+        content, guest = _issue(name, role, address, server_name, authority)
         # The file comes first, so that no name is taken by an invite that nobody holds.
         write_atomically(output, f"{content.model_dump_json(indent=2)}\n".encode(), secret=True)
-        guests.append(
-            Guest(
-                name=name,
-                role=role,
-                address=content.address,
-                token_sha256=hash_token(content.token),
-                needs_own_certificate=bool(tls_ca),
-            )
-        )
+        guests.append(guest)
+
+
+def invite_workers(folder: RunFolder, names: Sequence[str], address: Address) -> dict[str, Invite]:
+    """For the clients of `fedgant run` on other machines. Those of an earlier start lapse."""
+    authority = certificates.run_key_pair(folder.server_key).chain
+    issued = [_issue(n, "client", address, certificates.SERVER_NAME, authority) for n in names]
+    with folder.worker_roster.editing() as guests:
+        guests[:] = [guest for _, guest in issued]
+    return {content.name: content for content, _ in issued}
+
+
+def _issue(
+    name: str, role: Role, address: Address, server_name: str | None, authority: bytes | None
+) -> tuple[Invite, Guest]:
+    content = Invite(
+        fedgant_invite=1,
+        address=str(address),
+        name=name,
+        role=role,
+        token=secrets.token_urlsafe(32),
+        server_name=server_name,
+        authority=authority.decode() if authority else None,
+    )
+    return content, Guest(
+        name=name,
+        role=role,
+        address=content.address,
+        token_sha256=hash_token(content.token),
+        needs_own_certificate=server_name is None,
+    )
 
 
 def revoke(folder: RunFolder, name: str) -> None:

@@ -6,8 +6,9 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from fedgant.common.inference import Classifier
+from fedgant.common.receipt import file_sha256
 from fedgant.common.tensors import Tensors
-from fedgant.server.audit.verifying import Verified, file_sha256
+from fedgant.server.audit.verifying import Verified
 from fedgant.server.concluding import as_event
 from fedgant.server.logic.state import files_needed, replay
 from fedgant.server.report.record import public_charter, public_events

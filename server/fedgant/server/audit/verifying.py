@@ -1,6 +1,5 @@
 """Recomputes a report from its evidence, and names whatever differs."""
 
-import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from pydantic import ValidationError
 from safetensors import SafetensorError
 
 from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.receipt import file_sha256
 from fedgant.server.audit.comparing import differences
 from fedgant.server.logic.terms import state_terms
 from fedgant.server.report.document import build_report
@@ -73,11 +73,6 @@ def verify_arithmetic(folder: ResultsFolder) -> Verified:
         problem = f"evidence/ is not as fedgant writes it ({type(error).__name__}: {error})"
         raise MismatchError(folder.path, [f"{problem:.300}"]) from None
     return Verified(folder, record, marks, report)
-
-
-def file_sha256(file: Path) -> str:
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def _require_none(folder: ResultsFolder, problems: Iterator[str]) -> None:

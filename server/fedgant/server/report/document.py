@@ -10,8 +10,8 @@ from fedgant.common.wording import counted
 from fedgant.server.logic.outliers import oversized
 from fedgant.server.logic.overview import round_status
 from fedgant.server.logic.state import State
-from fedgant.server.logic.terms import ADDED_IN_FORMAT_3, public_settings
-from fedgant.server.report.record import RunRecord
+from fedgant.server.logic.terms import public_settings
+from fedgant.server.report.record import FORMAT_OF_METHOD, RunRecord
 from fedgant.server.scoring.dossiers import collect_dossiers
 from fedgant.server.scoring.examination import Marks
 from fedgant.server.scoring.judging import judge
@@ -41,7 +41,7 @@ def build_report(
         "official": record.official,
         "model_sha256": state.model,
         "terms_sha256": sha256(record.charter.terms.encode()),
-        "settings": public_settings(settings, ADDED_IN_FORMAT_3 if record.method == 1 else set()),
+        "settings": public_settings(settings, FORMAT_OF_METHOD[record.method]),
         "images": plan.images.model_dump(mode="json"),
         "rounds": [round_status(state, round_).model_dump(mode="json") for round_ in state.rounds],
         "clients": [

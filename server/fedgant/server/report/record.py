@@ -10,11 +10,10 @@ from fedgant.server.logic.state import Charter, State, replay
 from fedgant.server.logic.terms import public_settings, terms_of
 from fedgant.server.scoring.examination import Findings
 
-METHOD = 2
-"""The arithmetic from evidence to report. Whoever changes it keeps the old for `fedgant verify`.
-
-Method 1 differs only in the settings that its report lists.
-"""
+METHOD = 3
+"""The arithmetic from evidence to report. Whoever changes it keeps the old for `fedgant verify`."""
+FORMAT_OF_METHOD = {1: 2, 2: 3, 3: 4}
+"""So far, the methods differ only in which format's settings the report lists."""
 
 
 class RunRecord(Record):

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from fedgant.common.files import write_atomically
+from fedgant.common.files import read_in_pieces, write_atomically
 from fedgant.common.receipt import sha256
 from fedgant.server.logic.state import State
 from fedgant.server.report.document import build_report
@@ -17,7 +17,7 @@ from fedgant.server.storage.results_folder import ResultsFolder
 
 
 def write_model(folder: ResultsFolder, blobs: Blobs, state: State) -> None:
-    write_atomically(folder.model, blobs.path(state.model).read_bytes())
+    write_atomically(folder.model, read_in_pieces(blobs.path(state.model)))
 
 
 def write_results(

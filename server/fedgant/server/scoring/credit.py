@@ -12,6 +12,8 @@ from fedgant.server.scoring.sizes import plausible_sizes
 MIN_NOVELTY = 1e-4
 MIN_PATTERN = 5.5
 _PREDICTABLE = 0.01
+_PREDICTABLE_IN_8_BITS = 0.03
+"""Rounding alone leaves about 0.01 of a diff unexplained."""
 
 _Outcome = Literal["credited", "missing", "zero", "copy", "noise"]
 _SEEN: dict[_Outcome, str] = {
@@ -54,13 +56,15 @@ def _outcomes(state: State, name: str) -> Iterator[_Outcome]:
     audition = state.clients[name].audition
     # With one batch an epoch nothing is random, so honest diffs can follow from earlier ones.
     may_repeat = plausible_sizes(state, name)[0] <= state.charter.plan.training.batch_size + 1
+    is_coarse = "8-bit" in state.settings.compression.model_dump().values()
+    predictable = _PREDICTABLE_IN_8_BITS if is_coarse else _PREDICTABLE
     sent = {audition.file} if audition and not may_repeat else set()
     for round_ in (r for r in state.rounds if name in r.picked):
         diff, inspection = round_.diffs.get(name), round_.inspections.get(name)
         if not diff:
             yield "missing"
             continue
-        if may_repeat and inspection and inspection.novelty < _PREDICTABLE:
+        if may_repeat and inspection and inspection.novelty < predictable:
             inspection = None
         if diff.norm == 0:
             yield "zero"

@@ -1,4 +1,4 @@
-"""Training GANT's generator. It is small and stays on the CPU; the joint model is on its device."""
+"""Training GANT's generator. Every random draw is the CPU's, wherever the networks run."""
 
 from collections.abc import Iterable
 
@@ -38,15 +38,16 @@ class _Adversary:
         """Takes its own step, and gives the generator's loss."""
 
         def noisy(pixels: Tensor) -> Tensor:
-            return pixels + _INSTANCE_NOISE * torch.randn(pixels.shape, generator=random)
+            return pixels + _INSTANCE_NOISE * torch.randn(pixels.shape, generator=random).to(device)
 
-        settings, picked = self._settings, self._blends.pick(labels, random)
-        real = distort(self._blends.pixels[picked], Blends.DISTORTION, random)
+        settings, picked, device = self._settings, self._blends.pick(labels, random), fake.device
+        real = distort(self._blends.pixels[picked].to(device), Blends.DISTORTION, random)
+        y_real, labels = self._doubts[picked].to(device), labels.to(device)
         noisy_fake = noisy(fake)
         both = torch.cat([noisy(real), noisy_fake.detach()])
         d_real, d_fake = self._discriminator(both, labels.repeat(2)).chunk(2)
         self._optimizer.zero_grad()
-        gant.discriminator_loss(d_real, self._doubts[picked], d_fake, y_fake, settings).backward()
+        gant.discriminator_loss(d_real, y_real, d_fake, y_fake, settings).backward()
         self._optimizer.step()
         loss = gant.generator_loss(self._discriminator(noisy_fake, labels), y_fake, settings)
         return loss + settings.coverage * gant.coverage_loss(real, fake, labels)
@@ -63,17 +64,21 @@ def train_generator(
     drafts, shape, classes = reading.drafts, joint.images.shape, len(joint.images.classes)
     random = torch.Generator().manual_seed(derive_seed(seed, "gant training"))
     torch.manual_seed(derive_seed(seed, "gant networks"))
-    generator, adversary = Generator(drafts, shape, classes), None
+    # On MPS, older releases of torch have no gradient for `distort`.
+    device = torch.device("cpu") if joint.device.type == "mps" else joint.device
+    generator, adversary = Generator(drafts, shape, classes).to(device), None
     if isinstance(drafts, Blends):
-        adversary = _Adversary(drafts, reading.doubts, Discriminator(shape, classes), settings)
+        discriminator = Discriminator(shape, classes).to(device)
+        adversary = _Adversary(drafts, reading.doubts, discriminator, settings)
+    held = drafts.classes.to(device)
     optimizer = torch.optim.Adam(generator.parameters(), _GENERATOR_RATE, _ADAM_BETAS, fused=True)
     for _ in steps:
         # Classes are drawn equally often, however little of one is held.
         labels = drafts.classes[torch.randint(len(drafts.classes), [_BATCH_SIZE], generator=random)]
         fake = generator(drafts.draw(labels, random), labels, random)
-        y_fake, pull = _consult(joint, fake, labels, settings)
+        y_fake, pull = _consult(joint, fake, labels.to(device), settings)
         loss = drafts.STEERING * (pull * fake).sum() / _BATCH_SIZE
-        loss += drafts.ANCHOR * generator.offsets.index_select(0, drafts.classes).square().mean()
+        loss += drafts.ANCHOR * generator.offsets.index_select(0, held).square().mean()
         if adversary:
             loss += adversary.play(fake, y_fake, labels, random)
         optimizer.zero_grad()
@@ -100,7 +105,7 @@ def _consult(
     ):
         pixels = part.detach().requires_grad_()
         scaled = functional.interpolate(pixels, joint.images.shape[1:], mode="bilinear")
-        logits = joint((scaled + 1) * 127.5).cpu()
+        logits = joint((scaled + 1) * 127.5).to(fake.device)
         doubts.append(gant.doubt(logits.nan_to_num(0, 0, 0).softmax(1)))
         # A backbone that runs under no_grad passes nothing back, and so does not steer.
         if settings.beta and logits.requires_grad:

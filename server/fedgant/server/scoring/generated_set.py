@@ -42,7 +42,7 @@ def generate_test_set(
         labels = asked[places]
         drafted = drafts.draw(labels, random)
         pixels = generator(drafted, labels, random)
-        x[places] = from_working(pixels, joint.images.shape)
+        x[places] = from_working(pixels, joint.images.shape).cpu()
         if isinstance(drafts, Blends):
             # A distorted copy is still a copy, so it is the draft that is measured.
             samples = drafts.pixels[drafts.labels == labels[0]]

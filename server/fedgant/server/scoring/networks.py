@@ -27,6 +27,7 @@ class Generator(nn.Module):
         self.offsets = nn.Parameter(torch.zeros(classes, channels, height // 2, width // 2))
 
     def forward(self, drafts: Tensor, labels: Tensor, random: torch.Generator) -> Tensor:
+        drafts, labels = drafts.to(self.offsets.device), labels.to(self.offsets.device)
         # Unlike plain indexing, index_select has a backward pass that repeats bit for bit.
         offsets = self.offsets.index_select(0, labels)
         pixels = drafts + functional.interpolate(offsets, drafts.shape[2:], mode="bilinear")

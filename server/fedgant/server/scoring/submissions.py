@@ -7,6 +7,7 @@ from functools import partial
 from safetensors.torch import load_file
 
 from fedgant.common import tensors
+from fedgant.common.compression import load_diff
 from fedgant.common.data.images import Images
 from fedgant.common.names import natural_order
 from fedgant.common.summary import Summary
@@ -28,7 +29,7 @@ class Submission:
 
 def collect_submissions(state: State, blobs: Blobs) -> list[Submission]:
     def local_model(base: str, diff: Diff) -> tensors.Tensors:
-        return tensors.add(load_file(blobs.path(base)), load_file(blobs.path(diff.file)))
+        return tensors.add(load_file(blobs.path(base)), load_diff(blobs.path(diff.file)))
 
     kind = Summary if state.settings.scoring.evidence == "private" else Images
     last_reports = state.last_reports()

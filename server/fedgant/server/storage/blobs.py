@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from fedgant.common.files import rename_durably
+from fedgant.common.files import Content, open_to_overwrite, pieces_of, rename_durably
 
 
 class Incoming:
@@ -24,12 +24,13 @@ class Incoming:
     def digest(self) -> str:
         return self._hash.hexdigest()
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | memoryview) -> None:
         self._file.write(data)
         self._hash.update(data)
         self.size += len(data)
 
     def sync(self) -> None:
+        self._file.truncate()
         self._file.flush()
         os.fsync(self._file.fileno())
 
@@ -37,33 +38,46 @@ class Incoming:
 class Blobs:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._spares: list[Path] = []
+        """Spent diffs to write over, which takes a fraction of the time that a new file does."""
 
     def path(self, digest: str) -> Path:
         return self._folder / f"{digest}.safetensors"
 
     @contextmanager
-    def incoming(self) -> Iterator[Incoming]:
+    def incoming(self, reuse: bool = False) -> Iterator[Incoming]:
         """The file is deleted at the end, unless it was kept."""
-        path = self._folder / f"{uuid.uuid4().hex}.partial"
+        path = self._spares.pop() if reuse and self._spares else self._new_partial()
         try:
-            with path.open("xb") as file:
+            with open_to_overwrite(path) as file:
                 yield Incoming(path, file)
         finally:
             path.unlink(missing_ok=True)
+
+    def _new_partial(self) -> Path:
+        return self._folder / f"{uuid.uuid4().hex}.partial"
 
     def keep(self, synced: Incoming) -> str:
         rename_durably(synced.path, self.path(synced.digest))
         return synced.digest
 
-    def put(self, content: bytes) -> str:
+    def put(self, content: Content) -> str:
         with self.incoming() as incoming:
-            incoming.write(content)
+            for piece in pieces_of(content):
+                incoming.write(piece)
             incoming.sync()
             return self.keep(incoming)
 
-    def prune(self, needed: Set[str]) -> None:
+    def prune(self, needed: Set[str], reusable: Set[str] = frozenset()) -> None:
+        """Of the files not needed, the `reusable` become the spares."""
+        while self._spares:
+            self._spares.pop().unlink(missing_ok=True)
         for path in self._folder.glob("*.safetensors"):
-            if path.stem not in needed:
+            if path.stem in needed:
+                continue
+            if path.stem in reusable:
+                self._spares.append(path.rename(self._new_partial()))
+            else:
                 path.unlink()
 
     def prepare(self) -> None:

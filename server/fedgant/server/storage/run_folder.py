@@ -17,10 +17,12 @@ class RunFolder(ResultsFolder):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.rescored = path / "rescored"
+        self.clients = path / "clients"
         self.store = Store(path / "state" / "run.sqlite")
         self.blobs = Blobs(path / "state" / "files")
         self.log = path / "coordinator.log"
         self.roster = Roster(path / "state" / "access" / "invites.json")
+        self.worker_roster = Roster(path / "state" / "access" / "workers.json")
         self.server_key = path / "state" / "access" / "server.pem"
         self.serving = path / "state" / "serving.json"
         self.stop_request = path / "state" / "stop"

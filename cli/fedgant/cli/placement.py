@@ -1,0 +1,58 @@
+"""How many workers there are, and what each gets of the cores and GPUs."""
+
+import math
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from fedgant.common.devices import choose_device
+from fedgant.common.errors import InputError
+from fedgant.common.wording import counted
+
+_WORKERS_PER_GPU = 4
+_BYTES_PER_WORKER = 2 << 30
+
+
+def suitable_workers(threads: int, device: str) -> int:
+    """As many as can train at once on this machine, and fit in memory."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    limits = [cores // threads, memory // _BYTES_PER_WORKER]
+    if choose_device(device).type != "cpu":
+        gpus = {choose_device(device, seat) for seat in range(torch.cuda.device_count() or 1)}
+        limits.append(_WORKERS_PER_GPU * len(gpus))
+    return max(1, min(limits))
+
+
+@dataclass(frozen=True)
+class Placement:
+    workers: int
+    cpus: int
+    gpus: float
+    """Both are for each worker."""
+
+
+def place(
+    cluster: Sequence[tuple[int, int]], asked: int | None, clients: int, threads: int, device: str
+) -> Placement:
+    """On nodes with these CPUs and GPUs. All must run at once, since a round waits for each."""
+    if (device := device.lower()) not in ("auto", "cpu", "cuda"):
+        raise InputError("Ray chooses each worker's GPU. Use --device auto, cpu or cuda.")
+    on_gpus = device == "cuda" or (device == "auto" and any(gpus for _, gpus in cluster))
+
+    def room(per_gpu: int) -> int:
+        return sum(min(c // threads, g * per_gpu) if on_gpus else c // threads for c, g in cluster)
+
+    workers = min(asked or max(room(_WORKERS_PER_GPU), 1), clients)
+    if workers > room(workers):
+        raise InputError(
+            f"The Ray cluster has room for {counted(room(workers), 'worker')} with "
+            f"{counted(threads, 'CPU')}{' and a part of a GPU' if on_gpus else ''} each, and the "
+            f"run needs {workers}. Add nodes, or lower --workers or training.threads."
+        )
+    per_gpu = next(count for count in range(1, workers + 1) if room(count) >= workers)
+    # Ray counts in ten-thousandths.
+    return Placement(workers, threads, math.floor(1e4 / per_gpu) / 1e4 if on_gpus else 0)

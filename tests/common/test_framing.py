@@ -1,0 +1,36 @@
+"""What is framed by hand, for speed, is what the libraries would have made."""
+
+import io
+
+import pytest
+import safetensors.torch
+import torch
+
+from fedgant.common import chunks
+from fedgant.common.tensor_stream import stream
+from fedgant.common.tensors import encode
+from fedgant.proto import coordinator_pb2 as pb
+
+
+def test_a_streamed_file_has_the_librarys_bytes():
+    tensors = {
+        "bé\n": torch.rand(2, 3, 4, 5).contiguous(memory_format=torch.channels_last),
+        "a": torch.rand(3),
+        "count": torch.tensor(7),
+        "empty": torch.zeros(0, 2),
+    }
+    assert b"".join(stream(tensors)) == encode(tensors)
+
+
+def test_every_dtype_is_read_back():
+    dtypes = [torch.bool, torch.int8, torch.int16, torch.float16, torch.bfloat16, torch.float64]
+    tensors = {str(dtype): torch.arange(3).to(dtype) for dtype in dtypes}
+    assert encode(safetensors.torch.load(b"".join(stream(tensors)))) == encode(tensors)
+
+
+@pytest.mark.parametrize("size", [0, 1, 120, 127, 128, 1 << 14, chunks.CHUNK_BYTES + 1])
+def test_serialised_chunks_have_protobufs_bytes(size):
+    content = b"\xfe" * size
+    expected = [pb.PushDiffRequest(chunk=chunk) for chunk in chunks.split(io.BytesIO(content))]
+    framed = chunks.serialised(io.BytesIO(content), pb.PushDiffRequest.CHUNK_FIELD_NUMBER)
+    assert list(framed) == [message.SerializeToString() for message in expected]
