@@ -1,0 +1,1 @@
+"""Time, memory and bytes, each beside its peer. docs/speed.md has the figures."""

@@ -1,0 +1,131 @@
+"""Each system as a coordinator and its client processes, with training replaced by a nudge."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+import venv
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.faults.processes import FORKS
+from benchmarks.running import CACHE, fedgant_command
+from fedgant.client.options import ClientOptions
+from fedgant.common.dialling import Destination
+from fedgant.common.network import Address
+
+FLOWER = "flwr==1.42.*"
+_PROCESSES = 10
+"""Beyond that many, clients share processes, as with `fedgant run --workers`."""
+_PEERS = Path(__file__).with_name("peers")
+_WEIGHTS = CACHE / "resnet18.npz"
+_SAVE_WEIGHTS = """
+import sys, numpy, torchvision
+numpy.savez(sys.argv[1], **torchvision.models.resnet18(num_classes=10).state_dict())
+"""
+
+
+@contextmanager
+def started(command, **options):
+    with subprocess.Popen(list(map(str, command)), text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def _await_port(port, coordinator):
+    while coordinator.poll() is None:
+        with socket.socket() as probe:
+            if not probe.connect_ex(("127.0.0.1", port)):
+                return
+        time.sleep(0.1)
+    raise RuntimeError(f"{coordinator.args} ended with {coordinator.returncode}")
+
+
+@contextmanager
+def _peer(program, clients, rounds, *more, **options):
+    if not _WEIGHTS.exists():
+        CACHE.mkdir(exist_ok=True)
+        subprocess.check_call([sys.executable, "-c", _SAVE_WEIGHTS, _WEIGHTS])
+    port = free_port()
+    serve = [*program, "serve", port, clients, rounds, _WEIGHTS, *more]
+    with started(serve, stdout=subprocess.PIPE, **options) as coordinator, ExitStack() as stack:
+        _await_port(port, coordinator)
+        for _ in range(clients):
+            stack.enter_context(started([*program, "join", port, rounds, _WEIGHTS], **options))
+        yield coordinator
+
+
+def bare(folder, clients, rounds):
+    return _peer([sys.executable, _PEERS / "bare.py"], clients, rounds)
+
+
+def durable(folder, clients, rounds):
+    return _peer([sys.executable, _PEERS / "bare.py"], clients, rounds, folder)
+
+
+def flower(folder, clients, rounds):
+    home = CACHE / "flower"
+    if not (home / "bin" / "flwr").exists():
+        venv.create(home, with_pip=True)
+        subprocess.check_call([home / "bin" / "pip", "install", "--quiet", FLOWER])
+    env = os.environ | {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_HOME": str(folder)}
+    program = [home / "bin" / "python", _PEERS / "flower.py"]
+    return _peer(program, clients, rounds, env=env, stderr=subprocess.DEVNULL)
+
+
+@contextmanager
+def fedgant(folder, clients, rounds, settings=(), *flags):
+    """The real `serve`, and real clients with sixteen images of noise each."""
+    address = Address("127.0.0.1", free_port())
+    settings = {
+        "model": "resnet18",
+        "data.name": "custom",
+        "data.classes": 10,
+        "federation.clients": clients,
+        "federation.rounds": rounds,
+        "scoring.evidence": "none",
+    } | dict(settings)
+    serve = fedgant_command("serve", folder / "run", settings, f"--listen={address}", *flags)
+    options = [_client(folder / str(index), address, index) for index in range(clients)]
+    with started(serve, stdout=subprocess.PIPE) as coordinator, ExitStack() as stack:
+        coordinator.address = address
+        for index in range(min(_PROCESSES, clients)):
+            crew = FORKS.Process(target=_host, args=[options[index::_PROCESSES]], daemon=True)
+            crew.start()
+            stack.callback(crew.join)
+            stack.callback(crew.kill)
+        yield coordinator
+
+
+def _client(state, address, seed):
+    x = np.random.default_rng(seed).integers(256, size=(16, 32, 32, 3), dtype=np.uint8)
+    np.savez(data := state.with_suffix(".npz"), x=x, y=np.arange(16) % 10)
+    return ClientOptions(
+        Destination(address), data=data, share_samples=True, device="cpu", state=state, wait=600
+    )
+
+
+def _host(clients):
+    from fedgant.client import crew, trainer
+
+    def nudge(classifier, data, settings, seed, before_step):
+        # Each client's own amount, or the diffs would be stored as one file.
+        amount = 1e-6 * (1 + seed / 2**32)
+        for tensor in classifier.model.state_dict().values():
+            if tensor.is_floating_point():
+                tensor += amount
+        yield 1.0
+
+    trainer.train = nudge
+    trainer.Trainer._accuracy_on = lambda *_: 0.5
+    crew.host(clients)
