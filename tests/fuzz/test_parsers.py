@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from fedgant.cli import views
-from fedgant.cli.status_sources import read_status
+from fedgant.cli.asking import read_status
 from fedgant.client import distrust
 from fedgant.client.state_folder import StateFolder
 from fedgant.common import durations, names

@@ -4,3 +4,5 @@ import os
 
 # gRPC reads this as it loads. Its own log lines would bury the one message that explains an error.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+# pydantic would search every installed package for plugins, and show them what it reads.
+os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")

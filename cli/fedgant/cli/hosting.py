@@ -1,6 +1,7 @@
 """`fedgant serve` and `fedgant run`: from the arguments to a claimed folder with a run in it."""
 
 import asyncio
+import gc
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -124,6 +125,8 @@ def _hosting(
     share_one_heap()
     torch.set_num_threads(coordinator_threads(settings))
     preparation = prepare(settings, sites, choose_device(device), say)
+    # Each full collection would go through all of torch's objects, and hold up every call.
+    gc.freeze()
     folder = RunFolder(out) if out else choose_folder(options.runs, settings, site_paths, say)
     with folder.claimed():
         # Again, now that no other coordinator can change the answer.

@@ -1,5 +1,7 @@
 """The command line. Each command imports its own code, so that --help and status need no torch."""
 
+import gc
+import sys
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
@@ -346,4 +348,7 @@ def export(
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["status"]:
+        # Its imports would spend a tenth of its time in looking for garbage.
+        gc.set_threshold(200_000)
     app(prog_name="fedgant")

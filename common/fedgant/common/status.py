@@ -3,12 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
-from google.protobuf import json_format
 from pydantic import BaseModel, ConfigDict
 
 from fedgant.common.durations import format_duration
 from fedgant.common.wording import figure
-from fedgant.proto import coordinator_pb2 as pb
 
 Phase = Literal["joining", "training", "scoring", "done", "failed"]
 RoundStage = Literal["training", "aggregating", "done"]
@@ -18,7 +16,7 @@ AuditionStage = Literal["pending", "done", "rejected", "missed"]
 class _Message(BaseModel):
     """Protobuf leaves out empty fields, so each default below is protobuf's empty value."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 class Progress(_Message):
@@ -112,11 +110,3 @@ class RunStatus(_Message):
         rounds = tuple(round_ for round_ in self.rounds if round_.round == number)
         ignored = tuple(push for push in self.ignored if push.round == number)
         return self.model_copy(update={"rounds": rounds, "ignored": ignored})
-
-    def to_proto(self) -> pb.RunStatus:
-        return pb.RunStatus(**self.model_dump(mode="json"))
-
-    @classmethod
-    def from_proto(cls, message: pb.RunStatus) -> Self:
-        fields = json_format.MessageToDict(message, preserving_proto_field_name=True)
-        return cls.model_validate(fields)

@@ -38,7 +38,7 @@ class Push:
 
 
 class Intake:
-    """An upload is screened twice: before it is read, and after, since the run moves on."""
+    """An upload is screened before it is read and after each wait, since the run moves on."""
 
     def __init__(self, ledger: Ledger, diff_layout: Layout) -> None:
         self._ledger = ledger
@@ -82,8 +82,12 @@ class Intake:
                 norm, base_norm = await asyncio.to_thread(measure, file)
             if verdict := screen():
                 return verdict
+            # If the run moves on meanwhile, the file is pruned with the round's others.
+            await asyncio.to_thread(self._blobs.keep, file)
+            if verdict := screen():
+                return verdict
             diff = events.Diff(
-                file=self._blobs.keep(file),
+                file=file.digest,
                 size=file.size,
                 norm=norm,
                 epoch_losses=push.epoch_losses,

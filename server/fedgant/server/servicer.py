@@ -8,6 +8,7 @@ from fedgant.common import chunks
 from fedgant.common.errors import InputError
 from fedgant.common.limits import MAX_FINGERPRINT_LENGTH, MAX_LABEL_LENGTH
 from fedgant.common.names import check_name
+from fedgant.common.status_messages import to_message
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorServicer
 from fedgant.server.access.gate import INVITED_NAME, Context
@@ -130,19 +131,19 @@ class Servicer(CoordinatorServicer):
             status = status.only_round(request.round)
             if not status.rounds:
                 raise RefusalError(Ground.NOT_HELD, f"Round {request.round} has not started.")
-        return pb.GetStatusResponse(status=status.to_proto())
+        return pb.GetStatusResponse(status=to_message(status))
 
     async def WatchStatus(
         self, request: pb.WatchStatusRequest, context: Context
     ) -> AsyncIterator[pb.WatchStatusResponse]:
         async for status in self._ledger.statuses():
-            yield pb.WatchStatusResponse(status=status.to_proto())
+            yield pb.WatchStatusResponse(status=to_message(status))
 
     async def GetContributions(
         self, request: pb.GetContributionsRequest, context: Context
     ) -> pb.GetContributionsResponse:
         self._require_done()
-        status = self._ledger.status().to_proto()
+        status = to_message(self._ledger.status())
         return pb.GetContributionsResponse(contributions=status.contributions, notes=status.notes)
 
     def _require_done(self) -> None:

@@ -1,4 +1,4 @@
-from fedgant.common.status import RunStatus
+from fedgant.common.status_messages import from_message, to_message
 from fedgant.server.logic import events
 from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.overview import overview
@@ -37,4 +37,4 @@ def test_status_says_what_the_run_waits_for_and_for_how_long():
 
 def test_status_survives_the_wire():
     status = overview(STATE, 14, Attendance({"a"}))
-    assert RunStatus.from_proto(status.to_proto()) == status
+    assert from_message(to_message(status)) == status

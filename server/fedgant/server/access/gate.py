@@ -23,6 +23,7 @@ Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 INVITED_NAME: ContextVar[str | None] = ContextVar("INVITED_NAME")
 """Who makes the current call, by its credential. None on a plaintext listener."""
 
+_LARGE_BYTES = 1 << 16
 _Code = grpc.StatusCode
 _CODES = {
     Ground.INVALID: _Code.INVALID_ARGUMENT,
@@ -48,6 +49,7 @@ class Gate(grpc.aio.ServerInterceptor):
     def __init__(self, policy: Policy, overseer: Overseer) -> None:
         self._policy = policy
         self._overseer = overseer
+        self._turnstile = asyncio.Lock()
 
     async def intercept_service(
         self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any
@@ -95,6 +97,7 @@ class Gate(grpc.aio.ServerInterceptor):
         async def requests() -> AsyncIterator[Any]:
             messages = aiter(raw)
             while (message := await _next_message(messages)) is not None:
+                await self._take_turn(message)
                 self._policy.authenticate(call)
                 if call.is_health and len(message) > limits.MAX_LABEL_LENGTH:
                     raise InputError("There is no service with so long a name.")
@@ -104,6 +107,7 @@ class Gate(grpc.aio.ServerInterceptor):
         async def respond(response: Any) -> None:
             self._policy.authenticate(call)
             await context.write(response)
+            await self._take_turn(response)
 
         request: Any = requests()
         if not handler.request_streaming and (request := await anext(request, None)) is None:
@@ -119,6 +123,12 @@ class Gate(grpc.aio.ServerInterceptor):
         async with aclosing(responses):
             async for response in responses:
                 await respond(response)
+
+    async def _take_turn(self, message: Message | bytes) -> None:
+        """One chunk in each pass of the event loop, of which a status call needs several."""
+        if isinstance(message, bytes) and len(message) >= _LARGE_BYTES:
+            async with self._turnstile:
+                await asyncio.sleep(0)
 
 
 def _serialised(response: Message | bytes) -> bytes:

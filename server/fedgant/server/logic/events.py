@@ -14,7 +14,7 @@ AUDITION = 0
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 class Diff(Record):
