@@ -29,7 +29,7 @@ def run(root, picked, more):
 
 
 def whole_run(root):
-    report, seconds, peak, disk = run(root, 100, {"federation.rounds": 20})
+    report, seconds, peak, disk = run(root, 100, {"federation.rounds": 20, "audition.epochs": 40})
     shares = [client["share"] for client in report["clients"] if client["share"] is not None]
     docked = sum(c["rounds_credited"] < c["rounds_picked"] for c in report["clients"])
     print(
@@ -42,7 +42,7 @@ def whole_run(root):
 
 def by_clients_picked(root):
     rows = []
-    for picked in (25, 100, 400, 1000):
+    for picked in (25, 100, 400):
         report, *_ = run(root, picked, {"federation.rounds": 5, "scoring.evidence": "none"})
         seconds = median(row["duration"] for row in report["rounds"])
         rows.append([str(picked), f"{seconds:.1f}", f"{1000 * seconds / picked:.0f}"])

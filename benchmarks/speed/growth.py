@@ -23,7 +23,7 @@ def measure(clients, marks):
 
 
 def main():
-    rows = [*measure(10, [10, 100]), *measure(100, [10])]
+    rows = [*measure(10, [5, 10, 100]), *measure(100, [5])]
     print_table(["Clients", "After round", "Peak memory, GB", "Largest run folder, GB"], rows)
 
 

@@ -1,5 +1,6 @@
 """How fast status answers while the coordinator is busy, and how fast the commands start."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -20,6 +21,7 @@ from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
 
 _SETTINGS = {"scoring.evidence": "samples", "audition.epochs": 1}
 _PAUSE_SECONDS = 0.02
+_LIBRARIES = "import grpc, google.protobuf.json_format, pydantic.main, rich.table, typer"
 
 
 def waits_by_activity(address):
@@ -41,11 +43,13 @@ def waits_by_activity(address):
     return waits
 
 
-def start_up(*arguments):
+def start_up(program, *arguments):
     def once():
         start = time.monotonic()
-        command = [Path(sys.executable).with_name("fedgant"), *arguments]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        command = [Path(sys.executable).with_name(program), *arguments]
+        # As after `pip install`, the modules are compiled only once.
+        compiled = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=compiled)
         return time.monotonic() - start
 
     return median(once() for _ in range(11))
@@ -63,9 +67,10 @@ def main():
         ]
         print_table(["During", "Calls", "Median, ms", "99th percentile", "Slowest"], rows)
         time.sleep(10)
-        print(f"--help: {start_up('--help'):.2f} s")
-        print(f"status ADDRESS: {start_up('status', str(coordinator.address)):.2f} s")
-        print(f"status DIR: {start_up('status', folder / 'run'):.2f} s")
+        print(f"--help: {start_up('fedgant', '--help'):.2f} s")
+        print(f"status ADDRESS: {start_up('fedgant', 'status', str(coordinator.address)):.2f} s")
+        print(f"status DIR: {start_up('fedgant', 'status', folder / 'run'):.2f} s")
+        print(f"Its libraries alone: {start_up('python', '-c', _LIBRARIES):.2f} s")
 
 
 if __name__ == "__main__":

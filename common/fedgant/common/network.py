@@ -10,7 +10,7 @@ from fedgant.common.errors import InputError
 DEFAULT_PORT = 50051
 
 HEARTBEAT_SECONDS = 5.0
-"""The longest that NextTask holds a call open."""
+"""How long NextTask holds a call open. With a crowd of clients, it is twice that."""
 
 SILENCE_SECONDS = 20.0
 """A client that makes no NextTask call for this long is given up for dead."""

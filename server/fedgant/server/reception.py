@@ -14,6 +14,8 @@ from fedgant.server.logic.state import Client
 from fedgant.server.logic.tasks import Task, task_for
 
 _CONTEST_POLL_SECONDS = 0.2
+_CROWD = 200
+"""More clients beat half as often. A thousand would otherwise take up half a core."""
 
 
 def hash_ticket(ticket: str) -> str:
@@ -81,7 +83,8 @@ class Reception:
 
     async def next_task(self, name: str, is_known: Callable[[Task], bool]) -> Task:
         self._presence.hear(name, time.time())
-        deadline = time.monotonic() + HEARTBEAT_SECONDS
+        is_crowd = self._ledger.state.settings.federation.clients > _CROWD
+        deadline = time.monotonic() + HEARTBEAT_SECONDS * (2 if is_crowd else 1)
         try:
             while is_known(task := task_for(self._ledger.state, name)):
                 if (left := deadline - time.monotonic()) <= 0:
