@@ -118,7 +118,7 @@ def _client(state, address, seed):
 def _host(clients):
     from fedgant.client import crew, trainer
 
-    def nudge(classifier, data, settings, seed, before_step):
+    def nudge(classifier, data, settings, seed, *_):
         # Each client's own amount, or the diffs would be stored as one file.
         amount = 1e-6 * (1 + seed / 2**32)
         for tensor in classifier.model.state_dict().values():

@@ -88,7 +88,7 @@ def in_our_layout(model, spec, images, settings, seed, device):
 
 def fedgant_loop(model, spec, images, settings, seed, device):
     keep_freed_memory()
-    return train(Classifier(model, spec, device), images, settings, seed, lambda: None)
+    return train(Classifier(model, spec, device), images, settings, seed, lambda: None, True)
 
 
 def in_bfloat16(model, spec, images, settings, seed, device):

@@ -1,9 +1,7 @@
 import pytest
 import torch
-from torch import nn
 
-from fedgant.client import centres
-from fedgant.client.centres import Centres
+from fedgant.client.centres import on_single_points
 from fedgant.client.training import train
 from fedgant.common.config.settings import TrainingSettings
 from fedgant.common.data.images import Images
@@ -19,24 +17,21 @@ def resnet(side=28):
     return Classifier(build_model("resnet18", spec, 0).double(), spec, torch.device("cpu"))
 
 
-def trained(classifier, before_step=int):
+def trained(classifier, before_step=int, is_built_in=True):
     x = torch.cat([torch.tensor(pictures(name, 4)) for name in classifier.images.classes])
     data = Images(x[:, None], torch.arange(2).repeat_interleave(4))
-    list(train(classifier, data, TrainingSettings(lr=0.001), 0, before_step))
+    list(train(classifier, data, TrainingSettings(lr=0.001), 0, before_step, is_built_in))
     return snapshot(classifier.model)
 
 
-def test_the_shortcut_trains_the_same_weights(monkeypatch):
-    assert len(Centres(resnet()).weights) == 3
-    with_shortcut = trained(resnet())
-    monkeypatch.setattr(centres, "_on_single_points", lambda _: [])
-    torch.testing.assert_close(with_shortcut, trained(resnet()), atol=1e-8, rtol=0)
+def test_the_shortcuts_train_the_same_weights():
+    assert len(on_single_points(resnet())) == 3
+    plain = trained(resnet(), is_built_in=False)
+    torch.testing.assert_close(trained(resnet()), plain, atol=1e-8, rtol=0)
 
 
-def test_it_is_not_taken_for_larger_maps_or_a_users_own_model():
-    assert not Centres(larger := resnet(33)).weights
-    own = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(1, 2, 3, padding=1), nn.Flatten())
-    assert not Centres(Classifier(own, larger.images, larger.device)).weights
+def test_larger_maps_need_their_whole_kernels():
+    assert on_single_points(resnet(33)) == []
 
 
 def test_training_that_is_broken_off_leaves_the_layers_as_they_were():

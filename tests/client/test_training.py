@@ -7,13 +7,16 @@ from torch.nn import functional
 
 from fedgant.client.augmentation import crop_and_flip, draw_crops
 from fedgant.client.evidence import set_aside_samples
+from fedgant.client.trainer import Trainer
 from fedgant.client.training import batches, train
 from fedgant.common.config.settings import TrainingSettings
 from fedgant.common.data.images import Images
 from fedgant.common.inference import Classifier
 from fedgant.common.models import build_model
 from fedgant.common.plan import ImageSpec
+from fedgant.common.tensors import snapshot
 from support.datasets import pictures
+from support.states import new_run
 
 
 def seeded(seed=0):
@@ -26,7 +29,9 @@ def test_two_steps_of_sgd_with_momentum_by_hand():
     spec = ImageSpec(classes=("a", "b"), shape=(1, 1, 1))
     white = Images(torch.full((2, 1, 1, 1), 255, dtype=torch.uint8), torch.tensor([0, 0]))
     settings = TrainingSettings(epochs=2, lr=1, momentum=0.5)
-    losses = list(train(Classifier(model, spec, torch.device("cpu")), white, settings, 0, int))
+    losses = list(
+        train(Classifier(model, spec, torch.device("cpu")), white, settings, 0, int, True)
+    )
     # The first step is 1/2. The second is half of that, plus 1 - sigmoid(1).
     weight = 0.5 + 0.25 + 0.268941
     assert model[1].weight.flatten().tolist() == pytest.approx([weight, -weight])
@@ -79,3 +84,29 @@ def test_mixed_precision_computes_in_bfloat16_and_keeps_float32_weights():
         return losses
 
     assert losses_in("bfloat16") == pytest.approx(losses_in("float32"), abs=0.02)
+
+
+class Unusual(nn.Module):
+    """Has a weight that is a slice, one with a sparse gradient, and one that is used late."""
+
+    def __init__(self):
+        super().__init__()
+        self.sliced = nn.Parameter(torch.zeros(2, 3)[:, 0])
+        self.sparse = nn.Embedding.from_pretrained(torch.zeros(1, 2), freeze=False, sparse=True)
+        self.late = nn.Parameter(torch.zeros(2))
+
+    def forward(self, x):
+        logits = self.sliced + self.sparse(torch.zeros(len(x), dtype=torch.int64))
+        return logits + self.late if self.sliced.any() else logits
+
+
+def test_a_users_own_model_is_trained_by_plain_sgd():
+    spec = ImageSpec(classes=("a", "b"), shape=(1, 1, 1))
+    data = Images(torch.zeros(2, 1, 1, 1, dtype=torch.uint8), torch.tensor([0, 0]))
+    changes = {"model": "own:model", "training": TrainingSettings(epochs=2, lr=1, momentum=0.5)}
+    plan, model = new_run().charter.plan.model_copy(update=changes), Unusual()
+    trainer = Trainer(plan, "a", Classifier(model, spec, torch.device("cpu")), data, None, print)
+    diff = trainer.train_round(1, snapshot(model), int).diff
+    # After a first step of 1/2 for two of them, the gradient is 1 - sigmoid(2).
+    for name, step in {"sliced": 0.869203, "sparse.weight": 0.869203, "late": 0.119203}.items():
+        assert diff[name].flatten().tolist() == pytest.approx([step, -step])

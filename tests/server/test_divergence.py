@@ -70,3 +70,17 @@ def test_an_exploded_loss_counts_only_with_weights_that_have_blown_up():
 def test_a_model_that_could_see_must_not_go_blind_even_with_small_weights():
     with pytest.raises(DivergedError, match="the same answer"):
         check_health(round_with(1, 1, 1), CONSTANT, None, growth=0.1, logits_before=lambda: VARIED)
+
+
+def test_a_failed_run_keeps_no_spent_diffs():
+    with coordinator(ALONE | {"federation.rounds": 4}) as served:
+        a = served.seat("a")
+        for number in (1, 2):
+            task = a.await_task("TRAIN", number)
+            a.push(task, a.filled(task, number * 1e-4))
+        task = a.await_task("TRAIN", 3)
+        assert list(served.folder.path.rglob("*.partial"))
+        # It is rejected unread, and so takes no spare.
+        a.push(task, b"", epoch_losses=[])
+        a.await_task("ABANDON")
+    assert not list(served.folder.path.rglob("*.partial"))

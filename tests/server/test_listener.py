@@ -13,6 +13,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from fedgant.common.errors import FedgantError
+from fedgant.server import listener
 from fedgant.server.listener import check_listenable
 from support import REPOSITORY
 from support.wire import coordinator
@@ -69,3 +70,14 @@ def test_the_port_is_not_shared(served):
         check_listenable(served.address)
     with pytest.raises(OSError, match="in use"):
         socket.create_server(("127.0.0.1", served.address.port), reuse_port=True)
+
+
+@pytest.mark.parametrize(("evidence", "uploaders"), [("none", 2), ("samples", 50)])
+def test_the_upload_buffer_is_shared_by_all_who_may_upload_at_once(
+    evidence, uploaders, monkeypatch
+):
+    asked = set()
+    monkeypatch.setattr(listener, "server_options", lambda _, count: asked.add(count) or [])
+    changes = {"federation.clients": 50, "federation.per_round": 2, "scoring.evidence": evidence}
+    with coordinator(changes):
+        assert asked == {uploaders}

@@ -55,7 +55,7 @@ def test_no_step_waits_for_the_gpu(model, precision, fits, monkeypatch):
 
     settings = TrainingSettings(epochs=1, lr=0.001, precision=precision)
     try:
-        (loss,) = training.train(*demo_on("cuda", model), settings, 0, before_step)
+        (loss,) = training.train(*demo_on("cuda", model), settings, 0, before_step, True)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert list(modes) == []
@@ -65,7 +65,7 @@ def test_no_step_waits_for_the_gpu(model, precision, fits, monkeypatch):
 @needs_cuda
 def test_training_gives_about_the_cpus_losses():
     on_gpu, on_cpu = (
-        list(training.train(*demo_on(device), TrainingSettings(), 0, int))
+        list(training.train(*demo_on(device), TrainingSettings(), 0, int, True))
         for device in ("cuda", "cpu")
     )
     assert on_gpu == pytest.approx(on_cpu, abs=0.02)

@@ -8,9 +8,9 @@ With FOLDER it is the durable floor: each upload is also hashed, and synced to a
 
 import asyncio
 import hashlib
+import itertools
 import os
 import sys
-import tempfile
 
 import grpc
 import numpy as np
@@ -27,6 +27,7 @@ class Averager:
     def __init__(self, weights, clients, folder):
         self.weights, self.total = weights, np.zeros_like(weights)
         self.clients, self.folder = clients, folder
+        self.paths = itertools.cycle(f"{folder}/{index}" for index in range(clients))
         self.round, self.reported = 1, 0
         self.moved_on = asyncio.Condition()
 
@@ -60,7 +61,8 @@ class Averager:
 
     async def _keep_and_add(self, chunks):
         digest = hashlib.sha256()
-        with tempfile.NamedTemporaryFile(dir=self.folder, buffering=0) as file:
+        # Writing over a file is faster than making one, and fedgant does the same.
+        with os.fdopen(os.open(next(self.paths), os.O_WRONLY | os.O_CREAT), "wb", 0) as file:
             await self._add(chunks, lambda chunk: (digest.update(chunk), file.write(chunk)))
             await asyncio.to_thread(os.fsync, file.fileno())
 

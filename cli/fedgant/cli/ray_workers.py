@@ -66,6 +66,11 @@ class RayWorkers:
 
     def __init__(self, placement: Placement) -> None:
         self.count = placement.workers
+        free = ray.available_resources()
+        needs = {"CPU": placement.cpus, "GPU": placement.gpus}
+        if any(free.get(kind, 0) < self.count * each for kind, each in needs.items()):
+            say("Other jobs hold part of the cluster, and the run waits for them.", "yellow")
+            say("To start sooner, press Ctrl-C and lower --workers.", "yellow")
         self._task = ray.remote(
             num_cpus=placement.cpus,
             num_gpus=placement.gpus,

@@ -4,7 +4,7 @@ There, all of a 3x3 kernel but its centre meets only padding, and so has no grad
 images, that is over half of ResNet-18's weights.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
@@ -16,10 +16,9 @@ from fedgant.common.inference import Classifier
 
 
 class Centres:
-    def __init__(self, classifier: Classifier) -> None:
+    def __init__(self, layers: Sequence[nn.Conv2d]) -> None:
         self.weights = {
-            layer: nn.Parameter(layer.weight.detach()[:, :, 1, 1].clone())
-            for layer in _on_single_points(classifier)
+            layer: nn.Parameter(layer.weight.detach()[:, :, 1, 1].clone()) for layer in layers
         }
 
     @contextmanager
@@ -39,10 +38,7 @@ def _apply(centre: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
     return functional.linear(x.flatten(1), centre, bias)[:, :, None, None]
 
 
-def _on_single_points(classifier: Classifier) -> list[nn.Conv2d]:
-    # Another model might share a layer's weights, or change its maps' size as it trains.
-    if not type(classifier.model).__module__.startswith("torchvision."):
-        return []
+def on_single_points(classifier: Classifier) -> list[nn.Conv2d]:
     sizes: dict[nn.Conv2d, torch.Size] = {}
 
     def note(layer: nn.Conv2d, inputs: tuple[Tensor, ...]) -> None:
@@ -58,4 +54,4 @@ def _on_single_points(classifier: Classifier) -> list[nn.Conv2d]:
 
 def _is_plain_3x3(layer: nn.Conv2d) -> bool:
     form = layer.kernel_size, layer.padding, layer.dilation, layer.groups, layer.padding_mode
-    return form == ((3, 3), (1, 1), (1, 1), 1, "zeros") and layer.weight.requires_grad
+    return form == ((3, 3), (1, 1), (1, 1), 1, "zeros")

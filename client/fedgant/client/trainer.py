@@ -14,6 +14,7 @@ from fedgant.common.convergence import Convergence
 from fedgant.common.data.images import Images
 from fedgant.common.durations import format_duration
 from fedgant.common.inference import Classifier, accuracy
+from fedgant.common.model_names import is_factory
 from fedgant.common.plan import Plan
 from fedgant.common.seeds import derive_seed
 from fedgant.common.tensors import Tensors, subtract
@@ -85,7 +86,8 @@ class Trainer:
         base_accuracy = self._accuracy_on(data, seed)
         losses: list[float] = []
         start = time.monotonic()
-        for loss in train(self._classifier, data, settings, seed, before_step):
+        is_built_in = not is_factory(self._plan.model)
+        for loss in train(self._classifier, data, settings, seed, before_step, is_built_in):
             losses.append(loss)
             epoch = f"{len(losses)}" if until else f"{len(losses)}/{settings.epochs}"
             took, start = format_duration(time.monotonic() - start), time.monotonic()

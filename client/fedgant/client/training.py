@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedgant.client.augmentation import crop_and_flip, draw_crops
-from fedgant.client.centres import Centres
+from fedgant.client.centres import Centres, on_single_points
 from fedgant.common.config.settings import TrainingSettings
 from fedgant.common.data.images import Images
 from fedgant.common.devices import has_room
@@ -23,14 +23,25 @@ def train(
     settings: TrainingSettings,
     seed: int,
     before_step: Callable[[], None],
+    is_built_in: bool = False,
 ) -> Iterator[float]:
-    """Trains for `settings.epochs`, giving the mean loss after each. `before_step` may raise."""
+    """Trains for `settings.epochs`, giving the mean loss after each. `before_step` may raise.
+
+    Only a built-in model gets the shortcuts. Fused SGD takes each parameter for dense memory, and
+    needs the same ones to have a gradient in every step. Another model might also share a layer's
+    weights, or change the size of its maps.
+    """
     # Dropout draws from the global generator.
     torch.manual_seed(derive_seed(seed, "dropout"))
     random = torch.Generator().manual_seed(derive_seed(seed, "batches"))
-    device, centres = classifier.device, Centres(classifier)
+    device, centres = (
+        classifier.device,
+        Centres(on_single_points(classifier) if is_built_in else []),
+    )
     parameters = [*classifier.parameters(), *centres.weights.values()]
-    optimizer = torch.optim.SGD(parameters, settings.lr, settings.momentum, fused=True)
+    optimizer = torch.optim.SGD(
+        parameters, settings.lr, settings.momentum, fused=is_built_in or None
+    )
     is_mixed, augment = settings.precision == "bfloat16", classifier.images.augment
     x, y = data.x.to(device if has_room(device, data.x.nbytes) else "cpu"), data.y.to(device)
     for _ in range(settings.epochs):

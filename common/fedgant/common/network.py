@@ -19,7 +19,8 @@ KEEPALIVE_MS = 30_000
 """Both sides derive their pings, and their patience with pings, from this."""
 
 _UPLOAD_BUFFER_BYTES = 32 << 20
-"""Shared among a round's uploads. It is also the most that they can send in one round trip."""
+"""Shared among all who may upload at once. It is also what they can send in one round trip."""
+_MIN_UPLOAD_BUFFER_BYTES = 1 << 19
 
 
 def _keepalive() -> list[tuple[str, int]]:
@@ -43,7 +44,10 @@ def server_options(connections: int, uploaders: int) -> list[tuple[str, int]]:
         ("grpc.server_handshake_timeout_ms", 30_000),
         # Left to itself, gRPC lets each connection's buffer grow to several megabytes.
         ("grpc.http2.bdp_probe", 0),
-        ("grpc.http2.lookahead_bytes", max(_UPLOAD_BUFFER_BYTES // uploaders, 1 << 16)),
+        (
+            "grpc.http2.lookahead_bytes",
+            max(_UPLOAD_BUFFER_BYTES // uploaders, _MIN_UPLOAD_BUFFER_BYTES),
+        ),
     ]
 
 

@@ -101,7 +101,7 @@ class CoordinatorServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def NextTask(self, request, context):
-        """The client's task. Answers once it differs from `known`, or after five seconds. This is also
+        """The client's task. Answers once it differs from `known`, or within ten seconds. This is also
         the heartbeat, so call it again at once, even while training. A client is given up for dead
         when it cancels the call, or has made none for twenty seconds.
         """

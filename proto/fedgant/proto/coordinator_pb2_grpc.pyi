@@ -56,7 +56,7 @@ class CoordinatorStub:
         fedgant.proto.coordinator_pb2.NextTaskRequest,
         fedgant.proto.coordinator_pb2.NextTaskResponse,
     ]
-    """The client's task. Answers once it differs from `known`, or after five seconds. This is also
+    """The client's task. Answers once it differs from `known`, or within ten seconds. This is also
     the heartbeat, so call it again at once, even while training. A client is given up for dead
     when it cancels the call, or has made none for twenty seconds.
     """
@@ -149,7 +149,7 @@ class CoordinatorAsyncStub:
         fedgant.proto.coordinator_pb2.NextTaskRequest,
         fedgant.proto.coordinator_pb2.NextTaskResponse,
     ]
-    """The client's task. Answers once it differs from `known`, or after five seconds. This is also
+    """The client's task. Answers once it differs from `known`, or within ten seconds. This is also
     the heartbeat, so call it again at once, even while training. A client is given up for dead
     when it cancels the call, or has made none for twenty seconds.
     """
@@ -248,7 +248,7 @@ class CoordinatorServicer(metaclass=abc.ABCMeta):
         request: fedgant.proto.coordinator_pb2.NextTaskRequest,
         context: _ServicerContext,
     ) -> typing.Union[fedgant.proto.coordinator_pb2.NextTaskResponse, collections.abc.Awaitable[fedgant.proto.coordinator_pb2.NextTaskResponse]]:
-        """The client's task. Answers once it differs from `known`, or after five seconds. This is also
+        """The client's task. Answers once it differs from `known`, or within ten seconds. This is also
         the heartbeat, so call it again at once, even while training. A client is given up for dead
         when it cancels the call, or has made none for twenty seconds.
         """

@@ -88,6 +88,7 @@ class Coordinator:
                     ledger.record(await self._in_workshop(partial(self._score, loop)))
                 case _:
                     ledger.record(step)
+        ledger.folder.blobs.drop_spares()
         if ledger.state.failure and ledger.state.rounds_done:
             write_model(ledger.folder, ledger.folder.blobs, ledger.state)
 

@@ -98,12 +98,15 @@ class Listener:
             self._coordinator.note_fault(error)
 
     async def _start(self) -> None:
-        federation = self._coordinator.ledger.state.settings.federation
+        settings = self._coordinator.ledger.state.settings
+        federation = settings.federation
+        # Every client auditions, however few a round picks.
+        uploaders = federation.clients if settings.scoring.enabled else federation.picks
         allow_many_open_files()
         policy = Policy(self.trust, self._roster, max_plaintext_calls(federation.clients))
         server = grpc.aio.server(
             interceptors=[Gate(policy, self._coordinator)],
-            options=server_options(max_connections(federation.clients), federation.picks),
+            options=server_options(max_connections(federation.clients), uploaders),
         )
         await _add_services(server, self._coordinator.servicer)
         try:

@@ -70,8 +70,7 @@ class Blobs:
 
     def prune(self, needed: Set[str], reusable: Set[str] = frozenset()) -> None:
         """Of the files not needed, the `reusable` become the spares."""
-        while self._spares:
-            self._spares.pop().unlink(missing_ok=True)
+        self.drop_spares()
         for path in self._folder.glob("*.safetensors"):
             if path.stem in needed:
                 continue
@@ -79,6 +78,10 @@ class Blobs:
                 self._spares.append(path.rename(self._new_partial()))
             else:
                 path.unlink()
+
+    def drop_spares(self) -> None:
+        while self._spares:
+            self._spares.pop().unlink(missing_ok=True)
 
     def prepare(self) -> None:
         """Makes the folder, and clears away uploads that a crash cut short."""
