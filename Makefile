@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/fedgant run
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-docker: .venv/installed-dev
 	$(BIN)/pytest -m docker
