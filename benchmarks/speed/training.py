@@ -115,8 +115,15 @@ def trial(job, title, root, seed, device):
     return speed, accuracy(classifier.predict(test.x), test.y)
 
 
+def applies(loop, job, device):
+    if loop is in_bfloat16 and choose_device(device).type == "cpu":
+        # Where the CPU lacks it, these trials alone would take hours.
+        return torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return loop is not in_our_layout or JOBS[job][0] == "cnn"
+
+
 def measure(job, root, seeds, device):
-    titles = [t for t in LOOPS if LOOPS[t] is not in_our_layout or JOBS[job][0] == "cnn"]
+    titles = [title for title, loop in LOOPS.items() if applies(loop, job, device)]
     speeds, accuracies = defaultdict(list), defaultdict(list)
     # A process for each, since fedgant's allocator settings would help the usual loop too.
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
