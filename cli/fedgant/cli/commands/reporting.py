@@ -1,0 +1,3 @@
+"""The commands that show results."""
+
+COMMANDS = ()

@@ -1,0 +1,3 @@
+"""The commands that work on this machine's images, with no coordinator."""
+
+COMMANDS = ()
