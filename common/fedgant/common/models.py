@@ -1,9 +1,7 @@
 """Building the model that a run names."""
 
-import importlib
 import inspect
 import math
-import sys
 from pathlib import Path
 
 import torch
@@ -13,6 +11,7 @@ from fedgant.common.errors import InputError
 from fedgant.common.model_names import check_model_name, is_factory
 from fedgant.common.plan import ImageSpec
 from fedgant.common.seeds import derive_seed
+from fedgant.common.user_code import load_function
 
 
 def build_model(name: str, images: ImageSpec, seed: int) -> nn.Module:
@@ -59,12 +58,9 @@ _HAVE_AUXILIARY_HEADS = ("googlenet", "inception_v3")
 
 
 def _from_factory(name: str, images: ImageSpec) -> nn.Module:
-    module_name, _, function_name = name.partition(":")
     offered = {"num_classes": len(images.classes), "in_channels": images.shape[0]}
-    # Last on the path, so that a stray file in the working directory cannot hide a library.
-    sys.path.append(str(Path.cwd()))
     try:
-        factory = getattr(importlib.import_module(module_name), function_name)
+        factory = load_function(name)
         takes = inspect.signature(factory).parameters
         model = factory(**{key: value for key, value in offered.items() if key in takes})
     except Exception as error:
