@@ -45,8 +45,7 @@ def build_report(
         "images": plan.images.model_dump(mode="json"),
         "rounds": [round_status(state, round_).model_dump(mode="json") for round_ in state.rounds],
         "clients": [
-            {"name": client.name, "samples": state.clients[client.name].samples}
-            | client.model_dump(mode="json")
+            client.model_dump(mode="json") | {"samples": state.clients[client.name].samples}
             for client in scores.clients
         ],
         "test_set_sizes": marks.sizes(marks.labels) if marks else None,
