@@ -70,4 +70,4 @@ def _open_whole_set(
             f"This run splits {str(train)!r} among its clients. Give the folder that holds your "
             "copy as --data-root, or bring other data with --data."
         )
-    return own.open_own(root / train, plan.images)
+    return own.open_files(root / train, plan.images, say)

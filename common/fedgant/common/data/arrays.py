@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fedgant.common.data.images import Indices, Pixels, Source, conform
+from fedgant.common.data.images import Indices, Source
+from fedgant.common.data.pixels import Pixels, conform
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
 from fedgant.common.wording import dimensions, listed

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import lzma
-import os
 import pickle
 import struct
 import tempfile
@@ -14,8 +13,9 @@ from typing import Any, Literal
 import numpy as np
 from filelock import FileLock
 
-from fedgant.common.data import catalogue
-from fedgant.common.data.images import Pixels, Source
+from fedgant.common.data import cache, catalogue
+from fedgant.common.data.images import Source
+from fedgant.common.data.pixels import Pixels
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.plan import ImageSpec
 
@@ -40,8 +40,7 @@ def open_builtin(
 
 
 def _root_or_cache(root: str | Path | None) -> Path:
-    cache = Path(os.getenv("XDG_CACHE_HOME") or "~/.cache", "fedgant")
-    return Path(root or cache).expanduser()
+    return Path(root or cache.user_folder()).expanduser()
 
 
 def _fetch(name: str, root: Path, say: Callable[[str], None]) -> Path:

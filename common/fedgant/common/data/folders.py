@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from fedgant.common.data.images import Indices, Pixels, Source, conform
+from fedgant.common.data.images import Indices, Source
+from fedgant.common.data.pixels import Pixels, conform
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
 from fedgant.common.wording import listed

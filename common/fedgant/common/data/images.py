@@ -1,25 +1,59 @@
 """Labelled images, in memory or still on disk."""
 
 import hashlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import math
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
 from torch import Tensor
 
+from fedgant.common.data import cache
+from fedgant.common.data.pixels import Pixels, Shape
+from fedgant.common.data.problems import DataError, noted_in
+
 Indices = NDArray[np.int64]
-Pixels = NDArray[np.uint8]
+Say = Callable[[str], None]
+
+CHUNK = 64
+"""Images that are worked on at a time."""
+_SECONDS_BETWEEN_WORDS = 5
+
+
+def quiet(_: str) -> None:
+    pass
+
+
+class Progress:
+    """Says nothing unless reading is slow."""
+
+    def __init__(self, title: str, total: int | None, say: Say) -> None:
+        self._title, self._total, self._say = title, total, say
+        self._last = time.monotonic()
+
+    def reached(self, count: int) -> None:
+        if time.monotonic() - self._last > _SECONDS_BETWEEN_WORDS:
+            of = f" of {self._total:,}" if self._total else ""
+            self._say(f"Reading {self._title}: {count:,}{of} images")
+            self._last = time.monotonic()
 
 
 @dataclass(frozen=True)
 class Images:
     x: Tensor
-    """uint8: images, channels, height, width."""
+    """uint8: images, channels, height, width. Never write to it: it may be a read-only map."""
     y: Tensor
     """int64 class indices."""
+
+    @staticmethod
+    def of(pixels: Pixels, labels: Indices) -> "Images":
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            return Images(torch.from_numpy(np.ascontiguousarray(pixels)), torch.tensor(labels))
 
     @staticmethod
     def join(parts: Sequence["Images"]) -> "Images":
@@ -43,31 +77,91 @@ class Images:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """The files that a source reads, as the disk cache knows them."""
+
+    title: str
+    name: str
+    """The same whenever the same part of the same place is read in the same shape."""
+    version: str
+    """Changes when the files do."""
+    shape: Shape
+    file_bytes_per_image: int
+
+
+@dataclass(frozen=True)
 class Source:
     """Labels now and pixels on demand, so that a client decodes only its own shard."""
 
     labels: Indices
     read: Callable[[Indices], Pixels]
+    origin: Origin | None = None
+    pixels: Pixels | None = None
+    """All of them, if they have been read already."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def select(self, indices: Indices) -> "Source":
-        return Source(self.labels[indices], lambda inner: self.read(indices[inner]))
+    @property
+    def is_large(self) -> bool:
+        """Few but large photos count too, since they are slow to decode again."""
+        if not (origin := self.origin):
+            return False
+        return cache.is_large(len(self) * max(math.prod(origin.shape), origin.file_bytes_per_image))
 
-    def load(self) -> Images:
-        pixels = np.ascontiguousarray(self.read(np.arange(len(self))))
-        return Images(torch.from_numpy(pixels), torch.tensor(self.labels))
+    def select(self, indices: Indices) -> "Source":
+        origin = self.origin and replace(self.origin, name=f"{self.origin.name} {_hash(indices)}")
+        return Source(self.labels[indices], lambda inner: self.read(indices[inner]), origin)
+
+    def load(self, say: Say = quiet) -> Images:
+        """A large source is mapped from the disk cache."""
+        if not (origin := self.origin):
+            pixels = self.read(np.arange(len(self))) if self.pixels is None else self.pixels
+            return Images.of(pixels, self.labels)
+        shape, chunks = (len(self), *origin.shape), self._chunks(origin, say)
+        if self.is_large:
+            if cache.is_usable():
+                return Images.of(
+                    cache.kept(origin.name, origin.version, shape, chunks), self.labels
+                )
+            say(
+                f"{cache.folder()} cannot be written, so {origin.title} is held in memory. Set "
+                "XDG_CACHE_HOME to keep it on a disk."
+            )
+        pixels = np.empty(shape, np.uint8)
+        for number, chunk in enumerate(chunks):
+            pixels[number * CHUNK : (number + 1) * CHUNK] = chunk
+        return Images.of(pixels, self.labels)
 
     def fingerprint(self) -> str:
-        return hashlib.sha256(self.labels.astype("<i8").tobytes()).hexdigest()
+        return _hash(self.labels)
+
+    def _chunks(self, origin: Origin, say: Say) -> Iterator[Pixels]:
+        """Reads on after a broken image, so as to name them all."""
+        problems: list[str] = []
+        progress = Progress(origin.title, len(self), say)
+        for start in range(0, len(self), CHUNK):
+            progress.reached(start)
+            try:
+                chunk = self.read(np.arange(start, min(start + CHUNK, len(self))))
+            except DataError as error:
+                problems += error.problems
+            if not problems:
+                yield chunk
+        if problems:
+            raise DataError(problems)
 
 
-def conform(image: Image.Image, shape: tuple[int, int, int]) -> Pixels:
-    """Converts the colours, scales to cover `shape` and crops the centre. Channels come first."""
-    channels, height, width = shape
-    if image.mode.startswith("I;16"):
-        # Pillow would clip these to 255, not scale them.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    fitted = ImageOps.fit(image.convert("L" if channels == 1 else "RGB"), (width, height))
-    return np.asarray(fitted).reshape(height, width, channels).transpose(2, 0, 1)
+def check_sources(sources: Sequence[Source], say: Say) -> None:
+    """Decodes every image, which also fills the disk cache, and names all that are broken."""
+    problems: list[str] = []
+    for source in sources:
+        if source.origin:
+            with noted_in(problems):
+                source.load(say)
+    if problems:
+        raise DataError(list(dict.fromkeys(problems)))
+
+
+def _hash(numbers: Indices) -> str:
+    return hashlib.sha256(numbers.astype("<i8").tobytes()).hexdigest()

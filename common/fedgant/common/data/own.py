@@ -1,60 +1,102 @@
-"""A user's own data, in either of its forms."""
+"""A user's own data, in any of its forms."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, TypeAlias
+
+from torch.utils.data import Dataset
 
 from fedgant.common.config.data import MAX_CLASSES
 from fedgant.common.data.arrays import open_npz, read_labels
+from fedgant.common.data.datasets import dataset_vocabulary, open_dataset
 from fedgant.common.data.folders import list_folder, open_folder
-from fedgant.common.data.images import Source
+from fedgant.common.data.images import Say, Source, check_sources, quiet
+from fedgant.common.data.labels import Vocabulary, pooled_classes
+from fedgant.common.data.naming import identity as identity
+from fedgant.common.data.naming import is_factory_path, title
+from fedgant.common.data.naming import site_name as site_name
+from fedgant.common.data.problems import DataError, noted_in
 from fedgant.common.errors import InputError
 from fedgant.common.plan import MIN_SAMPLES, ImageSpec
 from fedgant.common.wording import counted, listed
 
+OwnData: TypeAlias = Path | Dataset[Any]
+"""A path may be MODULE:FUNCTION, so it must come from the user's own command line or config."""
 
-def require_data(path: Path) -> None:
-    if not path.exists():
+
+def require_data(data: OwnData) -> None:
+    if isinstance(data, Path) and not is_factory_path(data):
+        _require_files(data)
+
+
+def open_own(data: OwnData, spec: ImageSpec, say: Say = quiet) -> Source:
+    if isinstance(data, Path) and not is_factory_path(data):
+        return open_files(data, spec, say)
+    return open_dataset(data, spec, say)
+
+
+def open_test(data: OwnData, spec: ImageSpec, say: Say = quiet) -> Source:
+    """Of an .npz file that has both, this takes the test images and not those for training."""
+    return open_own(data, spec, say)
+
+
+def open_files(path: Path, spec: ImageSpec, say: Say = quiet) -> Source:
+    """Never imports anything, so it is for data.train, which the coordinator names to clients."""
+    if is_factory_path(path):
         raise InputError(
-            f"There is no data at {path.absolute()}. Give a folder with one subfolder of images "
-            "per class, or an .npz file."
+            f"data.train cannot be code such as {path}, since a client never imports what the "
+            "coordinator names. Give a folder, an .npz or a .csv file, or give each client its "
+            "own Dataset with --data."
         )
-
-
-def open_own(path: Path, spec: ImageSpec) -> Source:
-    require_data(path)
+    _require_files(path)
     return open_folder(path, spec) if path.is_dir() else open_npz(path, spec)
 
 
-def open_site(path: Path, spec: ImageSpec) -> Source:
+def open_site(data: OwnData, spec: ImageSpec, say: Say = quiet) -> Source:
     """All that one client trains on."""
-    source = open_own(path, spec)
+    source = open_own(data, spec, say)
     if len(source) < MIN_SAMPLES:
         raise InputError(
-            f"{path} holds {counted(len(source), 'image')}. A client needs at least {MIN_SAMPLES}."
+            f"Too little data: {title(data)} holds {counted(len(source), 'image')}. A client needs "
+            f"at least {MIN_SAMPLES}."
         )
     return source
 
 
-def infer_classes(paths: Sequence[Path]) -> tuple[str, ...]:
-    """The class folders' names in order or, with .npz files alone, 0 up to the highest label."""
-    for path in paths:
-        require_data(path)
-    names = sorted({name for path in paths if path.is_dir() for name in list_folder(path)})
-    if not names:
-        highest = max(int(read_labels(path).max()) for path in paths)
-        names = [str(index) for index in range(min(highest, MAX_CLASSES) + 1)]
-    elif all(name.isdecimal() for name in names):
-        names.sort(key=int)
+def check_sites(sites: Sequence[OwnData], spec: ImageSpec, say: Say) -> None:
+    """Decodes every image, which also fills the disk cache, and names all problems at once."""
+    problems: list[str] = []
+    for site in sites:
+        with noted_in(problems):
+            check_sources([open_site(site, spec, say)], say)
+    if problems:
+        raise DataError(problems)
+
+
+def infer_classes(sites: Sequence[OwnData]) -> tuple[str, ...]:
+    """The names in the data, in order or, if it has indices alone, 0 up to the highest."""
+    for site in sites:
+        require_data(site)
+    names = pooled_classes([_vocabulary(site) for site in sites])
     if not 2 <= len(names) <= MAX_CLASSES:
         raise InputError(
-            f"A run needs 2 to {MAX_CLASSES:,} classes, and those in {listed(map(str, paths))} "
+            f"A run needs 2 to {MAX_CLASSES:,} classes, and those in {listed(map(title, sites))} "
             f"are {listed(names)}. Check the path, or list them as data.classes."
         )
     return tuple(names)
 
 
-def site_name(path: Path) -> str:
-    """What a client with no --name is called after."""
-    name = Path(os.path.abspath(path)).name.removesuffix(".npz")  # noqa: PTH100 (keeps a link's name)
-    return "".join(filter(str.isprintable, name))
+def _vocabulary(data: OwnData) -> Vocabulary:
+    if not isinstance(data, Path) or is_factory_path(data):
+        return dataset_vocabulary(data)
+    if data.is_dir():
+        return Vocabulary(list_folder(data))
+    return Vocabulary(highest_index=int(read_labels(data).max()))
+
+
+def _require_files(path: Path) -> None:
+    if not path.exists():
+        raise InputError(
+            f"There is no data at {path.absolute()}. Give a folder with one subfolder of images "
+            "per class, an .npz or .csv file, or MODULE:FUNCTION for a torch Dataset."
+        )

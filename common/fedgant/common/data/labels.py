@@ -1,0 +1,140 @@
+"""From the labels that users write to the indices of a run's classes."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgant.common.config.data import MAX_CLASSES
+from fedgant.common.errors import InputError
+from fedgant.common.wording import listed
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """What one data set says about the classes."""
+
+    names: Collection[str] = ()
+    numbers: Collection[str] = ()
+    """Text that may be names or indices."""
+    highest_index: int = -1
+
+    @staticmethod
+    def of_text(labels: Iterable[str]) -> "Vocabulary":
+        names = set(labels)
+        if all(loose(name).isdecimal() for name in names):
+            return Vocabulary(numbers={loose(name) for name in names})
+        return Vocabulary(names)
+
+
+def composed(name: str) -> str:
+    """macOS keeps an accent apart from its letter, and other systems do not."""
+    return unicodedata.normalize("NFC", name)
+
+
+def loose(name: str) -> str:
+    """The same for spellings that differ in letter case, outer spaces, or as 1 does from 1.0."""
+    name = composed(name.strip().casefold())
+    number = re.fullmatch(r"0*([0-9]{1,18})(?:[.,]0+)?", name)
+    return number[1] if number else name
+
+
+def match_names(names: Iterable[str], classes: Sequence[str]) -> dict[str, int]:
+    """Leaves out a name that is no class, or that could be either of two."""
+    exact = {composed(name): index for index, name in enumerate(classes)}
+    alike = defaultdict(list)
+    for index, name in enumerate(classes):
+        alike[loose(name)].append(index)
+    found = {}
+    for name in set(names):
+        if composed(name) in exact:
+            found[name] = exact[composed(name)]
+        elif len(candidates := alike[loose(name)]) == 1:
+            found[name] = candidates[0]
+    return found
+
+
+def match_text(labels: Iterable[str], classes: Sequence[str]) -> dict[str, int]:
+    """As names or else, if they are all numbers, as indices."""
+    names = set(labels)
+    found = match_names(names, classes)
+    if len(found) == len(names) or not all(loose(name).isdecimal() for name in names):
+        return found
+    as_indices = match_names(names, [str(index) for index in range(len(classes))])
+    return as_indices if len(as_indices) > len(found) else found
+
+
+def indices_of_text(labels: Sequence[str], classes: Sequence[str], where: str) -> NDArray[np.int64]:
+    found = match_text(labels, classes)
+    if unknown := sorted(set(labels) - set(found)):
+        raise InputError(
+            f"There are labels in {where} that are not classes of this run: "
+            f"{listed(map(repr, unknown), most=50)}. {class_advice(set(labels), classes)}"
+        )
+    return np.array([found[label] for label in labels], np.int64)
+
+
+def indices_of_numbers(
+    labels: NDArray[np.int64], classes: Sequence[str], where: str
+) -> NDArray[np.int64]:
+    """They are indices, unless the classes are named by numbers and only the names fit."""
+    numbers = [str(number) for number in np.unique(labels)]
+    as_names = match_names(numbers, classes)
+    are_names, are_indices = len(as_names) == len(numbers), labels.max() < len(classes)
+    if are_names and not are_indices:
+        return indices_of_text(labels.astype(str).tolist(), classes, where)
+    if not are_indices:
+        raise InputError(
+            f"{where} has the label {labels.max()}, but this run's classes are numbered 0 to "
+            f"{len(classes) - 1}. {class_advice(numbers, classes)}"
+        )
+    if are_names and any(int(number) != index for number, index in as_names.items()):
+        raise InputError(
+            f"The labels in {where} could be the names of this run's classes "
+            f"({listed(classes, most=20)}) or their indices from 0, and the two differ. Give the "
+            "names as text, as y.astype(str) does."
+        )
+    return labels
+
+
+def class_advice(labels: Collection[str], classes: Sequence[str]) -> str:
+    spelt = {loose(label) for label in labels}
+    known = f"The classes are {listed(classes, most=20)}."
+    if str(len(classes)) in spelt and spelt <= {str(n + 1) for n in range(len(classes))}:
+        return f"If these labels count from 1, subtract 1 from each. {known}"
+    return known
+
+
+def pooled_classes(vocabularies: Sequence[Vocabulary]) -> list[str]:
+    """Every name, in order. Where no data set has any, the numbers."""
+    names = _one_spelling_each([vocabulary.names for vocabulary in vocabularies])
+    numbers = {number for vocabulary in vocabularies for number in vocabulary.numbers}
+    highest = max(vocabulary.highest_index for vocabulary in vocabularies)
+    if not names and highest >= 0:
+        highest = min(max([highest, *map(int, numbers)]), MAX_CLASSES)
+        return [str(index) for index in range(highest + 1)]
+    if all(name.isdecimal() for name in names):
+        return sorted([*names, *numbers - set(map(loose, names))], key=int)
+    return names
+
+
+def _one_spelling_each(sites: Sequence[Collection[str]]) -> list[str]:
+    """`Cat` here and `cat` there are one class. A site that has both `A` and `a` means two."""
+    spellings: dict[str, set[str]] = defaultdict(set)
+    told_apart = set()
+    for names in sites:
+        seen = set()
+        for name in set(map(composed, names)):
+            spellings[key := loose(name)].add(name)
+            if key in seen:
+                told_apart.add(key)
+            seen.add(key)
+    chosen = (
+        names if key in told_apart else [min(names, key=lambda name: (name != key, name))]
+        for key, names in spellings.items()
+    )
+    return sorted(name for names in chosen for name in names)
