@@ -1,83 +1,129 @@
-"""An .npz file with `x` (uint8 images) and `y` (class indices)."""
+"""An .npz file of images and labels, as NumPy and Keras users save it."""
 
-import zipfile
-import zlib
+import functools
+import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
-from fedgant.common.data.images import Indices, Source
-from fedgant.common.data.pixels import Pixels, conform
+from fedgant.common.data import pixels
+from fedgant.common.data.archives import Member, Part, images_and_labels
+from fedgant.common.data.image_files import origin_of
+from fedgant.common.data.images import CHUNK, Indices, Source
+from fedgant.common.data.labels import Vocabulary, indices_of_numbers, indices_of_text
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
-from fedgant.common.wording import dimensions, listed
+from fedgant.common.wording import dimensions
 
-_UNREADABLE = (EOFError, OSError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
-_HOW_TO_SAVE = "Save it with numpy.savez(path, x=images, y=labels)."
+_HIGHEST_LABEL = 1 << 53
 
 
-def read_labels(path: Path) -> Indices:
-    y = _read_array(path, "y")
-    if y.ndim != 1 or y.dtype.kind not in "iu" or not y.size or y.min() < 0:
+def npz_vocabulary(path: Path) -> Vocabulary:
+    labels = _read_labels(images_and_labels(path, "train")[1])
+    if labels.dtype.kind == "U":
+        return Vocabulary.of_text(labels.tolist())
+    return Vocabulary(highest_index=labels.shape[1] - 1 if labels.ndim == 2 else int(labels.max()))
+
+
+def open_npz(path: Path, spec: ImageSpec, part: Part) -> Source:
+    x, y = images_and_labels(path, part)
+    labels = _indices(y, spec.classes)
+    if x.shape[:1] != labels.shape:
         raise InputError(
-            f"`y` in {path} should be one class index per image, a whole number from 0, "
-            f"but it is {dimensions(y.shape)} of {y.dtype}."
+            f"{path} has {math.prod(x.shape[:1]):,} images in `{x.key}` but {len(labels):,} labels "
+            f"in `{y.key}`. `{x.key}` is {dimensions(x.shape)}, and its first axis counts images."
         )
-    return y.astype(np.int64)
+
+    @functools.cache
+    def unpacked() -> tuple[NDArray[Any], int]:
+        if x.dtype.kind not in "biuf":
+            raise InputError(f"{x} holds {x.dtype}, not pixels. For paths, use a .csv file.")
+        try:
+            images = pixels.channels_first(_unflattened(x.read(), spec.shape), spec.shape)
+            return images, _full_scale(images)
+        except ValueError as error:
+            raise InputError(f"{x} is {dimensions(x.shape)} of {x.dtype}, and {error}.") from None
+
+    def read(indices: Indices) -> pixels.Pixels:
+        images, white = unpacked()
+        chosen = pixels.as_uint8(images[indices], white)
+        return np.stack([pixels.conform_array(image, spec.shape) for image in chosen])
+
+    source = Source(labels, read, origin_of(path, [path], len(labels), spec.shape, x.key))
+    # A large file need not be unpacked at all, if the disk cache has it.
+    if not source.is_large:
+        unpacked()
+    return source
 
 
-def open_npz(path: Path, spec: ImageSpec) -> Source:
-    labels = read_labels(path)
-    if labels.max() >= len(spec.classes):
+def _read_labels(y: Member) -> NDArray[Any]:
+    """Names, whole numbers, or one-hot rows."""
+    labels = y.read()
+    if labels.ndim > 1 and labels.size == len(labels):
+        labels = labels.ravel()
+    if labels.ndim == 1 and labels.dtype.kind in "SU":
+        try:
+            return np.char.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels
+        except UnicodeDecodeError:
+            raise InputError(f"The names of {y} are not UTF-8. Save them as str.") from None
+    if labels.ndim == 2 and labels.dtype.kind in "biuf":
+        is_one_hot = ((labels != 0).sum(1) == 1) & (labels.max(1) == 1)
+        if is_one_hot.all():
+            return labels
         raise InputError(
-            f"`y` in {path} has the label {labels.max()}, but this run's classes are numbered "
-            f"0 to {len(spec.classes) - 1}: {listed(spec.classes, most=20)}."
+            f"{y} is {dimensions(y.shape)} but not one-hot: row {is_one_hot.argmin()} does not "
+            "have one 1 among 0s. An image has one class. For soft labels, save y.argmax(1)."
         )
-    x = _channels_first(_read_array(path, "x"), spec.shape, path)
-    if len(x) != len(labels):
-        raise InputError(f"{path} has {len(x):,} images in `x` but {len(labels):,} labels in `y`.")
-    if x.shape[1:] == spec.shape:
-        return Source(labels, x.__getitem__)
-
-    def read(indices: Indices) -> Pixels:
-        planes = (image[0] if len(image) == 1 else image.transpose(1, 2, 0) for image in x[indices])
-        return np.stack([conform(Image.fromarray(image), spec.shape) for image in planes])
-
-    return Source(labels, read)
-
-
-def _read_array(path: Path, key: str) -> NDArray[Any]:
-    try:
-        if not zipfile.is_zipfile(path):
-            raise InputError(
-                f"{path} is neither a folder of images nor an .npz file. {_HOW_TO_SAVE}"
-            )
-        with np.load(path) as archive:
-            if key not in archive:
-                found = listed(archive.files) or "nothing"
-                raise InputError(f"{path} has no array `{key}`, only {found}. {_HOW_TO_SAVE}")
-            return np.asarray(archive[key])
-    except _UNREADABLE as error:
-        raise InputError(f"Cannot read `{key}` in {path}: {error}. {_HOW_TO_SAVE}") from None
-
-
-def _channels_first(x: NDArray[Any], shape: tuple[int, int, int], path: Path) -> Pixels:
-    if x.dtype != np.uint8:
-        raise InputError(
-            f"`x` in {path} is {x.dtype}, not uint8. Scale the pixels to 0..255 and save "
-            "x.astype('uint8')."
-        )
-    if x.size and x.ndim == 3:
-        return x[:, None]
-    if x.size and x.ndim == 4:
-        if x.shape[3] in (1, 3, 4) and x.shape[1:] != shape:
-            return x.transpose(0, 3, 1, 2)
-        if x.shape[1] in (1, 3, 4):
-            return x
+    if labels.ndim != 1 or labels.dtype.kind not in "biuf":
+        found = f"it is {dimensions(y.shape)} of {y.dtype}"
+    else:
+        numbers = labels.astype(np.float64)
+        is_index = (numbers >= 0) & (numbers < _HIGHEST_LABEL) & (numbers == np.rint(numbers))
+        if is_index.all():
+            return labels.astype(np.int64)
+        found = f"label {is_index.argmin()} is {labels[is_index.argmin()]}"
     raise InputError(
-        f"`x` in {path} is {dimensions(x.shape)}. It should be images x height x width, with 1, 3 "
-        "or 4 channels, if any, before or after the height and width."
+        f"{y} should give each image a class name, a one-hot row or a whole number from 0, but "
+        f"{found}."
     )
+
+
+def _indices(y: Member, classes: Sequence[str]) -> Indices:
+    labels = _read_labels(y)
+    if labels.dtype.kind == "U":
+        return indices_of_text(labels.tolist(), classes, str(y))
+    if labels.ndim == 1:
+        return indices_of_numbers(labels, classes, str(y))
+    if labels.shape[1] != len(classes):
+        raise InputError(
+            f"{y} is one-hot with {labels.shape[1]} columns, but this run has {len(classes)} "
+            "classes, so it is unclear which column is which. Give a column for each of the run's "
+            "classes, in their order, or save the class names."
+        )
+    return np.asarray(labels.argmax(1), np.int64)
+
+
+def _unflattened(x: NDArray[Any], shape: pixels.Shape) -> NDArray[Any]:
+    if x.ndim != 2:
+        return x
+    _, height, width = shape
+    side = math.isqrt(x.shape[1])
+    if x.shape[1] == height * width:
+        return x.reshape(-1, height, width)
+    if x.shape[1] == side * side and x.shape[1] != 3 * height * width:
+        return x.reshape(-1, side, side)
+    raise ValueError(
+        "flat rows do not say how their pixels and colours are laid out. Save "
+        "x.reshape(-1, height, width, 3), or x.reshape(-1, 3, height, width) for CIFAR's rows"
+    )
+
+
+def _full_scale(images: NDArray[Any]) -> int:
+    if images.dtype == np.uint8:
+        return 255
+    chunks = [images[start : start + CHUNK] for start in range(0, len(images), CHUNK)]
+    is_whole = images.dtype.kind != "f" or all((chunk == np.rint(chunk)).all() for chunk in chunks)
+    return pixels.full_scale(float(images.min()), float(images.max()), is_whole, images.dtype)

@@ -58,7 +58,10 @@ def kept(name: str, version: str, shape: tuple[int, ...], chunks: Iterable[Pixel
             for outdated in folder().glob(f"{slot}.*.pixels*"):
                 outdated.unlink(missing_ok=True)
             _tidy(size)
-            write_atomically(path, (chunk.tobytes() for chunk in chunks), secret=True)
+            try:
+                write_atomically(path, (chunk.tobytes() for chunk in chunks), secret=True)
+            finally:
+                path.with_name(f"{path.name}.partial").unlink(missing_ok=True)
         return np.asarray(np.memmap(path, np.uint8, "r", shape=shape))
 
 

@@ -1,71 +1,121 @@
 """A folder with one subfolder of images per class."""
 
-import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
 
-from fedgant.common.data.images import Indices, Source
-from fedgant.common.data.pixels import Pixels, conform
+from fedgant.common.data.image_files import FOREIGN_SUFFIXES, SUFFIXES, is_picture, source_of_files
+from fedgant.common.data.images import Say, Source, quiet
+from fedgant.common.data.labels import Vocabulary, composed, loose, match_names
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
-from fedgant.common.wording import listed
+from fedgant.common.wording import counted, listed
 
-_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+_LITTER = {
+    *("__macosx", "__pycache__", "@eadir", "@recycle", "#recycle", "$recycle.bin", "lost+found"),
+    *("system volume information", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"),
+}
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
-def list_folder(folder: Path) -> dict[str, list[Path]]:
-    """Each class's image files, in an order that does not depend on the file system."""
-    subfolders = sorted(path for path in folder.iterdir() if path.is_dir())
-    found = {
-        path.name: files
-        for path in subfolders
-        if not _is_hidden(path.name) and (files := _images_below(path))
-    }
-    if not found:
-        raise InputError(
-            f"{folder} has no images in class folders. Lay it out as {folder / 'CLASS/image.png'}; "
-            f"the files may be {', '.join(_SUFFIXES)}."
+def folder_vocabulary(folder: Path) -> Vocabulary:
+    found = _list_classes(folder, quiet)
+    _refuse_splits(folder, found)
+    return Vocabulary(found)
+
+
+def open_folder(folder: Path, spec: ImageSpec, say: Say) -> Source:
+    found = _list_classes(folder, say)
+    indices = match_names(found, spec.classes)
+    problems = []
+    if unknown := [name for name in found if name not in indices]:
+        _refuse_splits(folder, found)
+        problems.append(
+            f"{folder} has folders that are not classes of this run: "
+            f"{listed(map(repr, unknown), most=50)}. Rename or move them. The classes are "
+            f"{listed(spec.classes, most=20)}."
         )
+    names = sorted(found, key=lambda name: indices.get(name, -1))
+    files = [file for name in names for file in found[name]]
+    if foreign := [str(file) for file in files if file.suffix.lower() in FOREIGN_SUFFIXES]:
+        problems.append(
+            f"{folder} has {counted(len(foreign), 'picture')} in a format that cannot be read: "
+            f"{listed(foreign, most=20)}. Convert them to JPEG or PNG, or remove them."
+        )
+        files = [file for file in files if file.suffix.lower() not in FOREIGN_SUFFIXES]
+    labels = np.repeat([indices.get(name, -1) for name in names], [len(found[n]) for n in names])
+    return source_of_files(folder, files, labels[: len(files)], spec.shape, problems)
+
+
+def pictures_below(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The pictures, in an order that does not depend on the file system, and the other files."""
+    files = list(_files_below(folder, {folder.resolve()}))
+    readable = {(f.parent, f.stem) for f in files if f.name.lower().endswith(SUFFIXES)}
+
+    def is_wanted(file: Path) -> bool:
+        # A camera's raw file often lies beside its JPEG.
+        is_twin = file.suffix.lower() in FOREIGN_SUFFIXES and (file.parent, file.stem) in readable
+        return is_picture(file.name) and not is_twin
+
+    return [f for f in files if is_wanted(f)], [f for f in files if not is_wanted(f)]
+
+
+def _list_classes(folder: Path, say: Say) -> dict[str, list[Path]]:
+    files, subfolders = _entries(folder)
+    found, others = {}, []
+    for subfolder in subfolders:
+        if not folder.resolve().is_relative_to(subfolder.resolve()):
+            pictures, more = pictures_below(subfolder)
+            others += more
+            if pictures:
+                found[subfolder.name] = pictures
+    if not found:
+        tables = [str(file) for file in files if file.suffix.lower() == ".csv"]
+        raise InputError(
+            f"{folder} has no images in class folders. Lay it out as {folder / 'CLASS/image.png'}, "
+            f"or give a .csv file of paths and labels{f', such as {tables[0]}' if tables else ''}. "
+            f"The images may be {', '.join(SUFFIXES)}."
+        )
+    if stray := [file.name for file in files if is_picture(file.name)]:
+        say(f"Left out of {folder}, as in no class folder: {listed(stray)}.")
+    if others:
+        names = (str(file.relative_to(folder)) for file in others)
+        say(f"Left out of {folder}, as not images that can be read: {listed(names)}.")
     return found
 
 
-def open_folder(folder: Path, spec: ImageSpec) -> Source:
-    found = list_folder(folder)
-    if unknown := [repr(name) for name in found if name not in spec.classes]:
+def _refuse_splits(folder: Path, found: dict[str, list[Path]]) -> None:
+    splits = [
+        name
+        for name, files in found.items()
+        if loose(name) in _SPLITS and all(file.parent != folder / name for file in files)
+    ]
+    # A single `train` among other classes is the vehicle.
+    if len(splits) == len(found) or (len(splits) > 1 and "train" in map(loose, splits)):
+        part = next((name for name in splits if loose(name).startswith("train")), splits[0])
         raise InputError(
-            f"{folder} has folders that are not classes of this run: {listed(unknown)}. "
-            f"Rename or move them. The classes are {listed(spec.classes, most=20)}."
+            f"{folder} holds {listed(f'{name}/' for name in splits)}, and the class folders are "
+            f"one level down. Give {folder / part}."
         )
-    files = [file for name in spec.classes for file in found.get(name, [])]
-    counts = [len(found.get(name, [])) for name in spec.classes]
-
-    def read(indices: Indices) -> Pixels:
-        return np.stack([_decode(files[index], spec.shape) for index in indices])
-
-    return Source(np.repeat(np.arange(len(counts)), counts), read)
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+def _files_below(folder: Path, above: set[Path]) -> Iterator[Path]:
+    files, subfolders = _entries(folder)
+    yield from files
+    for subfolder in subfolders:
+        # A link back up would never end.
+        target = subfolder.resolve()
+        if not any(place.is_relative_to(target) for place in above):
+            yield from _files_below(subfolder, above | {target})
 
 
-def _images_below(folder: Path) -> list[Path]:
-    def fail(error: OSError) -> None:
-        raise error
-
-    images = []
-    for parent, subfolders, files in os.walk(folder, onerror=fail, followlinks=True):
-        subfolders[:] = sorted(name for name in subfolders if not _is_hidden(name))
-        names = (n for n in sorted(files) if n.lower().endswith(_SUFFIXES) and not _is_hidden(n))
-        images += [Path(parent, name) for name in names]
-    return images
-
-
-def _decode(file: Path, shape: tuple[int, int, int]) -> Pixels:
+def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Its files and its subfolders, less what systems and programs leave behind."""
     try:
-        with Image.open(file) as image:
-            return conform(ImageOps.exif_transpose(image), shape)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"Cannot read the image {file}: {error}. Replace or remove it.") from None
+        paths = sorted(folder.iterdir(), key=lambda path: (composed(path.name), path.name))
+        paths = [p for p in paths if not p.name.startswith(".") and p.name.lower() not in _LITTER]
+        subfolders = dict.fromkeys(path for path in paths if path.is_dir())
+    except OSError as error:
+        raise InputError(f"Cannot read the folder {folder}: {error.strerror}.") from None
+    return [path for path in paths if path not in subfolders], list(subfolders)

@@ -28,7 +28,9 @@ class Vocabulary:
         names = set(labels)
         if all(loose(name).isdecimal() for name in names):
             return Vocabulary(numbers={loose(name) for name in names})
-        return Vocabulary(names)
+        # Typed labels vary in letter case by accident, except in an alphabet.
+        letters = {name for name in names if len(name) == 1}
+        return Vocabulary({*letters, *_one_spelling_each([[name] for name in names - letters])})
 
 
 def composed(name: str) -> str:

@@ -7,15 +7,17 @@ from typing import Any, TypeAlias
 from torch.utils.data import Dataset
 
 from fedgant.common.config.data import MAX_CLASSES
-from fedgant.common.data.arrays import open_npz, read_labels
+from fedgant.common.data.archives import Part
+from fedgant.common.data.arrays import npz_vocabulary, open_npz
 from fedgant.common.data.datasets import dataset_vocabulary, open_dataset
-from fedgant.common.data.folders import list_folder, open_folder
+from fedgant.common.data.folders import folder_vocabulary, open_folder
 from fedgant.common.data.images import Say, Source, check_sources, quiet
 from fedgant.common.data.labels import Vocabulary, pooled_classes
 from fedgant.common.data.naming import identity as identity
 from fedgant.common.data.naming import is_factory_path, title
 from fedgant.common.data.naming import site_name as site_name
 from fedgant.common.data.problems import DataError, noted_in
+from fedgant.common.data.tables import TABLE_SUFFIXES, open_table, table_vocabulary
 from fedgant.common.errors import InputError
 from fedgant.common.plan import MIN_SAMPLES, ImageSpec
 from fedgant.common.wording import counted, listed
@@ -37,7 +39,9 @@ def open_own(data: OwnData, spec: ImageSpec, say: Say = quiet) -> Source:
 
 def open_test(data: OwnData, spec: ImageSpec, say: Say = quiet) -> Source:
     """Of an .npz file that has both, this takes the test images and not those for training."""
-    return open_own(data, spec, say)
+    if isinstance(data, Path) and not is_factory_path(data):
+        return _open_path(data, spec, say, "test")
+    return open_dataset(data, spec, say)
 
 
 def open_files(path: Path, spec: ImageSpec, say: Say = quiet) -> Source:
@@ -48,8 +52,7 @@ def open_files(path: Path, spec: ImageSpec, say: Say = quiet) -> Source:
             "coordinator names. Give a folder, an .npz or a .csv file, or give each client its "
             "own Dataset with --data."
         )
-    _require_files(path)
-    return open_folder(path, spec) if path.is_dir() else open_npz(path, spec)
+    return _open_path(path, spec, say, "train")
 
 
 def open_site(data: OwnData, spec: ImageSpec, say: Say = quiet) -> Source:
@@ -90,8 +93,17 @@ def _vocabulary(data: OwnData) -> Vocabulary:
     if not isinstance(data, Path) or is_factory_path(data):
         return dataset_vocabulary(data)
     if data.is_dir():
-        return Vocabulary(list_folder(data))
-    return Vocabulary(highest_index=int(read_labels(data).max()))
+        return folder_vocabulary(data)
+    is_table = data.suffix.lower() in TABLE_SUFFIXES
+    return table_vocabulary(data) if is_table else npz_vocabulary(data)
+
+
+def _open_path(path: Path, spec: ImageSpec, say: Say, part: Part) -> Source:
+    _require_files(path)
+    if path.is_dir():
+        return open_folder(path, spec, say)
+    is_table = path.suffix.lower() in TABLE_SUFFIXES
+    return open_table(path, spec) if is_table else open_npz(path, spec, part)
 
 
 def _require_files(path: Path) -> None:

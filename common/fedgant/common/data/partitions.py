@@ -10,7 +10,8 @@ from numpy.random import RandomState
 from numpy.typing import ArrayLike
 
 from fedgant.common.config import data as config
-from fedgant.common.data.images import Images, Indices, Source
+from fedgant.common.data import cache
+from fedgant.common.data.images import CHUNK, Images, Indices, Say, Source, quiet
 from fedgant.common.errors import InputError
 from fedgant.common.plan import MIN_SAMPLES, Sharding
 from fedgant.common.seeds import derive_seed
@@ -54,8 +55,10 @@ def split(labels: Indices, sharding: Sharding, classes: int, seed: int) -> list[
     return shards
 
 
-def load_shard(pool: Source, sharding: Sharding, shard: int, classes: int, seed: int) -> Images:
-    images = pool.select(split(pool.labels, sharding, classes, seed)[shard]).load()
+def load_shard(
+    pool: Source, sharding: Sharding, shard: int, classes: int, seed: int, say: Say = quiet
+) -> Images:
+    images = pool.select(split(pool.labels, sharding, classes, seed)[shard]).load(say)
     generator = torch.Generator().manual_seed(derive_seed(seed, "noise", shard))
     severity = shard / max(sharding.shards - 1, 1)
     match sharding.partition:
@@ -106,5 +109,10 @@ def _mislabel(images: Images, part: float, classes: int, generator: torch.Genera
 
 
 def _add_pixel_noise(images: Images, deviation: float, generator: torch.Generator) -> Images:
-    noise = torch.randn(images.x.shape, generator=generator).mul_(deviation * 255 / 2)
-    return Images(noise.add_(images.x).round_().clamp_(0, 255).to(torch.uint8), images.y)
+    def noisy(x: torch.Tensor) -> bytes:
+        # torch draws 16 numbers at a time, so chunks of 16n images get the noise of one draw.
+        noise = torch.randn(x.shape, generator=generator).mul_(deviation * 255 / 2)
+        return noise.add_(x).round_().clamp_(0, 255).to(torch.uint8).numpy().tobytes()
+
+    pixels = cache.gathered(map(noisy, images.x.split(CHUNK)))
+    return Images.of(pixels.reshape(images.x.shape), images.y.numpy())

@@ -1,0 +1,159 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from fedgant.common.data.own import infer_classes, open_own
+from fedgant.common.errors import InputError
+from fedgant.common.plan import ImageSpec
+from support.datasets import pictures, write_folder
+
+SPEC = ImageSpec(classes=("bag", "sneaker", "trouser"), shape=(1, 28, 28))
+SITE = Path("site")
+GREY = pictures("bag", 1)[0]
+COLOUR = pictures("sneaker", 3).transpose(1, 2, 0)
+
+
+def loaded(spec=SPEC, say=print):
+    return open_own(SITE, spec, say).load()
+
+
+def decoded(image, name, shape=(3, 28, 28), **options):
+    shutil.rmtree(SITE, ignore_errors=True)
+    (SITE / "bag").mkdir(parents=True)
+    image.save(SITE / "bag" / name, **options)
+    return loaded(SPEC.model_copy(update={"shape": shape})).x[0].numpy()
+
+
+def in_16_bits(mode, order):
+    return Image.frombytes(mode, (28, 28), (GREY.astype(int) * 257).astype(order).tobytes())
+
+
+@pytest.mark.parametrize("shape", [(1, 28, 28), (3, 16, 20)])
+@pytest.mark.parametrize(
+    ("clean", "messy", "name"),
+    [
+        (GREY, Image.fromarray(GREY).convert("RGB"), "a.BMP"),
+        (GREY, Image.fromarray(GREY).convert("P"), "a.gif"),
+        (GREY, Image.fromarray(GREY).convert("LA"), "a.png"),
+        (GREY, in_16_bits("I;16", "<u2"), "a.png"),
+        (GREY, in_16_bits("I;16B", ">u2"), "a.tif"),
+        (GREY, in_16_bits("I;16", "<u2").convert("I"), "a.tif"),
+        (GREY, in_16_bits("I;16", "<u2").convert("I"), "a.pgm"),
+        (GREY, Image.fromarray(GREY).convert("I"), "a.tif"),
+        (GREY, Image.fromarray(GREY.astype(np.float32) / 255), "a.tiff"),
+        ((GREY > 99) * np.uint8(255), Image.fromarray(GREY > 99), "a.png"),
+        (COLOUR, Image.fromarray(COLOUR).convert("RGBA"), "a.PNG"),
+        (COLOUR, Image.fromarray(COLOUR).convert("CMYK"), "a.tif"),
+    ],
+    ids=lambda value: getattr(value, "mode", ""),
+)
+def test_every_colour_mode_gives_the_clean_images_pixels(clean, messy, name, shape):
+    expected = decoded(Image.fromarray(clean), "a.png", shape)
+    assert np.array_equal(decoded(messy, name, shape), expected)
+
+
+@pytest.mark.parametrize(
+    ("image", "options", "level"),
+    [
+        (Image.new("RGBA", (9, 9), (10, 20, 30, 0)), {}, 255),
+        (Image.new("LA", (9, 9), (0, 51)), {}, 204),
+        (Image.new("L", (9, 9), 7).convert("P"), {"transparency": 7}, 255),
+    ],
+)
+def test_transparency_shows_a_white_page(image, options, level):
+    assert np.unique(decoded(image, "a.png", **options)).tolist() == [level]
+
+
+@pytest.mark.parametrize(("name", "mode"), [("a.jfif", "RGB"), ("a.JPG", "CMYK")])
+def test_jpegs_keep_their_colours(name, mode):
+    pixels = decoded(Image.new("RGB", (100, 60), (200, 100, 0)).convert(mode), name)
+    assert pixels.mean((1, 2)) == pytest.approx([200, 100, 0], abs=2)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.webp"])
+def test_exif_rotation_is_undone(name):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    on_its_side = Image.fromarray(np.rot90(COLOUR[:20]))
+    pixels = decoded(on_its_side, name, (3, 20, 28), exif=exif, lossless=True)
+    assert np.array_equal(pixels, COLOUR[:20].transpose(2, 0, 1))
+
+
+def test_a_messy_folder_loads_as_a_clean_one():
+    spec = SPEC.model_copy(update={"classes": ("bag", "caf\u00e9", "trouser", "hat", "cap")})
+    write_folder(SITE, bag=3, sneaker=2, trouser=2)
+    (SITE / "sneaker").rename(SITE / "caf\u00e9")
+    clean = loaded(spec)
+    for litter in (
+        *(".DS_Store", "bag/._000.png", "bag/Thumbs.db", "bag/desktop.ini", "hat/.keep"),
+        *(".ipynb_checkpoints/a.png", "bag/@eaDir/000.png/SYNOPHOTO_THUMB_M.jpg"),
+        *("$RECYCLE.BIN/a.png", "__pycache__/a.pyc", "__MACOSX/bag/a.png"),
+    ):
+        (SITE / litter).parent.mkdir(parents=True, exist_ok=True)
+        (SITE / litter).write_bytes(b"not an image")
+    (SITE / "bag/2024/may").mkdir(parents=True)
+    (SITE / "bag/002.png").rename(SITE / "bag/2024/may/002.PNG")
+    for link, target in [("bag/2024/up", ".."), ("bag/top", ".."), ("here", ".")]:
+        (SITE / link).symlink_to(target)
+    (SITE / "caf\u00e9").rename(SITE / "cafe\u0301")
+    (SITE / "trouser").rename(SITE / "Trouser")
+    messy = loaded(spec, pytest.fail)
+    assert torch.equal(messy.x, clean.x)
+    assert messy.y.tolist() == [0, 0, 0, 1, 1, 2, 2]
+
+
+def test_what_is_left_out_is_named():
+    write_folder(SITE, bag=2)
+    for name in ("cover.png", "bag/000.CR2", "bag/scan"):
+        shutil.copy(SITE / "bag/000.png", SITE / name)
+    said = []
+    assert len(loaded(say=said.append)) == 2
+    assert "in no class folder: cover.png" in said[0]
+    assert "bag/000.CR2 and bag/scan" in said[1]
+
+
+def test_a_folder_that_could_be_either_of_two_classes_is_refused():
+    write_folder(SITE, bag=1)
+    with pytest.raises(InputError, match="not classes of this run: 'bag'"):
+        loaded(SPEC.model_copy(update={"classes": ("Bag", "BAG")}))
+
+
+def test_all_problems_are_named_at_once(monkeypatch):
+    write_folder(SITE, bag=3, trouser=1)
+    (SITE / "trouser").rename(SITE / "Hats")
+    (SITE / "bag/000.png").write_bytes(b"")
+    (SITE / "bag/001.png").write_bytes((SITE / "bag/001.png").read_bytes()[:200])
+    (SITE / "bag/IMG_1.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    (SITE / "bag/gone.png").symlink_to("nowhere")
+    Image.new("1", (900, 900)).save(SITE / "bag/huge.png")
+    Image.fromarray(GREY.astype(np.float32) - 99).save(SITE / "bag/signed.tif")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10_000)
+    with pytest.raises(InputError, match="has 7 problems") as caught:
+        loaded()
+    for words in (
+        *("'Hats'", "000.png: it is empty", "001.png: image file is truncated", "IMG_1.HEIC"),
+        *("gone.png: No such file", "huge.png: it has over", "signed.tif: the pixels run from -99"),
+    ):
+        assert words in str(caught.value)
+
+
+def test_a_folder_of_splits_or_of_no_classes_is_explained():
+    SITE.mkdir()
+    with pytest.raises(InputError, match="no images in class folders"):
+        loaded()
+    for split in ("test", "train"):
+        write_folder(SITE / split, bag=1, trouser=1)
+    for attempt in (loaded, lambda: infer_classes([SITE])):
+        with pytest.raises(InputError, match=r"holds test/ and train/.* Give site/train"):
+            attempt()
+
+
+def test_train_may_be_a_class():
+    write_folder(SITE, bag=1, trouser=1)
+    (SITE / "train").mkdir()
+    (SITE / "trouser").rename(SITE / "train/steam")
+    assert infer_classes([SITE]) == ("bag", "train")
