@@ -40,12 +40,12 @@ class Federation:
         return f"{self.data}/{self.scenario}-{self.draw}"
 
     def holdings(self):
-        random = self._random("holdings")
+        random = self.random("holdings")
         return [_holding(self.scenario, k, random) for k in range(_CLIENTS)]
 
     def deal(self, holdings=None):
         """Each client's images. No image goes to two clients."""
-        source, random = open_data_set(self.data).train, self._random("images")
+        source, random = open_data_set(self.data).train, self.random("images")
         order = random.permutation(len(source))
         decks = [iter(order[source.labels[order] == label]) for label in range(CLASSES)]
         dealt = []
@@ -57,7 +57,7 @@ class Federation:
             dealt.append(_spoil(images, holding, random))
         return dealt
 
-    def _random(self, purpose):
+    def random(self, purpose):
         return np.random.RandomState(derive_seed(self.draw, self.data, self.scenario, purpose))
 
 
@@ -97,11 +97,16 @@ def _random_holding(random):
 
 
 def _spoil(images, holding, random):
-    pixels, y = images.x.float(), images.y.clone()
+    pixels = images.x.float()
     if holding.resolution:
         small = functional.interpolate(pixels, holding.resolution, mode="area")
         pixels = functional.interpolate(small, pixels.shape[2:], mode="bilinear")
     pixels += torch.from_numpy(random.normal(0, holding.pixel_noise * 127.5, pixels.shape))
-    wrong = random.permutation(len(y))[: round(holding.wrong_labels * len(y))]
-    y[wrong] = (y[wrong] + torch.from_numpy(random.randint(1, CLASSES, len(wrong)))) % CLASSES
+    y = mislabelled(images.y, holding.wrong_labels, random)
     return Images(pixels.round().clamp(0, 255).to(torch.uint8), y)
+
+
+def mislabelled(labels, part, random):
+    y, wrong = labels.clone(), random.permutation(len(labels))[: round(part * len(labels))]
+    y[wrong] = (y[wrong] + torch.from_numpy(random.randint(1, CLASSES, len(wrong)))) % CLASSES
+    return y

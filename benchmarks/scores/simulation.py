@@ -57,9 +57,9 @@ class Run:
         return load_file(self.folder.blobs.path(file))
 
     def examine(self, settings, submissions=None):
-        joint, submissions = self.load(self.state.model), submissions or self.submissions
-        seed = self.plan.seed
-        return examine(self.classifier, joint, submissions, settings, seed, None, lambda _: None)
+        models = map(self.load, (self.state.charter.initial_model, self.state.model))
+        submissions, seed = submissions or self.submissions, self.plan.seed
+        return examine(self.classifier, *models, submissions, settings, seed, None, lambda _: None)
 
     def judge(self, examination, settings):
         marks, findings, plan = examination.marks, examination.findings, self.plan

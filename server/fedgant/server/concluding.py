@@ -56,10 +56,19 @@ class Scorer:
         write_model(target, blobs, state)
         examination = None
         if submissions := collect_submissions(state, blobs):
-            joint = load_file(blobs.path(state.model))
+            initial, joint = (
+                load_file(blobs.path(f)) for f in (charter.initial_model, state.model)
+            )
             test = self.test if scoring.cross_check else None
             examination = examine(
-                self.classifier, joint, submissions, scoring, charter.plan.seed, test, self.show
+                self.classifier,
+                initial,
+                joint,
+                submissions,
+                scoring,
+                charter.plan.seed,
+                test,
+                self.show,
             )
         findings = examination.findings if examination else None
         record = make_record(charter, happenings, scoring, official, findings)

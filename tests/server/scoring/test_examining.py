@@ -16,7 +16,7 @@ from fedgant.common.summary import summarise
 from fedgant.common.tensors import encode, snapshot
 from fedgant.server.scoring.credit import Credit
 from fedgant.server.scoring.dossiers import Dossier
-from fedgant.server.scoring.examining import examine
+from fedgant.server.scoring.examining import examine, head_start
 from fedgant.server.scoring.judging import judge
 from fedgant.server.scoring.submissions import Submission
 from support.datasets import LABELS, pictures
@@ -54,9 +54,11 @@ def submissions(joint):
     return [submission(name, *holding) for name, holding in HOLDINGS.items()]
 
 
-def scored(joint, submissions, gant=(), real_test=None, model="cnn", **settings):
+def scored(joint, submissions, gant=(), real_test=None, model="cnn", start=None, **settings):
     settings = ScoringSettings(gant={"steps": 10, **dict(gant)}, **settings)
-    found = examine(classifier(model), joint, submissions, settings, 0, real_test, lambda _: None)
+    fresh = classifier(model)
+    start = start or snapshot(fresh.model)
+    found = examine(fresh, start, joint, submissions, settings, 0, real_test, lambda _: None)
     dossiers = [
         Dossier(s.name, tuple(images(HOLDINGS[s.name][0], 1).histogram(3)), 1, Credit(2, 2))
         for s in submissions
@@ -131,6 +133,16 @@ def test_a_weak_joint_model_and_the_classes_it_misses_are_named(submissions):
     weak, gap = scored(knows_only_bags, submissions)[1].notes
     assert weak.startswith("The joint model is too weak for these shares to be trusted")
     assert "sneaker (0) and trouser (0)" in gap
+
+
+def test_starting_weights_that_already_know_the_task_are_named(joint, submissions):
+    (note,) = scored(joint, submissions, start=joint)[1].notes
+    assert note.startswith("The starting weights already know this task")
+
+
+def test_the_head_start_is_the_class_balanced_probability_of_the_label():
+    logits = torch.tensor([[0.9, 0.1], [0.5, 0.5], [0.8, 0.2]]).log()
+    assert head_start(logits, torch.tensor([0, 0, 1])) == pytest.approx((0.7 + 0.2) / 2)
 
 
 def test_a_held_class_that_nobody_shared_is_named(joint, submissions):

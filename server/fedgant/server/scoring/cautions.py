@@ -15,6 +15,7 @@ _WEAK_JOINT_MODEL = 0.4
 _WEAK_AUDITIONS = 0.2
 _WEAK_READING = 0.3
 _TOO_EASY = 0.98
+_HEAD_START = 0.15
 
 _SUSPECT_CREDIBILITY = 0.1
 
@@ -40,6 +41,7 @@ def notes(
         )
     else:
         yield from _weaknesses(clients, marks, findings)
+    yield from _head_start(findings, marks)
     held = [any(parts) for parts in zip(*(c.class_fractions or () for c in clients), strict=True)]
     # A noisy histogram hides a small class, so with summaries any class may be held.
     yield from _gaps([is_held or findings.is_private for is_held in held], marks, classes)
@@ -84,6 +86,18 @@ def _weaknesses(clients: Sequence[ClientScore], marks: Marks, findings: Findings
         yield (
             "The generated test set does not tell the clients apart: all their intervals overlap. "
             "An equal split fits it as well as these shares do."
+        )
+
+
+def _head_start(findings: Findings, marks: Marks) -> Iterator[str]:
+    chance = 1 / len(marks.asked.unique())
+    if findings.head_start and _skill(findings.head_start, chance) > _HEAD_START:
+        yield (
+            "The starting weights already know this task: before any training, they give a test "
+            f"image's class a probability of {findings.head_start:.0%} on average, and guessing "
+            f"gives {chance:.0%}. Every audition inherits that, so the shares are too even, and "
+            "say little about what each client's data adds. Before paying by them, run again from "
+            "weights that were not trained on these classes."
         )
 
 

@@ -62,6 +62,8 @@ class Findings(BaseModel):
 
     joint_accuracy: float
     """Class-balanced, on the shared samples or the summaries' mean images."""
+    head_start: float | None = None
+    """The mean probability that the initial model gives a test image's class. Null in old runs."""
     near_copies: int | None = None
     """Null where no sample was shared."""
     batches: dict[str, BatchCheck] = {}

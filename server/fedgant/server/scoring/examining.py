@@ -20,6 +20,7 @@ from fedgant.server.scoring.votes import image_weights
 
 def examine(
     classifier: Classifier,
+    initial_model: Tensors,
     joint_model: Tensors,
     submissions: Sequence[Submission],
     settings: ScoringSettings,
@@ -43,11 +44,18 @@ def examine(
         )
     findings = Findings(
         joint_accuracy=float(reading.is_recognised.double() @ image_weights(reading.labels)),
+        head_start=head_start(logits_of(classifier, initial_model, test.x), test.asked),
         near_copies=int(test.is_near_copy.sum()) if settings.evidence == "samples" else None,
         batches=batches,
     )
     marks = Marks(test.asked, test.joint, answers, real_test.y if real_test else None)
     return Examination(marks, findings, snapshot(generator), test.x)
+
+
+def head_start(logits: Tensor, labels: Tensor) -> float:
+    """Not the accuracy: with few classes, random weights can be right by luck, but never sure."""
+    of_label = logits.double().softmax(1).gather(1, labels[:, None])[:, 0]
+    return float(of_label @ image_weights(labels))
 
 
 def logits_of(classifier: Classifier, model: Tensors, x: Tensor) -> Tensor:
