@@ -7,7 +7,11 @@ from torch import Tensor, nn
 
 from fedgant.common.plan import ImageSpec
 
-_VALUES_PER_BATCH = 1 << 18
+_VALUES_IN_CACHE = 1 << 18
+"""A CPU is quickest while a batch's activations fit its cache."""
+_FEW_IMAGES = 16
+_VALUES_ON_A_CPU, _VALUES_ON_A_GPU = 1 << 20, 1 << 22
+"""These bound the memory that a batch takes."""
 
 
 class Classifier(nn.Module):
@@ -21,7 +25,7 @@ class Classifier(nn.Module):
         self.model = model
         self.images = images
         self.device = device
-        self.batch_size = max(16, _VALUES_PER_BATCH // math.prod(images.shape))
+        self.batch_size = batch_size(images.shape, device)
         self.register_buffer("mean", torch.tensor(images.mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(images.std).view(-1, 1, 1))
         floating = (p.dtype for p in model.parameters() if p.is_floating_point())
@@ -38,6 +42,14 @@ class Classifier(nn.Module):
         """Logits on the CPU for any number of images, in evaluation mode."""
         self.eval()
         return torch.cat([self(batch) for batch in x.split(self.batch_size)]).cpu()
+
+
+def batch_size(shape: tuple[int, int, int], device: torch.device) -> int:
+    """At least two, since a model may squeeze away the dimension of a single image."""
+    values = math.prod(shape)
+    if device.type != "cpu":
+        return max(_VALUES_ON_A_GPU // values, 2)
+    return max(_VALUES_IN_CACHE // values, min(_FEW_IMAGES, _VALUES_ON_A_CPU // values), 2)
 
 
 def accuracy(logits: Tensor, labels: Tensor) -> float:
