@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -44,6 +45,7 @@ def in_16_bits(mode, order):
         (GREY, in_16_bits("I;16", "<u2").convert("I"), "a.tif"),
         (GREY, in_16_bits("I;16", "<u2").convert("I"), "a.pgm"),
         (GREY, Image.fromarray(GREY).convert("I"), "a.tif"),
+        (GREY // 4, Image.fromarray(GREY // 4 + np.float32(0.25)), "a.tif"),
         (GREY, Image.fromarray(GREY.astype(np.float32) / 255), "a.tiff"),
         ((GREY > 99) * np.uint8(255), Image.fromarray(GREY > 99), "a.png"),
         (COLOUR, Image.fromarray(COLOUR).convert("RGBA"), "a.PNG"),
@@ -157,3 +159,10 @@ def test_train_may_be_a_class():
     (SITE / "train").mkdir()
     (SITE / "trouser").rename(SITE / "train/steam")
     assert infer_classes([SITE]) == ("bag", "train")
+
+
+def test_a_garbled_folder_name_cannot_become_a_class():
+    write_folder(SITE, bag=1, trouser=1)
+    (SITE / "bag").rename(SITE / os.fsdecode("caf\u00e9".encode("cp437")))
+    with pytest.raises(InputError, match="not readable text"):
+        infer_classes([SITE])

@@ -10,7 +10,7 @@ from fedgant.common.data.images import Say, Source, quiet
 from fedgant.common.data.labels import Vocabulary, composed, loose, match_names
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
-from fedgant.common.wording import counted, listed
+from fedgant.common.wording import counted, listed, printable
 
 _LITTER = {
     *("__macosx", "__pycache__", "@eadir", "@recycle", "#recycle", "$recycle.bin", "lost+found"),
@@ -22,6 +22,11 @@ _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 def folder_vocabulary(folder: Path) -> Vocabulary:
     found = _list_classes(folder, quiet)
     _refuse_splits(folder, found)
+    if garbled := [repr(name) for name in found if printable(name) != name]:
+        raise InputError(
+            f"{folder} has folders whose names are not readable text: {listed(garbled)}. That "
+            "happens when an archive from another system is unpacked. Rename them."
+        )
     return Vocabulary(found)
 
 

@@ -41,7 +41,7 @@ def source_of_files(
             raise DataError(broken)
         return np.stack(images)
 
-    source = Source(labels, read, origin_of(place, files, len(files), shape))
+    source = Source(labels, read, origin_of(place, files, len(files), shape), files=files)
     if not problems:
         return source
     problems = list(problems)

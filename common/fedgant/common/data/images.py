@@ -6,6 +6,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from torch import Tensor
 from fedgant.common.data import cache
 from fedgant.common.data.pixels import Pixels, Shape
 from fedgant.common.data.problems import DataError, noted_in
+from fedgant.common.errors import FedgantError
 
 Indices = NDArray[np.int64]
 Say = Callable[[str], None]
@@ -98,6 +100,8 @@ class Source:
     origin: Origin | None = None
     pixels: Pixels | None = None
     """All of them, if they have been read already."""
+    files: Sequence[Path] = ()
+    """One for each image, for a whole folder or CSV file."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -128,7 +132,13 @@ class Source:
                 f"{cache.folder()} cannot be written, so {origin.title} is held in memory. Set "
                 "XDG_CACHE_HOME to keep it on a disk."
             )
-        pixels = np.empty(shape, np.uint8)
+        try:
+            pixels = np.empty(shape, np.uint8)
+        except MemoryError:
+            size = math.prod(shape) / 1e9
+            raise FedgantError(
+                f"{origin.title} does not fit in memory: it is {size:.1f} GB."
+            ) from None
         for number, chunk in enumerate(chunks):
             pixels[number * CHUNK : (number + 1) * CHUNK] = chunk
         return Images.of(pixels, self.labels)

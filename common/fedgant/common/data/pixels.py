@@ -80,10 +80,12 @@ def as_uint8(values: NDArray[Any], white: int | None = None) -> Pixels:
 
 
 def _plain(image: Image.Image) -> Image.Image:
-    """8-bit grey or RGB, as a viewer shows it on a white page."""
+    """8-bit grey or colour, as a viewer shows it on a white page."""
     if image.mode.startswith(("I", "F")):
-        # Pillow would clip these to 255, not scale them.
         values = np.asarray(image)
+        if image.mode == "F" and values.min() >= 0 and 1 + _HALF_A_LEVEL < values.max() <= 255:
+            return image.convert("L")
+        # Pillow would clip the others to 0..255, and not scale them.
         is_16_bit = image.mode.startswith("I;16") or (
             image.mode == "I" and (image.format == "PPM" or 255 < values.max() < 1 << 16)
         )
@@ -91,4 +93,4 @@ def _plain(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         page = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(page, image.convert("RGBA"))
-    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+    return image if image.mode in ("L", "RGB", "YCbCr") else image.convert("RGB")
