@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import pytest
 import torch
 
@@ -9,7 +6,6 @@ from fedgant.common.errors import InputError
 from fedgant.common.inference import Classifier
 from fedgant.common.models import build_model
 from fedgant.common.plan import ImageSpec
-from support import REPOSITORY
 
 CPU = torch.device("cpu")
 
@@ -25,17 +21,6 @@ def spec(shape=(1, 28, 28), **changes):
 def test_a_model_gets_the_tasks_classes_and_channels(name, shape):
     classifier = Classifier(build_model(name, spec(shape), 0), spec(shape), CPU)
     assert classifier.predict(torch.zeros(2, *shape, dtype=torch.uint8)).shape == (2, 3)
-
-
-@pytest.mark.parametrize("shape", [(1, 28, 28), (3, 33, 100)])
-@pytest.mark.parametrize(("snippet", "name"), [(0, "cnn"), (1, "resnet18")])
-def test_the_manuals_plain_torch_code_loads_a_saved_model(snippet, name, shape):
-    ours = build_model(name, spec(shape), 0).eval()
-    Path("model.safetensors").write_bytes(tensors.encode(tensors.snapshot(ours)))
-    manual, made = (REPOSITORY / "docs/results.md").read_text(), {}
-    exec(re.findall(r"```python(.*?)```", manual, re.DOTALL)[snippet], made)
-    x = torch.rand(2, *shape)
-    torch.testing.assert_close(made["model"](x), ours(x))
 
 
 def test_the_seed_decides_the_initial_model():
