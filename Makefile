@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PROTO_BIN := .venv-proto/bin
 
-.PHONY: demo test test-docker lint format stubs check-stubs status
+.PHONY: demo test test-docker lint format stubs check-stubs docs status
 
 demo: .venv/installed
 	$(BIN)/fedgant run
@@ -21,6 +21,9 @@ lint: .venv/installed-dev
 format: .venv/installed-dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+docs: .venv/installed
+	$(BIN)/python scripts/write_config_reference.py
 
 # Asks the Compose coordinator while it runs, and reads the newest run folder afterwards.
 status:

@@ -123,8 +123,8 @@ class Overconfident(Member):
 
 class SharesItsTrainingImages(Member):
     def sample_batch(self):
-        held_out, trained_on = self.trainer.split_for_audition()
-        return trained_on.select(torch.arange(len(held_out)))
+        held_out, rows = self.trainer.split_for_audition()
+        return self.trainer.data.select(rows[: len(held_out)])
 
 
 class RepeatsAndSharesTrainingImages(RepeatedData, SharesItsTrainingImages):

@@ -17,17 +17,20 @@ def resnet(side=28):
     return Classifier(build_model("resnet18", spec, 0).double(), spec, torch.device("cpu"))
 
 
-def trained(classifier, before_step=int, is_built_in=True):
+def trained(classifier, before_step=int, is_built_in=True, **settings):
     x = torch.cat([torch.tensor(pictures(name, 4)) for name in classifier.images.classes])
     data = Images(x[:, None], torch.arange(2).repeat_interleave(4))
-    list(train(classifier, data, TrainingSettings(lr=0.001), 0, before_step, is_built_in))
+    list(
+        train(classifier, data, TrainingSettings(lr=0.001, **settings), 0, before_step, is_built_in)
+    )
     return snapshot(classifier.model)
 
 
-def test_the_shortcuts_train_the_same_weights():
+@pytest.mark.parametrize("settings", [{}, {"weight_decay": 0.1}, {"fedprox_mu": 9}], ids=str)
+def test_the_shortcuts_train_the_same_weights(settings):
     assert len(on_single_points(resnet())) == 3
-    plain = trained(resnet(), is_built_in=False)
-    torch.testing.assert_close(trained(resnet()), plain, atol=1e-8, rtol=0)
+    plain = trained(resnet(), is_built_in=False, **settings)
+    torch.testing.assert_close(trained(resnet(), **settings), plain, atol=1e-8, rtol=0)
 
 
 def test_larger_maps_need_their_whole_kernels():

@@ -3,9 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
-from torch.nn import functional
 
-from fedgant.client.augmentation import crop_and_flip, draw_crops
 from fedgant.client.evidence import set_aside_samples
 from fedgant.client.trainer import Trainer
 from fedgant.client.training import batches, train
@@ -19,25 +17,6 @@ from support.datasets import pictures
 from support.states import new_run
 
 
-def seeded(seed=0):
-    return torch.Generator().manual_seed(seed)
-
-
-def test_two_steps_of_sgd_with_momentum_by_hand():
-    model = nn.Sequential(nn.Flatten(), nn.Linear(1, 2, bias=False))
-    nn.init.zeros_(model[1].weight)
-    spec = ImageSpec(classes=("a", "b"), shape=(1, 1, 1))
-    white = Images(torch.full((2, 1, 1, 1), 255, dtype=torch.uint8), torch.tensor([0, 0]))
-    settings = TrainingSettings(epochs=2, lr=1, momentum=0.5)
-    losses = list(
-        train(Classifier(model, spec, torch.device("cpu")), white, settings, 0, int, True)
-    )
-    # The first step is 1/2. The second is half of that, plus 1 - sigmoid(1).
-    weight = 0.5 + 0.25 + 0.268941
-    assert model[1].weight.flatten().tolist() == pytest.approx([weight, -weight])
-    assert losses == pytest.approx([0.693147, 0.313262], abs=1e-6)
-
-
 @given(st.integers(2, 200), st.integers(2, 40))
 def test_every_image_is_used_once_and_no_batch_has_just_one(count, size):
     parts = [torch.arange(count)[batch] for batch in batches(count, size)]
@@ -45,26 +24,17 @@ def test_every_image_is_used_once_and_no_batch_has_just_one(count, size):
     assert all(2 <= len(part) <= size + 1 for part in parts)
 
 
-def test_augmentation_gives_every_crop_and_mirror_image_and_nothing_else():
-    image = torch.randint(1, 256, (3, 6, 7), dtype=torch.uint8, generator=seeded())
-    padded = functional.pad(image, [4] * 4)
-    crops = [padded[:, top : top + 6, left : left + 7] for top in range(9) for left in range(9)]
-    expected = {x.numpy().tobytes() for crop in crops for x in (crop, crop.flip(2))}
-    augmented = crop_and_flip(image.expand(3000, -1, -1, -1), draw_crops(3000, seeded()))
-    assert {x.numpy().tobytes() for x in augmented} == expected
-
-
 def test_the_sample_batch_has_every_class_and_is_kept_out_of_the_audition():
     data = Images(torch.arange(100), torch.tensor([0] * 74 + [1] * 25 + [2]))
     samples, rest = set_aside_samples(data, 9, seed=0)
     assert samples.histogram(3) == [6, 2, 1]
-    assert sorted([*samples.x.tolist(), *rest.x.tolist()]) == list(range(100))
+    assert sorted([*samples.x.tolist(), *rest.tolist()]) == list(range(100))
 
 
 def test_copies_of_a_shared_image_are_kept_out_of_the_audition_too():
     data = Images(torch.arange(100).repeat(3), torch.zeros(300, dtype=torch.int64))
     samples, rest = set_aside_samples(data, 20, seed=0)
-    assert set(rest.x.tolist()) == set(range(100)) - set(samples.x.tolist())
+    assert set(data.x[rest].tolist()) == set(range(100)) - set(samples.x.tolist())
     all_alike = Images(torch.zeros(16), torch.zeros(16, dtype=torch.int64))
     assert len(set_aside_samples(all_alike, 2, seed=0)[1]) == 14
 

@@ -7,19 +7,11 @@ import pytest
 import typer
 
 from fedgant.cli.main import app
-from fedgant.common.config.settings import Settings
+from fedgant.common.config.reference import markdown_table
 from fedgant.server.logic import events
 from support import REPOSITORY
 
 DOCS = REPOSITORY / "docs"
-
-
-def keys_of(tree, prefix=""):
-    for name, value in tree.items():
-        if isinstance(value, dict) and name != "partition":
-            yield from keys_of(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name
 
 
 def anchors_of(page):
@@ -27,10 +19,8 @@ def anchors_of(page):
     return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def test_the_table_of_settings_lists_each_key_and_no_other():
-    table = (DOCS / "config.md").read_text().split("## Settings")[1].split("\n## ")[0]
-    first_cells = " ".join(re.findall(r"^\|(.*?)\|", table, re.MULTILINE))
-    assert set(re.findall(r"`(.*?)`", first_cells)) == set(keys_of(Settings().model_dump()))
+def test_the_table_of_settings_is_fresh():
+    assert f"\n{markdown_table()}\n\n" in (DOCS / "config.md").read_text(), "run `make docs`"
 
 
 def test_every_flag_is_documented():

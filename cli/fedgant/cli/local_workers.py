@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
+import pickle
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fedgant.cli.worker import OPTIONS
 from fedgant.client.options import ClientOptions
 from fedgant.common.devices import choose_device
 from fedgant.common.errors import FedgantError, InputError
@@ -59,7 +59,7 @@ async def _start(crew: list[ClientOptions], log_path: Path) -> asyncio.subproces
             process_group=0,
         )
     assert process.stdin
-    process.stdin.write(OPTIONS.dump_json(crew) + b"\n")
+    process.stdin.write(pickle.dumps(crew))
     return process
 
 

@@ -1,15 +1,11 @@
-"""A process of `fedgant run`. Its clients' options come as a line of JSON on standard input."""
+"""A process of `fedgant run`. Its clients' options come from its parent, on standard input."""
 
 import os
+import pickle
 import sys
 import threading
 
-from pydantic import TypeAdapter
-
-from fedgant.client.options import ClientOptions
 from fedgant.common.errors import FedgantError
-
-OPTIONS = TypeAdapter(list[ClientOptions])
 
 
 def _exit_with_parent() -> None:
@@ -19,7 +15,7 @@ def _exit_with_parent() -> None:
 
 
 def main() -> None:
-    clients, code = OPTIONS.validate_json(sys.stdin.buffer.readline()), 0
+    clients, code = pickle.load(sys.stdin.buffer), 0
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     from fedgant.client.crew import host
 

@@ -1,24 +1,64 @@
-"""The usual CIFAR augmentation, on a whole batch at once, on whatever device holds it."""
+"""Random changes to training images, on a whole batch at once, on whatever device holds it."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-PADDING = 4
+from fedgant.common.plan import ImageSpec
+
+_MIN_PADDING = 4
+_JITTER_PERCENT = 20
 
 
-def draw_crops(count: int, random: torch.Generator) -> Tensor:
-    """For each image: the top, the left, and whether it is mirrored."""
-    corners = torch.randint(2 * PADDING + 1, (count, 2), generator=random)
-    return torch.cat([corners, torch.randint(2, (count, 1), generator=random)], 1)
+class Augmenter:
+    def __init__(self, images: ImageSpec) -> None:
+        _, height, width = images.shape
+        self._padding = max(_MIN_PADDING, min(height, width) // 8)
+        # For each kind: how many numbers an image draws, how many values each has, and the change.
+        kinds: dict[str, tuple[int, int, Callable[[Tensor, Tensor], Tensor]]] = {
+            "crop": (2, 2 * self._padding + 1, self._crop),
+            "flip": (1, 2, lambda x, draws: _where(draws == 1, x.flip(3), x)),
+            "vertical-flip": (1, 2, lambda x, draws: _where(draws == 1, x.flip(2), x)),
+            "rotate": (1, 4, _rotate),
+            "jitter": (2, 2 * _JITTER_PERCENT + 1, _jitter),
+        }
+        chosen = ("crop", "flip") if images.augment is True else images.augment or ()
+        self._kinds = [kinds[name] for name in chosen]
+
+    def draw(self, count: int, random: torch.Generator, device: torch.device) -> list[Tensor]:
+        """For each kind, a row for each image."""
+        return [
+            torch.randint(values, (count, numbers), generator=random).to(device)
+            for numbers, values, _ in self._kinds
+        ]
+
+    def apply(self, x: Tensor, draws: list[Tensor], batch: slice) -> Tensor:
+        for (_, _, change), rows in zip(self._kinds, draws, strict=True):
+            x = change(x, rows[batch])
+        return x
+
+    def _crop(self, x: Tensor, corners: Tensor) -> Tensor:
+        """Pads each image with black, and crops it back."""
+        count, _, height, width = x.shape
+        # A view of every possible crop, from which whole rows are copied.
+        windows = functional.pad(x, [self._padding] * 4).unfold(2, height, 1).unfold(3, width, 1)
+        return windows[torch.arange(count, device=x.device), :, corners[:, 0], corners[:, 1]]
 
 
-def crop_and_flip(x: Tensor, crops: Tensor) -> Tensor:
-    """Pads each image with black, crops it back, and mirrors it or not."""
-    count, _, height, width = x.shape
-    top, left, mirrored = crops.unbind(1)
-    padded = functional.pad(x, [PADDING] * 4)
-    # A view of every possible crop, from which whole rows are copied.
-    windows = padded.unfold(2, height, 1).unfold(3, width, 1)
-    cropped = windows[torch.arange(count, device=x.device), :, top, left]
-    return torch.where(mirrored.bool().view(-1, 1, 1, 1), cropped.flip(3), cropped)
+def _rotate(x: Tensor, quarters: Tensor) -> Tensor:
+    """An image that is not square takes only the half turn."""
+    x = _where(quarters >= 2, x.rot90(2, (2, 3)), x)
+    return _where(quarters % 2 == 1, x.rot90(1, (2, 3)), x) if x.shape[2] == x.shape[3] else x
+
+
+def _jitter(x: Tensor, draws: Tensor) -> Tensor:
+    factors = 1 + (draws - _JITTER_PERCENT) / 100
+    brightness, contrast = factors.view(-1, 2, 1, 1, 1).unbind(1)
+    mean = x.float().mean((1, 2, 3), keepdim=True)
+    return (brightness * (mean + contrast * (x - mean))).clamp(0, 255)
+
+
+def _where(chosen: Tensor, changed: Tensor, x: Tensor) -> Tensor:
+    return torch.where(chosen.view(-1, 1, 1, 1), changed, x)

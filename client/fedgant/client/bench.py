@@ -1,17 +1,20 @@
 """What the clients in one process share: a model to train, and the data set that shards are of."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from typing import TypeVar
 
 import torch
 
+from fedgant.client.distrust import read_frozen
 from fedgant.client.local_data import LeasedData
 from fedgant.client.options import ClientOptions
 from fedgant.common.allocator import keep_freed_memory
 from fedgant.common.devices import choose_device
 from fedgant.common.inference import Classifier
+from fedgant.common.layers import freeze
+from fedgant.common.model_names import ModelSource
 from fedgant.common.models import build_model
 from fedgant.common.plan import Plan
 
@@ -28,18 +31,23 @@ class Bench:
         self._model: torch.nn.Module | None = None
         self._classifier: Classifier | None = None
         self._leased: LeasedData | None = None
+        self.frozen = frozenset[str]()
+        self.holds_frozen = False
+        """Whether the model has the frozen tensors' values, so that no pull needs them again."""
 
-    def build(self, name: str, plan: Plan) -> None:
+    def build(self, source: ModelSource, plan: Plan) -> None:
         with self._setting_up:
             if self._model is None:
                 keep_freed_memory()
                 torch.set_num_threads(plan.training.threads)
-                self._model = build_model(name, plan.images, plan.seed)
+                self._model = build_model(source, plan.images, plan.seed)
 
-    def classifier(self, plan: Plan, device: str, seat: int) -> Classifier:
+    def classifier(self, plan: Plan, device: str, seat: int, frozen: Sequence[str]) -> Classifier:
         assert self._model is not None
         with self._setting_up:
             if self._classifier is None:
+                self.frozen = read_frozen(frozen, self._model)
+                freeze(self._model, self.frozen)
                 self._classifier = Classifier(self._model, plan.images, choose_device(device, seat))
             return self._classifier
 

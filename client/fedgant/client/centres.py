@@ -46,7 +46,7 @@ def on_single_points(classifier: Classifier) -> list[nn.Conv2d]:
 
     with ExitStack() as hooks:
         for layer in classifier.modules():
-            if type(layer) is nn.Conv2d and _is_plain_3x3(layer):
+            if type(layer) is nn.Conv2d and layer.weight.requires_grad and _is_plain_3x3(layer):
                 hooks.enter_context(layer.register_forward_pre_hook(note))
         classifier.predict(torch.zeros(1, *classifier.images.shape))
     return [layer for layer, size in sizes.items() if size == (1, 1)]

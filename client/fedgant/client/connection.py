@@ -71,15 +71,19 @@ class Connection:
         timeout = HEARTBEAT_SECONDS + _CALL_SECONDS
         return self._retrier.call(lambda: self._stub.NextTask(request, timeout)).task
 
-    def pull_model(self, model: str, compressed: bool, limit: int, target: Path) -> None:
-        request = pb.PullModelRequest(ticket=self.ticket, model=model, compressed=compressed)
+    def pull_model(
+        self, model: str, compressed: bool, without_frozen: bool, limit: int, target: Path
+    ) -> None:
+        request = pb.PullModelRequest(
+            ticket=self.ticket, model=model, compressed=compressed, without_frozen=without_frozen
+        )
 
         def attempt() -> None:
             digest, expected = hashlib.sha256(), model
             with open_to_overwrite(target) as file:
                 for part in self._stub.PullModel(request):
                     digest.update(_append("model", part.chunk, file, limit))
-                    if compressed and part.sha256:
+                    if (compressed or without_frozen) and part.sha256:
                         expected = part.sha256
                 file.truncate()
             if digest.hexdigest() != expected:

@@ -2,7 +2,7 @@
 
 from fedgant.client.options import DEFAULT_MAX_EPSILON, ClientOptions
 from fedgant.common.errors import InputError
-from fedgant.common.model_names import is_factory
+from fedgant.common.model_names import ModelSource, is_factory, model_name
 from fedgant.common.plan import Plan
 from fedgant.common.privacy import DELTA
 
@@ -33,10 +33,10 @@ def check_sharing(plan: Plan, options: ClientOptions, images_held: int | None) -
         )
 
 
-def permitted_model(plan: Plan, options: ClientOptions) -> str:
+def permitted_model(plan: Plan, options: ClientOptions) -> ModelSource:
     """A client imports only code that its own command line names."""
     if is_factory(plan.model):
-        if not (options.model and is_factory(options.model)):
+        if options.model is None or not is_factory(model_name(options.model)):
             raise InputError(
                 f"This run uses its own model, {plan.model!r}, and a client never imports code "
                 "that the coordinator names. Get the module, check it, and name it with "

@@ -1,9 +1,11 @@
 """Checks on what a coordinator sends, which may be anything. consent.py says what it may ask."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
+from torch import nn
 
 from fedgant.common.compression import expand
 from fedgant.common.config.data import MAX_CLASSES, is_image_shape
@@ -57,6 +59,16 @@ def read_plan(text: str) -> Plan:
 def check_seat(seat: pb.JoinResponse, asked_for: str | None) -> None:
     if not is_name(seat.name) or asked_for not in (None, seat.name):
         raise DistrustError("answer", f"it names this client {seat.name!r:.100}")
+
+
+def read_frozen(names: Sequence[str], model: nn.Module) -> frozenset[str]:
+    frozen = frozenset(names)
+    if unknown := sorted(frozen - model.state_dict().keys()):
+        raise InputError(
+            f"The model built here is not the coordinator's: it lacks {unknown[0]!r:.100}. Check "
+            "--model."
+        )
+    return frozen
 
 
 def check_task(task: pb.Task, plan: Plan) -> None:

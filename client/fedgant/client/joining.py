@@ -77,13 +77,23 @@ def _take_part(
         if not folder:
             path = default_state_path(plan.run_id, seat.name)
             folder = stack.enter_context(StateFolder(path, plan.run_id).claimed())
-        images, classifier = data.load(seat), bench.classifier(plan, options.device, seat.seat)
+        images = data.load(seat)
+        classifier = bench.classifier(plan, options.device, seat.seat, seat.frozen)
         say(
             f"Joined run {plan.run_id} as {seat.name}, with {counted(len(images), 'image')} "
             f"({dimensions(plan.images.shape)}) in {len(images.y.unique())} of "
             f"{len(plan.images.classes)} classes. Training on {describe_device(classifier.device)}."
         )
-        trainer = Trainer(plan, seat.name, classifier, images, options.epochs, say)
+        trainer = Trainer(
+            plan,
+            seat.name,
+            classifier,
+            images,
+            options.epochs,
+            say,
+            bench.frozen,
+            options.training_step,
+        )
         receipt = folder.open_receipt(seat.name, terms)
         summary = None
         if plan.epsilon and not seat.evidence_settled:

@@ -2,8 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fedgant.common.dialling import Destination
+from fedgant.common.model_names import ModelSource
+
+if TYPE_CHECKING:
+    # These load torch, and a mistyped flag should be reported before that.
+    from fedgant.client.training import TrainingStep
 
 DEFAULT_WAIT_SECONDS = 120.0
 DEFAULT_MAX_EPSILON = 8.0
@@ -19,7 +25,8 @@ class ClientOptions:
     share_samples: bool = False
     max_samples: int | None = None
     max_epsilon: float | None = None
-    model: str | None = None
+    model: ModelSource | None = None
+    training_step: "TrainingStep | None" = None
     epochs: int | None = None
     device: str = "auto"
     state: Path | None = None

@@ -1,5 +1,6 @@
 """A seated client doing its tasks, until it has the results."""
 
+from collections.abc import Set
 from pathlib import Path
 
 from fedgant.client.bench import Bench
@@ -95,7 +96,8 @@ class Participant:
         if outgoing := self._folder.find_unsent(self._name, task):
             self._say(f"{_title(task)}: sending the diff from before the restart.")
         else:
-            layout = self._pull_model(task, self._plan.compression.model)
+            held = self._bench.frozen if self._bench.holds_frozen else frozenset()
+            layout = self._pull_model(task, self._plan.compression.model, held)
             outgoing = self._bench.in_turn(lambda: self._make_diff(task, layout))
         verdict = self._connection.push_diff(self._plan.run_id, task, outgoing)
         if self._counts(f"{_title(task)}: the diff", verdict):
@@ -108,14 +110,17 @@ class Participant:
         elif task.round == self._plan.rounds:
             self._say("Waiting for the results.")
 
-    def _pull_model(self, task: pb.Task, level: Compression) -> Layout:
+    def _pull_model(self, task: pb.Task, level: Compression, left_out: Set[str]) -> Layout:
         """Into the state folder. Gives the form that it must have."""
-        layout, target = Layout.of_model(self._trainer.model, level), self._folder.pulled
-        self._connection.pull_model(task.model, level != "none", layout.max_file_size, target)
+        layout, target = Layout.of_model(self._trainer.model, level, left_out), self._folder.pulled
+        self._connection.pull_model(
+            task.model, level != "none", bool(left_out), layout.max_file_size, target
+        )
         return layout
 
     def _make_diff(self, task: pb.Task, layout: Layout) -> Outgoing:
         trained = self._train(task, read_model(self._folder.pulled, layout, self._plan))
+        self._bench.holds_frozen = True
         parameters = parameter_names(self._trainer.model)
         diff = stream(compress(trained.diff, parameters, self._plan.compression.diffs))
         losses, accuracy = trained.epoch_losses, trained.base_accuracy
@@ -145,7 +150,7 @@ class Participant:
         return False
 
     def _collect(self, task: pb.Task) -> None:
-        report, layout = self._connection.pull_report(), self._pull_model(task, "none")
+        report, layout = self._connection.pull_report(), self._pull_model(task, "none", set())
         own, notes = read_report(report, self._name)
         read_model(self._folder.pulled, layout, self._plan)
         self._folder.save_results(report)

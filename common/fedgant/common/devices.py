@@ -40,6 +40,8 @@ def describe_device(device: torch.device) -> str:
 
 def has_room(device: torch.device, size: int) -> bool:
     """For data. Most of a GPU is left to the model, and to any other clients on it."""
+    if device.type == "mps":
+        return size < torch.mps.recommended_max_memory() // 4
     return device.type != "cuda" or size < torch.cuda.mem_get_info(device)[0] // 4
 
 

@@ -32,9 +32,11 @@ class Classifier(nn.Module):
         self._input_dtype = next(floating, torch.float32)
         self.to(device)
 
+    def normalised(self, x: Tensor) -> Tensor:
+        return ((x.to(self.device) / 255 - self.mean) / self.std).to(self._input_dtype)
+
     def forward(self, x: Tensor) -> Tensor:
-        pixels = (x.to(self.device) / 255 - self.mean) / self.std
-        logits: Tensor = self.model(pixels.to(self._input_dtype))
+        logits: Tensor = self.model(self.normalised(x))
         return logits.float()
 
     @torch.no_grad()

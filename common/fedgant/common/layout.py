@@ -1,6 +1,7 @@
 """The tensors that a file from the other side must hold. Both sides check before they use one."""
 
 import math
+from collections.abc import Set
 from pathlib import Path
 
 import safetensors.torch
@@ -8,11 +9,11 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from fedgant.common.compression import compress
+from fedgant.common.compression import SCALES, compress
 from fedgant.common.config.settings import Compression
 from fedgant.common.plan import ImageSpec
 from fedgant.common.summary import Features
-from fedgant.common.tensors import Tensors, form_of, form_of_diff, parameter_names
+from fedgant.common.tensors import Tensors, form_of, form_of_diff, parameter_names, without
 from fedgant.common.wording import dimensions
 
 _HEADER_ALLOWANCE = 1024
@@ -26,20 +27,27 @@ class UnusableError(Exception):
 class Layout:
     """The names, shapes and dtypes that a file must have."""
 
-    def __init__(self, example: Tensors) -> None:
+    def __init__(self, example: Tensors, frozen: Set[str] = frozenset()) -> None:
+        """The `frozen` tensors of a diff are left out or, by older clients, sent as zeros."""
         self._tensors = form_of(example)
+        self._frozen = {name for name in self._tensors if name.removesuffix(SCALES) in frozen}
         self.max_file_size = sum(
             tensor.nbytes + len(name.encode()) + _HEADER_ALLOWANCE
             for name, tensor in self._tensors.items()
         )
 
     @classmethod
-    def of_model(cls, model: nn.Module, level: Compression = "none") -> "Layout":
-        return cls(compress(model.state_dict(), parameter_names(model), level))
+    def of_model(
+        cls, model: nn.Module, level: Compression = "none", left_out: Set[str] = frozenset()
+    ) -> "Layout":
+        return cls(compress(without(model.state_dict(), left_out), parameter_names(model), level))
 
     @classmethod
-    def of_diff(cls, model: nn.Module, level: Compression = "none") -> "Layout":
-        return cls(compress(form_of_diff(model.state_dict()), parameter_names(model), level))
+    def of_diff(
+        cls, model: nn.Module, level: Compression = "none", frozen: Set[str] = frozenset()
+    ) -> "Layout":
+        form = compress(form_of_diff(model.state_dict()), parameter_names(model), level)
+        return cls(form, frozen)
 
     @classmethod
     def of_sample_batch(cls, size: int, images: ImageSpec) -> "Layout":
@@ -57,16 +65,20 @@ class Layout:
             raise UnusableError(f"it has {size:,} bytes, above the limit of {self.max_file_size:,}")
 
     def check(self, tensors: Tensors) -> None:
-        if missing := sorted(self._tensors.keys() - tensors.keys()):
+        if missing := sorted(self._tensors.keys() - tensors.keys() - self._frozen):
             raise UnusableError(f"it lacks the tensor {missing[0]}")
         if extra := sorted(tensors.keys() - self._tensors.keys()):
             raise UnusableError(f"it has an unknown tensor {extra[0]!r:.100}")
         for name, expected in self._tensors.items():
+            if name not in tensors:
+                continue
             if (shape := tensors[name].shape) != expected.shape:
                 wanted = dimensions(expected.shape)
                 raise UnusableError(f"{name} is {dimensions(shape):.100}, not {wanted}")
             if (dtype := tensors[name].dtype) != expected.dtype:
                 raise UnusableError(f"{name} is {dtype}, not {expected.dtype}")
+            if name in self._frozen and tensors[name].any():
+                raise UnusableError(f"it changes {name}, which is frozen")
 
     def read(self, file: Path) -> dict[str, Tensor]:
         """The tensors are mapped from the file, and not copied."""

@@ -1,7 +1,19 @@
-"""The three ways to name a model. Kept apart from models.py so that settings load without torch."""
+"""The ways to name a model. Kept apart from models.py so that settings load without torch."""
 
 import difflib
 import re
+from collections.abc import Callable
+
+ModelSource = str | Callable[..., object]
+"""A name or, from Python, a torch module or the function that makes one."""
+
+
+def model_name(source: ModelSource) -> str:
+    """What a run's settings call it."""
+    if isinstance(source, str):
+        return source
+    named = source if hasattr(source, "__name__") else type(source)
+    return re.sub(r"[^\w.:]", "", f"{named.__module__}:{named.__name__}")
 
 
 def is_factory(name: str) -> bool:

@@ -1,5 +1,6 @@
 """Building the model that a run names."""
 
+import copy
 import inspect
 import math
 from pathlib import Path
@@ -8,17 +9,18 @@ import torch
 from torch import nn
 
 from fedgant.common.errors import InputError
-from fedgant.common.model_names import check_model_name, is_factory
+from fedgant.common.model_names import ModelSource, check_model_name, is_factory, model_name
 from fedgant.common.plan import ImageSpec
 from fedgant.common.seeds import derive_seed
 from fedgant.common.user_code import load_function
+from fedgant.common.wording import dimensions
 
 
-def build_model(name: str, images: ImageSpec, seed: int) -> nn.Module:
+def build_model(source: ModelSource, images: ImageSpec, seed: int) -> nn.Module:
     torch.manual_seed(derive_seed(seed, "initial model"))
-    if name == "cnn":
-        return _cnn(images)
-    return _from_factory(name, images) if is_factory(name) else _from_torchvision(name, images)
+    if not isinstance(source, str) or is_factory(source):
+        return _from_own_code(source, images)
+    return _cnn(images) if source == "cnn" else _from_torchvision(source, images)
 
 
 def _cnn(images: ImageSpec) -> nn.Module:
@@ -44,9 +46,14 @@ def _from_torchvision(name: str, images: ImageSpec) -> nn.Module:
         name = check_model_name(name)
     except ValueError as error:
         raise InputError(f"The installed torchvision is too old for this run: {error}") from None
-    # Auxiliary heads make the output a tuple, and only in training.
-    extra = {"aux_logits": False, "init_weights": True} if name in _HAVE_AUXILIARY_HEADS else {}
-    model: nn.Module = torchvision.models.get_model(name, num_classes=len(images.classes), **extra)
+    arguments = {"num_classes": len(images.classes), **_torchvision_arguments(name, images)}
+    try:
+        model: nn.Module = torchvision.models.get_model(name, **arguments)
+    except AssertionError as error:
+        raise InputError(
+            f"The model {name} cannot take {dimensions(images.shape)} images ({error}). Choose "
+            "another model or data.shape."
+        ) from None
     stem = next(module for module in model.modules() if isinstance(module, nn.Conv2d))
     if stem.in_channels != images.shape[0]:
         stem.in_channels = images.shape[0]
@@ -54,19 +61,29 @@ def _from_torchvision(name: str, images: ImageSpec) -> nn.Module:
     return model
 
 
-_HAVE_AUXILIARY_HEADS = ("googlenet", "inception_v3")
+def _torchvision_arguments(name: str, images: ImageSpec) -> dict[str, object]:
+    if name in ("googlenet", "inception_v3"):
+        # Auxiliary heads make the output a tuple, and only in training.
+        return {"aux_logits": False, "init_weights": True}
+    return {"image_size": images.shape[1]} if name.startswith("vit_") else {}
 
 
-def _from_factory(name: str, images: ImageSpec) -> nn.Module:
+def _from_own_code(source: ModelSource, images: ImageSpec) -> nn.Module:
     offered = {"num_classes": len(images.classes), "in_channels": images.shape[0]}
+    name, model = model_name(source), object()
     try:
-        factory = load_function(name)
-        takes = inspect.signature(factory).parameters
-        model = factory(**{key: value for key, value in offered.items() if key in takes})
+        if isinstance(source, nn.Module):
+            # The user's own copy is not trained.
+            model = copy.deepcopy(source)
+        else:
+            factory = load_function(source) if isinstance(source, str) else source
+            takes = inspect.signature(factory).parameters
+            model = factory(**{key: value for key, value in offered.items() if key in takes})
     except Exception as error:
+        place = f", in a module found from {Path.cwd()}" if isinstance(source, str) else ""
         raise InputError(
             f"Cannot build the model {name}: {type(error).__name__}: {error}. It should be a "
-            f"function that returns a torch.nn.Module, in a module found from {Path.cwd()}."
+            f"function that returns a torch.nn.Module{place}."
         ) from None
     if not isinstance(model, nn.Module):
         raise InputError(f"{name} returned a {type(model).__name__}, not a torch.nn.Module.")

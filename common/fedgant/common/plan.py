@@ -4,12 +4,14 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fedgant.common.config.data import DataName, Partition
+from fedgant.common.config.data import Augment, DataName, Partition
 from fedgant.common.config.section import Section
 from fedgant.common.config.settings import AuditionSettings, CompressionSettings, TrainingSettings
 
 MIN_SAMPLES = 8
 """The fewest images that a client may hold: enough for an eighth of them to be one."""
+
+_FIRST_TRAINING_KEYS = {"epochs", "batch_size", "lr", "momentum", "threads"}
 
 
 class ImageSpec(Section):
@@ -19,7 +21,7 @@ class ImageSpec(Section):
     shape: tuple[int, int, int]
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
-    augment: bool = False
+    augment: Augment = False
 
 
 class Sharding(Section):
@@ -59,10 +61,13 @@ class Plan(Section):
 
     def to_wire(self) -> str:
         """Older clients refuse keys that they do not know, so the newer are there only if used."""
+        training = self.training.model_dump(exclude_defaults=True)
         unused: Any = {
             "epsilon": not self.epsilon or set(),
             "compression": self.compression == CompressionSettings() or set(),
-            "training": {"precision"} if self.training.precision == "float32" else set(),
+            "training": TrainingSettings.model_fields.keys()
+            - training.keys()
+            - _FIRST_TRAINING_KEYS,
         }
         return self.model_dump_json(exclude=unused)
 

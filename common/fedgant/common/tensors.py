@@ -1,7 +1,7 @@
 """State dicts, and their diffs."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 
 import safetensors.torch
 import torch
@@ -34,6 +34,13 @@ def form_of(tensors: Tensors) -> Tensors:
     if isinstance(tensors, OnDemand):
         return tensors.form
     return {name: torch.empty(t.shape, dtype=t.dtype, device="meta") for name, t in tensors.items()}
+
+
+def without(tensors: Tensors, names: Set[str]) -> Tensors:
+    if not names:
+        return tensors
+    form = {name: tensor for name, tensor in form_of(tensors).items() if name not in names}
+    return OnDemand(form, tensors.__getitem__)
 
 
 def snapshot(model: nn.Module) -> dict[str, Tensor]:
@@ -73,7 +80,8 @@ def subtract(local: Tensors, base: Tensors) -> OnDemand:
 
 
 def add(base: Tensors, diff: Tensors) -> dict[str, Tensor]:
-    return {name: (tensor + diff[name]).to(tensor.dtype) for name, tensor in base.items()}
+    """A diff lacks the frozen tensors."""
+    return {**base, **{name: (base[name] + diff[name]).to(base[name].dtype) for name in diff}}
 
 
 def first_non_finite(tensors: Tensors) -> str | None:

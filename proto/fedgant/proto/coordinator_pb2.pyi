@@ -199,6 +199,7 @@ class JoinResponse(google.protobuf.message.Message):
     SEAT_FIELD_NUMBER: builtins.int
     SHARD_FIELD_NUMBER: builtins.int
     EVIDENCE_SETTLED_FIELD_NUMBER: builtins.int
+    FROZEN_FIELD_NUMBER: builtins.int
     name: builtins.str
     seat: builtins.int
     """The order of arrival, from 0. Clients use it to spread over a host's GPUs."""
@@ -206,6 +207,10 @@ class JoinResponse(google.protobuf.message.Message):
     """The leased shard, from 0."""
     evidence_settled: builtins.bool
     """The coordinator already holds this seat's sample batch or summary, or no longer takes one."""
+    @property
+    def frozen(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The tensors of the state dict that never change. Leave them out of each diff, or send zeros."""
+
     def __init__(
         self,
         *,
@@ -213,9 +218,10 @@ class JoinResponse(google.protobuf.message.Message):
         seat: builtins.int = ...,
         shard: builtins.int | None = ...,
         evidence_settled: builtins.bool = ...,
+        frozen: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_shard", b"_shard", "shard", b"shard"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_shard", b"_shard", "evidence_settled", b"evidence_settled", "name", b"name", "seat", b"seat", "shard", b"shard"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_shard", b"_shard", "evidence_settled", b"evidence_settled", "frozen", b"frozen", "name", b"name", "seat", b"seat", "shard", b"shard"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_shard", b"_shard"]) -> typing.Literal["shard"] | None: ...
 
 global___JoinResponse = JoinResponse
@@ -323,18 +329,22 @@ class PullModelRequest(google.protobuf.message.Message):
     TICKET_FIELD_NUMBER: builtins.int
     MODEL_FIELD_NUMBER: builtins.int
     COMPRESSED_FIELD_NUMBER: builtins.int
+    WITHOUT_FROZEN_FIELD_NUMBER: builtins.int
     ticket: builtins.str
     model: builtins.str
     compressed: builtins.bool
     """Asks for it as the plan's `compression.model` says. docs/protocol.md gives that form."""
+    without_frozen: builtins.bool
+    """Leaves out the frozen tensors, for a client that has them from an earlier pull."""
     def __init__(
         self,
         *,
         ticket: builtins.str = ...,
         model: builtins.str = ...,
         compressed: builtins.bool = ...,
+        without_frozen: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["compressed", b"compressed", "model", b"model", "ticket", b"ticket"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["compressed", b"compressed", "model", b"model", "ticket", b"ticket", "without_frozen", b"without_frozen"]) -> None: ...
 
 global___PullModelRequest = PullModelRequest
 
@@ -345,7 +355,7 @@ class PullModelResponse(google.protobuf.message.Message):
     CHUNK_FIELD_NUMBER: builtins.int
     SHA256_FIELD_NUMBER: builtins.int
     sha256: builtins.str
-    """In the first response: of the whole file, in hexadecimal. For an exact model, it is `model`."""
+    """In the first response: of the whole file, in hexadecimal. For a whole, exact model: `model`."""
     @property
     def chunk(self) -> global___Chunk: ...
     def __init__(

@@ -45,11 +45,13 @@ class Coordinator:
     ) -> None:
         """`clients_outlive` says that a resumed run's clients may still be alive."""
         self.ledger = Ledger(folder, Logbook(folder.log, echo))
-        classifier = preparation.classifier
-        self._workshop = Workshop(folder, classifier, preparation.test)
+        classifier, frozen = preparation.classifier, preparation.frozen
+        self._workshop = Workshop(folder, classifier, preparation.test, frozen)
         self._fault: Exception | None = None
-        diffs = Layout.of_diff(classifier.model, self.ledger.state.settings.compression.diffs)
-        downloads = Downloads(self.ledger, parameter_names(classifier.model))
+        diffs = Layout.of_diff(
+            classifier.model, self.ledger.state.settings.compression.diffs, frozen
+        )
+        downloads = Downloads(self.ledger, parameter_names(classifier.model), frozen)
         self.servicer = Servicer(self.ledger, Intake(self.ledger, diffs), downloads)
         if clients_outlive:
             # They keep their seats while they reconnect.

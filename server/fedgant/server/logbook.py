@@ -81,6 +81,8 @@ def _describe(event: events.Event, before: State, after: State) -> str:
             return f"Aggregating {counted(len(round_.diffs), 'diff')}{without}{kept}"
         case events.RoundClosed():
             return round_status(after, after.rounds[-1]).summary(after.total_rounds)
+        case events.RunStopped(cause="patience"):
+            return f"The loss has ceased to fall: the run ends with round {event.last_round}"
         case events.RunStopped():
             return f"Told to stop: the run ends with round {event.last_round}"
         case events.RunScored():

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import torch
 
@@ -13,8 +14,10 @@ from fedgant.common.data.builtin import open_builtin
 from fedgant.common.data.images import Images, Source
 from fedgant.common.errors import InputError
 from fedgant.common.inference import Classifier
+from fedgant.common.model_names import ModelSource
 from fedgant.common.plan import ImageSpec, Plan, Sharding
-from fedgant.server.initial_model import build_initial_model
+from fedgant.server.initial_model import build_initial_model, freeze_layers, start_from
+from fedgant.server.starting_weights import StartingWeights, read_starting_weights
 
 _DEFAULT_SHAPE = (3, 32, 32)
 
@@ -24,15 +27,24 @@ class Preparation:
     plan: Plan
     shard_sizes: tuple[int, ...]
     classifier: Classifier
+    frozen: frozenset[str]
+    """The tensors that never change."""
     test: Images | None
     data_root: Path | None
     """The --data-root with which a client on this machine finds its shard."""
 
 
 def prepare(
-    settings: Settings, sites: Sequence[Path], device: torch.device, say: Callable[[str], None]
+    settings: Settings,
+    sites: Sequence[Path],
+    device: torch.device,
+    say: Callable[[str], None],
+    model: ModelSource | None = None,
 ) -> Preparation:
-    """Writes nothing to the run folder, so that bad input leaves none behind."""
+    """Writes nothing to the run folder, so that bad input leaves none behind.
+
+    `model` is the one that the settings name, if the caller holds it.
+    """
     data = settings.data
     train = None
     if data.name == "custom":
@@ -40,7 +52,14 @@ def prepare(
         train = own.open_own(data.locate(data.train), images) if data.train else None
     else:
         train, images = open_builtin(data.name, "train", data.root, say)
-    images = _with_preprocessing(images, settings)
+    weights = read_starting_weights(settings.weights, settings.model) if settings.weights else None
+    images = _with_preprocessing(images, settings, weights)
+    classifier = build_initial_model(
+        settings.model if model is None else model, images, settings.seed, device
+    )
+    if weights:
+        start_from(weights, classifier, settings, say)
+    frozen = freeze_layers(classifier, settings, say)
     test = load_test_set(settings, images, say)
     for site in sites:
         own.open_site(site, images)
@@ -61,9 +80,8 @@ def prepare(
         samples_per_client=settings.scoring.samples_per_client,
         epsilon=settings.scoring.epsilon if settings.scoring.evidence == "private" else None,
     )
-    classifier = build_initial_model(settings, images, device)
     root, _ = _root_and_train(settings)
-    return Preparation(plan, shard_sizes, classifier, test, root)
+    return Preparation(plan, shard_sizes, classifier, frozen, test, root)
 
 
 def load_test_set(
@@ -91,10 +109,17 @@ def _custom_images(settings: Settings, sites: Sequence[Path]) -> ImageSpec:
     return ImageSpec(classes=classes, shape=data.shape or _DEFAULT_SHAPE)
 
 
-def _with_preprocessing(images: ImageSpec, settings: Settings) -> ImageSpec:
+def _with_preprocessing(
+    images: ImageSpec, settings: Settings, weights: StartingWeights | None
+) -> ImageSpec:
+    channels = images.shape[0]
+    if weights and weights.mean and weights.std:
+        usual = {"mean": weights.mean, "std": weights.std}
+        if channels == 1:
+            usual = {key: (fmean(values),) for key, values in usual.items()}
+        images = images.model_copy(update=usual)
     chosen = settings.data.model_dump(include={"mean", "std", "augment"}, exclude_none=True)
     images = images.model_copy(update=chosen)
-    channels = images.shape[0]
     if not {len(images.mean), len(images.std)} <= {1, channels}:
         raise InputError(
             f"data.mean and data.std need one number, or one for each of the {channels} channels."

@@ -56,6 +56,7 @@ class Servicer(CoordinatorServicer):
             seat=list(state.clients).index(client.name),
             shard=client.shard,
             evidence_settled=bool(client.evidence) or not owes_audition(state, client.name),
+            frozen=sorted(self._downloads.frozen),
         )
 
     async def NextTask(self, request: pb.NextTaskRequest, context: Context) -> pb.NextTaskResponse:
@@ -67,7 +68,7 @@ class Servicer(CoordinatorServicer):
 
     async def PullModel(self, request: pb.PullModelRequest, context: Context) -> AsyncIterator[Any]:
         self._identify(request.ticket)
-        async for response in self._downloads.model(request.model, request.compressed):
+        async for response in self._downloads.model(request):
             yield response
 
     async def PushDiff(

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Set
 
 import torch
 from safetensors.torch import load_file
@@ -26,11 +27,18 @@ from fedgant.server.storage.run_folder import RunFolder
 
 
 class Workshop:
-    def __init__(self, folder: RunFolder, classifier: Classifier, test: Images | None) -> None:
+    def __init__(
+        self,
+        folder: RunFolder,
+        classifier: Classifier,
+        test: Images | None,
+        frozen: Set[str] = frozenset(),
+    ) -> None:
         self._folder = folder
         self._blobs = folder.blobs
         self._classifier = classifier
         self._test = test
+        self._frozen = frozen
         self._parameters = tensors.parameter_names(classifier.model)
         self._inspector = Inspector(folder.blobs, watched_layers(classifier.model))
         self._initial_norm: float | None = None
@@ -65,18 +73,18 @@ class Workshop:
         if self._initial_norm is None:
             initial = self._blobs.path(state.charter.initial_model)
             self._initial_norm = self._weights_norm(load_file(initial))
-        model = self._combine(state, round_)
+        base = self._blobs.path(round_.base_model)
+        model = load_file(base)
+        model |= self._combine(state, round_, tensors.without(model, self._frozen))
         if name := tensors.first_non_finite(model):
             raise DivergedError(round_.number, f"the new model's {name} holds NaN or infinity")
         logits, evaluation = self._evaluate(model)
         growth = self._weights_norm(model) / self._initial_norm if self._initial_norm else 1
-        base = self._blobs.path(round_.base_model)
         check_health(round_, logits, evaluation, growth, lambda: self._evaluate(load_file(base))[0])
         return self._blobs.put(stream(model)), evaluation
 
-    def _combine(self, state: State, round_: Round) -> tensors.Tensors:
+    def _combine(self, state: State, round_: Round, base: tensors.Tensors) -> tensors.Tensors:
         federation, reporters = state.settings.federation, sorted(round_.diffs)
-        base = load_file(self._blobs.path(round_.base_model))
         diffs = [self._blobs.path(round_.diffs[name].file) for name in reporters]
         if federation.aggregator != "mean":
             return trimmed_mean(base, diffs, dropped_at_each_end(len(diffs), federation))

@@ -50,6 +50,33 @@ def test_json_as_editors_save_it(encoding, indent):
     assert load(text.replace("\n", "\r\n").encode(encoding)).data.classes == ("é", "猫")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16-le", "utf-16-be"])
+def test_yaml_as_editors_and_shells_save_it(encoding):
+    text = "# Zürich\ndata:\n  name: mnist\n"
+    mark = "" if encoding == "utf-8-sig" else "\ufeff"
+    assert load((mark + text.replace("\n", "\r\n")).encode(encoding)) == load(text)
+
+
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ("data.name=MNIST", "data.name=mnist"),
+        ("data.name=FashionMNIST", "data.name=fashion-mnist"),
+        ("data.name=CIFAR-10", "data.name=cifar10"),
+        ("model=ResNet18", "model=resnet18"),
+        ("data.partition={name: Label_Noise}", "data.partition=label-noise"),
+        ("data.mean=ImageNet", "data.mean=[0.485, 0.456, 0.406]"),
+        ("data.std=0.5", "data.std=[0.5]"),
+        ("data.augment=Flip,vertical_flip", "data.augment=[vertical-flip, flip]"),
+        ("data.augment=none", "data.augment=false"),
+        ("training.freeze=conv1, bn1", "training.freeze=[conv1, bn1]"),
+        ("training.optimizer=AdamW", "training={optimizer: adamw, lr: 0.001}"),
+    ],
+)
+def test_a_value_as_people_type_it(typed, clean):
+    assert load("", typed) == load("", clean) != Settings()
+
+
 def test_every_problem_is_reported_at_once_by_key():
     message = problems(
         "modle: cnn\n"
@@ -83,6 +110,9 @@ def test_every_problem_is_reported_at_once_by_key():
         ("weights: absent.pt", "weights: there is no file"),
         ("training: {lr: nan}", "training.lr: should be a finite number"),
         ("training: {batch_size: 1}", "training.batch_size"),
+        ("training: {final_lr: 0.1}", "training.final_lr: it needs a training.lr_schedule"),
+        ("training: {optimizer: adam}", "'sgd' or 'adamw'"),
+        ("data: {augment: [mixup]}", "rotate and jitter, not 'mixup'"),
         ("training: 3", "training: should be a section"),
         ("audition: {epochs: 0}", "a whole number above 0, or auto"),
         ("federation: {round_timeout: soon}", "not a duration"),

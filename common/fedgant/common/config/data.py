@@ -1,26 +1,35 @@
 """The `data` section: which images, and how they are split."""
 
+import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     BeforeValidator,
     Field,
     PositiveFloat,
     PositiveInt,
+    TypeAdapter,
+    ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
-from fedgant.common.config.section import Fraction, Keyword, Section
+from fedgant.common.config.section import Fraction, Section, standard_spelling
+from fedgant.common.data.catalogue import IMAGENET_MEAN, IMAGENET_STD
+from fedgant.common.wording import listed
 
 MAX_CLASSES = 10_000
 MAX_SIDE = 1024
 CUSTOM_KEYS = ("classes", "shape", "train")
+IMAGENET = "imagenet"
 
 DataName = Literal["demo", "mnist", "fashion-mnist", "cifar10", "cifar100", "custom"]
+Augmentation = Literal["crop", "flip", "vertical-flip", "rotate", "jitter"]
+Augment = bool | tuple[Augmentation, ...]
 
 
 class Iid(Section):
@@ -73,7 +82,10 @@ class FeatureNoise(Section):
 
 def _spell_out(value: Any) -> Any:
     """`volume` is short for `{name: volume}`."""
-    return {"name": value.lower()} if isinstance(value, str) else value
+    spelt = {"name": value} if isinstance(value, str) else value
+    if isinstance(spelt, dict) and "name" in spelt:
+        return spelt | {"name": standard_spelling(spelt["name"])}
+    return spelt
 
 
 Partition = Annotated[
@@ -84,27 +96,36 @@ Partition = Annotated[
 
 
 class DataSettings(Section):
-    name: Annotated[DataName, Keyword] = "demo"
-    """Becomes `custom` when it is left out and `classes`, `shape` or `train` is given."""
+    name: DataName = "demo"
+    """`demo`, `mnist`, `fashion-mnist`, `cifar10`, `cifar100` or `custom`. The default is `custom`
+    once `classes`, `shape` or `train` is given."""
     root: str | None = None
-    """Where a built-in set is kept, and what relative `train` and `test` paths start from."""
+    """Holds built-in sets in torchvision's layout, and a missing one is fetched. Null is
+    `~/.cache/fedgant`. Relative `train` and `test` paths start from a given root too."""
     partition: Partition = Iid()
+    """How one set is split among the clients: `iid`, `dirichlet`, `volume`, `classes`,
+    `label-noise` or `feature-noise`."""
     limit: PositiveInt | None = None
-    """Use only this many training images."""
+    """Use only this many training images of the set that is split."""
     classes: tuple[str, ...] | None = None
-    """Names, or a count. Null reads them from the data that the coordinator can see."""
+    """Custom data: 2 to 10,000 names, or a count. Null reads them from the data that the
+    coordinator can see."""
     shape: tuple[int, int, int] | None = None
-    """Channels, height and width, to which every image is converted. Null is [3, 32, 32]."""
+    """Custom data: the channels (1 or 3), height and width (4 to 1,024) to which every image is
+    converted. Null is `[3, 32, 32]`."""
     train: str | None = None
-    """A folder or .npz file to split among the clients."""
+    """Custom data: one folder, .npz or CSV file to split among the clients."""
     test: str | None = None
-    """A folder or .npz file for the accuracy curve. The shares never use it."""
+    """Images for the accuracy curve, in any form that `--data` takes. The shares never use them.
+    Null is a built-in set's own."""
     mean: tuple[float, ...] | None = None
-    """Per channel, subtracted from pixels in [0, 1]. Null is the data set's own, or none."""
+    """Subtracted from pixels in [0, 1]: one number, one for each channel, or `imagenet`. Null is
+    the starting weights' own if that is known, or CIFAR's for CIFAR, or else 0."""
     std: tuple[PositiveFloat, ...] | None = None
-    """Per channel, what the pixels are then divided by."""
-    augment: bool | None = None
-    """Random crops and horizontal flips. Null means for CIFAR only."""
+    """What the pixels are then divided by, given in the same way. With no other default it is 1."""
+    augment: Augment | None = None
+    """Random changes in training: a list from `crop`, `flip`, `vertical-flip`, `rotate` and
+    `jitter`. `true` is `[crop, flip]`. Null is `true` for CIFAR, and otherwise `false`."""
 
     def locate(self, path: str) -> Path:
         return _locate(self.root, path)
@@ -115,6 +136,12 @@ class DataSettings(Section):
         if isinstance(value, dict) and any(value.get(key) for key in CUSTOM_KEYS):
             return {"name": "custom", **value}
         return value
+
+    @field_validator("name", mode="before")
+    @classmethod
+    def _as_people_write_it(cls, value: object) -> object:
+        by_letters = {name.replace("-", ""): name for name in get_args(DataName)}
+        return by_letters.get(re.sub("[ _-]", "", str(value).lower()), value)
 
     @field_validator(*CUSTOM_KEYS)
     @classmethod
@@ -158,6 +185,26 @@ class DataSettings(Section):
                 f"give [channels, height, width], with 1 or 3 channels and sides of 4 to {MAX_SIDE}"
             )
         return shape
+
+    @field_validator("mean", "std", mode="before")
+    @classmethod
+    def _per_channel(cls, value: Any, info: ValidationInfo) -> Any:
+        if str(value).lower() == IMAGENET:
+            return IMAGENET_MEAN if info.field_name == "mean" else IMAGENET_STD
+        return [value] if isinstance(value, str | float | int) else value
+
+    @field_validator("augment", mode="before")
+    @classmethod
+    def _switch_or_list(cls, value: Any) -> Any:
+        if value is None:
+            return None
+        with suppress(ValidationError):
+            return TypeAdapter(bool).validate_python(value)
+        words = set(re.findall(r"[\w-]+", str(value).lower().replace("_", "-")))
+        known = get_args(Augmentation)
+        if unknown := sorted(words - {*known, "none"}):
+            raise ValueError(f"give true, false or a list from {listed(known)}, not {unknown[0]!r}")
+        return tuple(word for word in known if word in words) or False
 
     @field_validator("train", "test")
     @classmethod

@@ -10,10 +10,21 @@ Seconds = Annotated[float, BeforeValidator(parse_duration)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Momentum = Annotated[float, Field(ge=0, lt=1)]
 
-Keyword = BeforeValidator(
-    lambda value: value.lower().replace("_", "-") if isinstance(value, str) else value
-)
+
+def standard_spelling(word: object) -> object:
+    return word.lower().replace("_", "-") if isinstance(word, str) else word
+
+
+Keyword = BeforeValidator(standard_spelling)
 """Marks one of a fixed set of words, which people write in any case."""
+
+Words = Annotated[
+    tuple[str, ...],
+    BeforeValidator(
+        lambda value: value.replace(",", " ").split() if isinstance(value, str) else value or ()
+    ),
+]
+"""A list that may also be written without brackets, or left empty."""
 
 
 class Section(BaseModel):

@@ -1,5 +1,7 @@
 """Every setting, with its default and its limits.
 
+Each docstring is shown to users, in the config reference and by `fedgant init`.
+
 Checks against this machine, such as whether a file exists, run only when validation is given a
 context. The settings of a stored run are read without one.
 """
@@ -7,35 +9,52 @@ context. The settings of a stored run are read without one.
 import re
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationInfo, field_validator
+from pydantic import (
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from fedgant.common.config.data import DataSettings
-from fedgant.common.config.section import Fraction, Keyword, Momentum, Seconds, Section
+from fedgant.common.config.data import IMAGENET, DataSettings
+from fedgant.common.config.section import Fraction, Keyword, Momentum, Seconds, Section, Words
 from fedgant.common.limits import MAX_CLIENTS
 from fedgant.common.model_names import check_model_name
 
 Aggregator = Literal["mean", "median", "trimmed-mean"]
 Compression = Literal["none", "16-bit", "8-bit"]
+Schedule = Literal["constant", "linear", "cosine", "exponential"]
 
 
 class FederationSettings(Section):
     clients: int = Field(default=4, ge=1, le=MAX_CLIENTS)
+    """How many take part, at most 10,000."""
     per_round: PositiveInt | None = None
-    """Null is all of them."""
+    """How many are picked each round, by the seed and the round. Null is all of them."""
     rounds: int = Field(default=8, ge=1, le=100_000)
+    """How often the clients train and their diffs are averaged."""
+    patience: PositiveInt | None = None
+    """Stops early, after this many rounds with no new lowest loss. That is the test loss or, with
+    no test set, the training loss. Null never stops early."""
+    min_improvement: float = Field(default=0.001, ge=0)
+    """How far the loss must fall to count as a new lowest, for `patience`."""
     lambda_: PositiveFloat | None = Field(default=None, alias="lambda")
-    """Null weights the diffs by sample count. A number gives G + lambda * sum(diffs)."""
+    """Null weights the diffs by sample count. A number gives `G + lambda * sum(diffs)`."""
     max_weight: float = Field(default=0.5, ge=0.5, le=1)
-    """The most that one of three or more diffs weighs, whatever count its client claims."""
+    """From 0.5 to 1: the most that one of three or more diffs weighs, whatever its count."""
     round_timeout: Seconds = 3600.0
+    """How long a round waits for its diffs."""
     quorum: PositiveInt | None = None
     """The diffs that a round needs when some are missing. Null is a majority of `per_round`."""
     aggregator: Annotated[Aggregator, Keyword] = "mean"
-    """`mean` is FedAvg. The other two work on each coordinate, and give every diff one vote."""
+    """`mean` is FedAvg. The robust `median` and `trimmed-mean` give every diff one vote on each
+    coordinate, and take no `lambda`."""
     trim: float = Field(default=0.2, gt=0, lt=0.5)
-    """The part of the values, rounded up, that `trimmed-mean` drops at each end."""
+    """Under 0.5: the part of the values, rounded up, that `trimmed-mean` drops at each end."""
     max_norm_ratio: float | None = Field(default=10.0, gt=1)
     """Leaves out a diff this many times as large as the others. Null takes any finite diff."""
 
@@ -75,20 +94,53 @@ class FederationSettings(Section):
 
 class TrainingSettings(Section):
     epochs: PositiveInt = 2
+    """Passes over a client's images in each round."""
     batch_size: int = Field(default=32, ge=2)
-    """BatchNorm cannot train on a batch of one."""
+    """At least 2, since BatchNorm cannot train on a batch of one."""
+    optimizer: Annotated[Literal["sgd", "adamw"], Keyword] = "sgd"
+    """`sgd` or `adamw`. It starts afresh each round."""
     lr: PositiveFloat = 0.03
+    """The learning rate. With `adamw`, the default is 0.001."""
     momentum: Momentum = 0.8
+    """Of `sgd`. `adamw` has PyTorch's betas, 0.9 and 0.999."""
+    weight_decay: float = Field(default=0.0, ge=0)
+    """On every trained parameter: an L2 penalty with `sgd`, and decoupled with `adamw`."""
+    lr_schedule: Annotated[Schedule, Keyword] = "constant"
+    """`constant`, `linear`, `cosine` or `exponential`: how the rate goes from `lr` in the first
+    round to `final_lr` in the last."""
+    final_lr: PositiveFloat | None = None
+    """Where the schedule ends. Null is a tenth of `lr`."""
+    fedprox_mu: float = Field(default=0.0, ge=0)
+    """FedProx: adds mu/2 times the squared distance from the global model to a round's loss."""
+    freeze: Words = ()
+    """Layers that are neither trained nor sent: names such as `[conv1, layer1]`, patterns such as
+    `blocks.?`, or `backbone` for all but the head."""
     threads: int = Field(default=1, ge=1, le=256)
-    """CPU threads per client. It is a setting because the result's last bits depend on it."""
+    """CPU threads per client. It is a setting because the model's last bits depend on it."""
     precision: Annotated[Literal["float32", "bfloat16"], Keyword] = "float32"
-    """`bfloat16` is mixed precision: the weights and the diff keep their own dtype."""
+    """`bfloat16` is mixed precision: faster on hardware that has it, and slower on other CPUs.
+    Weights and diffs keep their dtype."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _adamw_has_its_own_rate(cls, value: Any) -> Any:
+        if isinstance(value, dict) and str(value.get("optimizer")).lower() == "adamw":
+            return {"lr": 0.001, **value}
+        return value
+
+    @field_validator("final_lr")
+    @classmethod
+    def _needs_a_schedule(cls, value: float | None, info: ValidationInfo) -> float | None:
+        if value and info.data.get("lr_schedule") == "constant":
+            raise ValueError("it needs a training.lr_schedule, such as cosine")
+        return value
 
 
 class CompressionSettings(Section):
     diffs: Compression = "none"
+    """`16-bit` or `8-bit` rounds what clients send."""
     model: Compression = "none"
-    """Of the model that clients train from. The final one is always exact."""
+    """The same for the model that clients train from. The final one is always exact."""
 
     @field_validator("diffs", "model", mode="before")
     @classmethod
@@ -99,10 +151,11 @@ class CompressionSettings(Section):
 
 class AuditionSettings(Section):
     epochs: int | Literal["auto"] = "auto"
-    """`auto` trains until the loss levels off."""
+    """A number, or `auto` to train until the loss levels off."""
     lr: PositiveFloat | None = None
-    """Null is as in training, and likewise for `momentum`."""
+    """Null is `training.lr`. An audition has no schedule and no FedProx."""
     momentum: Momentum | None = None
+    """Null is `training.momentum`."""
     timeout: Seconds = 6 * 3600.0
     """How long clients have to join and audition before round 1 starts without them."""
 
@@ -117,31 +170,34 @@ class AuditionSettings(Section):
 
 class GantSettings(Section):
     alpha: Fraction = 0.5
-    """How far the joint model's doubt lowers a shared sample's target, and its weight."""
+    """From 0 to 1: how far the joint model's doubt lowers a shared sample's target and weight."""
     beta: Fraction = 0.5
-    """How far it lowers a generated image's target, and how hard it steers the generator."""
+    """From 0 to 1: how far doubt lowers a generated image's target, and how hard it steers."""
     mu: Fraction = 0.3
-    """The target of a generated image that the joint model has no doubt about."""
+    """From 0 to 1: the target of a generated image that the joint model has no doubt about."""
     coverage: float = Field(default=3.0, ge=0)
     """The weight of the term that pulls generated images towards the shared samples."""
     steps: PositiveInt = 40
+    """Of the generator's training."""
     keep: float = Field(default=0.9, gt=0, le=1)
     """The part of each class's generated images that the filter keeps."""
     generator_loss: Annotated[Literal["non-saturating", "minimax"], Keyword] = "non-saturating"
+    """`non-saturating`, or the paper's `minimax`."""
 
 
 class ScoringSettings(Section):
     evidence: Annotated[Literal["samples", "private", "none"], Keyword] = "samples"
-    """`private` sends a noisy summary in place of images. `none` is FedAvg with no scores."""
+    """`samples` sends the coordinator a few images, and `private` a noisy summary in their place.
+    `none` is plain FedAvg, with no audition and no scores."""
     samples_per_client: PositiveInt = 64
-    """A client never sends more than an eighth of its data."""
+    """Images that each client sends, and never more than an eighth of its data."""
     epsilon: PositiveFloat = 2.0
-    """Of a private summary."""
+    """Of a private summary. Lower is more private, and gives noisier scores."""
     local_model: Annotated[Literal["audition", "last-round"], Keyword] = "audition"
-    """Which M_k the `gant` field uses."""
+    """`audition` or `last-round`: which of a client's models the `gant` field uses."""
     gant: GantSettings = GantSettings()
     budget: Decimal | None = Field(default=None, gt=0, max_digits=18, decimal_places=2)
-    """An amount to split by share."""
+    """An amount to split by share, with at most two decimal places."""
     weigh_by_count: bool = False
     """Weighs votes as FedAvg weighs diffs. It is fairer, but only if the counts are audited."""
     cross_check: bool = False
@@ -154,10 +210,12 @@ class ScoringSettings(Section):
 
 class Settings(Section):
     seed: int = 0
+    """Decides every random draw."""
     model: str = "cnn"
-    """`cnn`, a torchvision classifier, or module:function."""
+    """`cnn` (a small network), a torchvision classifier such as `resnet18`, or module:function."""
     weights: str | None = None
-    """A local file of starting weights."""
+    """Starting weights: a .safetensors or PyTorch file, an earlier run's folder, or `imagenet` for
+    a torchvision model's own. A head of another size starts afresh."""
     data: DataSettings = DataSettings()
     federation: FederationSettings = FederationSettings()
     training: TrainingSettings = TrainingSettings()
@@ -173,6 +231,8 @@ class Settings(Section):
     @field_validator("weights")
     @classmethod
     def _exists(cls, path: str | None, info: ValidationInfo) -> str | None:
-        if path and info.context and not (found := Path(path).expanduser()).is_file():
-            raise ValueError(f"there is no file {found.absolute()}")
+        if path and info.context and not (found := Path(path).expanduser()).exists():
+            if path.lower() == IMAGENET:
+                return IMAGENET
+            raise ValueError(f"there is no file or run folder {found.absolute()}")
         return path

@@ -1,5 +1,6 @@
 """The flat JSON config of the FedAvg tutorial in *Practicing Federated Learning*."""
 
+import re
 from typing import Any
 
 from fedgant.common.data.catalogue import CIFAR_MEAN, CIFAR_STD
@@ -20,7 +21,7 @@ FLAT_KEYS = {
 # A stray top-level `lr` is a misplaced key. These are the tutorial's alone.
 _TELLTALE_KEYS = {"model_name", "no_models", "global_epochs", "local_epochs"}
 
-_GREY_SETS = {"demo", "mnist", "fashion-mnist"}
+_GREY_SETS = re.compile("demo|mnist", re.IGNORECASE)
 
 
 def is_tutorial(config: dict[str, Any]) -> bool:
@@ -34,7 +35,7 @@ def translate(flat: dict[str, Any], chosen_data: object) -> dict[str, Any]:
     """
     dotted: dict[str, Any] = {"data.partition": {"name": "iid", "shuffle": False}}
     dotted |= {FLAT_KEYS[key]: value for key, value in flat.items() if key in FLAT_KEYS}
-    if str(flat.get("type")).lower() == "cifar" and str(chosen_data).lower() not in _GREY_SETS:
+    if str(flat.get("type")).lower() == "cifar" and not _GREY_SETS.search(str(chosen_data)):
         # Spelt out, so that they still hold when --set swaps in a folder of CIFAR images.
         dotted |= {
             "data.name": "cifar10",

@@ -148,10 +148,11 @@ class RoundClosed(Record):
 
 
 class RunStopped(Record):
-    """The operator has ended the run early. An open round past `last_round` is dropped."""
+    """The run ends early. An open round past `last_round` is dropped."""
 
     kind: Literal["run-stopped"] = "run-stopped"
     last_round: int
+    cause: Literal["operator", "patience"] = "operator"
 
 
 class RunScored(Record):

@@ -1,6 +1,6 @@
 """A run's state as the status that people and programs read."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from statistics import fmean
 
@@ -15,7 +15,7 @@ from fedgant.common.status import (
     RunStatus,
 )
 from fedgant.server.logic.attendance import UNKNOWN, Attendance
-from fedgant.server.logic.events import AUDITION, Diff
+from fedgant.server.logic.events import AUDITION
 from fedgant.server.logic.rounds import Step, Wait, next_step
 from fedgant.server.logic.state import Client, Round, State
 from fedgant.server.logic.tasks import owes_audition
@@ -48,22 +48,16 @@ def overview(
 
 
 def round_status(state: State, round_: Round) -> RoundStatus:
-    reported = sorted(round_.diffs, key=natural_order)
-    samples = [state.clients[name].samples for name in reported]
-
-    def weighted(figure: Callable[[Diff], float]) -> float | None:
-        return fmean([figure(round_.diffs[n]) for n in reported], samples) if reported else None
-
     return RoundStatus(
         round=round_.number,
         state=round_.stage,
         picked=tuple(sorted(round_.picked, key=natural_order)),
-        reported=tuple(reported),
+        reported=tuple(sorted(round_.diffs, key=natural_order)),
         rejected=tuple(Rejection(name=n, reason=r) for n, r in sorted(round_.rejections.items())),
         accuracy=round_.evaluation.accuracy if round_.evaluation else None,
         loss=round_.evaluation.loss if round_.evaluation else None,
-        train_loss=weighted(lambda diff: diff.epoch_losses[-1]),
-        client_accuracy=weighted(lambda diff: diff.base_accuracy),
+        train_loss=state.train_loss(round_),
+        client_accuracy=state.mean_over(round_, lambda diff: diff.base_accuracy),
         duration=round_.duration,
         bytes_up=sum(diff.size for diff in round_.diffs.values()),
         bytes_down=round_.bytes_down,

@@ -1,8 +1,9 @@
 """The state of a run, which is its events folded together by `apply`."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import assert_never
 
 from fedgant.common.config.settings import Settings
@@ -81,6 +82,7 @@ class State:
     ignored: Mapping[tuple[str, int, str], str] = field(default_factory=dict)
     """The reason, by client, round and fault."""
     stopped_after: int | None = None
+    stopped_by: str | None = None
     scores: events.RunScored | None = None
     collected: frozenset[str] = frozenset()
     finished: bool = False
@@ -115,6 +117,14 @@ class State:
         if self.rounds_done == self.total_rounds:
             return "scoring"
         return "training" if self.rounds else "joining"
+
+    def mean_over(self, round_: Round, figure: Callable[[Diff], float]) -> float | None:
+        """Of the round's diffs, weighted by sample count."""
+        samples = [self.clients[name].samples for name in round_.diffs]
+        return fmean(list(map(figure, round_.diffs.values())), samples) if samples else None
+
+    def train_loss(self, round_: Round) -> float | None:
+        return self.mean_over(round_, lambda diff: diff.epoch_losses[-1])
 
     def last_reports(self) -> dict[str, Round]:
         """For each client, the latest round that accepted a diff from it."""
@@ -168,7 +178,13 @@ def apply(state: State, event: Event) -> State:
             return replace(_with_round(state, closed), model=event.model)
         case events.RunStopped():
             rounds = state.rounds[: event.last_round]
-            return replace(state, stopped_after=event.last_round, rounds=rounds, failure=None)
+            return replace(
+                state,
+                stopped_after=event.last_round,
+                stopped_by=event.cause,
+                rounds=rounds,
+                failure=None,
+            )
         case events.RunScored():
             return replace(state, scores=event)
         case events.ResultsCollected():

@@ -7,21 +7,24 @@ from fedgant.common.config.settings import Settings
 from fedgant.server.logic.state import Charter
 
 # The coordinator's paths are none of the clients' business.
-_LOCAL_PATHS: Any = {"weights": True, "data": {"root", "train", "test"}}
+_LOCAL_PATHS = "weights data.root data.train data.test"
 
-_ADDED_IN_FORMAT: dict[int, Any] = {
-    3: {"federation": {"aggregator", "trim", "max_norm_ratio"}},
-    4: {"training": {"precision"}, "compression": True},
+_ADDED_IN_FORMAT = {
+    3: "federation.aggregator federation.trim federation.max_norm_ratio",
+    4: "training.precision compression",
+    5: "federation.patience federation.min_improvement training.optimizer training.weight_decay "
+    "training.lr_schedule training.final_lr training.fedprox_mu training.freeze",
 }
 
 
 def public_settings(settings: Settings, as_in_format: int | None = None) -> dict[str, Any]:
     """Older terms and reports lack the keys that were added since."""
-    left_out = dict(_LOCAL_PATHS)
-    for version, keys in _ADDED_IN_FORMAT.items():
-        if as_in_format and as_in_format < version:
-            left_out |= keys
-    return settings.model_dump(mode="json", exclude=left_out)
+    newer = [keys for added, keys in _ADDED_IN_FORMAT.items() if added > (as_in_format or added)]
+    tree = settings.model_dump(mode="json")
+    for key in " ".join([_LOCAL_PATHS, *newer]).split():
+        section, _, name = key.rpartition(".")
+        del (tree[section] if section else tree)[name]
+    return tree
 
 
 def state_terms(charter: Charter, as_in_format: int | None = None) -> str:

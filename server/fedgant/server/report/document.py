@@ -58,7 +58,13 @@ def build_report(
 def _notes_on_the_run(record: RunRecord, state: State) -> Iterator[str]:
     if not record.official:
         yield _UNOFFICIAL
-    if state.total_rounds < (planned := state.settings.federation.rounds):
+    planned, patience = state.settings.federation.rounds, state.settings.federation.patience
+    if patience and state.stopped_by == "patience":
+        yield (
+            f"The run stopped early, after round {state.total_rounds} of {planned}, since its loss "
+            f"had not improved for {counted(patience, 'round')}."
+        )
+    elif state.total_rounds < planned:
         yield f"The operator stopped the run after round {state.total_rounds} of {planned}."
     large = Counter(name for round_ in state.rounds for name in oversized(state, round_))
     for name in sorted(large, key=natural_order):

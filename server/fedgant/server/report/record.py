@@ -10,9 +10,9 @@ from fedgant.server.logic.state import Charter, State, replay
 from fedgant.server.logic.terms import public_settings, terms_of
 from fedgant.server.scoring.examination import Findings
 
-METHOD = 3
+METHOD = 4
 """The arithmetic from evidence to report. Whoever changes it keeps the old for `fedgant verify`."""
-FORMAT_OF_METHOD = {1: 2, 2: 3, 3: 4}
+FORMAT_OF_METHOD = {1: 2, 2: 3, 3: 4, 4: 5}
 """So far, the methods differ only in which format's settings the report lists."""
 
 

@@ -14,7 +14,7 @@ from fedgant.common.files import rename_durably
 from fedgant.server.logic.events import Event, RunStarted, RunStopped
 from fedgant.server.logic.state import Charter, State, replay
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 """Each format so far only adds fields and events, so all are read with the same code."""
 
 _SCHEMA = f"""

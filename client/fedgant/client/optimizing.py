@@ -1,0 +1,48 @@
+"""How gradients become steps: the optimizer, its rate in each round, and FedProx."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from fedgant.common.config.settings import TrainingSettings
+
+
+def scheduled_lr(settings: TrainingSettings, number: int, rounds: int) -> float:
+    first, last = settings.lr, settings.final_lr or settings.lr / 10
+    progress = (number - 1) / max(rounds - 1, 1)
+    return {
+        "constant": first,
+        "linear": first + (last - first) * progress,
+        "cosine": last + (first - last) * (1 + math.cos(math.pi * progress)) / 2,
+        "exponential": first * math.pow(last / first, progress),
+    }[settings.lr_schedule]
+
+
+def make_optimizer(
+    parameters: Sequence[Tensor], settings: TrainingSettings, fused: bool
+) -> torch.optim.Optimizer:
+    lr, decay, mu = settings.lr, settings.weight_decay, settings.fedprox_mu
+    optimizer = (
+        torch.optim.AdamW(parameters, lr, weight_decay=decay, fused=fused or None)
+        if settings.optimizer == "adamw"
+        else torch.optim.SGD(
+            parameters, lr, settings.momentum, weight_decay=decay, fused=fused or None
+        )
+    )
+    if mu:
+        anchors = [parameter.detach().clone() for parameter in parameters]
+        optimizer.register_step_pre_hook(lambda *_: _add_proximal_pull(parameters, anchors, mu))
+    return optimizer
+
+
+@torch.no_grad()
+def _add_proximal_pull(parameters: Sequence[Tensor], anchors: Sequence[Tensor], mu: float) -> None:
+    """The gradient of mu/2 |w - G|^2.
+
+    Li et al., "Federated optimization in heterogeneous networks" (2020).
+    """
+    for parameter, anchor in zip(parameters, anchors, strict=True):
+        if parameter.grad is not None:
+            parameter.grad = parameter.grad.to_dense().add_(parameter - anchor, alpha=mu)
