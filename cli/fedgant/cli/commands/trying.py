@@ -5,8 +5,42 @@ from typing import Annotated
 
 import typer
 
-from fedgant.cli.commands.arguments import Device, Model
+from fedgant.cli.commands.arguments import Assignments, Config, Device, Model
 from fedgant.cli.exits import plain_errors
+
+
+def check(
+    config: Config = None,
+    data: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="PATH",
+            help="A site's image folder, .npz, .csv or MODULE:FUNCTION. May be repeated.",
+        ),
+    ] = None,
+    assignments: Assignments = None,
+    model: Model = None,
+    device: Device = "auto",
+    name: Annotated[
+        str | None,
+        typer.Option(
+            "--name", metavar="NAME", help="The client's name, which decides the images it shares."
+        ),
+    ] = None,
+    save_samples: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Write the images that would be shared into a new folder."
+        ),
+    ] = None,
+) -> None:
+    """Try a config, a model and data, and show what would leave this machine."""
+    with plain_errors():
+        from fedgant.cli.checking import CheckOptions, run_check
+
+        run_check(
+            CheckOptions(config, assignments or [], data or [], model, device, name, save_samples)
+        )
 
 
 def predict(
@@ -31,4 +65,4 @@ def predict(
         show_predictions(folder, images, model, device, top, as_json)
 
 
-COMMANDS = (predict,)
+COMMANDS = (check, predict)
