@@ -17,7 +17,7 @@ RUN pip install --no-deps /src \
     && install --directory --mode 1777 /runs /cache /state
 
 # Named here so that the image also works under a user id that has no account in it.
-ENV USER=fedgant XDG_CACHE_HOME=/cache
+ENV USER=fedgant XDG_CACHE_HOME=/cache MPLCONFIGDIR=/cache/matplotlib
 USER 1000:1000
 WORKDIR /home/fedgant
 EXPOSE 50051 50052

@@ -27,6 +27,9 @@ def crash_once_at_each(visited: Path):
             for f in frames
             if "/fedgant/server/" in f.filename or "/fedgant/client/" in f.filename
         ]
+        # The page, the workbook and the curves are written alike, so the first stands for all.
+        if "present" in route:
+            subject, route = "a drawing", ["present"]
         label = f"{moment} {re.sub('[0-9a-f]{32,}|[0-9]+', 'N', subject)} in {' > '.join(route)}"
         marker = visited / hashlib.sha256(label.encode()).hexdigest()
         if not marker.exists():

@@ -2,25 +2,31 @@
 
 import contextlib
 import json
+import re
 import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from pathlib import Path
 
+import openpyxl
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from fedgant.cli.auditing import export_folder, verify_folder
+from fedgant.cli.presenting import present_folder
 from fedgant.cli.rescoring import score_again
 from fedgant.client.joining import join
 from fedgant.client.options import ClientOptions
 from fedgant.common.dialling import Destination
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.receipt import sha256
+from fedgant.server.report import presenting
 from fedgant.server.report.document import build_report
 from fedgant.server.report.evidence_files import read_marks
+from fedgant.server.report.page import gallery
 from fedgant.server.report.record import RunRecord
 from fedgant.server.report.tables import contributions_csv
 from fedgant.server.storage.run_folder import RunFolder
@@ -85,6 +91,8 @@ def forge_a_report_to_match(path):
     files |= {n: sha256((path / n).read_bytes()) for n in files if (path / n).exists()}
     report = build_report(record, read_marks(folder, record.state()), files)
     folder.report.write_text(json.dumps(report))
+    for file in folder.presentation:
+        file.unlink(missing_ok=True)
     folder.contributions_table.write_bytes(contributions_csv(report).encode())
 
 
@@ -111,11 +119,16 @@ def test_an_export_holds_no_secret_no_image_and_no_clients_model():
     assert {path.name for path in files} == {
         *("model.safetensors", "report.json", "rounds.csv", "contributions.csv", "record.json"),
         *("labels.safetensors", "logits-1.safetensors", "logits-2.safetensors"),
+        *("report.html", "report.xlsx", "accuracy.png", "loss.png"),
     }
     everything = b"".join(path.read_bytes() for path in files)
     clients = RunFolder(RUN).store.load().clients.values()
     for secret in ["secret-test", *(s for c in clients for s in (c.ticket_hash, c.fingerprint))]:
         assert secret.encode() not in everything
+    for path, is_confidential in ((RUN, True), (COPY, False)):
+        page = (path / "report.html").read_text()
+        assert ("<img" in page) == ("Do not hand it out" in page) == is_confidential
+    assert "This copy shows none, because they can look much like" in page
     for file in COPY.glob("evidence/*.safetensors"):
         assert all(tensor.shape[1:] in [(), (3,)] for tensor in load_file(file).values())
     with pytest.raises(InputError, match="already exists"):
@@ -137,6 +150,8 @@ def test_any_changed_or_missing_file_is_named():
         "coordinator.log",
         "server.pem",
         "server.lock",
+        "events.out.tfevents.fedgant",
+        *(file.name for file in RunFolder(RUN).presentation),
     )
     for file in [path for path in RUN.rglob("*") if path.is_file() and path.name not in unchecked]:
         content, name = file.read_bytes(), file.relative_to(RUN)
@@ -146,6 +161,75 @@ def test_any_changed_or_missing_file_is_named():
         assert f"{name} is missing" in refusal()
         file.write_bytes(content)
     verify_folder(RUN, [], None)
+
+
+def test_verify_prints_the_hash_that_the_page_states(capsys):
+    verify_folder(RUN, [], None)
+    output, digest = capsys.readouterr().out, sha256((RUN / "report.json").read_bytes())
+    assert digest in output
+    assert digest in (RUN / "report.html").read_text()
+    assert "report.html shows the report's figures.\nreport.xlsx shows" in output
+    assert "Verified. " in output
+
+
+def test_a_doctored_page_does_not_pass():
+    page = (file := RUN / "report.html").read_text()
+    first, second = re.findall(r"base64,([^\"]+)", page)[:2]
+    for old, new in [
+        (report_of(RUN)["clients"][0]["payout"], "999.99"),
+        ("Do not hand it out", "Hand it out"),
+        ("</body>", "<p>Also pay me.</p></body>"),
+        ("fedgant edition", ""),
+        ('data-class="0"', 'data-class="7"'),
+        (first, second),
+        (first, "AAAA"),
+    ]:
+        assert old in page
+        file.write_text(page.replace(old, new))
+        assert "report.html has changed" in refusal()
+    present_folder(RUN)
+    assert file.read_text() == page
+
+
+def test_a_doctored_workbook_does_not_pass():
+    book = openpyxl.load_workbook(file := RUN / "report.xlsx")
+    book["Scores"]["E2"] = 999
+    book.save(file)
+    assert "report.xlsx has changed" in refusal()
+    file.write_text("no archive")
+    assert "report.xlsx has changed" in refusal()
+
+
+def test_another_editions_page_is_checked_if_it_can_be_and_never_passes_silently(capsys):
+    file = RUN / "report.html"
+    page = re.sub(r"edition \w+", f"edition {'0' * 16}", file.read_text())
+    file.write_text(page)
+    verify_folder(RUN, [], None)
+    assert "Verified. " in capsys.readouterr().out
+    file.write_text(page := page.replace("Who gets what", "The shares"))
+    verify_folder(RUN, [], None)
+    output = capsys.readouterr().out
+    assert "report.html was NOT CHECKED" in output
+    assert "fedgant report run\n" in output
+    assert "Verified, APART FROM run/report.html." in output
+    file.write_text(page.replace(sha256((RUN / "report.json").read_bytes()), "0" * 64))
+    assert "report.html has changed" in refusal()
+
+
+def test_images_that_give_nothing_away_are_exported(monkeypatch, capsys):
+    monkeypatch.setattr(gallery, "are_confidential", lambda _: False)
+    export_folder(RUN, COPY)
+    verify_folder(COPY, [], None)
+    assert (COPY / "report.html").read_text().count("<img") == 3
+    assert "Its generated images were not checked" in capsys.readouterr().out
+
+
+def test_the_coordinator_wrote_each_round_for_tensorboard():
+    events = EventAccumulator(str(RUN / "tensorboard")).Reload()
+    for tag, field in [("accuracy/test", "accuracy"), ("loss/train", "train_loss")]:
+        assert [(point.step, point.value) for point in events.Scalars(tag)] == [
+            (row["round"], pytest.approx(row[field])) for row in report_of(RUN)["rounds"]
+        ]
 
 
 def test_any_changed_figure_is_named():
@@ -261,7 +345,7 @@ def test_settings_that_cannot_be_scored_by(assignments, expected):
     assert not (RUN / "rescored").exists()
 
 
-def test_a_failure_in_scoring_loses_nothing(monkeypatch):
+def test_a_failure_in_scoring_loses_nothing(monkeypatch, caplog):
     monkeypatch.setenv("PYTHONPATH", str(REPOSITORY / "tests"))
     failing = {"model": "support.models:fails_on_generated_images", "data.shape": [1, 28, 28]}
     run = ["run", "--out=failed", "--data=a", "--device=cpu", *flags(SETTINGS | failing)]
@@ -269,7 +353,10 @@ def test_a_failure_in_scoring_loses_nothing(monkeypatch):
         output = command.finish(code=1)
     assert "Scoring failed (ValueError: no such layer). Nothing is lost" in output
     assert Path("failed/model.safetensors").exists()
+    # Nor does a failure in drawing the result.
+    monkeypatch.setattr(presenting, "render_page", lambda *_: 1 / 0)
     score_again(Path("failed"), [], MODEL, "cpu")
+    assert "Cannot draw the result in failed (ZeroDivisionError" in caplog.text
     assert report_of("failed")["official"]
     assert RunFolder(Path("failed")).store.load().phase == "done"
     verify_folder(Path("failed"), [], MODEL)

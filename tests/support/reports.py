@@ -8,6 +8,20 @@ from pathlib import Path
 from fedgant.common.config.settings import Settings
 from fedgant.server.logic.terms import public_settings
 
+AWKWARD_NAMES = (
+    "<script>document.title='run'</script>",
+    '"><img src=x onerror=alert(1)>',
+    "=1+1",
+    "{=1}",
+    "https://example.org/a",
+    "$x^$ [bold]b[/bold] :smile:",
+    "<r>&</r>",
+    "{{ 7 * 7 }}",
+    "007",
+    "東京大学医学部附属病院",
+    "مستشفى الملك (2)",
+    "W" * 100,
+)
 RELEASED = Path(__file__).parents[1] / "system" / "released"
 
 

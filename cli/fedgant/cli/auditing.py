@@ -8,9 +8,10 @@ import torch
 from fedgant.cli.terminal import say
 from fedgant.common.errors import InputError
 from fedgant.common.model_names import is_factory
-from fedgant.common.receipt import Receipt
-from fedgant.common.wording import counted
+from fedgant.common.receipt import Receipt, file_sha256
+from fedgant.common.wording import counted, listed
 from fedgant.server.audit import exporting, receipts, sources
+from fedgant.server.audit.presentation import check_presentation
 from fedgant.server.audit.verifying import MismatchError, Verified, verify_arithmetic
 from fedgant.server.initial_model import rebuild_model
 from fedgant.server.storage.results_folder import ResultsFolder
@@ -22,17 +23,25 @@ def verify_folder(path: Path, receipt_paths: Sequence[Path], model: str | None) 
     verified = _verify(path, model)
     for receipt in kept:
         _check_receipt(verified, receipt)
+    unchecked = _check_presentation(verified)
     for other in RunFolder(path).rescorings():
         say()
-        _verify(other.path, model)
-    say("Verified. This proves the arithmetic, and not that the coordinator was honest.", "bold")
+        unchecked += _check_presentation(_verify(other.path, model))
+    verdict = f"Verified, APART FROM {listed(map(str, unchecked))}" if unchecked else "Verified"
+    say(f"{verdict}. This proves the arithmetic, and not that the coordinator was honest.", "bold")
 
 
 def export_folder(path: Path, target: Path) -> None:
     exporting.check_target(target)
     verified = _verify(path, None)
-    exporting.export(verified, target)
-    say("The export holds no secret, no image, shared or generated, and no client's model.")
+    gallery = exporting.exported_gallery(verified)
+    exporting.export(verified, gallery, target)
+    if gallery:
+        say("The export holds no secret and no client's model.")
+        say("Its page shows a few generated images, since no client shared any of its own.")
+    else:
+        say("The export holds no secret, no image, shared or generated, and no client's model.")
+    say(f"The page to read and sign is {ResultsFolder(target).page}")
     say(f"Exported to {target}. Anyone can check it with: fedgant verify {target}", "bold")
 
 
@@ -42,7 +51,8 @@ def _verify(path: Path, model: str | None) -> Verified:
     if run:
         _require_none(path, sources.store_problems(verified, run))
     kind = "official" if report["official"] else "UNOFFICIAL"
-    say(f"{path} holds an {kind} result of run {report['run_id']}. No file has changed.")
+    say(f"{path} holds an {kind} result of run {report['run_id']}. No evidence has changed.")
+    say(f"Its report has the SHA-256 {file_sha256(verified.folder.report)}")
     say(
         f"The figures of {counted(len(report['clients']), 'client')} and "
         f"{counted(len(report['rounds']), 'round')} follow from the evidence."
@@ -71,6 +81,28 @@ def _check_logits(verified: Verified, model: str | None, run: RunFolder | None) 
         return f"The logits were not checked against the models. {error}"
     _require_none(folder.path, sources.logits_problems(verified, classifier, run))
     return "The logits on the generated images are those of the joint and the clients' models."
+
+
+def _check_presentation(verified: Verified) -> list[Path]:
+    """Gives the files that are there, and could not be checked."""
+    path, verdicts = verified.folder.path, check_presentation(verified)
+    remedy = f"This makes it anew: fedgant report {path}"
+    changed = (file.name for file, verdict in verdicts.items() if verdict == "changed")
+    _require_none(
+        path, (f"{n} has changed: it is not what the report gives. {remedy}" for n in changed)
+    )
+    words = {
+        "sound": "shows the report's figures.",
+        "sound but for its images": "shows the report's figures. Its generated images were not "
+        "checked, since an export leaves out the test set.",
+        "absent": f"is not there. {remedy}",
+        "of another edition": "was NOT CHECKED, so do not sign it. It says that another version of "
+        f"fedgant or its libraries made it. {remedy}",
+    }
+    unchecked = [file for file, verdict in verdicts.items() if verdict == "of another edition"]
+    for file, verdict in verdicts.items():
+        say(f"{file.name} {words[verdict]}", "yellow" if file in unchecked else None)
+    return unchecked
 
 
 def _check_receipt(verified: Verified, receipt: Receipt) -> None:

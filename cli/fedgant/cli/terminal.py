@@ -1,8 +1,12 @@
 """Output. Users' text is printed as it is, never read as markup."""
 
 import sys
+from collections.abc import Container, Iterable
 
+from rich import box
 from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from fedgant.common.wording import printable
 
@@ -14,3 +18,17 @@ console = Console(
 
 def say(text: str = "", style: str | None = None) -> None:
     console.print(printable(text), style=style, soft_wrap=True)
+
+
+def print_table(entries: Iterable[dict[str, str | None]], text_columns: Container[str]) -> None:
+    """Leaves out the columns that are empty throughout. All but `text_columns` hold figures."""
+    rows = list(entries)
+    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in headings:
+        is_text = heading in text_columns
+        table.add_column(heading, justify="left" if is_text else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(row[heading] or "-")) for heading in headings))
+    say()
+    console.print(table)

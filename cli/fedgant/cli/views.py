@@ -2,17 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
-from rich import box
 from rich.filesize import decimal
-from rich.table import Table
-from rich.text import Text
 
-from fedgant.cli.terminal import console, say
+from fedgant.cli.terminal import print_table, say
 from fedgant.common.durations import format_duration
 from fedgant.common.status import ClientStatus, Contribution, Progress, RoundStatus, RunStatus
-from fedgant.common.wording import counted, figure, printable
-
-_TEXT_COLUMNS = ("Client", "State", "Audition", "Connected")
+from fedgant.common.wording import counted, figure
 
 
 def print_status(status: RunStatus) -> None:
@@ -152,14 +147,4 @@ def _connected(client: ClientStatus) -> str | None:
 
 
 def _print_table(entries: Iterable[dict[str, str | None]]) -> None:
-    """Leaves out the columns that are empty throughout."""
-    rows = list(entries)
-    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in headings:
-        is_text = heading in _TEXT_COLUMNS
-        table.add_column(heading, justify="left" if is_text else "right", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(row[heading] or "-")) for heading in headings))
-    say()
-    console.print(table)
+    print_table(entries, text_columns=("Client", "State", "Audition", "Connected"))

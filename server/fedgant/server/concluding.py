@@ -14,6 +14,7 @@ from fedgant.common.inference import Classifier
 from fedgant.common.status import Contribution
 from fedgant.server.logic.events import RunScored
 from fedgant.server.logic.state import replay
+from fedgant.server.report.presenting import present_or_warn
 from fedgant.server.report.record import make_record
 from fedgant.server.report.writing import write_model, write_results
 from fedgant.server.scoring.examining import examine
@@ -45,6 +46,7 @@ class Scorer:
                 f"Scoring failed ({cause}). Nothing is lost, and this tries again: fedgant score "
                 f"{self.run.path}{' --device cpu' if is_full else ''}"
             ) from None
+        present_or_warn(target)
         return as_event(report, scoring)
 
     def _write(

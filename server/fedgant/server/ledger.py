@@ -9,11 +9,12 @@ from collections.abc import AsyncIterator
 from fedgant.common.status import Progress, RunStatus
 from fedgant.server.logbook import Logbook
 from fedgant.server.logic.attendance import Attendance
-from fedgant.server.logic.events import Event
+from fedgant.server.logic.events import Event, RoundClosed
 from fedgant.server.logic.overview import overview
 from fedgant.server.logic.state import apply
 from fedgant.server.logic.tasks import task_for
 from fedgant.server.presence import Presence
+from fedgant.server.report.event_files import LiveEvents
 from fedgant.server.storage.run_folder import RunFolder
 
 _WATCH_PAUSE_SECONDS = 0.1
@@ -33,6 +34,7 @@ class Ledger:
         self.presence = Presence()
         self.bytes_down = 0
         """Of the models pulled in this round."""
+        self._live_events = LiveEvents(folder.events, lambda text: self.log(None, text))
         self._scoring: Progress | None = None
         self._changed = asyncio.Event()
         self._tasks_changed = defaultdict[str, asyncio.Event](asyncio.Event)
@@ -43,6 +45,8 @@ class Ledger:
         self.folder.store.append(event)
         self.logbook.write_event(event, self.state, state)
         before, self.state = self.state, state
+        if isinstance(event, RoundClosed):
+            self._live_events.catch_up(state)
         # An event that names a client changes the task of no other.
         names = [event.name] if hasattr(event, "name") else list(self._tasks_changed)
         for name in names:

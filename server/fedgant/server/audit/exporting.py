@@ -8,6 +8,8 @@ from fedgant.common.errors import InputError
 from fedgant.common.files import rename_durably
 from fedgant.server.audit.verifying import Verified, verify_arithmetic
 from fedgant.server.report.evidence_files import public_files
+from fedgant.server.report.page.gallery import Gallery
+from fedgant.server.report.presenting import gallery_of, present
 from fedgant.server.storage.results_folder import ResultsFolder
 
 
@@ -16,8 +18,13 @@ def check_target(target: Path) -> None:
         raise InputError(f"{target} already exists. Give a new or empty folder for the export.")
 
 
-def export(verified: Verified, target: Path) -> None:
-    """Copies a fixed list of files, so that nothing else in the folder can slip in."""
+def exported_gallery(verified: Verified) -> Gallery | None:
+    gallery = gallery_of(verified.folder)
+    return gallery if gallery and not gallery.is_confidential else None
+
+
+def export(verified: Verified, gallery: Gallery | None, target: Path) -> None:
+    """Copies a fixed list of files and draws the rest anew, so that nothing else can slip in."""
     source, target = verified.folder, target.resolve()
     # An existing target may be a mount point, which cannot be replaced or written beside.
     draft = (target if target.exists() else target.parent) / f"export-{uuid.uuid4().hex}.partial"
@@ -27,6 +34,7 @@ def export(verified: Verified, target: Path) -> None:
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
         verify_arithmetic(ResultsFolder(draft))
+        present(ResultsFolder(draft), gallery)
         if target.exists():
             for entry in list(draft.iterdir()):
                 entry.rename(target / entry.name)

@@ -23,7 +23,7 @@ def write_model(folder: ResultsFolder, blobs: Blobs, state: State) -> None:
 def write_results(
     folder: ResultsFolder, record: RunRecord, examination: Examination | None
 ) -> dict[str, Any]:
-    """Gives the report, which is written last: where it is, the rest is too."""
+    """Gives the report, which is written last: where it is, its evidence is too."""
     state = record.state()
     files = {folder.name_of(folder.model): state.model}
 
@@ -32,6 +32,9 @@ def write_results(
         write_atomically(file, content)
         files[folder.name_of(file)] = sha256(content)
 
+    # An interrupted scoring may have left these, and they show another report.
+    for file in folder.presentation:
+        file.unlink(missing_ok=True)
     write(folder.record, record.model_dump_json().encode())
     for file, content in encode_examination(folder, state, examination) if examination else ():
         write(file, content)

@@ -77,7 +77,7 @@ def check_folder(
 ) -> None:
     """Refuses a folder in which this run would overwrite or continue something else."""
     if not folder.holds_run:
-        if taken := [path for path in folder.results if path.exists()]:
+        if taken := [path for path in folder.results + folder.presentation if path.exists()]:
             raise InputError(f"{taken[0]} would be overwritten. Choose another --out.")
         return
     state = folder.store.load()

@@ -10,6 +10,10 @@ class ResultsFolder:
         self.report = path / "report.json"
         self.rounds_table = path / "rounds.csv"
         self.contributions_table = path / "contributions.csv"
+        self.page = path / "report.html"
+        self.workbook = path / "report.xlsx"
+        self.accuracy_curve = path / "accuracy.png"
+        self.loss_curve = path / "loss.png"
         self.record = path / "evidence" / "record.json"
         self.labels = path / "evidence" / "labels.safetensors"
         self.generator = path / "gant" / "generator.safetensors"
@@ -22,6 +26,11 @@ class ResultsFolder:
     @property
     def results(self) -> list[Path]:
         return [self.model, self.report, self.rounds_table, self.contributions_table]
+
+    @property
+    def presentation(self) -> list[Path]:
+        """These are drawn from the report, and can be drawn again."""
+        return [self.page, self.workbook, self.accuracy_curve, self.loss_curve]
 
     @property
     def confidential(self) -> list[Path]:

@@ -1,0 +1,68 @@
+"""Several runs side by side."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedgant.common.config.loading import by_key
+from fedgant.common.config.settings import Settings
+from fedgant.common.errors import InputError
+from fedgant.common.report import read_report
+from fedgant.common.status import RoundStatus
+from fedgant.server.logic.overview import round_status
+from fedgant.server.logic.terms import public_settings
+from fedgant.server.storage.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Run:
+    rounds: Sequence[RoundStatus]
+    """Those that are done."""
+    samples: list[int]
+    """Of each client."""
+    settings: dict[str, Any]
+    is_finished: bool
+
+
+def read_run(path: Path) -> Run:
+    folder = RunFolder(path)
+    if folder.holds_run and not folder.report.exists():
+        state = folder.store.load()
+        rounds = [round_status(state, round_) for round_ in state.rounds[: state.rounds_done]]
+        samples = [client.samples for client in state.clients.values()]
+        return Run(rounds, samples, public_settings(state.settings), is_finished=False)
+    report = read_report(path)
+    samples = [client.samples for client in report.clients]
+    return Run(report.rounds, samples, report.settings, is_finished=True)
+
+
+def label_runs(paths: Sequence[Path], labels: Sequence[str]) -> dict[str, Path]:
+    """Without labels, each goes by its folder's name, or by its path if another has that name."""
+    if labels and len(labels) != len(paths):
+        raise InputError(f"Give one --label for each of the {len(paths)} folders, or none.")
+    names = [path.resolve().name for path in paths]
+    labels = labels or [
+        name if names.count(name) == 1 else str(path)
+        for name, path in zip(names, paths, strict=True)
+    ]
+    if repeated := [label for label, times in Counter(labels).items() if times > 1]:
+        raise InputError(f"Two runs would be labelled {repeated[0]!r}. Give each only once.")
+    return dict(zip(labels, paths, strict=True))
+
+
+def differing_settings(runs: Sequence[Run]) -> dict[str, list[str | None]]:
+    """By key, each run's value. An older run lacks the newer keys, and ran as by their defaults."""
+    flat, defaults = [_as_text(run.settings) for run in runs], _as_text(public_settings(Settings()))
+    keys = dict.fromkeys(key for own in flat for key in own)
+    return {
+        key: [own.get(key) for own in flat]
+        for key in keys
+        if len({own.get(key, defaults.get(key, "null")) for own in flat}) > 1
+    }
+
+
+def _as_text(settings: dict[str, Any]) -> dict[str, str]:
+    return {key: v if isinstance(v, str) else json.dumps(v) for key, v in by_key(settings)}

@@ -1,0 +1,1 @@
+"""report.xlsx: the report's figures as sheets, with charts that the spreadsheet draws itself."""
