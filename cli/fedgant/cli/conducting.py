@@ -4,12 +4,11 @@ import asyncio
 import contextlib
 import shlex
 import socket
-from collections.abc import Coroutine, Sequence
-from pathlib import Path
+from collections.abc import Callable, Coroutine
 
 from fedgant.cli import views
 from fedgant.cli.listening import Listening
-from fedgant.cli.local_clients import check_data_is_unchanged, client_options
+from fedgant.cli.local_clients import LocalClients
 from fedgant.cli.progress import Narrator
 from fedgant.cli.staffing import Workers
 from fedgant.cli.suggestions import as_argument, invite_line, join_line
@@ -26,12 +25,18 @@ from fedgant.server.storage.run_folder import RunFolder
 
 class Conductor:
     def __init__(self, folder: RunFolder, preparation: Preparation, resumed: bool) -> None:
-        self._folder = folder
+        self.folder = folder
         self._preparation = preparation
         self._resumed = resumed
 
-    async def serve(self, listening: Listening, keep_serving: bool) -> None:
-        coordinator = Coordinator(self._folder, self._preparation, clients_outlive=True, echo=say)
+    async def serve(
+        self,
+        listening: Listening,
+        keep_serving: bool,
+        in_background: Callable[[Address], None] | None = None,
+    ) -> None:
+        """`in_background` is told the address. The terminal is then left to the caller."""
+        coordinator = Coordinator(self.folder, self._preparation, clients_outlive=True, echo=say)
         self._introduce(coordinator)
         coordinator.start()
         async with contextlib.AsyncExitStack() as stack:
@@ -39,7 +44,9 @@ class Conductor:
                 listener = Listener(coordinator, address, trust, listening.own)
                 self._announce(coordinator, await stack.enter_async_context(listener))
             self._warn_about_invites(listening)
-            await self._conduct(coordinator, Narrator(lines=False))
+            if in_background:
+                in_background(listener.address)
+            await self._conduct(coordinator, Narrator(live=not in_background, lines=False))
             if keep_serving:
                 coordinator.finish()
                 say(f"Still serving on {listener.address}. Press Ctrl-C to stop.")
@@ -48,20 +55,19 @@ class Conductor:
         coordinator.finish()
         self._raise_if_failed(coordinator)
 
-    async def run_with_clients(self, sites: Sequence[Path], device: str, workers: Workers) -> None:
-        coordinator = Coordinator(self._folder, self._preparation, clients_outlive=False)
+    async def run_with_clients(self, clients: LocalClients, device: str, workers: Workers) -> None:
+        coordinator = Coordinator(self.folder, self._preparation, clients_outlive=False)
         coordinator.start()
         async with workers.listener(coordinator) as listener:
-            logs, bound = self._folder.clients, listener.address
+            logs, bound = self.folder.clients, listener.address
             state = coordinator.ledger.state
-            options = client_options(state, self._preparation.data_root, sites, bound, device, logs)
-            check_data_is_unchanged(state, options, self._folder.path)
+            options = clients.options(state, self._preparation.data_root, bound, device, logs)
+            clients.check_data_is_unchanged(state, self.folder.path)
             self._introduce(coordinator)
             say(f"It listens on {bound}{', with TLS' if listener.trust == 'invited' else ''}")
             say(f"Starting {counted(workers.count, 'worker')} for the clients, with logs in {logs}")
             crews = [options[index :: workers.count] for index in range(workers.count)]
-            clients = workers.run(crews, self._folder)
-            await _together(self._conduct(coordinator, Narrator()), clients)
+            await _together(self._conduct(coordinator, Narrator()), workers.run(crews, self.folder))
         coordinator.finish()
         self._raise_if_failed(coordinator)
 
@@ -74,12 +80,12 @@ class Conductor:
         try:
             await _together(coordinator.drive(), narrate())
         except BaseException:
-            say(f"The run is saved in {self._folder.path}, and the same command resumes it.")
+            say(f"The run is saved in {self.folder.path}, and the same command resumes it.")
             raise
         status = coordinator.ledger.status()
         if status.phase == "done":
             views.print_outcome(status)
-            say(f"The model, the report and the tables are in {self._folder.path}")
+            say(f"The model, the report and the tables are in {self.folder.path}")
         await coordinator.see_clients_off()
 
     def _introduce(self, coordinator: Coordinator) -> None:
@@ -89,7 +95,7 @@ class Conductor:
         split = f" ({sharding.partition.name} partition)" if sharding else ""
         say(
             f"{'Resuming' if self._resumed else 'Starting'} run {state.charter.plan.run_id} in "
-            f"{self._folder.path}: {settings.model} on {settings.data.name} data{split}, "
+            f"{self.folder.path}: {settings.model} on {settings.data.name} data{split}, "
             f"{counted(federation.clients, 'client')}, {counted(federation.rounds, 'round')}"
         )
         say(f"The coordinator runs on {describe_device(self._preparation.classifier.device)}")
@@ -98,7 +104,7 @@ class Conductor:
         address = listener.address
         if listener.trust == "invited":
             say(f"It listens on {address}, with TLS, for invited callers only")
-            say(f"Invite each client with: {invite_line(self._folder.path, address)}")
+            say(f"Invite each client with: {invite_line(self.folder.path, address)}")
             return
         say(f"It listens on {address}, in plaintext, for anyone who can reach that")
         if address.is_wildcard:
@@ -107,7 +113,7 @@ class Conductor:
         say(f"Each client joins with: {join_line(str(address), settings, root)}")
 
     def _warn_about_invites(self, listening: Listening) -> None:
-        guests = self._folder.roster.valid()
+        guests = self.folder.roster.valid()
         if guests and all(trust == "anyone" for _, trust in listening.doors):
             say("No invite works without TLS. Drop --insecure, or add --listen-tls.", "yellow")
         elif not listening.own and (names := [g.name for g in guests if g.needs_own_certificate]):
@@ -116,10 +122,10 @@ class Conductor:
     def _raise_if_failed(self, coordinator: Coordinator) -> None:
         state = coordinator.ledger.state
         if state.failure:
-            kept = f"The last good model is {self._folder.model}. " if state.rounds_done else ""
+            kept = f"The last good model is {self.folder.model}. " if state.rounds_done else ""
             advice = "The same command tries again from here, and other settings need a new run."
             if state.rounds_done:
-                stop = shlex.join(["fedgant", "stop", as_argument(self._folder.path)])
+                stop = shlex.join(["fedgant", "stop", as_argument(self.folder.path)])
                 advice += f" To end with the finished rounds and score those, first run: {stop}"
             raise FedgantError(f"{state.failure}\n{kept}{advice}")
 
@@ -131,4 +137,4 @@ async def _together(*jobs: Coroutine[None, None, None]) -> None:
             for job in jobs:
                 group.create_task(job)
     except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
+        raise errors.exceptions[0] from errors.exceptions[0].__cause__

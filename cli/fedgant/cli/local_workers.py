@@ -1,4 +1,4 @@
-"""The worker processes of `fedgant run` on this machine."""
+"""The workers of a run on this machine."""
 
 import asyncio
 import contextlib
@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from fedgant.client.crew import Crew
 from fedgant.client.options import ClientOptions
 from fedgant.common.devices import choose_device
 from fedgant.common.errors import FedgantError, InputError
@@ -45,6 +46,20 @@ class LocalWorkers:
                 with contextlib.suppress(ProcessLookupError):
                     process.kill()
             await asyncio.gather(*processes)
+
+
+class InProcessWorker(LocalWorkers):
+    """For Python objects that no other process could import, such as a notebook's."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+
+    async def run(self, crews: Sequence[Sequence[ClientOptions]], folder: RunFolder) -> None:
+        crew = Crew(crews[0])
+        try:
+            await asyncio.to_thread(crew.wait)
+        finally:
+            await asyncio.to_thread(crew.dismiss)
 
 
 async def _start(crew: list[ClientOptions], log_path: Path) -> asyncio.subprocess.Process:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fedgant.cli.placement import Placement
 from fedgant.cli.terminal import say
-from fedgant.client.crew import host
+from fedgant.client.crew import Crew
 from fedgant.client.options import ClientOptions
 from fedgant.common.dialling import Destination
 from fedgant.common.errors import FedgantError, InputError
@@ -117,7 +117,7 @@ def _work(crew: Sequence[ClientOptions], directory: Path) -> FedgantError | None
     try:
         directory.mkdir(parents=True, exist_ok=True)
         os.chdir(directory)
-        host(crew)
+        Crew(crew).wait()
     except (FedgantError, OSError) as error:
         kind = InputError if isinstance(error, InputError) else FedgantError
         return kind(f"On the Ray node {socket.gethostname()}: {error}")

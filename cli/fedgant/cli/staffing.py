@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
 
-from fedgant.cli.local_workers import LocalWorkers
+from fedgant.cli.local_clients import LocalClients
+from fedgant.cli.local_workers import InProcessWorker, LocalWorkers
 from fedgant.cli.placement import place, suitable_workers
 from fedgant.client.options import ClientOptions
 from fedgant.common.config.settings import Settings
@@ -23,8 +24,13 @@ class Workers(Protocol):
 
 
 @contextmanager
-def hired(settings: Settings, count: int | None, ray: str | None, device: str) -> Iterator[Workers]:
+def hired(
+    settings: Settings, hosted: LocalClients, count: int | None, ray: str | None, device: str
+) -> Iterator[Workers]:
     clients, threads = settings.federation.clients, settings.training.threads
+    if hosted.has_python_objects:
+        yield InProcessWorker()
+        return
     if not ray:
         yield LocalWorkers(min(count or suitable_workers(threads, device), clients))
         return

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from typing import TypeVar
 
 import torch
@@ -31,6 +31,8 @@ class Bench:
         self._model: torch.nn.Module | None = None
         self._classifier: Classifier | None = None
         self._leased: LeasedData | None = None
+        self.dismissal = Future[None]()
+        """Once it is set, each client closes its connection, and so ends."""
         self.frozen = frozenset[str]()
         self.holds_frozen = False
         """Whether the model has the frozen tensors' values, so that no pull needs them again."""

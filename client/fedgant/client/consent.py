@@ -9,7 +9,7 @@ from fedgant.common.privacy import DELTA
 
 def check_sharing(plan: Plan, options: ClientOptions, images_held: int | None) -> None:
     """`images_held` is None for a shard that is not leased yet."""
-    if plan.has_public_shards and not options.data and options.max_epsilon is None:
+    if plan.has_public_shards and options.data is None and options.max_epsilon is None:
         return
     most = DEFAULT_MAX_EPSILON if options.max_epsilon is None else options.max_epsilon
     if plan.epsilon and plan.epsilon > most:
@@ -51,7 +51,7 @@ def permitted_model(plan: Plan, options: ClientOptions) -> ModelSource:
 def disclosure(plan: Plan, options: ClientOptions, images_held: int | None) -> list[str]:
     count = (
         "a noisy count of its images"
-        if plan.epsilon and options.data
+        if plan.epsilon and options.data is not None
         else "how many images it holds"
     )
     how = "over TLS" if options.coordinator.invite else "unencrypted"

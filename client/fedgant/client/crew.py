@@ -2,11 +2,11 @@
 
 import contextlib
 import queue
-import threading
 import traceback
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Thread
 
 from fedgant.client.bench import Bench
 from fedgant.client.joining import join
@@ -17,20 +17,32 @@ from fedgant.common.files import allow_many_open_files
 from fedgant.common.wording import printable
 
 
-def host(clients: Sequence[ClientOptions]) -> None:
-    """Returns once all have ended. Raises as soon as one cannot go on, and leaves the rest be."""
-    allow_many_open_files()
-    bench = Bench(ThreadPoolExecutor(1, "trainer"))
-    endings = queue.SimpleQueue[FedgantError | None]()
+class Crew:
+    def __init__(self, clients: Sequence[ClientOptions]) -> None:
+        """Starts them."""
+        allow_many_open_files()
+        self._trainer = ThreadPoolExecutor(1, "trainer")
+        self._bench = Bench(self._trainer)
+        self._endings = queue.SimpleQueue[FedgantError | None]()
+        self._threads = [Thread(target=self._host, args=[one], daemon=True) for one in clients]
+        for thread in self._threads:
+            thread.start()
 
-    def take_part(options: ClientOptions) -> None:
-        endings.put(_take_part(options, bench))
+    def wait(self) -> None:
+        """Until all have ended. Raises as soon as one cannot go on, and leaves the rest be."""
+        for _ in self._threads:
+            if error := self._endings.get():
+                raise error
 
-    for options in clients:
-        threading.Thread(target=take_part, args=[options], daemon=True).start()
-    for _ in clients:
-        if error := endings.get():
-            raise error
+    def dismiss(self) -> None:
+        """For a process that lives on. A client in training finishes its step."""
+        self._bench.dismissal.set_result(None)
+        for thread in self._threads:
+            thread.join()
+        self._trainer.shutdown()
+
+    def _host(self, options: ClientOptions) -> None:
+        self._endings.put(_take_part(options, self._bench))
 
 
 def _take_part(options: ClientOptions, bench: Bench) -> FedgantError | None:
@@ -47,7 +59,10 @@ def _take_part(options: ClientOptions, bench: Bench) -> FedgantError | None:
         known = explained(error)
         _write(log, f"Error: {known}" if known else traceback.format_exc())
         kind = InputError if isinstance(error, InputError) else FedgantError
-        return kind(f"The client {options.name} stopped (see {log}): {known or repr(error)}")
+        ending = kind(f"The client {options.name} stopped (see {log}): {known or repr(error)}")
+        # From Python, the traceback then reaches the user's own code.
+        ending.__cause__ = error.__cause__ if known else error
+        return ending
     return None
 
 

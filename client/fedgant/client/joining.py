@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from pathlib import Path
 
 from fedgant.client import consent
 from fedgant.client.bench import Bench
 from fedgant.client.connection import Connection
 from fedgant.client.distrust import check_seat
-from fedgant.client.local_data import LeasedData, OwnData
+from fedgant.client.local_data import LeasedData, SiteData
 from fedgant.client.options import ClientOptions
 from fedgant.client.participant import Participant
 from fedgant.client.private_summary import KeptSummary
@@ -25,15 +26,17 @@ from fedgant.common.wording import counted, dimensions
 from fedgant.proto import coordinator_pb2 as pb
 
 
-def join(options: ClientOptions, say: Callable[[str], None], bench: Bench | None = None) -> None:
-    options = _named(options)
-    if options.data:
+def join(options: ClientOptions, say: Callable[[str], None], bench: Bench | None = None) -> Path:
+    """Gives the state folder, which then holds the results."""
+    options, bench = _named(options), bench or Bench()
+    if options.data is not None:
         own.require_data(options.data)
     choose_device(options.device)
     voice = Voice(say)
     with closing(Connection(options.coordinator, options.wait, voice)) as connection:
+        bench.dismissal.add_done_callback(lambda _: connection.close())
         try:
-            _take_part(connection, *connection.get_plan(), options, voice, bench or Bench())
+            return _take_part(connection, *connection.get_plan(), options, voice, bench)
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
@@ -57,7 +60,7 @@ def _named(options: ClientOptions) -> ClientOptions:
 
 def _take_part(
     connection: Connection, plan: Plan, terms: str, options: ClientOptions, say: Voice, bench: Bench
-) -> None:
+) -> Path:
     bench.build(consent.permitted_model(plan, options), plan)
     data = _open_data(plan, options, say, bench)
     with ExitStack() as stack:
@@ -67,7 +70,7 @@ def _take_part(
         if path:
             folder = stack.enter_context(StateFolder(path, plan.run_id).claimed())
             connection.ticket = folder.ticket(options.name)
-        held = len(data.images) if isinstance(data, OwnData) else None
+        held = len(data.images) if isinstance(data, SiteData) else None
         for line in consent.disclosure(plan, options, held):
             say(line)
         seat = _take_seat(connection, plan, options, data)
@@ -101,10 +104,11 @@ def _take_part(
             kept.draw_once()
             summary = kept.path
         Participant(plan, receipt, summary, connection, feed, trainer, bench, folder, say).work()
+    return folder.path
 
 
 def _take_seat(
-    connection: Connection, plan: Plan, options: ClientOptions, data: OwnData | LeasedData
+    connection: Connection, plan: Plan, options: ClientOptions, data: SiteData | LeasedData
 ) -> pb.JoinResponse:
     if isinstance(data, LeasedData):
         return connection.join(plan.run_id, options.name, None)
@@ -126,11 +130,11 @@ def _take_seat(
 
 def _open_data(
     plan: Plan, options: ClientOptions, say: Callable[[str], None], bench: Bench
-) -> OwnData | LeasedData:
-    if options.data:
-        source = own.open_site(options.data, plan.images)
+) -> SiteData | LeasedData:
+    if options.data is not None:
+        source = own.open_site(options.data, plan.images, say)
         consent.check_sharing(plan, options, len(source))
-        return OwnData(options.data, source, plan)
+        return SiteData(options.data, source, plan, say)
     leased = bench.leased(plan, options, say)
     consent.check_sharing(plan, options, None)
     return leased

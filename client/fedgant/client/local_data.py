@@ -13,15 +13,18 @@ from fedgant.common.plan import Plan, Sharding
 from fedgant.proto import coordinator_pb2 as pb
 
 
-class OwnData:
-    def __init__(self, path: Path, source: Source, plan: Plan) -> None:
-        self.images = source.load()
+class SiteData:
+    def __init__(
+        self, data: own.OwnData, source: Source, plan: Plan, say: Callable[[str], None]
+    ) -> None:
+        self.images = source.load(say)
         self.fingerprint = self.images.fingerprint(plan.run_id)
-        self._path = path
+        self._name_hint = own.site_name(data)
 
     def offer(self, samples: int) -> pb.JoinRequest.OwnData:
-        name = own.site_name(self._path)
-        return pb.JoinRequest.OwnData(samples=samples, fingerprint=self.fingerprint, name_hint=name)
+        return pb.JoinRequest.OwnData(
+            samples=samples, fingerprint=self.fingerprint, name_hint=self._name_hint
+        )
 
     def load(self, seat: pb.JoinResponse) -> Images:
         return self.images
@@ -32,7 +35,7 @@ class LeasedData:
         if not plan.sharding:
             raise InputError(
                 "In this run each client brings its own data. Add --data with a folder of class "
-                "folders, or an .npz file."
+                "folders, an .npz or .csv file, or MODULE:FUNCTION for a torch Dataset."
             )
         self._plan, self._sharding = plan, plan.sharding
         source = _open_whole_set(plan, plan.sharding, options.data_root, say)

@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedgant.common.dialling import Destination
+from fedgant.common.errors import InputError
 from fedgant.common.model_names import ModelSource
 
 if TYPE_CHECKING:
     # These load torch, and a mistyped flag should be reported before that.
     from fedgant.client.training import TrainingStep
+    from fedgant.common.data.own import OwnData
 
 DEFAULT_WAIT_SECONDS = 120.0
 DEFAULT_MAX_EPSILON = 8.0
@@ -20,7 +22,7 @@ DEFAULT_MAX_EPSILON = 8.0
 class ClientOptions:
     coordinator: Destination
     name: str | None = None
-    data: Path | None = None
+    data: "OwnData | None" = None
     data_root: Path | None = None
     share_samples: bool = False
     max_samples: int | None = None
@@ -31,3 +33,11 @@ class ClientOptions:
     device: str = "auto"
     state: Path | None = None
     wait: float = DEFAULT_WAIT_SECONDS
+
+    def __post_init__(self) -> None:
+        if self.max_epsilon is not None and not self.max_epsilon >= 0:
+            raise InputError(
+                f"--max-epsilon is {self.max_epsilon}. Give a number from 0 up, such as 2."
+            )
+        if self.max_samples is not None and self.max_samples < 1:
+            raise InputError(f"--max-samples is {self.max_samples}. Give a number from 1 up.")

@@ -141,7 +141,7 @@ class Participant:
             raise FedgantError(
                 f"Training failed ({type(error).__name__}: {error}). Check the model and the "
                 "device. The same command rejoins the run."
-            ) from None
+            ) from error
 
     def _counts(self, subject: str, verdict: pb.Verdict) -> bool:
         if verdict.outcome in (pb.Verdict.ACCEPTED, pb.Verdict.DUPLICATE):

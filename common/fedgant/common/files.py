@@ -66,7 +66,7 @@ def rename_durably(source: Path, target: Path) -> None:
 def exclusive(lock_path: Path, folder: Path, user: str, flag: str) -> Iterator[None]:
     """Keeps any other `user` out of `folder`, which the command line names with `flag`."""
     # The timeout outlasts another process that only looks at the lock.
-    lock = filelock.FileLock(lock_path, timeout=1)
+    lock = filelock.FileLock(lock_path, timeout=1, thread_local=False)
     try:
         lock_path.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire()

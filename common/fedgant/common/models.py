@@ -84,7 +84,7 @@ def _from_own_code(source: ModelSource, images: ImageSpec) -> nn.Module:
         raise InputError(
             f"Cannot build the model {name}: {type(error).__name__}: {error}. It should be a "
             f"function that returns a torch.nn.Module{place}."
-        ) from None
+        ) from error
     if not isinstance(model, nn.Module):
         raise InputError(f"{name} returned a {type(model).__name__}, not a torch.nn.Module.")
     # torch.compile wraps the model, and would put its prefix on every key.

@@ -12,6 +12,7 @@ from fedgant.common.config.settings import Settings
 from fedgant.common.data import own, partitions
 from fedgant.common.data.builtin import open_builtin
 from fedgant.common.data.images import Images, Source
+from fedgant.common.data.own import OwnData
 from fedgant.common.errors import InputError
 from fedgant.common.inference import Classifier
 from fedgant.common.model_names import ModelSource
@@ -36,20 +37,21 @@ class Preparation:
 
 def prepare(
     settings: Settings,
-    sites: Sequence[Path],
+    sites: Sequence[OwnData],
     device: torch.device,
     say: Callable[[str], None],
     model: ModelSource | None = None,
+    test_data: OwnData | None = None,
 ) -> Preparation:
     """Writes nothing to the run folder, so that bad input leaves none behind.
 
-    `model` is the one that the settings name, if the caller holds it.
+    From Python, `model` is the one that the settings name, and `test_data` stands for data.test.
     """
     data = settings.data
     train = None
     if data.name == "custom":
-        images = _custom_images(settings, sites)
-        train = own.open_own(data.locate(data.train), images) if data.train else None
+        images = _custom_images(settings, [*sites, *([] if test_data is None else [test_data])])
+        train = own.open_files(data.locate(data.train), images, say) if data.train else None
     else:
         train, images = open_builtin(data.name, "train", data.root, say)
     weights = read_starting_weights(settings.weights, settings.model) if settings.weights else None
@@ -60,9 +62,8 @@ def prepare(
     if weights:
         start_from(weights, classifier, settings, say)
     frozen = freeze_layers(classifier, settings, say)
-    test = load_test_set(settings, images, say)
-    for site in sites:
-        own.open_site(site, images)
+    own.check_sites(sites, images, say)
+    test = load_test_set(settings, images, say, test_data)
     sharding, shard_sizes = _shard(train, settings, images) if train and not sites else (None, ())
     if data.limit and not sharding:
         say("data.limit has no effect here: it cuts a set that is split, and not a client's own.")
@@ -85,11 +86,13 @@ def prepare(
 
 
 def load_test_set(
-    settings: Settings, images: ImageSpec, say: Callable[[str], None]
+    settings: Settings, images: ImageSpec, say: Callable[[str], None], given: OwnData | None = None
 ) -> Images | None:
     data = settings.data
-    if data.test:
-        return own.open_own(data.locate(data.test), images).load()
+    if given is None and data.test:
+        given = data.locate(data.test)
+    if given is not None:
+        return own.open_test(given, images, say).load(say)
     if data.name != "custom":
         return open_builtin(data.name, "test", data.root, say)[0].load()
     if settings.scoring.cross_check:
@@ -97,7 +100,7 @@ def load_test_set(
     return None
 
 
-def _custom_images(settings: Settings, sites: Sequence[Path]) -> ImageSpec:
+def _custom_images(settings: Settings, sites: Sequence[OwnData]) -> ImageSpec:
     data = settings.data
     visible = [*(data.locate(path) for path in (data.train, data.test) if path), *sites]
     if not data.classes and not visible:

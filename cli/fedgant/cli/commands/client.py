@@ -27,8 +27,8 @@ def join(
         Path | None,
         typer.Option(
             metavar="PATH",
-            help="A folder with one subfolder of images per class, or an .npz with x and y. "
-            "Default: lease a shard of the run's data set.",
+            help="A folder with one subfolder of images per class, an .npz or .csv file, or "
+            "MODULE:FUNCTION for a torch Dataset. Default: lease a shard of the run's data set.",
         ),
     ] = None,
     data_root: Annotated[
@@ -75,8 +75,6 @@ def join(
             seconds = parse_duration(wait)
         except ValueError as error:
             raise InputError(f"--wait: {error}.") from None
-        if max_epsilon is not None and not max_epsilon >= 0:
-            raise InputError(f"--max-epsilon is {max_epsilon}. Give a number from 0 up, such as 2.")
         options = ClientOptions(
             coordinator=Destination.parse(target),
             name=name,

@@ -23,7 +23,7 @@ def run(
     device: Device = "auto",
     data: Annotated[
         list[Path] | None,
-        typer.Option(metavar="PATH", help="One client's image folder or .npz. May be repeated."),
+        typer.Option(metavar="PATH", help="One client's images, as for `join`. May be repeated."),
     ] = None,
     workers: Annotated[
         int | None,
@@ -37,10 +37,11 @@ def run(
 ) -> None:
     """Run a coordinator and its clients."""
     with plain_errors():
-        from fedgant.cli.hosting import HostOptions, run_with_workers
+        from fedgant.cli.hosting import HostOptions, in_foreground, running
+        from fedgant.cli.local_clients import LocalClients, named
 
         options = HostOptions(config, assignments or [], out, runs, device)
-        run_with_workers(options, data or [], workers, ray)
+        in_foreground(running(options, LocalClients(named(data or [])), workers, ray))
 
 
 def serve(
@@ -74,12 +75,31 @@ def serve(
 ) -> None:
     """Run a coordinator, for clients to join."""
     with plain_errors():
-        from fedgant.cli.hosting import HostOptions, serve_clients
+        from fedgant.cli.hosting import HostOptions, in_foreground, serving
         from fedgant.cli.listening import ListenOptions
 
         options = HostOptions(config, assignments or [], out, runs, device)
         listen_options = ListenOptions(listen, insecure, listen_tls, tls_cert, tls_key)
-        serve_clients(options, listen_options, keep_serving)
+        in_foreground(serving(options, listen_options, keep_serving))
 
 
-COMMANDS = (run, serve)
+def init(
+    config: Annotated[Path, typer.Argument(metavar="[FILE]", help="It must be new.")] = Path(
+        "fedgant.yaml"
+    ),
+    data: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="PATH", help="A site's images, to read the classes from. May be repeated."
+        ),
+    ] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Write a config with every setting explained."""
+    with plain_errors():
+        from fedgant.cli.starting_out import write_config
+
+        write_config(config, data or [], assignments or [])
+
+
+COMMANDS = (init, run, serve)

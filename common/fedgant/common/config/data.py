@@ -20,6 +20,7 @@ from pydantic import (
 
 from fedgant.common.config.section import Fraction, Section, standard_spelling
 from fedgant.common.data.catalogue import IMAGENET_MEAN, IMAGENET_STD
+from fedgant.common.data.naming import is_factory_path
 from fedgant.common.wording import listed
 
 MAX_CLASSES = 10_000
@@ -209,7 +210,8 @@ class DataSettings(Section):
     @field_validator("train", "test")
     @classmethod
     def _exists(cls, path: str | None, info: ValidationInfo) -> str | None:
-        if path and info.context and not (found := _locate(info.data.get("root"), path)).exists():
+        is_checked = info.context and path and not is_factory_path(path)
+        if path and is_checked and not (found := _locate(info.data.get("root"), path)).exists():
             raise ValueError(f"there is no folder or file {found.absolute()}")
         return path
 
@@ -219,4 +221,5 @@ def is_image_shape(shape: tuple[int, int, int]) -> bool:
 
 
 def _locate(root: str | None, path: str) -> Path:
-    return Path(root or ".").expanduser() / Path(path).expanduser()
+    found = Path(root or ".").expanduser() / Path(path).expanduser()
+    return Path(path) if is_factory_path(path) and not found.exists() else found

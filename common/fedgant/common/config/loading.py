@@ -1,5 +1,6 @@
 """From a config file and --set flags to validated settings."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from fedgant.common.config.settings import Settings
 from fedgant.common.config.yaml_text import parse_yaml
 from fedgant.common.errors import InputError
 from fedgant.common.wording import counted, listed
+
+ConfigSource = Path | Mapping[str, Any] | None
 
 DEMO_CONFIG = Path(__file__).with_name("demo.yaml")
 MAX_CONFIG_BYTES = 1 << 20
@@ -27,17 +30,18 @@ _REVISABLE = (
 
 
 def load_settings(
-    path: Path | None, assignments: Sequence[str] = (), defaults: Mapping[str, Any] | None = None
+    source: ConfigSource, assignments: Sequence[str] = (), defaults: Mapping[str, Any] | None = None
 ) -> Settings:
     """`assignments` are KEY=VALUE and beat the file, which beats `defaults`, by dotted key."""
-    config = _read(path) if path else {}
+    config = _read(source) if isinstance(source, Path) else _as_if_typed(source or {})
     overrides = dict(map(_parse_assignment, assignments))
     spellings = {}
     if tutorial.is_tutorial(config):
         flat = {key: overrides.pop(key) for key in tutorial.FLAT_KEYS if key in overrides}
         config = tutorial.translate(config | flat, overrides.get("data.name"))
         spellings = {dotted: key for key, dotted in tutorial.FLAT_KEYS.items()}
-    origin = f"The config {path}" if path and path != DEMO_CONFIG else "The config"
+    is_users_file = isinstance(source, Path) and source != DEMO_CONFIG
+    origin = f"The config {source}" if is_users_file else "The config"
     tree = _merge(defaults or {}, config, overrides)
     return _validate(tree, origin, spellings, {"check_this_machine": True})
 
@@ -102,6 +106,11 @@ def _read(path: Path) -> dict[str, Any]:
     if not isinstance(config, dict):
         raise InputError(f"{path} should hold keys and values, such as `seed: 0`.")
     return {str(key): value for key, value in config.items()}
+
+
+def _as_if_typed(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Numbers and paths become text, so that a dict means what the same file would."""
+    return dict(parse_yaml(json.dumps(dict(config), default=str, ensure_ascii=False), "The config"))
 
 
 def _parse_assignment(assignment: str) -> tuple[str, Any]:

@@ -3,15 +3,21 @@
 import textwrap
 from collections.abc import Iterator, Mapping
 
+from fedgant.common.config.loading import by_key
 from fedgant.common.config.reference import as_yaml, entries
+from fedgant.common.config.settings import Settings
 
 _HEADING = """\
 # A fedgant config, which the coordinator alone needs. Every key has a default.
 # To change a setting, remove the "# " before its key. `fedgant check` tries the result."""
 
 
-def commented_config(chosen: Mapping[str, object]) -> str:
-    """`chosen` is by dotted key. Every other setting is commented out, at its default."""
+def commented_config(settings: Settings) -> str:
+    """Each setting that was not given is commented out, at its default."""
+    given = settings.model_dump(mode="json", exclude_unset=True)
+    chosen = dict(by_key(given))
+    if "partition" in given.get("data", {}):
+        chosen["data.partition"] = given["data"]["partition"]
     return "\n".join([_HEADING, *_lines(chosen)]) + "\n"
 
 
