@@ -1,4 +1,4 @@
-"""Writes three small image folders under sites/, from the demo data, to try `join --data` with."""
+"""Writes three labs' image folders and a test folder under sites/, from the demo data."""
 
 from pathlib import Path
 
@@ -7,12 +7,12 @@ from PIL import Image
 
 from fedgant.common.data.builtin import open_builtin
 
-LABELS = {"trouser": 1, "coat": 4, "sneaker": 7, "bag": 8}
+LABELS = {"pullover": 2, "dress": 3, "sandal": 5, "sneaker": 7, "bag": 8}
 IMAGES_PER_CLASS = {
-    "north": {"trouser": 120, "coat": 120, "sneaker": 120, "bag": 120},
-    "south": {"trouser": 60, "coat": 60, "sneaker": 60},
-    "east": {"sneaker": 30, "bag": 30},
-    "test": {"trouser": 80, "coat": 80, "sneaker": 80, "bag": 80},
+    "north": {"pullover": 150, "dress": 150, "sandal": 10, "sneaker": 100, "bag": 10},
+    "south": {"pullover": 10, "sandal": 100, "sneaker": 20, "bag": 100},
+    "east": {"dress": 30, "sneaker": 30},
+    "test": dict.fromkeys(LABELS, 80),
 }
 
 source, _ = open_builtin("demo", "train", None, print)

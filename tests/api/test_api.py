@@ -71,9 +71,9 @@ def test_serve_and_join_train_the_model_that_run_does():
     def join(name):
         return api.join(coordinator.address, data=sites[name], name=name, **own)
 
-    # The clients of a run draw their batches from generators of their own.
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(join, sites)
+    assert first.report.run_id in (first.folder / "report.html").read_text()
     assert first.report == second.report == coordinator.wait().report
     assert (
         first.model_path.read_bytes() == api.run(PLAIN, data=sites, **own).model_path.read_bytes()

@@ -17,6 +17,7 @@ from fedgant.api.background import Background
 from fedgant.cli import hosting
 from fedgant.cli.listening import ListenOptions
 from fedgant.cli.local_clients import LocalClients, named
+from fedgant.cli.presenting import present_to_client
 from fedgant.cli.terminal import say
 from fedgant.client import joining
 from fedgant.client.options import DEFAULT_WAIT_SECONDS, ClientOptions
@@ -145,7 +146,9 @@ def join(
             state=_path(state),
             wait=wait,
         )
-        return _result(joining.join(options, say))
+        folder = joining.join(options, say)
+    present_to_client(folder)
+    return _result(folder)
 
 
 def _host_options(

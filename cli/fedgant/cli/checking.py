@@ -10,6 +10,7 @@ import torch
 from fedgant.cli.check_settings import settings_here
 from fedgant.cli.check_sharing import Site, show_what_leaves
 from fedgant.cli.check_training import try_training
+from fedgant.cli.local_clients import named
 from fedgant.cli.terminal import say
 from fedgant.client.local_data import LeasedData
 from fedgant.client.options import ClientOptions
@@ -19,7 +20,7 @@ from fedgant.common.data.images import Say
 from fedgant.common.devices import choose_device
 from fedgant.common.dialling import Destination
 from fedgant.common.errors import InputError
-from fedgant.common.names import check_name, shard_name, unused_name
+from fedgant.common.names import check_name, shard_name
 from fedgant.common.wording import counted, dimensions, listed
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.server.preparation import Preparation, prepare
@@ -99,17 +100,21 @@ def _show_run(settings: Settings, preparation: Preparation, has_sites: bool) -> 
 
 def _sites(options: CheckOptions, preparation: Preparation, note: Say) -> Iterator[Site]:
     """Named as `run` and `join` name them. Of a split set, one shard stands for the rest."""
-    plan, names = preparation.plan, set[str]()
+    plan = preparation.plan
     # It is never dialled.
     client = ClientOptions(Destination.parse("127.0.0.1:50051"), data_root=preparation.data_root)
-    for path in options.sites:
-        names.add(name := options.name or unused_name(own.site_name(path), names))
+    for default_name, path in zip(named(options.sites), options.sites, strict=True):
         source = own.open_site(path, plan.images, note)
-        yield Site(name, source.load(note), source.files, replace(client, data=path))
+        yield Site(
+            options.name or default_name,
+            source.load(note),
+            source.files,
+            replace(client, data=path),
+        )
     if sharding := plan.sharding:
         shards = [shard_name(shard) for shard in range(sharding.shards)]
         shard = shards.index(options.name) if options.name in shards else 0
-        images = LeasedData(plan, client, note).load(pb.JoinResponse(shard=shard))
+        images = LeasedData(plan, client, note).load(pb.JoinResponse(shard=shard), note)
         yield Site(options.name or shards[shard], images, (), client)
 
 

@@ -6,8 +6,13 @@ from fedgant.cli.terminal import say
 from fedgant.common.errors import InputError
 from fedgant.common.wording import listed
 from fedgant.server.report.event_files import has_tensorboard, write_events
-from fedgant.server.report.presenting import gallery_of, present
+from fedgant.server.report.presenting import gallery_of, present, write_page_or_warn
 from fedgant.server.storage.run_folder import RunFolder
+
+
+def present_to_client(state: Path) -> None:
+    if page := write_page_or_warn(state):
+        say(f"To read the report, open {page}")
 
 
 def present_folder(path: Path) -> None:

@@ -80,7 +80,7 @@ def _take_part(
         if not folder:
             path = default_state_path(plan.run_id, seat.name)
             folder = stack.enter_context(StateFolder(path, plan.run_id).claimed())
-        images = data.load(seat)
+        images = data.load(seat, say)
         classifier = bench.classifier(plan, options.device, seat.seat, seat.frozen)
         say(
             f"Joined run {plan.run_id} as {seat.name}, with {counted(len(images), 'image')} "
@@ -131,10 +131,11 @@ def _take_seat(
 def _open_data(
     plan: Plan, options: ClientOptions, say: Callable[[str], None], bench: Bench
 ) -> SiteData | LeasedData:
-    if options.data is not None:
-        source = own.open_site(options.data, plan.images, say)
+    if (data := options.data) is not None:
+        # Reading a Dataset seeds torch's global generator.
+        source = bench.in_turn(lambda: own.open_site(data, plan.images, say))
         consent.check_sharing(plan, options, len(source))
-        return SiteData(options.data, source, plan, say)
+        return SiteData(data, source, plan, say)
     leased = bench.leased(plan, options, say)
     consent.check_sharing(plan, options, None)
     return leased

@@ -7,7 +7,7 @@ from fedgant.client.distrust import DistrustError
 from fedgant.client.options import ClientOptions
 from fedgant.common.data import own, partitions
 from fedgant.common.data.builtin import open_builtin
-from fedgant.common.data.images import Images, Source
+from fedgant.common.data.images import Images, Say, Source
 from fedgant.common.errors import InputError
 from fedgant.common.plan import Plan, Sharding
 from fedgant.proto import coordinator_pb2 as pb
@@ -26,7 +26,7 @@ class SiteData:
             samples=samples, fingerprint=self.fingerprint, name_hint=self._name_hint
         )
 
-    def load(self, seat: pb.JoinResponse) -> Images:
+    def load(self, seat: pb.JoinResponse, say: Say) -> Images:
         return self.images
 
 
@@ -48,12 +48,12 @@ class LeasedData:
                 "coordinator's. Point --data-root at an identical one."
             )
 
-    def load(self, seat: pb.JoinResponse) -> Images:
+    def load(self, seat: pb.JoinResponse, say: Say) -> Images:
         if seat.shard >= self._sharding.shards:
             raise DistrustError("answer", f"there is no shard {seat.shard + 1}")
         classes = len(self._plan.images.classes)
         return partitions.load_shard(
-            self._pool, self._sharding, seat.shard, classes, self._plan.seed
+            self._pool, self._sharding, seat.shard, classes, self._plan.seed, say
         )
 
 

@@ -11,7 +11,7 @@ import torch
 from fedgant.common.config.settings import Settings
 from fedgant.common.data import own, partitions
 from fedgant.common.data.builtin import open_builtin
-from fedgant.common.data.images import Images, Source
+from fedgant.common.data.images import Images, Source, check_sources
 from fedgant.common.data.own import OwnData
 from fedgant.common.errors import InputError
 from fedgant.common.inference import Classifier
@@ -64,7 +64,9 @@ def prepare(
     frozen = freeze_layers(classifier, settings, say)
     own.check_sites(sites, images, say)
     test = load_test_set(settings, images, say, test_data)
-    sharding, shard_sizes = _shard(train, settings, images) if train and not sites else (None, ())
+    sharding, shard_sizes = (
+        _shard(train, settings, images, say) if train and not sites else (None, ())
+    )
     if data.limit and not sharding:
         say("data.limit has no effect here: it cuts a set that is split, and not a client's own.")
     plan = Plan(
@@ -131,7 +133,7 @@ def _with_preprocessing(
 
 
 def _shard(
-    train: Source, settings: Settings, images: ImageSpec
+    train: Source, settings: Settings, images: ImageSpec, say: Callable[[str], None]
 ) -> tuple[Sharding, tuple[int, ...]]:
     data = settings.data
     pool = partitions.draw_pool(train, data.name, data.limit, settings.seed)
@@ -144,6 +146,7 @@ def _shard(
         fingerprint=pool.fingerprint(),
     )
     shards = partitions.split(pool.labels, sharding, len(images.classes), settings.seed)
+    check_sources([pool.select(shard) for shard in shards], say)
     return sharding, tuple(map(len, shards))
 
 

@@ -91,7 +91,10 @@ def join(
         )
         from fedgant.client import joining
 
-        joining.join(options, say)
+        folder = joining.join(options, say)
+        from fedgant.cli.presenting import present_to_client
+
+        present_to_client(folder)
 
 
 COMMANDS = (join,)
