@@ -60,6 +60,7 @@ def test_an_installed_fedgant_runs_beside_the_users_own_modules(source):
     settings = flags(LEARNING | {"federation.clients": 1})
     fedgant("run", "--out=run", *settings, program=environment / "bin/fedgant", cwd="work")
     assert json.loads(Path("work/run/report.json").read_text())["clients"][0]["gant"] > 0
+    assert Path("work/run/report.html").exists()
 
 
 def test_the_floors_of_grpc_and_protobuf_are_those_that_the_stubs_are_checked_on():

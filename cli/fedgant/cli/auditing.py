@@ -38,7 +38,7 @@ def export_folder(path: Path, target: Path) -> None:
     exporting.export(verified, gallery, target)
     if gallery:
         say("The export holds no secret and no client's model.")
-        say("Its page shows a few generated images, since no client shared any of its own.")
+        say("Its page shows a few generated images, since no client shared images of its own.")
     else:
         say("The export holds no secret, no image, shared or generated, and no client's model.")
     say(f"The page to read and sign is {ResultsFolder(target).page}")

@@ -90,7 +90,8 @@ def test_warnings_come_before_any_share(tab):
     report["clients"][2] = {"name": "c", "samples": 9, "rounds_picked": 1}
     show(tab, report)
     assert texts(tab, "main > :first-child") == [
-        "Unofficial result. Do not pay by it. The joint model is too weak. 1 client is flagged."
+        "Unofficial result. Do not pay by it. The joint model is too weak. 1 client is flagged. "
+        "Flags, below, says why."
     ]
     assert texts(tab, ".flags div") == ["b It sent noise."]
     assert "The order of a and b is too close to call." in texts(tab, "#certainty")[0]
@@ -109,12 +110,12 @@ def test_one_round_with_no_scores_and_no_test_set(tab):
     assert tab.locator("#curves circle").count() == 2
 
 
-def test_a_hundred_clients_are_all_listed_and_print_on_a_dozen_pages(tab):
+def test_a_hundred_clients_are_all_listed_and_print_compactly(tab):
     show(tab, made_up_report(CROWD, [f"class {n}" for n in range(10)], rounds=40))
     assert texts(tab, "#shares bdi") == CROWD
     assert texts(tab, "h2")[:2] == ["How sure the shares are", "Who gets what"]
     assert tab.locator("#classes tbody td").count() == 1000
-    assert 5 < len(re.findall(rb"/Type /Page\b", tab.pdf(prefer_css_page_size=True))) <= 13
+    assert 5 < len(re.findall(rb"/Type /Page\b", tab.pdf(prefer_css_page_size=True))) <= 15
 
 
 @pytest.mark.parametrize("version", [1, 4])

@@ -22,18 +22,18 @@ _COUNT, _PERCENT, _DECIMAL = "#,##0", "0.0%", "0.000"
 _CLIENT = Column("Client", width=26)
 _SCORE_COLUMNS = (
     _CLIENT,
-    *(Column(heading, "0.00%", 10) for heading in ("Share", "Interval from", "Interval to")),
+    *(Column(heading, "0.00%") for heading in ("Share", "Interval from", "Interval to")),
     Column("Payout", "#,##0.00", 16),
     Column("Images", _COUNT, 10),
     Column("Accuracy alone", _PERCENT, 10),
     Column("Shapley value", "0.0000", 10),
     *(Column(f"Rounds {what}", _COUNT, 10) for what in ("picked", "credited", "faked")),
-    Column("GANT score", _DECIMAL, 10),
+    Column("GANT score", _DECIMAL),
     Column("Share on real images", "0.00%", 14),
     Column("Flags", width=50),
 )
 _CURVE_COLUMNS = {
-    "accuracy": Column("Test accuracy", _PERCENT),
+    "accuracy": Column("Test accuracy", _PERCENT, 14),
     "loss": Column("Test loss", _DECIMAL),
     "client_accuracy": Column("Clients' accuracy", _PERCENT),
     "train_loss": Column("Training loss", _DECIMAL),
