@@ -1,4 +1,4 @@
-"""Is it worth joining? Trains on each site alone, on all of them federated, and on the pooled data.
+"""Is it worth joining? Trains on each site alone, on all federated, and on their pooled data.
 
     python examples/alone_or_together.py examples/sites.yaml sites/north sites/south sites/east
 
@@ -12,21 +12,20 @@ import sys
 import time
 from pathlib import Path
 
-import yaml
 from torch.utils.data import ConcatDataset
 from torchvision.datasets import ImageFolder
 
 from fedgant import api
 
 config, *sites = map(Path, sys.argv[1:])
-setups = {f"{site.name} alone": [site] for site in sites}
-setups["federated"] = sites
-setups["pooled"] = [ConcatDataset([ImageFolder(site) for site in sites])]
+images = {site.name: ImageFolder(site) for site in sites}
+setups = {f"{name} alone": {name: images[name]} for name in images}
+setups |= {"federated": images, "pooled": {"pooled": ConcatDataset(images.values())}}
 
 parent = Path("runs", time.strftime("alone-or-together-%Y%m%d-%H%M%S"))
 for label, data in setups.items():
     changes = {"federation.clients": len(data), "scoring.evidence": "none"}
-    api.run(yaml.safe_load(config.read_bytes()) | changes, data=data, out=parent / label)
+    api.run(config, changes, data=data, out=parent / label)
 
 folders, figure = [parent / label for label in setups], parent / "comparison.png"
 compare = [sys.executable, "-m", "fedgant.cli", "compare", *folders, "--output", figure]

@@ -144,6 +144,9 @@ def test_early_stopping_is_in_the_report_and_a_new_run_starts_from_its_model():
     first = api.run(config, data=sites, model=linear)
     assert len(first.report.rounds) == 3
     assert "stopped early, after round 3 of 50" in first.report.notes[0]
-    second = api.run(PLAIN | {"weights": first.folder}, data=sites, model=linear)
+    second = api.run(
+        PLAIN, {"weights": first.folder, "data.augment": ["flip"]}, data=sites, model=linear
+    )
+    assert second.report.images.augment == ("flip",)
     receipt = json.loads((second.folder / "clients/1/receipt.json").read_text())
     assert json.loads(receipt["terms"])["initial_model_sha256"] == first.report.model_sha256

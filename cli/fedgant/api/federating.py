@@ -21,6 +21,7 @@ from fedgant.cli.presenting import present_to_client
 from fedgant.cli.terminal import say
 from fedgant.client import joining
 from fedgant.client.options import DEFAULT_WAIT_SECONDS, ClientOptions
+from fedgant.common.config.loading import as_assignment
 from fedgant.common.data.own import OwnData
 from fedgant.common.dialling import Destination
 from fedgant.common.errors import InputError, explained
@@ -69,6 +70,7 @@ class Coordinator:
 
 def run(
     config: Config | None = None,
+    overrides: Mapping[str, Any] | None = None,
     *,
     data: Mapping[str, Data] | Sequence[Data] = (),
     test: Data | None = None,
@@ -79,12 +81,16 @@ def run(
 ) -> Result:
     """Runs a coordinator and its clients here, and returns when the run is over.
 
-    `config` is a file or a dict, and `data` has each client's images, by name or in a list. `test`
-    and `model` stand in for the settings data.test and model. `training_step(model, images,
-    labels)` gives a batch's mean loss. An interrupted run is resumed by the same call.
+    `config` is a file or a dict, and `overrides` changes it by dotted key, as --set does. `data`
+    has each client's images, by name or in a list. `test` and `model` stand in for the settings
+    data.test and model. `training_step(model, images, labels)` gives a batch's mean loss.
+
+    An interrupted run is resumed by the same call.
     """
     clients = LocalClients(_sites(data), model, training_step)
-    hosted = hosting.running(_host_options(config, test, model, out, device), clients, None, None)
+    hosted = hosting.running(
+        _host_options(config, overrides, test, model, out, device), clients, None, None
+    )
     with _explaining(), _undisturbed(), closing(Background(hosted)) as background:
         background.outcome.result()
     return _result(background.folder)
@@ -92,6 +98,7 @@ def run(
 
 def serve(
     config: Config | None = None,
+    overrides: Mapping[str, Any] | None = None,
     *,
     test: Data | None = None,
     model: Model | None = None,
@@ -101,7 +108,7 @@ def serve(
     insecure: bool = False,
 ) -> Coordinator:
     """Starts a coordinator in the background, and returns once clients can join."""
-    options, address = _host_options(config, test, model, out, device), Future[Address]()
+    options, address = _host_options(config, overrides, test, model, out, device), Future[Address]()
     hosted = hosting.serving(options, ListenOptions(listen, insecure), False, address.set_result)
     with _explaining(), _undisturbed():
         background = Background(hosted)
@@ -152,11 +159,19 @@ def join(
 
 
 def _host_options(
-    config: Config | None, test: Data | None, model: Model | None, out: PathLike | None, device: str
+    config: Config | None,
+    overrides: Mapping[str, Any] | None,
+    test: Data | None,
+    model: Model | None,
+    out: PathLike | None,
+    device: str,
 ) -> hosting.HostOptions:
     source = config if isinstance(config, Mapping) else _path(config)
+    assignments = [as_assignment(key, value) for key, value in (overrides or {}).items()]
     test_data = None if test is None else _own_data(test)
-    return hosting.HostOptions(source, (), _path(out), Path("runs"), device, model, test_data)
+    return hosting.HostOptions(
+        source, assignments, _path(out), Path("runs"), device, model, test_data
+    )
 
 
 def _sites(data: Mapping[str, Data] | Sequence[Data]) -> dict[str, OwnData]:

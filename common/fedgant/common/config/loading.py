@@ -62,6 +62,12 @@ def revise_scoring(settings: Settings, assignments: Sequence[str]) -> Settings:
     return revised
 
 
+def as_assignment(key: str, value: object) -> str:
+    """A Python value as --set takes it."""
+    is_text = not isinstance(value, list | tuple | dict | None)
+    return f"{key}={value if is_text else _as_json(value)}"
+
+
 def by_key(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Each value, under its dotted key."""
     for key, value in tree.items():
@@ -110,7 +116,11 @@ def _read(path: Path) -> dict[str, Any]:
 
 def _as_if_typed(config: Mapping[str, Any]) -> dict[str, Any]:
     """Numbers and paths become text, so that a dict means what the same file would."""
-    return dict(parse_yaml(json.dumps(dict(config), default=str, ensure_ascii=False), "The config"))
+    return dict(parse_yaml(_as_json(dict(config)), "The config"))
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(value, default=str, ensure_ascii=False)
 
 
 def _parse_assignment(assignment: str) -> tuple[str, Any]:

@@ -1,0 +1,91 @@
+"""The examples, and the quick start as it is written."""
+
+import json
+import re
+import runpy
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from fedgant import api
+from support import REPOSITORY
+from support.commands import free_port
+
+SITES = ["sites/north", "sites/south", "sites/east"]
+
+
+@pytest.fixture(autouse=True)
+def _examples():
+    shutil.copytree(
+        REPOSITORY / "examples", "examples", ignore=shutil.ignore_patterns("runs", "sites")
+    )
+    runpy.run_path("examples/make_sites.py")
+
+
+def test_the_quick_start_ends_in_a_verified_payout(launch):
+    page = (REPOSITORY / "docs/quick-start.md").read_text().replace("\\\n", "")
+    address, running, said = f"127.0.0.1:{free_port()}", [], {}
+    for line in "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines():
+        program, *words = shlex.split(line.replace("127.0.0.1:50051", address))
+        if program == "fedgant":
+            extra = {"serve": [f"--listen={address}"], "init": ["--set=audition.epochs=6"]}
+            command = launch(*[w for w in words if w != "&"], *extra.get(words[0], []))
+            running.append((words[0], command))
+        while running and not line.endswith("&"):
+            name, command = running.pop()
+            said[name] = command.finish()
+    assert "Verified" in said["verify"]
+    assert "0.png: bag" in said["predict"]
+    payouts = {client.name: float(client.payout) for client in api.read_report("handout").clients}
+    assert sum(payouts.values()) == pytest.approx(10_000)
+    assert min(payouts, key=payouts.get) == "east"
+    assert Path("east/report.html").exists()
+
+
+def test_federating_beats_a_site_that_lacks_classes(monkeypatch, capfd):
+    config = Path("examples/sites.yaml")
+    config.write_text(config.read_text().replace("rounds: 12", "rounds: 3"))
+    monkeypatch.setattr(sys, "argv", ["", str(config), *SITES])
+    runpy.run_path("examples/alone_or_together.py")
+    (parent,) = Path("runs").iterdir()
+    accuracy = {f.name: api.read_report(f).rounds[-1].accuracy for f in parent.glob("*/")}
+    assert min(accuracy["federated"], accuracy["pooled"]) > 0.6 > accuracy["east alone"]
+    assert f"The curves are in {parent / 'comparison.png'}" in capfd.readouterr().out
+
+
+def test_the_notebook_runs_in_a_real_kernel():
+    notebook = nbformat.read("examples/notebook.ipynb", 4)
+    NotebookClient(notebook, timeout=180, resources={"metadata": {"path": "examples"}}).execute()
+    *_, training, payouts = (cell.outputs for cell in notebook.cells if cell.cell_type == "code")
+    assert [output for output in training if output.get("name") == "stderr"] == []
+    assert "Done after 8 rounds" in "".join(output.text for output in training)
+    amounts = json.loads(payouts[0].data["text/plain"].replace("'", '"'))
+    assert sum(map(float, amounts.values())) == pytest.approx(900)
+
+
+def test_a_pretrained_timm_model_learns_with_only_its_head_sent():
+    build = runpy.run_path("examples/timm_model.py")["build"]
+    try:
+        model = build(5, 3)
+    except OSError:
+        pytest.skip("the pretrained weights cannot be fetched")
+    quick = {"data.shape": [3, 32, 32], "federation.rounds": 1, "scoring.evidence": "none"}
+    (round_,) = api.run("examples/pretrained.yaml", quick, data=SITES, model=model).report.rounds
+    assert round_.accuracy > 0.5
+    assert round_.bytes_up < 3 * 11_000
+
+
+def test_the_mnist_config_runs_on_a_stand_in():
+    quick = {
+        "data.name": "demo",
+        "data.limit": 160,
+        "federation.rounds": 1,
+        "scoring.evidence": "none",
+    }
+    (round_,) = api.run("examples/mnist.yaml", quick).report.rounds
+    assert len(round_.reported) == 10
