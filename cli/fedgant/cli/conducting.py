@@ -86,6 +86,8 @@ class Conductor:
         if status.phase == "done":
             views.print_outcome(status)
             say(f"The model, the report and the tables are in {self.folder.path}")
+            if self.folder.page.exists():
+                say(f"To read the report, open {self.folder.page}")
         await coordinator.see_clients_off()
 
     def _introduce(self, coordinator: Coordinator) -> None:

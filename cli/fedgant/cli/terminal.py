@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Container, Iterable
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -10,9 +11,10 @@ from rich.text import Text
 
 from fedgant.common.wording import printable
 
-# A file or a pipe has no width, so nothing is wrapped or cut there.
+# A file, a pipe or a notebook gets plain lines, and nothing is wrapped or cut there.
+_PLAIN: dict[str, Any] = {"width": 10_000, "force_jupyter": False, "force_interactive": False}
 console = Console(
-    markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 10_000
+    markup=False, highlight=False, emoji=False, **({} if sys.stdout.isatty() else _PLAIN)
 )
 
 
