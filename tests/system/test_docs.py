@@ -31,7 +31,7 @@ def test_every_flag_is_documented():
 
 
 @pytest.mark.parametrize(
-    "page", [REPOSITORY / "README.md", *DOCS.glob("*.md")], ids=lambda p: p.name
+    "page", [*REPOSITORY.glob("*.md"), *DOCS.glob("*.md")], ids=lambda p: p.name
 )
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
