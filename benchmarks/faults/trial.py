@@ -8,7 +8,7 @@ import time
 from collections import Counter
 
 from benchmarks.faults.processes import Command
-from fedgant.common.network import Address
+from fedgant.common.wire.network import Address
 from fedgant.server.access.inviting import invite
 from fedgant.server.logic import events
 from fedgant.server.storage.run_folder import RunFolder

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from benchmarks.scores.truth import shapley
 from fedgant.common.inference import accuracy
-from fedgant.server.aggregation import fedavg
+from fedgant.server.aggregation.fedavg import fedavg
 
 _VALIDATION_IMAGES = 1000
 

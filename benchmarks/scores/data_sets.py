@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedgant.common.data import catalogue
+from fedgant.common.config import catalogue
 from fedgant.common.data.builtin import open_builtin
 from fedgant.common.data.images import Images, Source
 from fedgant.common.data.own import infer_classes, open_own

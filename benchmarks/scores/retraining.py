@@ -13,7 +13,7 @@ from fedgant.client.training import batches
 from fedgant.common import tensors
 from fedgant.common.config.settings import TrainingSettings
 from fedgant.common.seeds import derive_seed
-from fedgant.server.aggregation import fedavg
+from fedgant.server.aggregation.fedavg import fedavg
 
 TRAINING = TrainingSettings()
 

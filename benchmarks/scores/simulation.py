@@ -17,8 +17,8 @@ from fedgant.server.scoring.dossiers import collect_dossiers
 from fedgant.server.scoring.examining import examine
 from fedgant.server.scoring.judging import judge
 from fedgant.server.scoring.submissions import collect_submissions
+from fedgant.server.service.validation import check_diff
 from fedgant.server.storage.run_folder import RunFolder
-from fedgant.server.validation import check_diff
 from fedgant.server.workshop import Workshop
 
 

@@ -14,8 +14,8 @@ import numpy as np
 from benchmarks.faults.processes import FORKS
 from benchmarks.running import CACHE, fedgant_command
 from fedgant.client.options import ClientOptions
-from fedgant.common.dialling import Destination
-from fedgant.common.network import Address
+from fedgant.common.wire.dialling import Destination
+from fedgant.common.wire.network import Address
 
 FLOWER = "flwr==1.42.*"
 _PROCESSES = 10

@@ -15,8 +15,9 @@ from torchvision import datasets, transforms
 from benchmarks.scores.tables import print_table
 from fedgant.client.training import train
 from fedgant.common.allocator import keep_freed_memory
+from fedgant.common.config import catalogue
 from fedgant.common.config.settings import TrainingSettings
-from fedgant.common.data import catalogue, own
+from fedgant.common.data import own
 from fedgant.common.data.builtin import open_builtin
 from fedgant.common.data.partitions import draw_pool
 from fedgant.common.devices import choose_device

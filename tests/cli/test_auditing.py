@@ -15,18 +15,19 @@ import torch
 from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from fedgant.cli.auditing import export_folder, verify_folder
-from fedgant.cli.presenting import present_folder
-from fedgant.cli.rescoring import score_again
+from fedgant.cli.export import export_folder
+from fedgant.cli.report import present_folder
+from fedgant.cli.score import score_again
+from fedgant.cli.verify import verify_folder
 from fedgant.client.joining import join
 from fedgant.client.options import ClientOptions
-from fedgant.common.dialling import Destination
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.receipt import sha256
-from fedgant.server.report import presenting
+from fedgant.common.wire.dialling import Destination
+from fedgant.server.presentation import presenting
+from fedgant.server.presentation.page import gallery
 from fedgant.server.report.document import build_report
 from fedgant.server.report.evidence_files import read_marks
-from fedgant.server.report.page import gallery
 from fedgant.server.report.record import RunRecord
 from fedgant.server.report.tables import contributions_csv
 from fedgant.server.storage.run_folder import RunFolder

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from safetensors.torch import load_file
 
-from fedgant.cli.checking import CheckOptions, run_check
+from fedgant.cli.check.checking import CheckOptions, run_check
 from fedgant.common.errors import InputError
 from support.clients import take_part
 from support.datasets import write_folder

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from fedgant.cli import inviting, managing
-from fedgant.cli.listening import ListenOptions, plan_listening
+from fedgant.cli.hosting.listening import ListenOptions, plan_listening
+from fedgant.cli.invite import InviteOptions, write_invite
+from fedgant.cli.stop import stop_run
 from fedgant.common.errors import InputError
-from fedgant.common.network import Address
+from fedgant.common.wire.network import Address
 from fedgant.server.storage.run_folder import RunFolder
 from fedgant.server.storage.serving_note import ServingNote
 from support.commands import eventually, fedgant, free_port
@@ -131,9 +132,7 @@ def test_the_serve_line_listens_where_the_invite_leads(last, address, expected, 
         Path("run/state").mkdir(parents=True)
         note = ServingNote(directory=str(Path.cwd()), arguments=(), **last)
         note.write(RunFolder(Path("run")).serving)
-    inviting.invite(
-        Path("run"), inviting.InviteOptions("a", Address.parse(address), None, False, None, None)
-    )
+    write_invite(Path("run"), InviteOptions("a", Address.parse(address), None, False, None, None))
     assert printed(capsys.readouterr().out, "serve") == f"serve --out run {expected}"
 
 
@@ -155,23 +154,23 @@ def test_stop_now_drops_a_round_that_nobody_will_finish():
         first = a.await_task("TRAIN", 1)
         a.push(first, a.filled(first, 0.001))
         a.await_task("TRAIN", 2)
-        managing.stop(Path("run"), at_once=False)
+        stop_run(Path("run"), at_once=False)
         eventually(lambda: served.status().total_rounds == 2)
         assert served.status().phase == "training"
-        managing.stop(Path("run"), at_once=True)
+        stop_run(Path("run"), at_once=True)
         a.await_task("COLLECT")
         assert len(served.status().rounds) == 1
 
 
 def test_an_invite_that_would_ruin_a_run_is_refused():
-    watcher = inviting.InviteOptions("eye", Address("localhost", 7), None, True, None, None)
+    watcher = InviteOptions("eye", Address("localhost", 7), None, True, None, None)
     with coordinator(trust="anyone-until-invites") as served:
         served.seat("a")
         with pytest.raises(InputError, match="would shut out a"):
-            inviting.invite(Path("run"), watcher)
+            write_invite(Path("run"), watcher)
     ServingNote(directory=".", arguments=(), listen=None).write(served.folder.serving)
     with pytest.raises(InputError, match="belongs to `fedgant run`"):
-        inviting.invite(Path("run"), watcher)
+        write_invite(Path("run"), watcher)
     with pytest.raises(InputError, match="no run in runs yet"):
-        inviting.invite(Path("runs"), watcher)
+        write_invite(Path("runs"), watcher)
     assert not list(Path().rglob("invites.json"))

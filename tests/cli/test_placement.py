@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from fedgant.cli.placement import Placement, place, suitable_workers
+from fedgant.cli.workers.placement import Placement, place, suitable_workers
 from fedgant.common.errors import InputError
 
 

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from fedgant.cli.predicting import show_predictions
+from fedgant.cli.predict import show_predictions
 from fedgant.common.data.own import open_own
 from fedgant.common.errors import InputError
 from fedgant.common.inference import Classifier

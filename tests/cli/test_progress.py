@@ -3,7 +3,7 @@ import io
 import pytest
 from rich.console import Console
 
-from fedgant.cli import progress
+from fedgant.cli.output import progress
 from fedgant.common.status import Progress, RunStatus
 
 GANT = Progress(label="GANT steps", done=250, total=1000, seconds_left=75)

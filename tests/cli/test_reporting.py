@@ -6,15 +6,15 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from fedgant.cli import views
-from fedgant.cli.auditing import verify_folder
-from fedgant.cli.comparing import compare_runs
-from fedgant.cli.presenting import present_folder
+from fedgant.cli.compare import compare_runs
+from fedgant.cli.output import views
+from fedgant.cli.report import present_folder
+from fedgant.cli.verify import verify_folder
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.report import read_report
 from fedgant.common.status import ClientStatus, Contribution
-from fedgant.server.report.plots import plot_runs
-from fedgant.server.report.presenting import write_page_or_warn
+from fedgant.server.presentation.plots import plot_runs
+from fedgant.server.presentation.presenting import write_page_or_warn
 from support.commands import fedgant
 from support.reports import AWKWARD_NAMES, folder_with, made_up_report, released
 

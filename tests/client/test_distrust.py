@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from fedgant.cli.terminal import say
-from fedgant.common import chunks
+from fedgant.cli.output.terminal import say
 from fedgant.common.errors import FedgantError
 from fedgant.common.tensors import encode
+from fedgant.common.wire import chunks
 from fedgant.proto import coordinator_pb2 as pb
 from support.clients import take_part
 from support.datasets import write_folder

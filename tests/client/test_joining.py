@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.network import Address
+from fedgant.common.wire.network import Address
 from support.clients import take_part
 from support.commands import eventually, free_port
 from support.datasets import write_folder

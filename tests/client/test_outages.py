@@ -12,11 +12,13 @@ import pytest
 import torch
 
 from benchmarks.faults.middlebox import Middlebox
-from fedgant.common import network
 from fedgant.common.errors import FedgantError
-from fedgant.common.network import Address
+from fedgant.common.wire import network
+from fedgant.common.wire.network import Address
 from fedgant.proto import coordinator_pb2 as pb
-from fedgant.server import listener, presence, reception
+from fedgant.server import listener
+from fedgant.server.live import presence
+from fedgant.server.service import reception
 from support.clients import take_part
 from support.commands import eventually
 from support.datasets import write_folder

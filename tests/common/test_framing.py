@@ -6,9 +6,9 @@ import pytest
 import safetensors.torch
 import torch
 
-from fedgant.common import chunks
 from fedgant.common.tensor_stream import stream
 from fedgant.common.tensors import encode
+from fedgant.common.wire import chunks
 from fedgant.proto import coordinator_pb2 as pb
 
 

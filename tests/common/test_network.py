@@ -1,8 +1,8 @@
 import pytest
 
-from fedgant.common.dialling import Destination
 from fedgant.common.errors import InputError
-from fedgant.common.network import Address
+from fedgant.common.wire.dialling import Destination
+from fedgant.common.wire.network import Address
 
 
 @pytest.mark.parametrize(

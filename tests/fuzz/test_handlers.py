@@ -11,9 +11,10 @@ from google.protobuf.message_factory import GetMessageClass
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fedgant.common import chunks
 from fedgant.common.tensors import encode
-from fedgant.server import presence, reception
+from fedgant.common.wire import chunks
+from fedgant.server.live import presence
+from fedgant.server.service import reception
 from support.commands import eventually
 from support.methods import METHODS, outcome_of
 from support.spoiling import EFFORT, messages, spoilt_bytes

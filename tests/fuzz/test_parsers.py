@@ -14,8 +14,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from fedgant.cli import views
-from fedgant.cli.asking import read_status
+from fedgant.cli.output import views
+from fedgant.cli.status.asking import read_status
 from fedgant.client import distrust
 from fedgant.client.state_folder import StateFolder
 from fedgant.common import durations, names
@@ -23,18 +23,18 @@ from fedgant.common.config.loading import by_key, load_settings
 from fedgant.common.config.settings import Settings
 from fedgant.common.data.own import open_own
 from fedgant.common.devices import choose_device
-from fedgant.common.dialling import Destination
 from fedgant.common.errors import FedgantError
 from fedgant.common.layout import Layout, UnusableError
 from fedgant.common.log_lines import log_line
-from fedgant.common.network import Address
 from fedgant.common.tensors import encode
+from fedgant.common.wire.dialling import Destination
+from fedgant.common.wire.network import Address
 from fedgant.proto import coordinator_pb2 as pb
-from fedgant.server import validation
 from fedgant.server.access.certificates import read_key_pair
 from fedgant.server.access.inviting import invite
-from fedgant.server.access.roster import Roster
 from fedgant.server.audit.receipts import read_receipt
+from fedgant.server.service import validation
+from fedgant.server.storage.roster import Roster
 from fedgant.server.storage.run_folder import RunFolder
 from fedgant.server.storage.serving_note import ServingNote
 from support.impostor import PLAN

@@ -7,7 +7,7 @@ from fedgant.common.compression import SCALES, compress, expand
 from fedgant.common.receipt import sha256
 from fedgant.common.tensors import encode
 from fedgant.proto import coordinator_pb2 as pb
-from fedgant.server import robust_aggregation
+from fedgant.server.aggregation import robust
 from support.clients import take_part
 from support.datasets import write_folder
 from support.wire import coordinator
@@ -21,7 +21,7 @@ def in_8_bits(tensors):
 
 @pytest.mark.parametrize("aggregator", ["mean", "median"])
 def test_compressed_diffs_are_added_to_the_exact_model(aggregator, monkeypatch):
-    monkeypatch.setattr(robust_aggregation, "_VALUES_AT_ONCE", 5000)
+    monkeypatch.setattr(robust, "_VALUES_AT_ONCE", 5000)
     with coordinator(BOTH_WAYS | {"federation.aggregator": aggregator}) as served:
         clients = served.seat("a"), served.seat("b")
         task = clients[0].await_task("TRAIN", 1)

@@ -13,8 +13,9 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from fedgant.common import limits
 from fedgant.common.errors import InputError
 from fedgant.proto import coordinator_pb2 as pb
-from fedgant.server import initial_model, listener
+from fedgant.server import listener
 from fedgant.server.access import policy
+from fedgant.server.startup import initial_model
 from support.commands import eventually
 from support.methods import outcome_of, request_for
 from support.wire import code_of, coordinator

@@ -18,8 +18,8 @@ PEAKS = """
 import json, re, sys, torch
 from pathlib import Path
 from safetensors.torch import load_file
-from fedgant.server.aggregation import fedavg
-from fedgant.server.robust_aggregation import trimmed_mean
+from fedgant.server.aggregation.fedavg import fedavg
+from fedgant.server.aggregation.robust import trimmed_mean
 
 torch.set_num_threads(1)
 model = {"w": load_file("diff")["w"].clone()}

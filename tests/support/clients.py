@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fedgant.client.joining import join
 from fedgant.client.options import ClientOptions
-from fedgant.common.dialling import Destination
+from fedgant.common.wire.dialling import Destination
 
 
 def take_part(where, lines=None, **options):

@@ -8,10 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
-from fedgant.common import chunks, tensors
+from fedgant.common import tensors
 from fedgant.common.models import build_model
-from fedgant.common.network import Address
 from fedgant.common.receipt import sha256
+from fedgant.common.wire import chunks
+from fedgant.common.wire.network import Address
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto import coordinator_pb2_grpc as rpc
 from support.states import new_run

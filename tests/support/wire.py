@@ -14,17 +14,18 @@ import pytest
 import safetensors.torch
 import torch
 
-from fedgant.common import chunks, tensors
+from fedgant.common import tensors
 from fedgant.common.config.loading import load_settings
-from fedgant.common.dialling import Destination
-from fedgant.common.network import Address
+from fedgant.common.wire import chunks
+from fedgant.common.wire.dialling import Destination
+from fedgant.common.wire.network import Address
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
 from fedgant.server.access import inviting
-from fedgant.server.chartering import charter_run
 from fedgant.server.coordinator import Coordinator
 from fedgant.server.listener import Listener
-from fedgant.server.preparation import prepare
+from fedgant.server.startup.chartering import charter_run
+from fedgant.server.startup.preparation import prepare
 from fedgant.server.storage.run_folder import RunFolder
 
 OWN_DATA = {

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack
 from threading import Thread
 
-from fedgant.cli.hosting import Job
+from fedgant.cli.hosting.jobs import Job
 from fedgant.common.errors import FedgantError
 
 

@@ -14,20 +14,20 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from fedgant.api.background import Background
-from fedgant.cli import hosting
-from fedgant.cli.listening import ListenOptions
-from fedgant.cli.local_clients import LocalClients, named
-from fedgant.cli.presenting import present_to_client
-from fedgant.cli.terminal import say
+from fedgant.cli.hosting import jobs
+from fedgant.cli.hosting.listening import ListenOptions
+from fedgant.cli.output.terminal import say
+from fedgant.cli.report import present_to_client
+from fedgant.cli.workers.local_clients import LocalClients, named
 from fedgant.client import joining
 from fedgant.client.options import DEFAULT_WAIT_SECONDS, ClientOptions
 from fedgant.common.config.loading import as_assignment
 from fedgant.common.data.own import OwnData
-from fedgant.common.dialling import Destination
 from fedgant.common.errors import InputError, explained
 from fedgant.common.names import check_name
-from fedgant.common.network import Address
 from fedgant.common.report import Report, read_report
+from fedgant.common.wire.dialling import Destination
+from fedgant.common.wire.network import Address
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Config: TypeAlias = PathLike | Mapping[str, Any]
@@ -88,7 +88,7 @@ def run(
     An interrupted run is resumed by the same call.
     """
     clients = LocalClients(_sites(data), model, training_step)
-    hosted = hosting.running(
+    hosted = jobs.running(
         _host_options(config, overrides, test, model, out, device), clients, None, None
     )
     with _explaining(), _undisturbed(), closing(Background(hosted)) as background:
@@ -109,7 +109,7 @@ def serve(
 ) -> Coordinator:
     """Starts a coordinator in the background, and returns once clients can join."""
     options, address = _host_options(config, overrides, test, model, out, device), Future[Address]()
-    hosted = hosting.serving(options, ListenOptions(listen, insecure), False, address.set_result)
+    hosted = jobs.serving(options, ListenOptions(listen, insecure), False, address.set_result)
     with _explaining(), _undisturbed():
         background = Background(hosted)
         either: list[Future[Any]] = [address, background.outcome]
@@ -165,13 +165,11 @@ def _host_options(
     model: Model | None,
     out: PathLike | None,
     device: str,
-) -> hosting.HostOptions:
+) -> jobs.HostOptions:
     source = config if isinstance(config, Mapping) else _path(config)
     assignments = [as_assignment(key, value) for key, value in (overrides or {}).items()]
     test_data = None if test is None else _own_data(test)
-    return hosting.HostOptions(
-        source, assignments, _path(out), Path("runs"), device, model, test_data
-    )
+    return jobs.HostOptions(source, assignments, _path(out), Path("runs"), device, model, test_data)
 
 
 def _sites(data: Mapping[str, Data] | Sequence[Data]) -> dict[str, OwnData]:

@@ -13,12 +13,12 @@ import grpc
 from fedgant.client.distrust import DistrustError, read_plan
 from fedgant.client.retrying import Retrier
 from fedgant.client.state_folder import Outgoing
-from fedgant.common import chunks
-from fedgant.common.dialling import Destination
 from fedgant.common.files import open_to_overwrite
 from fedgant.common.limits import MAX_REPORT_BYTES
-from fedgant.common.network import HEARTBEAT_SECONDS, SILENCE_SECONDS
 from fedgant.common.plan import Plan
+from fedgant.common.wire import chunks
+from fedgant.common.wire.dialling import Destination
+from fedgant.common.wire.network import HEARTBEAT_SECONDS, SILENCE_SECONDS
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedgant.common.dialling import Destination
 from fedgant.common.errors import InputError
 from fedgant.common.model_names import ModelSource
+from fedgant.common.wire.dialling import Destination
 
 if TYPE_CHECKING:
     # These load torch, and a mistyped flag should be reported before that.

@@ -8,10 +8,10 @@ from typing import TypeVar
 
 import grpc
 
-from fedgant.common.chunks import DamagedTransferError
-from fedgant.common.dialling import Destination
 from fedgant.common.durations import format_duration
 from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.wire.chunks import DamagedTransferError
+from fedgant.common.wire.dialling import Destination
 
 Result = TypeVar("Result")
 

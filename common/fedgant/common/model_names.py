@@ -4,6 +4,8 @@ import difflib
 import re
 from collections.abc import Callable
 
+from fedgant.common.user_code import FUNCTION_NAME
+
 ModelSource = str | Callable[..., object]
 """A name or, from Python, a torch module or the function that makes one."""
 
@@ -24,7 +26,7 @@ def is_factory(name: str) -> bool:
 def check_model_name(name: str) -> str:
     """The name in its standard spelling, or a ValueError."""
     if is_factory(name):
-        if not re.fullmatch(r"\w+(\.\w+)*:\w+", name) or ".py:" in name:
+        if not FUNCTION_NAME.fullmatch(name) or ".py:" in name:
             raise ValueError(f"{name!r} is not module:function, as in my_model:build")
         return name
     if (name := name.lower()) == "cnn":

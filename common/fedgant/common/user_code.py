@@ -1,9 +1,17 @@
 """Finding a function that the user names as module:function."""
 
 import importlib
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
+
+FUNCTION_NAME = re.compile(r"\w+(\.\w+)*:\w+")
+
+
+def is_factory_path(path: Path | str) -> bool:
+    """Whether `path` is MODULE:FUNCTION. A file or folder of that name wins."""
+    return bool(FUNCTION_NAME.fullmatch(str(path))) and not Path(path).exists()
 
 
 def load_function(name: str) -> Callable[..., object]:

@@ -11,10 +11,10 @@ from fedgant.common.data.images import Images
 from fedgant.common.devices import is_out_of_memory
 from fedgant.common.errors import FedgantError, is_disk_full
 from fedgant.common.inference import Classifier
-from fedgant.common.status import Contribution
 from fedgant.server.logic.events import RunScored
 from fedgant.server.logic.state import replay
-from fedgant.server.report.presenting import present_or_warn
+from fedgant.server.presentation.presenting import present_or_warn
+from fedgant.server.report.document import as_event
 from fedgant.server.report.record import make_record
 from fedgant.server.report.writing import write_model, write_results
 from fedgant.server.scoring.examining import examine
@@ -75,8 +75,3 @@ class Scorer:
         findings = examination.findings if examination else None
         record = make_record(charter, happenings, scoring, official, findings)
         return write_results(target, record, examination)
-
-
-def as_event(report: Mapping[str, Any], scoring: ScoringSettings) -> RunScored:
-    clients = report["clients"] if scoring.enabled else []
-    return RunScored(contributions=tuple(map(Contribution.of, clients)), notes=report["notes"])

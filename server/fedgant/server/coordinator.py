@@ -11,17 +11,17 @@ from fedgant.common.layout import Layout
 from fedgant.common.status import Progress
 from fedgant.common.tensors import parameter_names
 from fedgant.common.wording import listed
-from fedgant.server.divergence import DivergedError
-from fedgant.server.downloads import Downloads
-from fedgant.server.intake import Intake
-from fedgant.server.ledger import Ledger
-from fedgant.server.logbook import Logbook
+from fedgant.server.aggregation.divergence import DivergedError
+from fedgant.server.live.ledger import Ledger
+from fedgant.server.live.logbook import Logbook
+from fedgant.server.live.lookout import Lookout
 from fedgant.server.logic import events, rounds
 from fedgant.server.logic.state import State, files_needed
-from fedgant.server.lookout import Lookout
-from fedgant.server.preparation import Preparation
 from fedgant.server.report.writing import write_model
-from fedgant.server.servicer import Servicer
+from fedgant.server.service.downloads import Downloads
+from fedgant.server.service.intake import Intake
+from fedgant.server.service.servicer import Servicer
+from fedgant.server.startup.preparation import Preparation
 from fedgant.server.stopping import heed_stop_request
 from fedgant.server.storage.run_folder import RunFolder
 from fedgant.server.workshop import Workshop

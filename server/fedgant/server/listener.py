@@ -13,12 +13,12 @@ from grpc_reflection.v1alpha import reflection
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.files import allow_many_open_files
 from fedgant.common.limits import max_connections, max_plaintext_calls
-from fedgant.common.network import Address, server_options
+from fedgant.common.wire.network import Address, server_options
 from fedgant.proto import coordinator_pb2, coordinator_pb2_grpc
 from fedgant.server.access.certificates import KeyPair, run_key_pair
 from fedgant.server.access.gate import Gate
 from fedgant.server.access.policy import Policy, Trust
-from fedgant.server.access.roster import Roster
+from fedgant.server.storage.roster import Roster
 
 if TYPE_CHECKING:
     # It loads torch, and a port in use should be reported before that.

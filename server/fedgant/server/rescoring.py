@@ -13,12 +13,12 @@ from fedgant.common.config.settings import Settings
 from fedgant.common.errors import InputError
 from fedgant.common.files import rename_durably
 from fedgant.server.concluding import Scorer
-from fedgant.server.initial_model import rebuild_model
 from fedgant.server.logic.events import RunScored, RunStarted
 from fedgant.server.logic.state import State
-from fedgant.server.preparation import load_test_set
 from fedgant.server.report.record import pays_alike
 from fedgant.server.scoring.tracking import Show
+from fedgant.server.startup.initial_model import rebuild_model
+from fedgant.server.startup.preparation import load_test_set
 from fedgant.server.storage.results_folder import ResultsFolder
 from fedgant.server.storage.run_folder import RunFolder
 

@@ -14,14 +14,14 @@ from fedgant.common.data.images import Images
 from fedgant.common.errors import FedgantError
 from fedgant.common.inference import Classifier, accuracy
 from fedgant.common.tensor_stream import stream
-from fedgant.server.aggregation import fedavg, fedavg_weights
+from fedgant.server.aggregation.divergence import DivergedError, check_health, probe_images
+from fedgant.server.aggregation.fedavg import fedavg, fedavg_weights
+from fedgant.server.aggregation.inspection import watched_layers
+from fedgant.server.aggregation.inspector import Inspector
+from fedgant.server.aggregation.robust import dropped_at_each_end, trimmed_mean
 from fedgant.server.concluding import Scorer
-from fedgant.server.divergence import DivergedError, check_health, probe_images
-from fedgant.server.inspection import watched_layers
-from fedgant.server.inspector import Inspector
 from fedgant.server.logic.events import Evaluation, Inspection, RoundClosed, RunScored
 from fedgant.server.logic.state import Round, State
-from fedgant.server.robust_aggregation import dropped_at_each_end, trimmed_mean
 from fedgant.server.scoring.tracking import Show
 from fedgant.server.storage.run_folder import RunFolder
 

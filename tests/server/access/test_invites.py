@@ -12,10 +12,10 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from benchmarks.faults.middlebox import Middlebox
-from fedgant.cli.status_sources import statuses
+from fedgant.cli.status.sources import statuses
 from fedgant.common.errors import InputError
-from fedgant.common.invite import read_invite
-from fedgant.common.network import Address
+from fedgant.common.wire.invite import read_invite
+from fedgant.common.wire.network import Address
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
 from fedgant.server.access.certificates import read_key_pair

@@ -1,4 +1,4 @@
-from fedgant.common.status_messages import from_message, to_message
+from fedgant.common.wire.status_messages import from_message, to_message
 from fedgant.server.logic import events
 from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.overview import overview

@@ -22,7 +22,7 @@ def score(
 ) -> None:
     """Score a run again. The earlier result is kept."""
     with plain_errors():
-        from fedgant.cli.rescoring import score_again
+        from fedgant.cli.score import score_again
 
         score_again(folder, assignments or [], model, device)
 
@@ -37,7 +37,7 @@ def verify(
 ) -> None:
     """Recompute a report from its evidence, and name anything that has changed."""
     with plain_errors():
-        from fedgant.cli.auditing import verify_folder
+        from fedgant.cli.verify import verify_folder
 
         verify_folder(folder, receipt or [], model)
 
@@ -48,7 +48,7 @@ def export(
 ) -> None:
     """Make a copy of the results that is safe to hand out, and that verifies."""
     with plain_errors():
-        from fedgant.cli.auditing import export_folder
+        from fedgant.cli.export import export_folder
 
         export_folder(folder, target)
 

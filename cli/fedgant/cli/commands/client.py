@@ -65,11 +65,11 @@ def join(
 ) -> None:
     """Join a run as one client."""
     with plain_errors():
-        from fedgant.cli.terminal import say
+        from fedgant.cli.output.terminal import say
         from fedgant.client.options import ClientOptions
-        from fedgant.common.dialling import Destination
         from fedgant.common.durations import parse_duration
         from fedgant.common.errors import InputError
+        from fedgant.common.wire.dialling import Destination
 
         try:
             seconds = parse_duration(wait)
@@ -92,7 +92,7 @@ def join(
         from fedgant.client import joining
 
         folder = joining.join(options, say)
-        from fedgant.cli.presenting import present_to_client
+        from fedgant.cli.report import present_to_client
 
         present_to_client(folder)
 

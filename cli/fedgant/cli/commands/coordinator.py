@@ -37,8 +37,8 @@ def run(
 ) -> None:
     """Run a coordinator and its clients."""
     with plain_errors():
-        from fedgant.cli.hosting import HostOptions, in_foreground, running
-        from fedgant.cli.local_clients import LocalClients, named
+        from fedgant.cli.hosting.jobs import HostOptions, in_foreground, running
+        from fedgant.cli.workers.local_clients import LocalClients, named
 
         options = HostOptions(config, assignments or [], out, runs, device)
         in_foreground(running(options, LocalClients(named(data or [])), workers, ray))
@@ -75,8 +75,8 @@ def serve(
 ) -> None:
     """Run a coordinator, for clients to join."""
     with plain_errors():
-        from fedgant.cli.hosting import HostOptions, in_foreground, serving
-        from fedgant.cli.listening import ListenOptions
+        from fedgant.cli.hosting.jobs import HostOptions, in_foreground, serving
+        from fedgant.cli.hosting.listening import ListenOptions
 
         options = HostOptions(config, assignments or [], out, runs, device)
         listen_options = ListenOptions(listen, insecure, listen_tls, tls_cert, tls_key)
@@ -97,7 +97,7 @@ def init(
 ) -> None:
     """Write a config with every setting explained."""
     with plain_errors():
-        from fedgant.cli.starting_out import write_config
+        from fedgant.cli.init import write_config
 
         write_config(config, data or [], assignments or [])
 

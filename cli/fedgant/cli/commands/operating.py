@@ -31,7 +31,7 @@ def status(
 ) -> None:
     """Show a run's rounds and scores."""
     with plain_errors():
-        from fedgant.cli.status import show_status
+        from fedgant.cli.status.showing import show_status
 
         show_status(target, round_number, watch, as_json)
 
@@ -65,13 +65,11 @@ def invite(
 ) -> None:
     """Write the one file that a remote host needs to join."""
     with plain_errors():
-        from fedgant.cli import inviting
-        from fedgant.common.network import Address
+        from fedgant.cli.invite import InviteOptions, write_invite
+        from fedgant.common.wire.network import Address
 
-        options = inviting.InviteOptions(
-            name, Address.parse(address), output, read_only, config, tls_ca
-        )
-        inviting.invite(folder, options)
+        options = InviteOptions(name, Address.parse(address), output, read_only, config, tls_ca)
+        write_invite(folder, options)
 
 
 def revoke(
@@ -80,9 +78,9 @@ def revoke(
 ) -> None:
     """Withdraw an invite, at once."""
     with plain_errors():
-        from fedgant.cli import managing
+        from fedgant.cli.revoke import revoke_invite
 
-        managing.revoke(folder, name)
+        revoke_invite(folder, name)
 
 
 def stop(
@@ -93,9 +91,9 @@ def stop(
 ) -> None:
     """End a run after this round, and then score it."""
     with plain_errors():
-        from fedgant.cli import managing
+        from fedgant.cli.stop import stop_run
 
-        managing.stop(folder, now)
+        stop_run(folder, now)
 
 
 COMMANDS = (status, invite, revoke, stop)

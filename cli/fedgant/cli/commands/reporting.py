@@ -16,7 +16,7 @@ def report(
 ) -> None:
     """Make report.html, report.xlsx and the curves anew from report.json."""
     with plain_errors():
-        from fedgant.cli.presenting import present_folder
+        from fedgant.cli.report import present_folder
 
         present_folder(folder)
 
@@ -36,7 +36,7 @@ def compare(
 ) -> None:
     """Plot the accuracy and loss of several runs together, and say how their settings differ."""
     with plain_errors():
-        from fedgant.cli.comparing import compare_runs
+        from fedgant.cli.compare import compare_runs
 
         compare_runs(folders, output, label or [])
 

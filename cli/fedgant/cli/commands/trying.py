@@ -36,7 +36,7 @@ def check(
 ) -> None:
     """Try a config, a model and data, and show what would leave this machine."""
     with plain_errors():
-        from fedgant.cli.checking import CheckOptions, run_check
+        from fedgant.cli.check.checking import CheckOptions, run_check
 
         run_check(
             CheckOptions(config, assignments or [], data or [], model, device, name, save_samples)
@@ -60,7 +60,7 @@ def predict(
 ) -> None:
     """Label images with a run's final model."""
     with plain_errors():
-        from fedgant.cli.predicting import show_predictions
+        from fedgant.cli.predict import show_predictions
 
         show_predictions(folder, images, model, device, top, as_json)
 

@@ -18,9 +18,9 @@ from pydantic import (
     model_validator,
 )
 
+from fedgant.common.config.catalogue import IMAGENET_MEAN, IMAGENET_STD
 from fedgant.common.config.section import Fraction, Section, standard_spelling
-from fedgant.common.data.catalogue import IMAGENET_MEAN, IMAGENET_STD
-from fedgant.common.data.naming import is_factory_path
+from fedgant.common.user_code import is_factory_path
 from fedgant.common.wording import listed
 
 MAX_CLASSES = 10_000

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from fedgant.common.data.catalogue import CIFAR_MEAN, CIFAR_STD
+from fedgant.common.config.catalogue import CIFAR_MEAN, CIFAR_STD
 
 FLAT_KEYS = {
     "model_name": "model",

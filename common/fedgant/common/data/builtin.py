@@ -13,7 +13,8 @@ from typing import Any, Literal
 import numpy as np
 from filelock import FileLock
 
-from fedgant.common.data import cache, catalogue
+from fedgant.common.config import catalogue
+from fedgant.common.data import cache
 from fedgant.common.data.images import Source
 from fedgant.common.data.pixels import Pixels
 from fedgant.common.errors import FedgantError, InputError

@@ -1,15 +1,11 @@
 """What a user's data is called. Kept apart from own.py so that settings load without torch."""
 
 import os
-import re
 from pathlib import Path
 
+from fedgant.common.user_code import is_factory_path
+
 _FILE_SUFFIXES = (".npz", ".csv", ".tsv")
-
-
-def is_factory_path(path: Path | str) -> bool:
-    """Whether `path` is MODULE:FUNCTION. A file or folder of that name wins."""
-    return bool(re.fullmatch(r"\w+(\.\w+)*:\w+", str(path))) and not Path(path).exists()
 
 
 def identity(data: object) -> str:

@@ -14,12 +14,13 @@ from fedgant.common.data.folders import folder_vocabulary, open_folder
 from fedgant.common.data.images import Say, Source, check_sources, quiet
 from fedgant.common.data.labels import Vocabulary, pooled_classes
 from fedgant.common.data.naming import identity as identity
-from fedgant.common.data.naming import is_factory_path, title
 from fedgant.common.data.naming import site_name as site_name
+from fedgant.common.data.naming import title
 from fedgant.common.data.problems import DataError, noted_in
 from fedgant.common.data.tables import TABLE_SUFFIXES, open_table, table_vocabulary
 from fedgant.common.errors import InputError
 from fedgant.common.plan import MIN_SAMPLES, ImageSpec
+from fedgant.common.user_code import is_factory_path
 from fedgant.common.wording import counted, listed
 
 OwnData: TypeAlias = Path | Dataset[Any]

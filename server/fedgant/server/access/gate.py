@@ -13,8 +13,8 @@ from google.protobuf.message import DecodeError, Message
 from grpc_health.v1 import health
 
 from fedgant.common import limits
-from fedgant.common.chunks import DamagedTransferError
 from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.wire.chunks import DamagedTransferError
 from fedgant.server.access.policy import Call, Policy
 from fedgant.server.logic.refusal import Ground, RefusalError
 

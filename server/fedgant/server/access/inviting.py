@@ -7,12 +7,12 @@ from pathlib import Path
 
 from fedgant.common.errors import InputError
 from fedgant.common.files import write_atomically
-from fedgant.common.invite import Invite, Role, read_invite
 from fedgant.common.names import check_name
-from fedgant.common.network import Address
+from fedgant.common.wire.invite import Invite, Role, read_invite
+from fedgant.common.wire.network import Address
 from fedgant.common.wording import listed
 from fedgant.server.access import certificates
-from fedgant.server.access.roster import Guest, hash_token
+from fedgant.server.storage.roster import Guest, hash_token
 from fedgant.server.storage.run_folder import RunFolder
 
 PUBLIC = "public"

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fedgant.common.limits import MAX_CALLS_PER_INVITE, MAX_HEALTH_CALLS
-from fedgant.server.access.roster import Guest, Roster
 from fedgant.server.logic.refusal import Ground, RefusalError
+from fedgant.server.storage.roster import Guest, Roster
 
 Trust = Literal["invited", "anyone", "anyone-until-invites"]
 """The first is TLS. The second is --insecure, and the third is loopback without that flag."""

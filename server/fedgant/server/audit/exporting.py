@@ -7,9 +7,9 @@ from pathlib import Path
 from fedgant.common.errors import InputError
 from fedgant.common.files import rename_durably
 from fedgant.server.audit.verifying import Verified, verify_arithmetic
+from fedgant.server.presentation.page.gallery import Gallery
+from fedgant.server.presentation.presenting import gallery_of, present
 from fedgant.server.report.evidence_files import public_files
-from fedgant.server.report.page.gallery import Gallery
-from fedgant.server.report.presenting import gallery_of, present
 from fedgant.server.storage.results_folder import ResultsFolder
 
 

@@ -9,8 +9,8 @@ from fedgant.common.inference import Classifier
 from fedgant.common.receipt import file_sha256
 from fedgant.common.tensors import Tensors
 from fedgant.server.audit.verifying import Verified
-from fedgant.server.concluding import as_event
 from fedgant.server.logic.state import files_needed, replay
+from fedgant.server.report.document import as_event
 from fedgant.server.report.record import public_charter, public_events
 from fedgant.server.scoring.examining import logits_of
 from fedgant.server.scoring.submissions import collect_submissions

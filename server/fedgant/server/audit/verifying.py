@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.receipt import file_sha256
-from fedgant.server.audit.comparing import differences
+from fedgant.server.audit.differences import differences
 from fedgant.server.logic.terms import state_terms
 from fedgant.server.report.document import build_report
 from fedgant.server.report.evidence_files import public_files, read_marks

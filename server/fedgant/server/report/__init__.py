@@ -1,1 +1,1 @@
-"""The results that people take away from a run."""
+"""report.json, its tables, and the evidence that they follow from."""

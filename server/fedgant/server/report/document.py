@@ -4,9 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from fedgant.common.config.settings import ScoringSettings
 from fedgant.common.names import natural_order
 from fedgant.common.receipt import sha256
+from fedgant.common.status import Contribution
 from fedgant.common.wording import counted
+from fedgant.server.logic.events import RunScored
 from fedgant.server.logic.outliers import oversized
 from fedgant.server.logic.overview import round_status
 from fedgant.server.logic.state import State
@@ -81,3 +84,8 @@ def _unscored(state: State) -> Scores:
         for name in sorted(state.clients, key=natural_order)
     ]
     return Scores(clients, ())
+
+
+def as_event(report: Mapping[str, Any], scoring: ScoringSettings) -> RunScored:
+    clients = report["clients"] if scoring.enabled else []
+    return RunScored(contributions=tuple(map(Contribution.of, clients)), notes=report["notes"])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fedgant.common.convergence import Convergence
 from fedgant.common.names import natural_order
 from fedgant.common.wording import counted, listed
-from fedgant.server.aggregation import COUNT_CAP, capped_counts
+from fedgant.server.aggregation.fedavg import COUNT_CAP, capped_counts
 from fedgant.server.logic.state import Client, State
 from fedgant.server.scoring.credit import Credit, credit_of
 from fedgant.server.scoring.sizes import plausible_sizes

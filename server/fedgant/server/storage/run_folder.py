@@ -7,9 +7,9 @@ from pathlib import Path
 import filelock
 
 from fedgant.common.files import exclusive
-from fedgant.server.access.roster import Roster
 from fedgant.server.storage.blobs import Blobs
 from fedgant.server.storage.results_folder import ResultsFolder
+from fedgant.server.storage.roster import Roster
 from fedgant.server.storage.store import Store
 
 

@@ -1,0 +1,1 @@
+"""`fedgant check`."""

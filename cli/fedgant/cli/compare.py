@@ -1,0 +1,96 @@
+"""`fedgant compare`."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from fedgant.cli.output.terminal import print_table, say
+from fedgant.common.durations import format_duration
+from fedgant.common.errors import InputError
+from fedgant.common.files import write_atomically
+from fedgant.common.wording import figure, listed
+from fedgant.server.presentation.comparison import Run, differing_settings, label_runs, read_run
+from fedgant.server.presentation.curves import ACCURACY, LOSS, Curve
+
+_FORMATS = ("png", "svg", "pdf")
+_MOST_RUNS = 30
+
+
+def compare_runs(paths: Sequence[Path], output: Path, labels: Sequence[str]) -> None:
+    if (file_format := output.suffix[1:].lower()) not in _FORMATS:
+        raise InputError(f"--output must end in .png, .svg or .pdf, and {output} does not.")
+    if len(paths) > _MOST_RUNS:
+        raise InputError(f"One figure takes up to {_MOST_RUNS} runs, not {len(paths)}. Give fewer.")
+    runs = {label: read_run(path) for label, path in label_runs(paths, labels).items()}
+    print_table((_row(label, run) for label, run in runs.items()), text_columns=["Run"])
+    _print_differences(runs)
+    if untested := [label for label, run in runs.items() if _is_untested(run)]:
+        say(
+            f"With no test set, the curves of {listed(untested)} are on the clients' own training "
+            "images, and cannot be set against the others.",
+            "yellow",
+        )
+    _save(_draw(runs, file_format), output)
+    say(f"The curves are in {output}", "bold")
+
+
+def _row(label: str, run: Run) -> dict[str, str | None]:
+    def last(curve: Curve) -> float | None:
+        return points[-1][1] if (points := curve.points(run.rounds)) else None
+
+    accuracies = [value for _, value in ACCURACY.on_test_data.points(run.rounds)]
+    seconds = sum(value for _, value in Curve("duration", "Time").points(run.rounds))
+    return {
+        "Run": label,
+        "Clients": f"{len(run.samples):,}",
+        "Images": f"{sum(run.samples):,}",
+        "Rounds": f"{len(run.rounds):,}{'' if run.is_finished else ' so far'}",
+        "Accuracy": figure(last(ACCURACY.on_test_data), ".1%"),
+        "Best": figure(max(accuracies, default=None), ".1%"),
+        "Loss": figure(last(LOSS.on_test_data), ".3f"),
+        "Train loss": figure(last(LOSS.on_own_data), ".3f"),
+        "Time": format_duration(seconds),
+    }
+
+
+def _is_untested(run: Run) -> bool:
+    return bool(run.rounds) and not ACCURACY.on_test_data.points(run.rounds)
+
+
+def _print_differences(runs: Mapping[str, Run]) -> None:
+    say()
+    if len(runs) < 2:
+        return
+    differences = differing_settings(list(runs.values()))
+    say("These settings differ:" if differences else "The settings are the same.")
+    for key, values in differences.items():
+        holders: dict[str, list[str]] = {}
+        for label, value in zip(runs, values, strict=True):
+            holders.setdefault("not listed" if value is None else value, []).append(label)
+        groups = (f"{value} ({', '.join(labels)})" for value, labels in holders.items())
+        say(f"  {key}: {'; '.join(groups)}")
+    say()
+
+
+def _draw(runs: Mapping[str, Run], file_format: str) -> bytes:
+    from fedgant.server.presentation.plots import encode_figure, plot_runs
+
+    with warnings.catch_warnings(record=True) as caught:
+        try:
+            curves = plot_runs({label: run.rounds for label, run in runs.items()})
+            content = encode_figure(curves, file_format)
+        except (ArithmeticError, ValueError) as error:
+            raise InputError(f"These runs hold figures that cannot be drawn: {error}") from None
+    if any("Glyph" in str(warning.message) for warning in caught):
+        say("No font here has all the letters of these labels. Give others with --label.", "yellow")
+    return content
+
+
+def _save(content: bytes, output: Path) -> None:
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(output, content)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {output}: {error.strerror}. Choose another --output."
+        ) from None

@@ -1,0 +1,1 @@
+"""`fedgant serve` and `fedgant run`."""

@@ -1,0 +1,175 @@
+"""`fedgant serve` and `fedgant run`: from the arguments to a claimed folder with a run in it."""
+
+import asyncio
+import gc
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fedgant.cli.hosting.listening import ListenOptions, plan_listening
+from fedgant.cli.output.suggestions import as_argument
+from fedgant.cli.output.terminal import say
+from fedgant.cli.workers.local_clients import LocalClients
+from fedgant.common.allocator import share_one_heap
+from fedgant.common.config.loading import ConfigSource, default_config, load_settings
+from fedgant.common.config.settings import Settings
+from fedgant.common.errors import InputError
+from fedgant.common.model_names import ModelSource, model_name
+from fedgant.common.wire.network import Address
+from fedgant.common.wording import counted
+from fedgant.server.storage.finding import check_folder, choose_folder
+from fedgant.server.storage.run_folder import RunFolder
+from fedgant.server.storage.serving_note import ServingNote
+
+if TYPE_CHECKING:
+    from fedgant.cli.hosting.conducting import Conductor
+    from fedgant.common.data.own import OwnData
+
+
+@dataclass(frozen=True)
+class HostOptions:
+    config: ConfigSource
+    assignments: Sequence[str]
+    out: Path | None
+    runs: Path
+    device: str
+    model: ModelSource | None = None
+    """From Python, as is `test`. They stand in for the settings of those names."""
+    test: "OwnData | None" = None
+
+    def settings(self, defaults: Mapping[str, object]) -> Settings:
+        chosen = [] if self.model is None else [f"model={model_name(self.model)}"]
+        is_demo = self.config is None and not defaults
+        config = default_config(self.assignments) if is_demo else self.config
+        return load_settings(config, [*self.assignments, *chosen], defaults)
+
+    def arguments(self) -> tuple[str, ...]:
+        """As they would be typed again, less the choice of folder."""
+        words = [as_argument(self.config)] if isinstance(self.config, Path) else []
+        words += [word for assignment in self.assignments for word in ("--set", assignment)]
+        return (*words, *([] if self.device == "auto" else ["--device", self.device]))
+
+
+def coordinator_threads(settings: Settings) -> int:
+    """Fixed, like the clients' threads, so that the scores do not depend on the number of cores."""
+    return max(2, settings.training.threads)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run that is ready to be carried out, for as long as its folder is claimed."""
+
+    folder: Path
+    work: Callable[[], Awaitable[None]]
+
+    async def carry_out(self) -> None:
+        try:
+            await self.work()
+        finally:
+            # gRPC prints a traceback for any call that is still ending when the event loop closes.
+            if ending := asyncio.all_tasks() - {asyncio.current_task()}:
+                await asyncio.wait(ending, timeout=2)
+
+
+def in_foreground(hosted: AbstractContextManager[Job]) -> None:
+    """For a process that does nothing else."""
+    share_one_heap()
+    with hosted as job:
+        # Each full collection would go through all of torch's objects, and hold up every call.
+        gc.freeze()
+        asyncio.run(job.carry_out())
+
+
+@contextmanager
+def serving(
+    options: HostOptions,
+    listen: ListenOptions,
+    keep_serving: bool,
+    in_background: Callable[[Address], None] | None = None,
+) -> Iterator[Job]:
+    settings, listening = options.settings({}), plan_listening(listen)
+    note = ServingNote(
+        directory=str(Path.cwd()),
+        arguments=(*options.arguments(), *(["--keep-serving"] if keep_serving else [])),
+        **{key: str(value) for key, value in vars(listen).items() if value},
+    )
+    _check_out(settings, options, LocalClients(), allow_finished=keep_serving)
+    with _hosting(settings, options, note, LocalClients(), keep_serving) as conductor:
+        work = partial(conductor.serve, listening, keep_serving, in_background)
+        yield Job(conductor.folder.path, work)
+
+
+@contextmanager
+def running(
+    options: HostOptions, clients: LocalClients, count: int | None, ray: str | None
+) -> Iterator[Job]:
+    sites = len(clients.sites)
+    settings = options.settings(
+        {"data.name": "custom", "federation.clients": sites} if sites else {}
+    )
+    if sites and sites != settings.federation.clients:
+        raise InputError(
+            f"federation.clients is {settings.federation.clients}, but --data gives "
+            f"{counted(sites, 'client')}. Add --set federation.clients={sites}."
+        )
+    if not sites and settings.data.name == "custom" and not settings.data.train:
+        raise InputError(
+            "The clients have no data. Give --data PATH once for each, or set data.train to one "
+            "folder to split among them."
+        )
+    note = ServingNote(directory=str(Path.cwd()), arguments=(), listen=None)
+    _check_out(settings, options, clients, allow_finished=False)
+    from fedgant.cli.workers.staffing import hired
+
+    with (
+        hired(settings, clients, count, ray, options.device) as workers,
+        _hosting(settings, options, note, clients, allow_finished=False) as conductor,
+    ):
+        work = partial(conductor.run_with_clients, clients, options.device, workers)
+        yield Job(conductor.folder.path, work)
+
+
+def _check_out(
+    settings: Settings, options: HostOptions, clients: LocalClients, allow_finished: bool
+) -> None:
+    """Before torch is loaded, so that a mistake is reported at once."""
+    if options.out:
+        check_folder(RunFolder(options.out), settings, clients.identities, allow_finished)
+
+
+@contextmanager
+def _hosting(
+    settings: Settings,
+    options: HostOptions,
+    note: ServingNote,
+    clients: LocalClients,
+    allow_finished: bool,
+) -> Iterator["Conductor"]:
+    import torch
+
+    from fedgant.cli.hosting.conducting import Conductor
+    from fedgant.common.devices import choose_device
+    from fedgant.server.startup.chartering import charter_run
+    from fedgant.server.startup.preparation import prepare
+
+    out, device, site_paths = options.out, choose_device(options.device), clients.identities
+    torch.set_num_threads(coordinator_threads(settings))
+    preparation = prepare(
+        settings, [*clients.sites.values()], device, say, options.model, options.test
+    )
+    folder = RunFolder(out) if out else choose_folder(options.runs, settings, site_paths, say)
+    with folder.claimed():
+        # Again, now that no other coordinator can change the answer.
+        check_folder(folder, settings, site_paths, allow_finished)
+        if not note.listen and folder.roster.guests():
+            raise InputError(
+                f"The run in {folder.path} has invites, which `fedgant run` does not take. Use "
+                "`fedgant serve`, or choose another --out."
+            )
+        resumed = folder.holds_run
+        charter_run(folder, settings, site_paths, preparation)
+        note.write(folder.serving)
+        yield Conductor(folder, preparation, resumed)

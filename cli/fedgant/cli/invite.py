@@ -1,0 +1,169 @@
+"""`fedgant invite`, and what it tells the operator to type next."""
+
+import shlex
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedgant.cli.output.suggestions import as_argument, join_line, serve_line
+from fedgant.cli.output.terminal import say
+from fedgant.common.config.loading import load_settings
+from fedgant.common.config.settings import Settings
+from fedgant.common.errors import InputError
+from fedgant.common.names import file_stem
+from fedgant.common.receipt import sha256
+from fedgant.common.wire.invite import SUFFIX, Role
+from fedgant.common.wire.network import Address
+from fedgant.common.wording import counted, listed
+from fedgant.server.access import inviting
+from fedgant.server.logic.state import State
+from fedgant.server.storage.finding import folder_to_manage
+from fedgant.server.storage.run_folder import RunFolder
+from fedgant.server.storage.serving_note import ServingNote
+
+_TURN_TO_TLS_SECONDS = 0.5
+"""A loopback listener needs this long to notice the first invite."""
+
+
+@dataclass(frozen=True)
+class InviteOptions:
+    name: str
+    address: Address
+    output: Path | None
+    read_only: bool
+    config: Path | None
+    tls_ca: str | None
+
+
+def write_invite(path: Path, options: InviteOptions) -> None:
+    folder, name = folder_to_manage(path), options.name
+    state = folder.store.load() if folder.holds_run else None
+    note, is_live = ServingNote.read(folder.serving), bool(folder.is_in_use())
+    if state:
+        _check_invitable(folder, state, note, options)
+    settings = state.settings if state else None
+    if options.config and not state:
+        settings = load_settings(options.config)
+    output = options.output or _default_output(name)
+    is_first = not folder.roster.guests()
+    role: Role = "watcher" if options.read_only else "client"
+    inviting.invite(folder, name, role, options.address, output, options.tls_ca)
+    if is_live and is_first:
+        time.sleep(_TURN_TO_TLS_SECONDS)
+    say(f"Wrote {output}, for {folder.path}. Send it privately: whoever has it can act as {name}.")
+    if state and not options.read_only:
+        _warn_about_seats(folder, state, note, name)
+    _explain_serving(folder, note, is_live, options)
+    _explain_joining(output, settings, options)
+
+
+def _check_invitable(
+    folder: RunFolder, state: State, note: ServingNote | None, options: InviteOptions
+) -> None:
+    if note and not note.listen:
+        raise InputError(
+            f"{folder.path} belongs to `fedgant run`, which takes only its own clients. Start a "
+            "run for remote ones with `fedgant serve`."
+        )
+    if state.finished and not folder.is_in_use():
+        raise InputError(
+            f"The run in {folder.path} is finished. Name a new folder or, to hand out its results, "
+            "first serve it with --keep-serving."
+        )
+    if options.read_only and options.name in state.clients:
+        raise InputError(f"{options.name} is a client of this run. Choose another name to watch.")
+    if options.read_only and not state.scores and (uninvited := _shut_out(folder, state, note)):
+        raise InputError(
+            f"A run with invites takes nobody without one, so this would shut out "
+            f"{listed(uninvited)}. Invite those first, or resume the coordinator with --insecure "
+            "and --listen-tls HOST:PORT, which takes both kinds."
+        )
+
+
+def _shut_out(folder: RunFolder, state: State, note: ServingNote | None) -> list[str]:
+    """The clients that have joined without an invite, if the listener will not take them."""
+    invited = {guest.name for guest in folder.roster.guests()}
+    return [] if note and note.insecure else sorted(state.clients.keys() - invited)
+
+
+def _default_output(name: str) -> Path:
+    stem = file_stem(name)
+    if stem != name:
+        stem = "-".join(filter(None, [stem, sha256(name.encode(errors="replace"))[:6]]))
+    return Path(stem + SUFFIX)
+
+
+def _warn_about_seats(folder: RunFolder, state: State, note: ServingNote | None, name: str) -> None:
+    invited = set(folder.roster.attendance(connected=None).expected)
+    seats = state.settings.federation.clients
+    if name not in state.clients and len(invited | state.clients.keys()) > seats:
+        say(
+            f"The run has {counted(seats, 'seat')} (federation.clients), and more clients than "
+            "that have joined or been invited. Whoever comes last is refused.",
+            "yellow",
+        )
+    if uninvited := _shut_out(folder, state, note):
+        say(
+            f"A run with invites takes nobody without one, so invite {listed(uninvited)} too, by "
+            "the same name.",
+            "yellow",
+        )
+
+
+def _explain_serving(
+    folder: RunFolder, last: ServingNote | None, is_live: bool, options: InviteOptions
+) -> None:
+    needed = _serving_for(folder, last, options)
+    if not is_live:
+        say("\nHere, start the coordinator with:")
+    elif needed == last:
+        say("\nThe running coordinator takes it now. If that stops, this resumes it:")
+    else:
+        say(
+            "\nThe running coordinator does not listen for it. Press Ctrl-C there, and resume with:"
+        )
+    say(f"  {serve_line(folder.path, needed)}", "bold")
+    if not (last or options.config):
+        say("Put your config after `serve`, if you have one. Without it, the demo runs.")
+
+
+def _serving_for(
+    folder: RunFolder, last: ServingNote | None, options: InviteOptions
+) -> ServingNote:
+    """The last command line, changed only as far as the invites need."""
+    address, guests = options.address, folder.roster.valid()
+    dialled = [Address.parse(guest.address) for guest in guests]
+    wanted = address if len({a.host for a in dialled}) == 1 else Address("localhost", address.port)
+    if not all(other.is_loopback for other in dialled):
+        wanted = Address("::" if ":" in address.host else "0.0.0.0", address.port)
+    note = last or ServingNote(
+        directory=str(Path.cwd()),
+        arguments=(as_argument(options.config),) if options.config else (),
+        listen=str(wanted),
+    )
+    # A forward or a tunnel may lead to any port, so a TLS listener keeps its own.
+    key = "listen_tls" if note.insecure or note.listen_tls else "listen"
+    changes: dict[str, object] = {}
+    if not (current := getattr(note, key)):
+        is_taken = Address.parse(note.listen or "").port == wanted.port
+        changes = {"insecure": False, "listen": str(wanted)} if is_taken else {key: str(wanted)}
+    elif Address.parse(current).is_loopback and not wanted.is_loopback:
+        changes = {key: str(wanted)}
+    if not note.tls_cert and any(guest.needs_own_certificate for guest in guests):
+        changes |= {"tls_cert": "CERTIFICATE", "tls_key": "KEY"}
+    return note.model_copy(update=changes)
+
+
+def _explain_joining(output: Path, settings: Settings | None, options: InviteOptions) -> None:
+    file = as_argument(Path(output.name))
+    say(f"\nOn the host of {options.name}, in the folder with that file:")
+    if options.read_only:
+        say(f"  {shlex.join(['fedgant', 'status', file, '--watch'])}", "bold")
+        return
+    say(f"  {(line := join_line(file, settings))}", "bold")
+    if not settings:
+        say("A client with images of its own adds: --data PATH --share-samples")
+    elif " --data PATH" in line:
+        say("PATH is that client's image folder or .npz file.")
+    elif " --data-root DIR" in line:
+        say("DIR is the folder that holds that client's copy of data.train.")

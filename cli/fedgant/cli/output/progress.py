@@ -1,0 +1,87 @@
+"""Following a run: a line for each thing that happens, and a live bar in a terminal."""
+
+import time
+from collections.abc import Iterator
+from typing import Self
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from fedgant.cli.output import views
+from fedgant.cli.output.terminal import console, say
+from fedgant.common.status import RunStatus
+from fedgant.common.wording import counted, printable
+
+_PLAIN_PROGRESS_SECONDS = 10.0
+"""Without a terminal, progress is printed when nothing else has been for this long."""
+
+
+class Narrator:
+    def __init__(self, live: bool = True, lines: bool = True) -> None:
+        """`lines` is false beside a log, which tells the same."""
+        self._lines = lines
+        self._told: set[str] = set()
+        self._rounds_told = 0
+        self._last_line_at = time.monotonic()
+        live = live and console.is_interactive
+        self._live = Live(console=console, transient=True) if live else None
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+
+    def show(self, status: RunStatus) -> None:
+        for line in self._news(status):
+            self._tell(line)
+        if self._live:
+            self._live.update(_live_view(status))
+        elif status.progress and time.monotonic() - self._last_line_at > _PLAIN_PROGRESS_SECONDS:
+            self._tell(f"{views.progress_line(status.progress)}; waiting for {status.waiting_for}")
+
+    def _tell(self, line: str) -> None:
+        if self._lines and line not in self._told:
+            self._told.add(line)
+            self._last_line_at = time.monotonic()
+            say(line)
+
+    def _news(self, status: RunStatus) -> Iterator[str]:
+        for client in status.clients:
+            yield f"{client.name} joined with {counted(client.samples, 'image')}"
+            if client.audition == "done" and client.classes:
+                yield f"{client.name} auditioned on {counted(client.classes, 'class', 'classes')}"
+            elif client.audition in ("rejected", "missed"):
+                yield f"{client.name} will not be scored: its audition was {client.audition}"
+        yield from views.ignored_lines(status)
+        for round_ in status.rounds[self._rounds_told :]:
+            yield from views.rejection_lines(round_)
+            if round_.state == "done":
+                self._rounds_told = round_.round
+                line = round_.summary(status.total_rounds)
+                if status.phase == "training" and status.progress and not self._live:
+                    line += f"  {views.time_left(status.progress)}"
+                yield line
+        if status.phase == "scoring" and status.progress:
+            yield "Training GANT, to generate the test set that the clients are scored on"
+
+
+def _live_view(status: RunStatus) -> RenderableType:
+    waiting_for = printable(status.waiting_for)
+    waiting = Text(f"Waiting for {waiting_for}" if waiting_for else "", style="dim")
+    if not status.progress:
+        return waiting
+    progress = status.progress
+    bar = Table.grid(padding=(0, 2))
+    bar.add_row(
+        Text(printable(views.progress_count(progress))),
+        ProgressBar(progress.total, progress.done, width=30),
+        Text(views.time_left(progress)),
+    )
+    return Group(bar, waiting)

@@ -1,0 +1,52 @@
+"""Command lines for a user to copy."""
+
+import shlex
+from pathlib import Path
+
+from fedgant.common.config.settings import Settings
+from fedgant.common.model_names import is_factory
+from fedgant.common.wire.network import Address
+from fedgant.server.storage.serving_note import ServingNote
+
+
+def as_argument(path: Path) -> str:
+    return f"./{path}" if str(path).startswith("-") else str(path)
+
+
+def join_line(target: str, settings: Settings | None, data_root: Path | None = None) -> str:
+    """`data_root` is for a client on this machine. PATH and DIR are the client's to fill in."""
+    words = ["fedgant", "join", target]
+    if not settings:
+        return shlex.join(words)
+    data = settings.data
+    is_own = data.name == "custom"
+    if is_own and not data.train:
+        words += ["--data", "PATH"]
+    elif data_root or is_own:
+        words += ["--data-root", str(data_root or "DIR")]
+    if is_own and settings.scoring.evidence == "samples":
+        words += ["--share-samples"]
+    if is_own and settings.scoring.evidence == "private":
+        words += ["--max-epsilon", str(settings.scoring.epsilon)]
+    if is_factory(settings.model):
+        words += ["--model", settings.model]
+    return shlex.join(words)
+
+
+def serve_line(folder: Path, note: ServingNote) -> str:
+    is_elsewhere = Path(note.directory) != Path.cwd()
+    out = as_argument(folder.absolute() if is_elsewhere else folder)
+    words = ["fedgant", "serve", *note.arguments, "--out", out, "--listen", str(note.listen)]
+    words += ["--insecure"] if note.insecure else []
+    words += ["--listen-tls", note.listen_tls] if note.listen_tls else []
+    words += (
+        ["--tls-cert", note.tls_cert, "--tls-key", note.tls_key]
+        if note.tls_cert and note.tls_key
+        else []
+    )
+    return (f"cd {shlex.quote(note.directory)} && " if is_elsewhere else "") + shlex.join(words)
+
+
+def invite_line(folder: Path, listening_on: Address) -> str:
+    address = f"HOST:{listening_on.port}" if listening_on.is_wildcard else str(listening_on)
+    return shlex.join(["fedgant", "invite", as_argument(folder), "NAME", "--address", address])

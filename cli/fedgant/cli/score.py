@@ -1,0 +1,49 @@
+"""`fedgant score`."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from fedgant.cli.hosting.jobs import coordinator_threads
+from fedgant.cli.output import views
+from fedgant.cli.output.progress import Narrator
+from fedgant.cli.output.terminal import say
+from fedgant.common.config.loading import revise_scoring
+from fedgant.common.devices import choose_device
+from fedgant.common.status import Progress
+from fedgant.server.logic.events import RunScored
+from fedgant.server.logic.overview import overview
+from fedgant.server.rescoring import rescore, scorable_state
+from fedgant.server.storage.run_folder import RunFolder
+
+
+def score_again(path: Path, assignments: Sequence[str], model: str | None, device: str) -> None:
+    run = RunFolder(path)
+    state = scorable_state(run)
+    settings = revise_scoring(state.settings, assignments)
+    torch.set_num_threads(coordinator_threads(settings))
+    status = overview(state, time.time())
+    with Narrator() as narrator:
+
+        def show(progress: Progress) -> None:
+            changes = {"phase": "scoring", "progress": progress, "waiting_for": "the scores"}
+            narrator.show(status.model_copy(update=changes | {"clients": (), "rounds": ()}))
+
+        where, scored = rescore(
+            run, settings, model or settings.model, choose_device(device), say, show
+        )
+    views.print_scores(status.clients, scored.contributions, scored.notes)
+    if state.scores:
+        say(_comparison(state.scores, scored))
+        say(f"The first result stays in {path}.")
+    say(f"This result is in {where}", "bold")
+
+
+def _comparison(first: RunScored, second: RunScored) -> str:
+    before = {entry.name: entry.share or 0 for entry in first.contributions}
+    moved = max(abs((e.share or 0) - before.get(e.name, 0)) for e in second.contributions)
+    if not moved:
+        return "The shares are the same as in the first result."
+    return f"A share differs from the first result's by up to {100 * moved:.2f} points."

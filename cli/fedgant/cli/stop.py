@@ -1,0 +1,20 @@
+"""`fedgant stop`, which works on a run folder, served or not."""
+
+from pathlib import Path
+
+from fedgant.cli.output.terminal import say
+from fedgant.server.stopping import request_stop
+from fedgant.server.storage.finding import folder_to_manage
+
+
+def stop_run(path: Path, at_once: bool) -> None:
+    folder = folder_to_manage(path)
+    state, is_live = request_stop(folder, at_once), folder.is_in_use()
+    if state.phase == "done":
+        say(f"The run in {folder.path} is already done.")
+        return
+    say(f"The run in {folder.path} ends with round {state.total_rounds}, and is then scored.")
+    if state.open_round and state.rounds_done:
+        say("That round still waits for its clients. With --now, the run ends without it.")
+    if not is_live or folder.store.load().failure:
+        say("No coordinator is at work on it. The command that started the run finishes it.")

@@ -1,0 +1,107 @@
+"""`fedgant verify`."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import torch
+
+from fedgant.cli.output.terminal import say
+from fedgant.common.errors import InputError
+from fedgant.common.model_names import is_factory
+from fedgant.common.receipt import Receipt, file_sha256
+from fedgant.common.wording import counted, listed
+from fedgant.server.audit import receipts, sources
+from fedgant.server.audit.redrawing import check_presentation
+from fedgant.server.audit.verifying import MismatchError, Verified, verify_arithmetic
+from fedgant.server.startup.initial_model import rebuild_model
+from fedgant.server.storage.results_folder import ResultsFolder
+from fedgant.server.storage.run_folder import RunFolder
+
+
+def verify_folder(path: Path, receipt_paths: Sequence[Path], model: str | None) -> None:
+    kept = [receipts.read_receipt(receipt) for receipt in receipt_paths]
+    verified = verify_result(path, model)
+    for receipt in kept:
+        _check_receipt(verified, receipt)
+    unchecked = _check_presentation(verified)
+    for other in RunFolder(path).rescorings():
+        say()
+        unchecked += _check_presentation(verify_result(other.path, model))
+    verdict = f"Verified, APART FROM {listed(map(str, unchecked))}" if unchecked else "Verified"
+    say(f"{verdict}. This proves the arithmetic, and not that the coordinator was honest.", "bold")
+
+
+def verify_result(path: Path, model: str | None) -> Verified:
+    verified = verify_arithmetic(ResultsFolder(path))
+    report, run = verified.report, RunFolder.holding(path)
+    if run:
+        _require_none(path, sources.store_problems(verified, run))
+    kind = "official" if report["official"] else "UNOFFICIAL"
+    say(f"{path} holds an {kind} result of run {report['run_id']}. No evidence has changed.")
+    say(f"Its report has the SHA-256 {file_sha256(verified.folder.report)}")
+    say(
+        f"The figures of {counted(len(report['clients']), 'client')} and "
+        f"{counted(len(report['rounds']), 'round')} follow from the evidence."
+    )
+    if verified.marks:
+        say(_check_logits(verified, model, run))
+    return verified
+
+
+def _check_logits(verified: Verified, model: str | None, run: RunFolder | None) -> str:
+    plan, folder = verified.record.charter.plan, verified.folder
+    if not run:
+        return "The logits were not checked against the models, which an export leaves out."
+    # A folder from somebody else must not choose what is imported.
+    if not model and is_factory(plan.model):
+        return (
+            f"The logits were not checked against the models. For that, get the code of "
+            f"{plan.model!r} and name it with: fedgant verify {folder.path} --model MODULE:FUNCTION"
+        )
+    try:
+        device = torch.device("cpu")
+        classifier = rebuild_model(model or plan.model, plan.images, folder.model, device)
+    except InputError as error:
+        if model:
+            raise
+        return f"The logits were not checked against the models. {error}"
+    _require_none(folder.path, sources.logits_problems(verified, classifier, run))
+    return "The logits on the generated images are those of the joint and the clients' models."
+
+
+def _check_presentation(verified: Verified) -> list[Path]:
+    """Gives the files that are there, and could not be checked."""
+    path, verdicts = verified.folder.path, check_presentation(verified)
+    remedy = f"This makes it anew: fedgant report {path}"
+    changed = (file.name for file, verdict in verdicts.items() if verdict == "changed")
+    _require_none(
+        path, (f"{n} has changed: it is not what the report gives. {remedy}" for n in changed)
+    )
+    words = {
+        "sound": "shows the report's figures.",
+        "sound but for its images": "shows the report's figures. Its generated images were not "
+        "checked, since an export leaves out the test set.",
+        "absent": f"is not there. {remedy}",
+        "of another edition": "was NOT CHECKED, so do not sign it. It says that another version of "
+        f"fedgant or its libraries made it. {remedy}",
+    }
+    unchecked = [file for file, verdict in verdicts.items() if verdict == "of another edition"]
+    for file, verdict in verdicts.items():
+        say(f"{file.name} {words[verdict]}", "yellow" if file in unchecked else None)
+    return unchecked
+
+
+def _check_receipt(verified: Verified, receipt: Receipt) -> None:
+    _require_none(verified.folder.path, receipts.receipt_problems(verified, receipt))
+    on_record = receipts.diffs_on_record(verified.record.state(), receipt.name)
+    covered = receipt.diffs_sha256.keys() & on_record.keys()
+    report = "this very report" if receipt.report_sha256 else "no report, since it collected none"
+    say(
+        f"The receipt of {receipt.name} agrees. It covers the terms, {len(covered)} "
+        f"of its {counted(len(on_record), 'diff')} on record, and {report}."
+    )
+
+
+def _require_none(path: Path, problems: Iterable[str]) -> None:
+    if found := list(problems):
+        raise MismatchError(path, found)

@@ -1,0 +1,1 @@
+"""The clients of `fedgant run`, and the workers that host them."""

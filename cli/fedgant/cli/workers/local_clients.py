@@ -1,0 +1,86 @@
+"""The clients of `fedgant run`: their names, their data and their folders."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fedgant.client.options import ClientOptions
+from fedgant.common.data.naming import identity, site_name, title
+from fedgant.common.errors import InputError
+from fedgant.common.model_names import ModelSource, is_factory
+from fedgant.common.names import shard_name, unused_name
+from fedgant.common.wire.dialling import Destination
+from fedgant.common.wire.network import Address
+from fedgant.server.logic.state import State
+
+if TYPE_CHECKING:
+    # These load torch, and a mistake in the config should be reported before that.
+    from fedgant.client.training import TrainingStep
+    from fedgant.common.data.own import OwnData
+
+
+def named(sites: "Sequence[OwnData]") -> "dict[str, OwnData]":
+    """Names are given here and not by order of arrival, because the seeds derive from them."""
+    by_name: dict[str, OwnData] = {}
+    for site in sites:
+        by_name[unused_name(site_name(site), by_name)] = site
+    return by_name
+
+
+@dataclass(frozen=True)
+class LocalClients:
+    sites: "Mapping[str, OwnData]" = field(default_factory=dict)
+    """By name. With none, each client leases a shard."""
+    model: ModelSource | None = None
+    training_step: "TrainingStep | None" = None
+
+    @property
+    def identities(self) -> list[str]:
+        """What a resumed run must be given again."""
+        is_renamed = list(named(list(self.sites.values()))) != list(self.sites)
+        return [
+            f"{name}: {identity(site)}" if is_renamed else identity(site)
+            for name, site in self.sites.items()
+        ]
+
+    @property
+    def has_python_objects(self) -> bool:
+        given = [*self.sites.values(), self.model, self.training_step]
+        return not all(isinstance(part, Path | str | None) for part in given)
+
+    def options(
+        self, state: State, data_root: Path | None, address: Address, device: str, parent: Path
+    ) -> list[ClientOptions]:
+        settings = state.settings
+        names = list(self.sites) or list(map(shard_name, range(settings.federation.clients)))
+        model = settings.model if self.model is None else self.model
+        return [
+            ClientOptions(
+                coordinator=Destination(address),
+                name=name,
+                data=self.sites.get(name),
+                data_root=data_root,
+                # The user who runs the coordinator already holds all of this data.
+                share_samples=True,
+                max_epsilon=state.charter.plan.epsilon,
+                model=model if is_factory(settings.model) else None,
+                training_step=self.training_step,
+                device=device,
+                state=parent / str(index + 1),
+            )
+            for index, name in enumerate(names)
+        ]
+
+    def check_data_is_unchanged(self, state: State, run: Path) -> None:
+        """The coordinator would refuse such a client too, but with advice for `fedgant join`."""
+        from fedgant.common.data.own import open_site
+
+        plan = state.charter.plan
+        for name in sorted(self.sites.keys() & state.clients.keys()):
+            images = open_site(self.sites[name], plan.images).load()
+            if images.fingerprint(plan.run_id) != state.clients[name].fingerprint:
+                raise InputError(
+                    f"{title(self.sites[name])} has changed since the run in {run} began. Restore "
+                    "it to resume the run, or start a new one with --out NEW_FOLDER."
+                )

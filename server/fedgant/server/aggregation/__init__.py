@@ -1,0 +1,1 @@
+"""From a round's diffs to the next global model, and the checks on both."""

@@ -1,0 +1,1 @@
+"""What a running coordinator holds in memory, and what it logs."""

@@ -1,0 +1,1 @@
+"""Results as people see them: the page, the workbook and the curves."""

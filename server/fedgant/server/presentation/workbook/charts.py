@@ -1,0 +1,61 @@
+"""The workbook's charts. They take users' text only by pointing at cells."""
+
+from typing import Any
+
+from xlsxwriter import Workbook
+
+from fedgant.server.presentation.curves import COLOURS, Curve, Measure
+from fedgant.server.presentation.workbook.sheets import Sheet
+
+_MOST_BARS = 100
+_MOST_MARKED = 30
+_GRID = {"visible": True, "line": {"color": "#dde3e9"}}
+
+
+def share_chart(book: Workbook, scores: Sheet) -> Any:
+    bars = min(scores.height, _MOST_BARS)
+    chart = book.add_chart({"type": "bar"})
+    chart.add_series(
+        {
+            "name": "Share",
+            "categories": scores.cells("Client", bars),
+            "values": scores.cells("Share", bars),
+            "fill": {"color": COLOURS[0]},
+            "gap": 50,
+            "data_labels": {"value": True, "num_format": "0.0%"},
+        }
+    )
+    _set_title(chart, "Shares" if bars == scores.height else f"The {bars} largest shares")
+    chart.set_y_axis({"reverse": True, "interval_unit": 1})
+    chart.set_x_axis({"num_format": "0%", "min": 0, "major_gridlines": _GRID})
+    chart.set_legend({"none": True})
+    chart.set_size({"width": 720, "height": max(280, 100 + 20 * bars)})
+    return chart
+
+
+def curve_chart(book: Workbook, rounds: Sheet, measure: Measure, headings: dict[Curve, str]) -> Any:
+    chart = book.add_chart({"type": "line"})
+    for curve, heading in headings.items():
+        colour = {"color": COLOURS[measure.curves.index(curve)]}
+        dash = "dash" if curve == measure.on_own_data else "solid"
+        marker = {"type": "circle", "size": 5, "fill": colour, "border": colour}
+        chart.add_series(
+            {
+                "name": curve.label,
+                "categories": rounds.cells("Round"),
+                "values": rounds.cells(heading),
+                "line": colour | {"width": 1.75, "dash_type": dash},
+                "marker": marker if rounds.height <= _MOST_MARKED else {"type": "none"},
+            }
+        )
+    _set_title(chart, measure.name)
+    chart.set_x_axis({"name": "Round", "name_font": {"bold": False}})
+    number_format = "0%" if measure.is_fraction else "General"
+    chart.set_y_axis({"num_format": number_format, "min": 0, "major_gridlines": _GRID})
+    chart.set_legend({"position": "bottom"})
+    chart.set_size({"width": 560, "height": 320})
+    return chart
+
+
+def _set_title(chart: Any, title: str) -> None:
+    chart.set_title({"name": title, "name_font": {"size": 12}})

@@ -1,0 +1,1 @@
+"""The answers to clients' calls, and the checks on what they send."""

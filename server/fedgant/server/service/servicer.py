@@ -1,0 +1,179 @@
+"""The gRPC face of the coordinator: messages to calls. The gate turns errors into codes."""
+
+import dataclasses
+from collections.abc import AsyncIterator
+from typing import Any, TypeAlias
+
+from fedgant.common.errors import InputError
+from fedgant.common.limits import MAX_FINGERPRINT_LENGTH, MAX_LABEL_LENGTH
+from fedgant.common.names import check_name
+from fedgant.common.wire import chunks
+from fedgant.common.wire.status_messages import to_message
+from fedgant.proto import coordinator_pb2 as pb
+from fedgant.proto.coordinator_pb2_grpc import CoordinatorServicer
+from fedgant.server.access.gate import INVITED_NAME, Context
+from fedgant.server.live.ledger import Ledger
+from fedgant.server.logic.admission import Applicant, OwnData, earlier_self
+from fedgant.server.logic.refusal import Ground, RefusalError
+from fedgant.server.logic.tasks import Task, Verdict, owes_audition
+from fedgant.server.logic.terms import terms_of
+from fedgant.server.service.downloads import Downloads
+from fedgant.server.service.intake import Intake, Push
+from fedgant.server.service.reception import Reception, hash_ticket
+from fedgant.server.service.uploads import Upload
+
+Parts: TypeAlias = AsyncIterator[
+    pb.PushDiffRequest | pb.SubmitSamplesRequest | pb.SubmitSummaryRequest
+]
+
+
+class Servicer(CoordinatorServicer):
+    def __init__(self, ledger: Ledger, intake: Intake, downloads: Downloads) -> None:
+        self._ledger = ledger
+        self._reception = Reception(ledger)
+        self._intake = intake
+        self._downloads = downloads
+
+    def _identify(self, ticket: str) -> str:
+        return self._reception.identify(ticket, INVITED_NAME.get())
+
+    async def GetPlan(self, request: pb.GetPlanRequest, context: Context) -> pb.GetPlanResponse:
+        charter = self._ledger.state.charter
+        return pb.GetPlanResponse(plan_json=charter.plan.to_wire(), terms_json=terms_of(charter))
+
+    async def Join(self, request: pb.JoinRequest, context: Context) -> pb.JoinResponse:
+        self._reception.check_run(request.run_id)
+        applicant = _applicant(request, INVITED_NAME.get())
+        for name in (applicant.name, self._reception.holder_of(request.ticket)):
+            self._reception.check_claim(name, INVITED_NAME.get())
+        earlier = earlier_self(self._ledger.state, applicant, self._ledger.attendance())
+        if request.only_if_seated and not earlier:
+            return pb.JoinResponse()
+        client = await self._reception.join(applicant)
+        state = self._ledger.state
+        return pb.JoinResponse(
+            name=client.name,
+            seat=list(state.clients).index(client.name),
+            shard=client.shard,
+            evidence_settled=bool(client.evidence) or not owes_audition(state, client.name),
+            frozen=sorted(self._downloads.frozen),
+        )
+
+    async def NextTask(self, request: pb.NextTaskRequest, context: Context) -> pb.NextTaskResponse:
+        task = await self._reception.next_task(
+            self._identify(request.ticket),
+            is_known=lambda task: _task_message(task) == request.known,
+        )
+        return pb.NextTaskResponse(task=_task_message(task))
+
+    async def PullModel(self, request: pb.PullModelRequest, context: Context) -> AsyncIterator[Any]:
+        self._identify(request.ticket)
+        async for response in self._downloads.model(request):
+            yield response
+
+    async def PushDiff(
+        self, request_iterator: AsyncIterator[pb.PushDiffRequest], context: Context
+    ) -> pb.PushDiffResponse:
+        header = (await anext(request_iterator, pb.PushDiffRequest())).header
+        name = self._identify(header.ticket)
+        self._reception.check_run(header.run_id)
+        push = Push(
+            round=header.round,
+            base_model=header.base_model,
+            epoch_losses=tuple(header.epoch_losses),
+            base_accuracy=header.base_accuracy,
+            upload=Upload(header.size, _pieces(request_iterator)),
+        )
+        return pb.PushDiffResponse(verdict=_verdict(await self._intake.push_diff(name, push)))
+
+    async def SubmitHistogram(
+        self, request: pb.SubmitHistogramRequest, context: Context
+    ) -> pb.SubmitHistogramResponse:
+        name = self._identify(request.ticket)
+        verdict = await self._intake.submit_histogram(name, request.counts)
+        return pb.SubmitHistogramResponse(verdict=_verdict(verdict))
+
+    async def SubmitSamples(
+        self, request_iterator: AsyncIterator[pb.SubmitSamplesRequest], context: Context
+    ) -> pb.SubmitSamplesResponse:
+        header = (await anext(request_iterator, pb.SubmitSamplesRequest())).header
+        name = self._identify(header.ticket)
+        upload = Upload(header.size, _pieces(request_iterator))
+        verdict = await self._intake.submit_samples(name, upload)
+        return pb.SubmitSamplesResponse(verdict=_verdict(verdict))
+
+    async def SubmitSummary(
+        self, request_iterator: AsyncIterator[pb.SubmitSummaryRequest], context: Context
+    ) -> pb.SubmitSummaryResponse:
+        header = (await anext(request_iterator, pb.SubmitSummaryRequest())).header
+        name = self._identify(header.ticket)
+        upload = Upload(header.size, _pieces(request_iterator))
+        verdict = await self._intake.submit_summary(name, upload)
+        return pb.SubmitSummaryResponse(verdict=_verdict(verdict))
+
+    async def PullReport(
+        self, request: pb.PullReportRequest, context: Context
+    ) -> AsyncIterator[pb.PullReportResponse]:
+        self._identify(request.ticket)
+        self._require_done()
+        with self._ledger.folder.report.open("rb") as file:
+            for chunk in chunks.split(file):
+                yield pb.PullReportResponse(chunk=chunk)
+
+    async def Leave(self, request: pb.LeaveRequest, context: Context) -> pb.LeaveResponse:
+        self._reception.leave(self._identify(request.ticket))
+        return pb.LeaveResponse()
+
+    async def GetStatus(
+        self, request: pb.GetStatusRequest, context: Context
+    ) -> pb.GetStatusResponse:
+        status = self._ledger.status()
+        if request.HasField("round"):
+            status = status.only_round(request.round)
+            if not status.rounds:
+                raise RefusalError(Ground.NOT_HELD, f"Round {request.round} has not started.")
+        return pb.GetStatusResponse(status=to_message(status))
+
+    async def WatchStatus(
+        self, request: pb.WatchStatusRequest, context: Context
+    ) -> AsyncIterator[pb.WatchStatusResponse]:
+        async for status in self._ledger.statuses():
+            yield pb.WatchStatusResponse(status=to_message(status))
+
+    async def GetContributions(
+        self, request: pb.GetContributionsRequest, context: Context
+    ) -> pb.GetContributionsResponse:
+        self._require_done()
+        status = to_message(self._ledger.status())
+        return pb.GetContributionsResponse(contributions=status.contributions, notes=status.notes)
+
+    def _require_done(self) -> None:
+        if (phase := self._ledger.state.phase) != "done":
+            raise RefusalError(Ground.NOT_CURRENT, f"The run is not done: its phase is {phase}.")
+
+
+def _applicant(request: pb.JoinRequest, invited_name: str | None) -> Applicant:
+    if not 0 < len(request.ticket) <= MAX_LABEL_LENGTH:
+        raise InputError(f"A ticket has 1 to {MAX_LABEL_LENGTH:,} characters.")
+    if request.name:
+        check_name(request.name)
+    own_data = None
+    if request.HasField("own_data"):
+        offered = request.own_data
+        if not 0 < len(offered.fingerprint) <= MAX_FINGERPRINT_LENGTH:
+            raise InputError(f"A fingerprint has 1 to {MAX_FINGERPRINT_LENGTH} characters.")
+        own_data = OwnData(offered.samples, offered.fingerprint, offered.name_hint)
+    return Applicant(hash_ticket(request.ticket), request.name or invited_name, own_data)
+
+
+def _task_message(task: Task) -> pb.Task:
+    return pb.Task(**dataclasses.asdict(task))
+
+
+def _verdict(verdict: Verdict) -> pb.Verdict:
+    return pb.Verdict(**dataclasses.asdict(verdict))
+
+
+async def _pieces(parts: Parts) -> AsyncIterator[bytes]:
+    async for part in parts:
+        yield chunks.verified(part.chunk)

@@ -1,0 +1,1 @@
+"""From settings to a run that can start: its plan, its initial model and its charter."""

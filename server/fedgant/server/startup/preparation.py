@@ -1,0 +1,162 @@
+"""From settings to what a run starts with: its plan, its model and its test set."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+import torch
+
+from fedgant.common.config.settings import Settings
+from fedgant.common.data import own, partitions
+from fedgant.common.data.builtin import open_builtin
+from fedgant.common.data.images import Images, Source, check_sources
+from fedgant.common.data.own import OwnData
+from fedgant.common.errors import InputError
+from fedgant.common.inference import Classifier
+from fedgant.common.model_names import ModelSource
+from fedgant.common.plan import ImageSpec, Plan, Sharding
+from fedgant.server.startup.initial_model import build_initial_model, freeze_layers, start_from
+from fedgant.server.startup.starting_weights import StartingWeights, read_starting_weights
+
+_DEFAULT_SHAPE = (3, 32, 32)
+
+
+@dataclass(frozen=True)
+class Preparation:
+    plan: Plan
+    shard_sizes: tuple[int, ...]
+    classifier: Classifier
+    frozen: frozenset[str]
+    """The tensors that never change."""
+    test: Images | None
+    data_root: Path | None
+    """The --data-root with which a client on this machine finds its shard."""
+
+
+def prepare(
+    settings: Settings,
+    sites: Sequence[OwnData],
+    device: torch.device,
+    say: Callable[[str], None],
+    model: ModelSource | None = None,
+    test_data: OwnData | None = None,
+) -> Preparation:
+    """Writes nothing to the run folder, so that bad input leaves none behind.
+
+    From Python, `model` is the one that the settings name, and `test_data` stands for data.test.
+    """
+    data = settings.data
+    train = None
+    if data.name == "custom":
+        images = _custom_images(settings, [*sites, *([] if test_data is None else [test_data])])
+        train = own.open_files(data.locate(data.train), images, say) if data.train else None
+    else:
+        train, images = open_builtin(data.name, "train", data.root, say)
+    weights = read_starting_weights(settings.weights, settings.model) if settings.weights else None
+    images = _with_preprocessing(images, settings, weights)
+    classifier = build_initial_model(
+        settings.model if model is None else model, images, settings.seed, device
+    )
+    if weights:
+        start_from(weights, classifier, settings, say)
+    frozen = freeze_layers(classifier, settings, say)
+    own.check_sites(sites, images, say)
+    test = load_test_set(settings, images, say, test_data)
+    sharding, shard_sizes = (
+        _shard(train, settings, images, say) if train and not sites else (None, ())
+    )
+    if data.limit and not sharding:
+        say("data.limit has no effect here: it cuts a set that is split, and not a client's own.")
+    plan = Plan(
+        run_id=uuid.uuid4().hex[:12],
+        seed=settings.seed,
+        model=settings.model,
+        images=images,
+        sharding=sharding,
+        rounds=settings.federation.rounds,
+        training=settings.training,
+        compression=settings.compression,
+        audition=settings.audition,
+        evidence=settings.scoring.evidence,
+        samples_per_client=settings.scoring.samples_per_client,
+        epsilon=settings.scoring.epsilon if settings.scoring.evidence == "private" else None,
+    )
+    root, _ = _root_and_train(settings)
+    return Preparation(plan, shard_sizes, classifier, frozen, test, root)
+
+
+def load_test_set(
+    settings: Settings, images: ImageSpec, say: Callable[[str], None], given: OwnData | None = None
+) -> Images | None:
+    data = settings.data
+    if given is None and data.test:
+        given = data.locate(data.test)
+    if given is not None:
+        return own.open_test(given, images, say).load(say)
+    if data.name != "custom":
+        return open_builtin(data.name, "test", data.root, say)[0].load()
+    if settings.scoring.cross_check:
+        raise InputError("scoring.cross_check needs real test images. Give them as data.test.")
+    return None
+
+
+def _custom_images(settings: Settings, sites: Sequence[OwnData]) -> ImageSpec:
+    data = settings.data
+    visible = [*(data.locate(path) for path in (data.train, data.test) if path), *sites]
+    if not data.classes and not visible:
+        raise InputError(
+            "data.classes is needed, since the coordinator has no data to read them from. "
+            "Give their names, as in [cat, dog], or a count."
+        )
+    classes = data.classes or own.infer_classes(visible)
+    return ImageSpec(classes=classes, shape=data.shape or _DEFAULT_SHAPE)
+
+
+def _with_preprocessing(
+    images: ImageSpec, settings: Settings, weights: StartingWeights | None
+) -> ImageSpec:
+    channels = images.shape[0]
+    if weights and weights.mean and weights.std:
+        usual = {"mean": weights.mean, "std": weights.std}
+        if channels == 1:
+            usual = {key: (fmean(values),) for key, values in usual.items()}
+        images = images.model_copy(update=usual)
+    chosen = settings.data.model_dump(include={"mean", "std", "augment"}, exclude_none=True)
+    images = images.model_copy(update=chosen)
+    if not {len(images.mean), len(images.std)} <= {1, channels}:
+        raise InputError(
+            f"data.mean and data.std need one number, or one for each of the {channels} channels."
+        )
+    return images
+
+
+def _shard(
+    train: Source, settings: Settings, images: ImageSpec, say: Callable[[str], None]
+) -> tuple[Sharding, tuple[int, ...]]:
+    data = settings.data
+    pool = partitions.draw_pool(train, data.name, data.limit, settings.seed)
+    sharding = Sharding(
+        data=data.name,
+        train=_root_and_train(settings)[1],
+        limit=data.limit,
+        partition=data.partition,
+        shards=settings.federation.clients,
+        fingerprint=pool.fingerprint(),
+    )
+    shards = partitions.split(pool.labels, sharding, len(images.classes), settings.seed)
+    check_sources([pool.select(shard) for shard in shards], say)
+    return sharding, tuple(map(len, shards))
+
+
+def _root_and_train(settings: Settings) -> tuple[Path | None, str | None]:
+    """Splits the data's place into this machine's part and the part that clients are told."""
+    data = settings.data
+    if not data.train:
+        return Path(data.root).expanduser().absolute() if data.root else None, None
+    given = Path(data.train).expanduser()
+    if given.is_absolute() or ".." in given.parts:
+        found = data.locate(data.train).resolve()
+        return found.parent, found.name
+    return data.locate(".").absolute(), given.as_posix()
