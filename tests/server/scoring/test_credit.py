@@ -1,14 +1,17 @@
 import pytest
 
+from fedgant.common.config.settings import TrainingSettings
 from fedgant.server.logic import events
+from fedgant.server.logic.state import State
 from fedgant.server.scoring.credit import credit_of
-from support.states import after, auditioned, joined, new_run, opened, pushed
+from support.states import after, auditioned, joined, new_run, opened, plan_for, pushed
 
 
-def credit_for(*rounds, samples=80, **compression):
+def credit_for(*rounds, samples=80, plan=(), **compression):
     """Each round is (norm, novelty, pattern), or None for silence."""
     run = new_run("samples", compression=compression, rounds=9)
-    state = after(run, joined("a", samples), *auditioned("a"))
+    charter = run.charter.model_copy(update={"plan": plan_for(run.settings, **dict(plan))})
+    state = after(State.initial(charter), joined("a", samples), *auditioned("a"))
     for number, sent in enumerate(rounds, start=1):
         state, found = after(state, opened("a")), {}
         if sent:
@@ -50,6 +53,21 @@ def test_rounding_to_8_bits_is_not_held_against_a_client_of_one_batch():
     assert credit_for(rounded, NOISE, samples=33, diffs="8-bit").credited == 1
     assert credit_for(rounded, samples=33, diffs="16-bit").credited == 0
     assert credit_for(rounded, samples=80, diffs="8-bit").credited == 0
+
+
+@pytest.mark.parametrize(
+    ("training", "model", "samples", "faked"),
+    [
+        ({"optimizer": "adamw", "freeze": "backbone"}, "resnet18", 80, 0),
+        ({"optimizer": "adamw"}, "own:build", 80, 0),
+        ({"optimizer": "adamw"}, "resnet18", 33, 0),
+        ({"optimizer": "adamw"}, "resnet18", 80, 1),
+        ({"freeze": "backbone"}, "own:build", 33, 1),
+    ],
+)
+def test_no_pattern_is_asked_for_where_adamw_leaves_none(training, model, samples, faked):
+    plan = {"training": TrainingSettings(**training), "model": model}
+    assert credit_for(NOISE, samples=samples, plan=plan).faked == faked
 
 
 def test_the_flag_says_what_was_seen_and_what_it_costs():

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from fedgant.common.model_names import is_factory
+from fedgant.common.plan import Plan
 from fedgant.common.wording import counted, listed
 from fedgant.server.logic.state import State
 from fedgant.server.scoring.sizes import plausible_sizes
@@ -58,6 +60,7 @@ def _outcomes(state: State, name: str) -> Iterator[_Outcome]:
     may_repeat = plausible_sizes(state, name)[0] <= state.charter.plan.training.batch_size + 1
     is_coarse = "8-bit" in state.settings.compression.model_dump().values()
     predictable = _PREDICTABLE_IN_8_BITS if is_coarse else _PREDICTABLE
+    expects_pattern = _leaves_a_pattern(state.charter.plan, may_repeat)
     sent = {audition.file} if audition and not may_repeat else set()
     for round_ in (r for r in state.rounds if name in r.picked):
         diff, inspection = round_.diffs.get(name), round_.inspections.get(name)
@@ -70,8 +73,17 @@ def _outcomes(state: State, name: str) -> Iterator[_Outcome]:
             yield "zero"
         elif diff.file in sent or (inspection and inspection.novelty < MIN_NOVELTY):
             yield "copy"
-        elif inspection and inspection.pattern < MIN_PATTERN:
+        elif expects_pattern and inspection and inspection.pattern < MIN_PATTERN:
             yield "noise"
         else:
             yield "credited"
         sent.add(diff.file)
+
+
+def _leaves_a_pattern(plan: Plan, has_one_batch: bool) -> bool:
+    """AdamW scales each weight's step alone, which wipes out the pattern of a head or of one batch.
+
+    A user's own model may have frozen all but its head by itself.
+    """
+    may_be_a_head = bool(plan.training.freeze) or is_factory(plan.model)
+    return plan.training.optimizer != "adamw" or not (may_be_a_head or has_one_batch)
