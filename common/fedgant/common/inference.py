@@ -43,7 +43,13 @@ class Classifier(nn.Module):
     def predict(self, x: Tensor) -> Tensor:
         """Logits on the CPU for any number of images, in evaluation mode."""
         self.eval()
-        return torch.cat([self(batch) for batch in x.split(self.batch_size)]).cpu()
+        return torch.cat([self(self._fitted(batch)) for batch in x.split(self.batch_size)]).cpu()
+
+    def _fitted(self, x: Tensor) -> Tensor:
+        """Generated images may be smaller than the run's."""
+        if x.shape[2:] == (size := self.images.shape[1:]):
+            return x
+        return nn.functional.interpolate(x.to(self.device).float(), size, mode="bilinear")
 
 
 def batch_size(shape: tuple[int, int, int], device: torch.device) -> int:

@@ -2,8 +2,10 @@ import pytest
 import torch
 from torch import tensor
 
+from fedgant.common.data.images import Images
 from fedgant.common.summary import Features, Summary
 from fedgant.server.scoring.blends import Blends
+from fedgant.server.scoring.crops import Crops
 from fedgant.server.scoring.near_copies import are_near_copies
 from fedgant.server.scoring.prototypes import Prototypes, denoised
 
@@ -18,6 +20,15 @@ def test_blends_have_their_classs_weighted_mean_and_variance():
     blends = Blends(dots(9, 0, 7, 4), tensor([0, 3, 0, 3]), tensor([1.0, 3, 1, 1]))
     drawn = blends.draw(tensor([3]).repeat(20_000), torch.Generator().manual_seed(0))
     assert (float(drawn.mean()), float(drawn.var())) == pytest.approx((1, 3), abs=0.1)
+
+
+def test_a_crop_is_three_parts_of_one_sample_of_its_class_and_one_of_another():
+    x = dots(0, 255, 99).byte().expand(-1, 1, 70, 90)
+    crops = Crops(Images(x, tensor([2, 2, 0])), tensor([3.0, 1, 1]), (1, 70, 90))
+    drawn = crops.draw(tensor([2]).repeat(400), torch.Generator().manual_seed(0))
+    greys, counts = drawn.mean((1, 2, 3)).round(decimals=3).unique(return_counts=True)
+    assert greys.tolist() == [-1, -0.5, 0.5, 1]
+    assert (counts / 400).tolist() == pytest.approx([9 / 16, 3 / 16, 3 / 16, 1 / 16], abs=0.06)
 
 
 def test_the_wiener_filter_by_hand():

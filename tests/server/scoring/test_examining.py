@@ -14,9 +14,10 @@ from fedgant.common.models import build_model
 from fedgant.common.plan import ImageSpec
 from fedgant.common.summary import summarise
 from fedgant.common.tensors import encode, snapshot
+from fedgant.server.scoring import workload
 from fedgant.server.scoring.credit import Credit
 from fedgant.server.scoring.dossiers import Dossier
-from fedgant.server.scoring.examining import examine, head_start
+from fedgant.server.scoring.examining import examine, head_start, logits_of
 from fedgant.server.scoring.judging import judge
 from fedgant.server.scoring.submissions import Submission
 from support.datasets import LABELS, pictures
@@ -112,6 +113,35 @@ def test_a_model_that_passes_no_gradient_back_is_still_scored(submissions):
     model = snapshot(classifier(name).model)
     alone = [Submission("all", submissions[0].evidence, lambda: model, None)]
     assert scored(model, alone, model=name)[1].clients[0].gant is not None
+
+
+class Grain(torch.nn.Module):
+    """Says whether stripes run down or across."""
+
+    def __init__(self, scale):
+        super().__init__()
+        self.scale = torch.nn.Parameter(torch.tensor(scale))
+
+    def forward(self, pixels):
+        changes = [pixels.diff(dim=axis).abs().mean((1, 2, 3)) for axis in (3, 2)]
+        return self.scale * torch.stack(changes, dim=1)
+
+
+@pytest.mark.parametrize(("room", "side"), [(2**29, 128), (300 * 96 * 96, 96)])
+def test_large_images_keep_detail_that_a_working_image_cannot_hold(monkeypatch, room, side):
+    monkeypatch.setattr(workload, "_TEST_SET_BYTES", room)
+    down = (torch.arange(128) // 2 % 2 * 255).byte().expand(1, 128, 128)
+    samples = Images(torch.stack([down, down.mT]), torch.arange(2))
+    spec = ImageSpec(classes=("down", "across"), shape=(1, 128, 128))
+    reader = Classifier(Grain(0.0), spec, torch.device("cpu"))
+    blind, seeing = snapshot(Grain(0.0)), snapshot(Grain(50.0))
+    alone = [Submission("a", samples, lambda: seeing, None)]
+    settings = ScoringSettings(gant={"steps": 2})
+    found = examine(reader, blind, seeing, alone, settings, 0, None, lambda _: None)
+    assert found.images.shape == (270, 1, side, side)
+    assert found.marks.labels.equal(found.marks.asked)
+    assert logits_of(reader, seeing, found.images).equal(found.marks.joint)
+    assert (found.findings.near_copies, found.findings.head_start) == (270, pytest.approx(0.5))
 
 
 def test_a_generator_that_diverges_gives_no_scores(joint, submissions):

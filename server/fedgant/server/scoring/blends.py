@@ -1,41 +1,26 @@
-"""The generator's drafts when samples are shared: random blends of a class's samples."""
+"""The generator's drafts for small images: random blends of a class's shared samples."""
 
 import math
 
 import torch
 from torch import Tensor
 
+from fedgant.server.scoring.near_copies import are_near_copies
+from fedgant.server.scoring.shared_samples import SharedSamples
+
 _SAMPLES_IN_A_BLEND = 12
 
 
-class Blends:
+class Blends(SharedSamples):
     """Blends have the mean and the covariance of their class, which a GAN would take long to learn.
 
     They also mix the clients' samples, so that no test image is any one client's.
     """
 
-    STEERING = 0.1
-    """Any harder, and a weak joint model draws its largest client's quirks into the test set."""
-    ANCHOR = 12.0
-    """The cost of moving a class away from its drafts. Without it, steering would draw anything."""
-    DISTORTION = 1.0
-
     def __init__(self, pixels: Tensor, labels: Tensor, weights: Tensor) -> None:
-        self.pixels, self.labels = pixels, labels
-        self.classes: Tensor = labels.unique()
-        totals = torch.bincount(labels, weights.double())
-        odds = weights / totals[labels]
-        self._means = torch.zeros(len(totals), *pixels.shape[1:])
-        self._means.index_add_(0, labels, pixels * odds.float().view(-1, 1, 1, 1))
-        # In this order, the n-th class takes up the stretch from n to n + 1.
-        self._order = labels.argsort(stable=True)
-        self._ends = odds[self._order].cumsum(0)
-
-    def pick(self, labels: Tensor, random: torch.Generator) -> Tensor:
-        """The index of a sample for each label, drawn by weight."""
-        within = torch.rand(labels.shape, generator=random, dtype=torch.float64)
-        places = torch.searchsorted(self.classes, labels) + within.clamp(1e-9, 1 - 1e-9)
-        return self._order[torch.searchsorted(self._ends, places)]
+        super().__init__(pixels, labels, weights)
+        self._means = torch.zeros(int(labels.max()) + 1, *pixels.shape[1:])
+        self._means.index_add_(0, labels, pixels * self.odds.float().view(-1, 1, 1, 1))
 
     def draw(self, labels: Tensor, random: torch.Generator) -> Tensor:
         means = self._means[labels]
@@ -45,3 +30,6 @@ class Blends:
             departures = self.pixels[self.pick(labels, random)] - means
             blends += amounts * departures / math.sqrt(_SAMPLES_IN_A_BLEND)
         return blends
+
+    def near_copies(self, drafts: Tensor, label: int) -> Tensor:
+        return are_near_copies(drafts.clamp(-1, 1), self.pixels[self.labels == label])

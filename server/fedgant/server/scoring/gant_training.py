@@ -11,13 +11,13 @@ from fedgant.common.errors import FedgantError
 from fedgant.common.inference import Classifier
 from fedgant.common.seeds import derive_seed
 from fedgant.server.scoring import gant
-from fedgant.server.scoring.blends import Blends
 from fedgant.server.scoring.distortion import distort
 from fedgant.server.scoring.networks import Discriminator, Generator
 from fedgant.server.scoring.reading import Reading
+from fedgant.server.scoring.shared_samples import SharedSamples
+from fedgant.server.scoring.workload import workload_for
 
-_BATCH_SIZE = 64
-_GENERATOR_RATE, _DISCRIMINATOR_RATE = 0.04, 1e-3
+_DISCRIMINATOR_RATE = 1e-3
 _ADAM_BETAS = (0.5, 0.999)
 _INSTANCE_NOISE = 0.5
 """Added to all that the discriminator sees, or it learns the few shared samples by heart."""
@@ -27,9 +27,13 @@ class _Adversary:
     """The discriminator, and the shared samples that it tells generated images from."""
 
     def __init__(
-        self, blends: Blends, doubts: Tensor, discriminator: Discriminator, settings: GantSettings
+        self,
+        samples: SharedSamples,
+        doubts: Tensor,
+        discriminator: Discriminator,
+        settings: GantSettings,
     ) -> None:
-        self._blends, self._doubts, self._settings = blends, doubts, settings
+        self._samples, self._doubts, self._settings = samples, doubts, settings
         self._discriminator = discriminator
         parameters = discriminator.parameters()
         self._optimizer = torch.optim.Adam(parameters, _DISCRIMINATOR_RATE, _ADAM_BETAS, fused=True)
@@ -40,9 +44,11 @@ class _Adversary:
         def noisy(pixels: Tensor) -> Tensor:
             return pixels + _INSTANCE_NOISE * torch.randn(pixels.shape, generator=random).to(device)
 
-        settings, picked, device = self._settings, self._blends.pick(labels, random), fake.device
-        real = distort(self._blends.pixels[picked].to(device), Blends.DISTORTION, random)
+        settings, picked, device = self._settings, self._samples.pick(labels, random), fake.device
+        real = distort(self._samples.pixels[picked].to(device), SharedSamples.DISTORTION, random)
         y_real, labels = self._doubts[picked].to(device), labels.to(device)
+        if fake.shape != real.shape:
+            fake = functional.interpolate(fake, real.shape[2:], mode="area")
         noisy_fake = noisy(fake)
         both = torch.cat([noisy(real), noisy_fake.detach()])
         d_real, d_fake = self._discriminator(both, labels.repeat(2)).chunk(2)
@@ -67,17 +73,20 @@ def train_generator(
     # On MPS, older releases of torch have no gradient for `distort`.
     device = torch.device("cpu") if joint.device.type == "mps" else joint.device
     generator, adversary = Generator(drafts, shape, classes).to(device), None
-    if isinstance(drafts, Blends):
+    if isinstance(drafts, SharedSamples):
         discriminator = Discriminator(shape, classes).to(device)
         adversary = _Adversary(drafts, reading.doubts, discriminator, settings)
     held = drafts.classes.to(device)
-    optimizer = torch.optim.Adam(generator.parameters(), _GENERATOR_RATE, _ADAM_BETAS, fused=True)
+    optimizer = torch.optim.Adam(
+        generator.parameters(), drafts.LEARNING_RATE, _ADAM_BETAS, fused=True
+    )
+    batch_size = workload_for(shape, len(held)).training_batch
     for _ in steps:
         # Classes are drawn equally often, however little of one is held.
-        labels = drafts.classes[torch.randint(len(drafts.classes), [_BATCH_SIZE], generator=random)]
+        labels = drafts.classes[torch.randint(len(drafts.classes), [batch_size], generator=random)]
         fake = generator(drafts.draw(labels, random), labels, random)
         y_fake, pull = _consult(joint, fake, labels.to(device), settings)
-        loss = drafts.STEERING * (pull * fake).sum() / _BATCH_SIZE
+        loss = drafts.STEERING * (pull * fake).sum() / batch_size
         loss += drafts.ANCHOR * generator.offsets.index_select(0, held).square().mean()
         if adversary:
             loss += adversary.play(fake, y_fake, labels, random)

@@ -6,16 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fedgant.common.data.images import Images
 from fedgant.common.inference import Classifier
 from fedgant.common.seeds import derive_seed
 from fedgant.common.working_images import from_working
-from fedgant.server.scoring.blends import Blends
 from fedgant.server.scoring.gant import doubt
-from fedgant.server.scoring.near_copies import are_near_copies
 from fedgant.server.scoring.networks import Generator
-
-_IMAGES = 3000
-_MIN_IMAGES_PER_CLASS = 30
+from fedgant.server.scoring.shared_samples import SharedSamples
+from fedgant.server.scoring.workload import Workload, workload_for
 
 
 @dataclass(frozen=True)
@@ -28,28 +26,33 @@ class GeneratedSet:
     is_near_copy: Tensor
 
 
-@torch.no_grad()
 def generate_test_set(
     generator: Generator, joint: Classifier, keep: float, seed: int
 ) -> GeneratedSet:
+    workload = workload_for(joint.images.shape, len(generator.drafts.classes))
+    images, is_near_copy = generate(generator, workload, seed)
+    logits = joint.predict(images.x).nan_to_num(0, 0, 0)
+    kept = least_doubted(logits.softmax(1), keep)
+    return GeneratedSet(images.x[kept], images.y[kept], logits[kept], is_near_copy[kept])
+
+
+@torch.no_grad()
+def generate(generator: Generator, workload: Workload, seed: int) -> tuple[Images, Tensor]:
+    """The images, labelled as they were asked for, and which of them are near-copies."""
     random = torch.Generator().manual_seed(derive_seed(seed, "test set"))
     drafts = generator.drafts
-    per_class = max(_IMAGES // len(drafts.classes), _MIN_IMAGES_PER_CLASS)
-    asked = drafts.classes.repeat_interleave(per_class)
-    x = torch.empty(len(asked), *joint.images.shape, dtype=torch.uint8)
+    asked = drafts.classes.repeat_interleave(workload.per_class)
+    x = torch.empty(len(asked), *workload.shape, dtype=torch.uint8)
     is_near_copy = torch.zeros(len(asked), dtype=torch.bool)
-    for places in torch.arange(len(asked)).split(per_class):
-        labels = asked[places]
-        drafted = drafts.draw(labels, random)
-        pixels = generator(drafted, labels, random)
-        x[places] = from_working(pixels, joint.images.shape).cpu()
-        if isinstance(drafts, Blends):
-            # A distorted copy is still a copy, so it is the draft that is measured.
-            samples = drafts.pixels[drafts.labels == labels[0]]
-            is_near_copy[places] = are_near_copies(drafted.clamp(-1, 1), samples)
-    logits = joint.predict(x).nan_to_num(0, 0, 0)
-    kept = least_doubted(logits.softmax(1), keep)
-    return GeneratedSet(x[kept], asked[kept], logits[kept], is_near_copy[kept])
+    for of_one_class in torch.arange(len(asked)).split(workload.per_class):
+        for places in of_one_class.split(workload.drawn_at_once):
+            labels = asked[places]
+            drafted = drafts.draw(labels, random)
+            x[places] = from_working(generator(drafted, labels, random), workload.shape).cpu()
+            if isinstance(drafts, SharedSamples):
+                # A distorted copy is still a copy, so it is the draft that is measured.
+                is_near_copy[places] = drafts.near_copies(drafted, int(labels[0]))
+    return Images(x, asked), is_near_copy
 
 
 def least_doubted(probabilities: Tensor, keep: float) -> Tensor:

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedgant.common.working_images import working_shape
-from fedgant.server.scoring.blends import Blends
+from fedgant.common.working_images import Shape, working_shape
 from fedgant.server.scoring.distortion import distort
 from fedgant.server.scoring.prototypes import Prototypes
+from fedgant.server.scoring.shared_samples import SharedSamples
 
 _WIDTH = 256
 
@@ -17,13 +17,11 @@ _WIDTH = 256
 class Generator(nn.Module):
     """Adds its class's learned offset to a draft, and distorts the result."""
 
-    def __init__(
-        self, drafts: Blends | Prototypes, shape: tuple[int, int, int], classes: int
-    ) -> None:
+    def __init__(self, drafts: SharedSamples | Prototypes, shape: Shape, classes: int) -> None:
         super().__init__()
         channels, height, width = working_shape(shape)
         self.drafts = drafts
-        # At half the resolution, so that they cannot hold a pattern that only one model sees.
+        # Half a working image's resolution, too coarse for a pattern that only one model sees.
         self.offsets = nn.Parameter(torch.zeros(classes, channels, height // 2, width // 2))
 
     def forward(self, drafts: Tensor, labels: Tensor, random: torch.Generator) -> Tensor:
@@ -37,7 +35,7 @@ class Generator(nn.Module):
 class Discriminator(nn.Module):
     """Has one output for each class, bounded to [-1, 1], where every possible target lies."""
 
-    def __init__(self, shape: tuple[int, int, int], classes: int) -> None:
+    def __init__(self, shape: Shape, classes: int) -> None:
         super().__init__()
         self.body = nn.Sequential(
             nn.Flatten(),

@@ -21,6 +21,7 @@ class Prototypes:
     STEERING = 0.4
     ANCHOR = 1.0
     DISTORTION = 3.0
+    LEARNING_RATE = 0.04
 
     def __init__(
         self, summaries: Sequence[Summary], shape: tuple[int, int, int], epsilon: float

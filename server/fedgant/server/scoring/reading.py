@@ -10,19 +10,22 @@ from fedgant.common.config.settings import ScoringSettings
 from fedgant.common.data.images import Images
 from fedgant.common.inference import Classifier
 from fedgant.common.summary import Summary
-from fedgant.common.working_images import from_working, to_working
+from fedgant.common.working_images import Shape, from_working, to_working
 from fedgant.server.scoring import gant
 from fedgant.server.scoring.blends import Blends
+from fedgant.server.scoring.crops import Crops
 from fedgant.server.scoring.examination import BatchCheck
 from fedgant.server.scoring.prototypes import Prototypes
+from fedgant.server.scoring.shared_samples import SharedSamples
 from fedgant.server.scoring.submissions import Submission
+from fedgant.server.scoring.workload import is_large, workload_for
 
 
 @dataclass(frozen=True)
 class Reading:
     """The tensors have an entry for each shared sample, in order, or for each prototype."""
 
-    drafts: Blends | Prototypes
+    drafts: SharedSamples | Prototypes
     labels: Tensor
     doubts: Tensor
     is_recognised: Tensor
@@ -55,5 +58,10 @@ def read_evidence(
         [batches[s.name].credibility if s.name in batches else 1 for s in submissions]
     )
     weights = say.repeat_interleave(sizes) * gant.sample_weights(is_recognised, settings.gant)
-    blends = Blends(to_working(shared.x, shape), shared.y, weights)
-    return Reading(blends, shared.y, doubts, is_recognised)
+    return Reading(_drafts_from(shared, weights, shape), shared.y, doubts, is_recognised)
+
+
+def _drafts_from(shared: Images, weights: Tensor, shape: Shape) -> SharedSamples:
+    if is_large(shape):
+        return Crops(shared, weights, workload_for(shape, len(shared.y.unique())).shape)
+    return Blends(to_working(shared.x, shape), shared.y, weights)
