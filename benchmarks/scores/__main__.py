@@ -1,4 +1,4 @@
-"""The scores against exact Shapley values, against cheats, on twins, and at scale."""
+"""The scores against exact Shapley values, against cheats, on twins, at scale, on large images."""
 
 import argparse
 import multiprocessing
@@ -11,16 +11,23 @@ import torch
 
 from benchmarks.scores import fairness, gaming, pairs, scale
 from benchmarks.scores.data_sets import ROOT_VARIABLE
+from benchmarks.scores.large import comparison, head_starts
 from benchmarks.scores.results import RESULTS, cached
 from benchmarks.scores.suites import DATA_SETS, SUITES
 
-_PARTS = {"gaming": gaming, "pairs": pairs, "scale": scale}
+_PARTS = {
+    "gaming": gaming,
+    "pairs": pairs,
+    "scale": scale,
+    "large": comparison,
+    "head-starts": head_starts,
+}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--data-root", default="", help="holds MNIST/, FashionMNIST/, cifar10-jpeg/"
+        "--data-root", default="", help="holds MNIST/, FashionMNIST/, cifar10-jpeg/, wallpapers/"
     )
     parser.add_argument("--suite", choices=SUITES, default="report", help="tune on `tuning` only")
     parser.add_argument("--only", nargs="+", choices=[*DATA_SETS, *_PARTS])

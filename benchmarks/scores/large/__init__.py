@@ -1,0 +1,1 @@
+"""Large images and a pretrained backbone, which is frozen so that only heads need training."""

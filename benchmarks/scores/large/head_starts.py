@@ -1,0 +1,49 @@
+"""The shares of a run that starts from a head which has already seen some of each class."""
+
+from statistics import fmean
+
+import numpy as np
+
+from benchmarks.scores.federations import CLASSES, Federation
+from benchmarks.scores.large.backbone import head_classifier, task_features
+from benchmarks.scores.large.heads import Heads
+from benchmarks.scores.large.tasks import TASKS
+from benchmarks.scores.tables import print_table
+from fedgant.client.training import train
+from fedgant.common.config.settings import TrainingSettings
+from fedgant.common.tensors import snapshot
+from fedgant.server.scoring.examining import head_start
+
+_SIDE = 224
+_SEEN_OF_EACH_CLASS = (0, 1, 2, 8)
+_SCENARIOS = ("volume", "label-noise", "random")
+_COLUMNS = ("head start", "`share`", "equal split")
+
+
+def cases(first_draw):
+    return [(task, seen, first_draw) for seen in _SEEN_OF_EACH_CLASS for task in TASKS]
+
+
+def measure(case):
+    """The shares are on real test images, so that the generator has no part in their error."""
+    task, seen, draw = case
+    (pool, test), rows = task_features(task, _SIDE), []
+    for scenario in _SCENARIOS:
+        federation, classifier = Federation(task, scenario, draw), head_classifier(draw)
+        order = federation.random("head start").permutation(len(pool))
+        places = np.concatenate([order[pool.y[order] == n][:seen] for n in range(CLASSES)])
+        if seen:
+            settings = TrainingSettings(epochs=30)
+            list(train(classifier, pool.select(places), settings, draw, lambda: None))
+        heads = Heads(federation, _SIDE, places, (f"seen-{seen}", snapshot(classifier.model)))
+        start = (head_start(classifier.predict(test.x), test.y) - 1 / CLASSES) / (1 - 1 / CLASSES)
+        rows.append([start, heads.error_on_real(test), heads.error_of(np.ones(len(heads.data)))])
+    return list(map(fmean, zip(*rows, strict=True)))
+
+
+def show(results):
+    rows = [
+        [seen, *(f"{x:.1%}" for case, row in results.items() if case[1] == seen for x in row)]
+        for seen in _SEEN_OF_EACH_CLASS
+    ]
+    print_table(["Seen of each class", *(f"{t}: {c}" for t in TASKS for c in _COLUMNS)], rows)
