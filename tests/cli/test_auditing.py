@@ -22,7 +22,7 @@ from fedgant.cli.verify import verify_folder
 from fedgant.client.joining import join
 from fedgant.client.options import ClientOptions
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.receipt import sha256
+from fedgant.common.hashing import sha256
 from fedgant.common.wire.dialling import Destination
 from fedgant.server.presentation import presenting
 from fedgant.server.presentation.page import gallery

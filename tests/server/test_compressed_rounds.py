@@ -4,7 +4,7 @@ import torch
 from safetensors.torch import load_file
 
 from fedgant.common.compression import SCALES, compress, expand
-from fedgant.common.receipt import sha256
+from fedgant.common.hashing import sha256
 from fedgant.common.tensors import encode
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.server.aggregation import robust

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 
 from fedgant.common import tensors
+from fedgant.common.hashing import sha256
 from fedgant.common.models import build_model
-from fedgant.common.receipt import sha256
 from fedgant.common.wire import chunks
 from fedgant.common.wire.network import Address
 from fedgant.proto import coordinator_pb2 as pb

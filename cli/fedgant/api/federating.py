@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.utils.data import Dataset
 
 from fedgant.api.background import Background
@@ -21,6 +21,7 @@ from fedgant.cli.report import present_to_client
 from fedgant.cli.workers.local_clients import LocalClients, named
 from fedgant.client import joining
 from fedgant.client.options import DEFAULT_WAIT_SECONDS, ClientOptions
+from fedgant.client.training import TrainingStep
 from fedgant.common.config.loading import as_assignment
 from fedgant.common.data.own import OwnData
 from fedgant.common.errors import InputError, explained
@@ -28,12 +29,12 @@ from fedgant.common.names import check_name
 from fedgant.common.report import Report, read_report
 from fedgant.common.wire.dialling import Destination
 from fedgant.common.wire.network import Address
+from fedgant.server.storage.results_folder import ResultsFolder
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Config: TypeAlias = PathLike | Mapping[str, Any]
 Data: TypeAlias = PathLike | Dataset[Any]
 Model: TypeAlias = str | nn.Module | Callable[..., nn.Module]
-TrainingStep: TypeAlias = Callable[[nn.Module, Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Result:
     @property
     def model_path(self) -> Path:
         """The final state dict, for `safetensors.torch.load_file`."""
-        return self.folder / "model.safetensors"
+        return ResultsFolder(self.folder).model
 
 
 class Coordinator:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fedgant.cli.output.suggestions import as_argument
 from fedgant.cli.output.terminal import say
+from fedgant.common.config.data import DEFAULT_SHAPE
 from fedgant.common.config.loading import load_settings
 from fedgant.common.config.template import commented_config
 from fedgant.common.errors import InputError
@@ -21,7 +22,7 @@ def write_config(path: Path, sites: Sequence[Path], assignments: Sequence[str]) 
 
         classes = infer_classes(sites)
         say(f"The classes are {listed(classes, most=20)}.")
-        found = {"data.classes": classes, "data.shape": [3, 32, 32]}
+        found = {"data.classes": classes, "data.shape": list(DEFAULT_SHAPE)}
         # One site's data says nothing about how many others there are.
         found |= {"federation.clients": len(sites)} if len(sites) > 1 else {}
     text = commented_config(load_settings(None, assignments, found))

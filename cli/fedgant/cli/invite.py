@@ -10,8 +10,8 @@ from fedgant.cli.output.terminal import say
 from fedgant.common.config.loading import load_settings
 from fedgant.common.config.settings import Settings
 from fedgant.common.errors import InputError
+from fedgant.common.hashing import sha256
 from fedgant.common.names import file_stem
-from fedgant.common.receipt import sha256
 from fedgant.common.wire.invite import SUFFIX, Role
 from fedgant.common.wire.network import Address
 from fedgant.common.wording import counted, listed

@@ -1,18 +1,19 @@
 """`fedgant verify`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
 from fedgant.cli.output.terminal import say
 from fedgant.common.errors import InputError
+from fedgant.common.hashing import file_sha256
 from fedgant.common.model_names import is_factory
-from fedgant.common.receipt import Receipt, file_sha256
+from fedgant.common.receipt import Receipt
 from fedgant.common.wording import counted, listed
 from fedgant.server.audit import receipts, sources
 from fedgant.server.audit.redrawing import check_presentation
-from fedgant.server.audit.verifying import MismatchError, Verified, verify_arithmetic
+from fedgant.server.audit.verifying import Verified, require_none, verify_arithmetic
 from fedgant.server.startup.initial_model import rebuild_model
 from fedgant.server.storage.results_folder import ResultsFolder
 from fedgant.server.storage.run_folder import RunFolder
@@ -35,7 +36,7 @@ def verify_result(path: Path, model: str | None) -> Verified:
     verified = verify_arithmetic(ResultsFolder(path))
     report, run = verified.report, RunFolder.holding(path)
     if run:
-        _require_none(path, sources.store_problems(verified, run))
+        require_none(path, sources.store_problems(verified, run))
     kind = "official" if report["official"] else "UNOFFICIAL"
     say(f"{path} holds an {kind} result of run {report['run_id']}. No evidence has changed.")
     say(f"Its report has the SHA-256 {file_sha256(verified.folder.report)}")
@@ -65,7 +66,7 @@ def _check_logits(verified: Verified, model: str | None, run: RunFolder | None) 
         if model:
             raise
         return f"The logits were not checked against the models. {error}"
-    _require_none(folder.path, sources.logits_problems(verified, classifier, run))
+    require_none(folder.path, sources.logits_problems(verified, classifier, run))
     return "The logits on the generated images are those of the joint and the clients' models."
 
 
@@ -74,7 +75,7 @@ def _check_presentation(verified: Verified) -> list[Path]:
     path, verdicts = verified.folder.path, check_presentation(verified)
     remedy = f"This makes it anew: fedgant report {path}"
     changed = (file.name for file, verdict in verdicts.items() if verdict == "changed")
-    _require_none(
+    require_none(
         path, (f"{n} has changed: it is not what the report gives. {remedy}" for n in changed)
     )
     words = {
@@ -92,7 +93,7 @@ def _check_presentation(verified: Verified) -> list[Path]:
 
 
 def _check_receipt(verified: Verified, receipt: Receipt) -> None:
-    _require_none(verified.folder.path, receipts.receipt_problems(verified, receipt))
+    require_none(verified.folder.path, receipts.receipt_problems(verified, receipt))
     on_record = receipts.diffs_on_record(verified.record.state(), receipt.name)
     covered = receipt.diffs_sha256.keys() & on_record.keys()
     report = "this very report" if receipt.report_sha256 else "no report, since it collected none"
@@ -100,8 +101,3 @@ def _check_receipt(verified: Verified, receipt: Receipt) -> None:
         f"The receipt of {receipt.name} agrees. It covers the terms, {len(covered)} "
         f"of its {counted(len(on_record), 'diff')} on record, and {report}."
     )
-
-
-def _require_none(path: Path, problems: Iterable[str]) -> None:
-    if found := list(problems):
-        raise MismatchError(path, found)

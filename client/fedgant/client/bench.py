@@ -17,6 +17,7 @@ from fedgant.common.layers import freeze
 from fedgant.common.model_names import ModelSource
 from fedgant.common.models import build_model
 from fedgant.common.plan import Plan
+from fedgant.common.wording import Say
 
 Result = TypeVar("Result")
 
@@ -53,7 +54,7 @@ class Bench:
                 self._classifier = Classifier(self._model, plan.images, choose_device(device, seat))
             return self._classifier
 
-    def leased(self, plan: Plan, options: ClientOptions, say: Callable[[str], None]) -> LeasedData:
+    def leased(self, plan: Plan, options: ClientOptions, say: Say) -> LeasedData:
         with self._setting_up:
             self._leased = self._leased or LeasedData(plan, options, say)
             return self._leased

@@ -4,7 +4,7 @@ import hashlib
 import io
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,6 +19,7 @@ from fedgant.common.plan import Plan
 from fedgant.common.wire import chunks
 from fedgant.common.wire.dialling import Destination
 from fedgant.common.wire.network import HEARTBEAT_SECONDS, SILENCE_SECONDS
+from fedgant.common.wording import Say
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
 
@@ -30,7 +31,7 @@ _PUSH_DIFF = "/fedgant.v1.Coordinator/PushDiff"
 
 
 class Connection:
-    def __init__(self, coordinator: Destination, wait: float, say: Callable[[str], None]) -> None:
+    def __init__(self, coordinator: Destination, wait: float, say: Say) -> None:
         self._channel = coordinator.open_channel()
         self._stub = CoordinatorStub(self._channel)
         self._push: grpc.StreamUnaryMultiCallable[bytes, pb.PushDiffResponse] = (

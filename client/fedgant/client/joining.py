@@ -1,6 +1,5 @@
 """A client from start to end. Whatever can be checked is checked before it takes a seat."""
 
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -22,11 +21,11 @@ from fedgant.common.devices import choose_device, describe_device, is_out_of_mem
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.names import check_name
 from fedgant.common.plan import Plan
-from fedgant.common.wording import counted, dimensions
+from fedgant.common.wording import Say, counted, dimensions
 from fedgant.proto import coordinator_pb2 as pb
 
 
-def join(options: ClientOptions, say: Callable[[str], None], bench: Bench | None = None) -> Path:
+def join(options: ClientOptions, say: Say, bench: Bench | None = None) -> Path:
     """Gives the state folder, which then holds the results."""
     options, bench = _named(options), bench or Bench()
     if options.data is not None:
@@ -128,9 +127,7 @@ def _take_seat(
     return seat
 
 
-def _open_data(
-    plan: Plan, options: ClientOptions, say: Callable[[str], None], bench: Bench
-) -> SiteData | LeasedData:
+def _open_data(plan: Plan, options: ClientOptions, say: Say, bench: Bench) -> SiteData | LeasedData:
     if (data := options.data) is not None:
         # Reading a Dataset seeds torch's global generator.
         source = bench.in_turn(lambda: own.open_site(data, plan.images, say))

@@ -1,25 +1,24 @@
 """The images that a client trains on: its own, or a leased shard."""
 
-from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 from fedgant.client.distrust import DistrustError
 from fedgant.client.options import ClientOptions
 from fedgant.common.data import own, partitions
 from fedgant.common.data.builtin import open_builtin
-from fedgant.common.data.images import Images, Say, Source
+from fedgant.common.data.images import Images, Source
+from fedgant.common.data.naming import site_name
 from fedgant.common.errors import InputError
 from fedgant.common.plan import Plan, Sharding
+from fedgant.common.wording import Say
 from fedgant.proto import coordinator_pb2 as pb
 
 
 class SiteData:
-    def __init__(
-        self, data: own.OwnData, source: Source, plan: Plan, say: Callable[[str], None]
-    ) -> None:
+    def __init__(self, data: own.OwnData, source: Source, plan: Plan, say: Say) -> None:
         self.images = source.load(say)
         self.fingerprint = self.images.fingerprint(plan.run_id)
-        self._name_hint = own.site_name(data)
+        self._name_hint = site_name(data)
 
     def offer(self, samples: int) -> pb.JoinRequest.OwnData:
         return pb.JoinRequest.OwnData(
@@ -31,7 +30,7 @@ class SiteData:
 
 
 class LeasedData:
-    def __init__(self, plan: Plan, options: ClientOptions, say: Callable[[str], None]) -> None:
+    def __init__(self, plan: Plan, options: ClientOptions, say: Say) -> None:
         if not plan.sharding:
             raise InputError(
                 "In this run each client brings its own data. Add --data with a folder of class "
@@ -57,9 +56,7 @@ class LeasedData:
         )
 
 
-def _open_whole_set(
-    plan: Plan, sharding: Sharding, root: Path | None, say: Callable[[str], None]
-) -> Source:
+def _open_whole_set(plan: Plan, sharding: Sharding, root: Path | None, say: Say) -> Source:
     if sharding.data != "custom":
         source, spec = open_builtin(sharding.data, "train", root, say)
         if (len(spec.classes), spec.shape) != (len(plan.images.classes), plan.images.shape):

@@ -15,9 +15,10 @@ from fedgant.common.compression import compress
 from fedgant.common.config.settings import Compression
 from fedgant.common.devices import is_out_of_memory
 from fedgant.common.errors import FedgantError
+from fedgant.common.hashing import sha256
 from fedgant.common.layout import Layout
 from fedgant.common.plan import Plan
-from fedgant.common.receipt import Receipt, sha256
+from fedgant.common.receipt import Receipt
 from fedgant.common.tensor_stream import stream
 from fedgant.common.tensors import Tensors, encode, parameter_names
 from fedgant.proto import coordinator_pb2 as pb

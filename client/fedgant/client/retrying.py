@@ -12,6 +12,7 @@ from fedgant.common.durations import format_duration
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.wire.chunks import DamagedTransferError
 from fedgant.common.wire.dialling import Destination
+from fedgant.common.wording import Say
 
 Result = TypeVar("Result")
 
@@ -37,7 +38,7 @@ class SupersededError(FedgantError):
 
 
 class Retrier:
-    def __init__(self, coordinator: Destination, wait: float, say: Callable[[str], None]) -> None:
+    def __init__(self, coordinator: Destination, wait: float, say: Say) -> None:
         self._coordinator = coordinator
         self._address = coordinator.address
         self._patience = wait

@@ -20,6 +20,7 @@ from fedgant.common.model_names import is_factory
 from fedgant.common.plan import Plan
 from fedgant.common.seeds import derive_seed
 from fedgant.common.tensors import Tensors, subtract, without
+from fedgant.common.wording import Say
 
 _ACCURACY_IMAGES = 1000
 """The base model's accuracy is measured on at most this many of the client's images."""
@@ -44,7 +45,7 @@ class Trainer:
         classifier: Classifier,
         data: Images,
         epochs: int | None,
-        say: Callable[[str], None],
+        say: Say,
         frozen: Set[str] = frozenset(),
         step: TrainingStep | None = None,
     ) -> None:

@@ -1,12 +1,11 @@
 """What a client prints. Once it has a name, each line says when, in which round, and who."""
 
-from collections.abc import Callable
-
 from fedgant.common.log_lines import log_line
+from fedgant.common.wording import Say
 
 
 class Voice:
-    def __init__(self, say: Callable[[str], None]) -> None:
+    def __init__(self, say: Say) -> None:
         self._say = say
         self.name: str | None = None
         self.round = 0

@@ -1,18 +1,6 @@
 """What a client keeps, to check later that a folder is the run it took part in."""
 
-import hashlib
-from pathlib import Path
-
 from pydantic import BaseModel
-
-
-def sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class Receipt(BaseModel):

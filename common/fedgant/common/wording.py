@@ -1,7 +1,10 @@
-"""Counts and lists as they read in a sentence."""
+"""Text for people: counts and lists as they read in a sentence."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+
+Say = Callable[[str], None]
+"""Tells the user one line."""
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:

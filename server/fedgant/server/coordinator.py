@@ -10,7 +10,7 @@ from fedgant.common.errors import FedgantError
 from fedgant.common.layout import Layout
 from fedgant.common.status import Progress
 from fedgant.common.tensors import parameter_names
-from fedgant.common.wording import listed
+from fedgant.common.wording import Say, listed
 from fedgant.server.aggregation.divergence import DivergedError
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.live.logbook import Logbook
@@ -41,7 +41,7 @@ class Coordinator:
         folder: RunFolder,
         preparation: Preparation,
         clients_outlive: bool,
-        echo: Callable[[str], None] | None = None,
+        echo: Say | None = None,
     ) -> None:
         """`clients_outlive` says that a resumed run's clients may still be alive."""
         self.ledger = Ledger(folder, Logbook(folder.log, echo))

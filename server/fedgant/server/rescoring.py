@@ -4,7 +4,6 @@ import itertools
 import shutil
 import time
 import uuid
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -12,6 +11,7 @@ import torch
 from fedgant.common.config.settings import Settings
 from fedgant.common.errors import InputError
 from fedgant.common.files import rename_durably
+from fedgant.common.wording import Say
 from fedgant.server.concluding import Scorer
 from fedgant.server.logic.events import RunScored, RunStarted
 from fedgant.server.logic.state import State
@@ -45,7 +45,7 @@ def rescore(
     settings: Settings,
     model: str,
     device: torch.device,
-    say: Callable[[str], None],
+    say: Say,
     show: Show,
 ) -> tuple[Path, RunScored]:
     """The first official result goes into the run folder itself, and any other below it."""

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedgant.common.data.own import open_own, open_test
+from fedgant.common.data.own import open_own
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
 from support.datasets import pictures
@@ -54,7 +54,7 @@ def test_every_level_survives_as_a_float():
 
 def test_a_test_set_is_the_test_part_of_a_keras_file():
     np.savez(FILE, x_train=X[:6], y_train=Y[:6], x_test=X[6:], y_test=Y[6:])
-    assert np.array_equal(open_test(FILE, SPEC).load().x[:, 0], X[6:])
+    assert np.array_equal(open_own(FILE, SPEC, split="test").load().x[:, 0], X[6:])
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 import torch
 
+from fedgant.common.data.naming import identity, site_name
 from fedgant.common.data.own import (
     check_sites,
-    identity,
     infer_classes,
     open_own,
     open_site,
-    site_name,
 )
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec

@@ -1,6 +1,6 @@
 import pytest
 
-from fedgant.server.logic.admission import Applicant, Contested, OwnData, admit
+from fedgant.server.logic.admission import Applicant, Contested, DataOffer, admit
 from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.refusal import RefusalError
 from support.states import after, joined, new_run
@@ -13,7 +13,7 @@ def lessee(ticket, name=None):
 
 
 def owner(ticket, name=None, data="a", samples=80):
-    return Applicant(ticket, name, OwnData(samples, data, "photos"))
+    return Applicant(ticket, name, DataOffer(samples, data, "photos"))
 
 
 def seated(state, *applicants):

@@ -16,12 +16,11 @@ from fedgant.client.local_data import LeasedData
 from fedgant.client.options import ClientOptions
 from fedgant.common.config.settings import Settings
 from fedgant.common.data import own
-from fedgant.common.data.images import Say
 from fedgant.common.devices import choose_device
 from fedgant.common.errors import InputError
 from fedgant.common.names import check_name, shard_name
 from fedgant.common.wire.dialling import Destination
-from fedgant.common.wording import counted, dimensions, listed
+from fedgant.common.wording import Say, counted, dimensions, listed
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.server.startup.preparation import Preparation, prepare
 

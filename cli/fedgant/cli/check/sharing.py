@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image
 from rich.filesize import decimal
 
 from fedgant.cli.output.terminal import say
@@ -14,6 +13,7 @@ from fedgant.client.options import DEFAULT_MAX_EPSILON, ClientOptions
 from fedgant.client.trainer import Trainer
 from fedgant.common.compression import compress
 from fedgant.common.data.images import Images
+from fedgant.common.data.pixels import as_picture
 from fedgant.common.tensor_stream import stream
 from fedgant.common.tensors import parameter_names, subtract, without
 from fedgant.server.startup.preparation import Preparation
@@ -77,6 +77,5 @@ def _name_samples(samples: Images, site: Site, seed: int) -> None:
 def _save(samples: Images, classes: Sequence[str], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for number, (pixels, label) in enumerate(zip(samples.x.numpy(), samples.y, strict=True), 1):
-        picture = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
         stem = re.sub(r"\W+", "-", classes[label])[:40]
-        picture.save(folder / f"{number:03}-{stem}.png")
+        as_picture(pixels).save(folder / f"{number:03}-{stem}.png")

@@ -25,6 +25,7 @@ from fedgant.common.wording import listed
 
 MAX_CLASSES = 10_000
 MAX_SIDE = 1024
+DEFAULT_SHAPE = (3, 32, 32)
 CUSTOM_KEYS = ("classes", "shape", "train")
 IMAGENET = "imagenet"
 

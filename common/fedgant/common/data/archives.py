@@ -7,17 +7,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from fedgant.common.data import cache
+from fedgant.common.data.images import Split
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.wording import listed
-
-Part = Literal["train", "test"]
 
 _HOW_TO_SAVE = "Save it with numpy.savez(path, x=images, y=labels)."
 _IMAGE_WORDS = ("x", "images", "image", "imgs", "data", "features", "arr0")
@@ -43,7 +42,7 @@ class Member:
             return content.view(self.dtype).reshape(self.shape, order="F" if is_fortran else "C")
 
 
-def images_and_labels(path: Path, part: Part) -> tuple[Member, Member]:
+def images_and_labels(path: Path, split: Split) -> tuple[Member, Member]:
     if not zipfile.is_zipfile(path):
         raise InputError(
             f"{path} is not a folder of images, a .csv file or a whole .npz file. {_HOW_TO_SAVE}"
@@ -52,15 +51,15 @@ def images_and_labels(path: Path, part: Part) -> tuple[Member, Member]:
         keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
     if not keys:
         raise InputError(f"{path} holds no arrays. If it is an archive of images, unpack it first.")
-    images, labels = (_key(path, keys, words, part) for words in (_IMAGE_WORDS, _LABEL_WORDS))
+    images, labels = (_key(path, keys, words, split) for words in (_IMAGE_WORDS, _LABEL_WORDS))
     return _member(path, images), _member(path, labels)
 
 
-def _key(path: Path, keys: list[str], words: tuple[str, ...], part: Part) -> str:
+def _key(path: Path, keys: list[str], words: tuple[str, ...], split: Split) -> str:
     """`x`, or else one such as `x_train` or `train_images`, or else one such as `images`."""
     if words[0] in keys:
         return words[0]
-    for affix in (part, "", "train|test|val|valid"):
+    for affix in (split, "", "train|test|val|valid"):
         pattern = "|".join(f"(?:{affix}){word}|{word}(?:{affix})" for word in words)
         found = [key for key in keys if re.fullmatch(pattern, key.lower().replace("_", ""))]
         if len(found) > 1:

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgant.common.data import pixels
-from fedgant.common.data.archives import Member, Part, images_and_labels
+from fedgant.common.data.archives import Member, images_and_labels
 from fedgant.common.data.image_files import origin_of
-from fedgant.common.data.images import CHUNK, Indices, Source
+from fedgant.common.data.images import CHUNK, Indices, Source, Split
 from fedgant.common.data.labels import Vocabulary, indices_of_numbers, indices_of_text
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
@@ -28,8 +28,8 @@ def npz_vocabulary(path: Path) -> Vocabulary:
     return Vocabulary(highest_index=labels.shape[1] - 1 if labels.ndim == 2 else int(labels.max()))
 
 
-def open_npz(path: Path, spec: ImageSpec, part: Part) -> Source:
-    x, y = images_and_labels(path, part)
+def open_npz(path: Path, spec: ImageSpec, split: Split) -> Source:
+    x, y = images_and_labels(path, split)
     labels = _indices(y, spec.classes)
     if x.shape[:1] != labels.shape:
         raise InputError(

@@ -6,27 +6,25 @@ import lzma
 import pickle
 import struct
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from filelock import FileLock
 
 from fedgant.common.config import catalogue
 from fedgant.common.data import cache
-from fedgant.common.data.images import Source
+from fedgant.common.data.images import Source, Split
 from fedgant.common.data.pixels import Pixels
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.plan import ImageSpec
-
-Split = Literal["train", "test"]
+from fedgant.common.wording import Say
 
 DEMO_FOLDER = Path(__file__).with_name("demo")
 
 
 def open_builtin(
-    name: str, split: Split, root: str | Path | None, say: Callable[[str], None]
+    name: str, split: Split, root: str | Path | None, say: Say
 ) -> tuple[Source, ImageSpec]:
     folder = DEMO_FOLDER if name == "demo" else _fetch(name, _root_or_cache(root), say)
     try:
@@ -44,7 +42,7 @@ def _root_or_cache(root: str | Path | None) -> Path:
     return Path(root or cache.user_folder()).expanduser()
 
 
-def _fetch(name: str, root: Path, say: Callable[[str], None]) -> Path:
+def _fetch(name: str, root: Path, say: Say) -> Path:
     download = catalogue.DOWNLOADS[name]
     folder = root / download.folder
     if folder.exists():

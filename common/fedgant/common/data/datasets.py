@@ -13,11 +13,12 @@ import torch
 from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset
 
 from fedgant.common.data import cache, dataset_items, naming
-from fedgant.common.data.images import Indices, Progress, Say, Source
+from fedgant.common.data.images import Indices, ReadingProgress, Source
 from fedgant.common.data.labels import Vocabulary, indices_of_numbers, indices_of_text, match_names
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
 from fedgant.common.user_code import load_function
+from fedgant.common.wording import Say
 
 _GENERATORS_IN_USE = threading.RLock()
 
@@ -39,7 +40,7 @@ def open_dataset(data: object, spec: ImageSpec, say: Say) -> Source:
 
     def images(dataset: Any) -> Iterator[bytes]:
         is_sized = isinstance(dataset, Sized) and not isinstance(dataset, IterableDataset)
-        progress = Progress(title, len(dataset) if is_sized else None, say)
+        progress = ReadingProgress(title, len(dataset) if is_sized else None, say)
         for number, image, label in _items(dataset, title):
             progress.reached(number)
             labels.append(label)

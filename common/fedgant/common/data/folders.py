@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from fedgant.common.data.image_files import FOREIGN_SUFFIXES, SUFFIXES, is_picture, source_of_files
-from fedgant.common.data.images import Say, Source, quiet
+from fedgant.common.data.images import Source, quiet
 from fedgant.common.data.labels import Vocabulary, composed, loose, match_names
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
-from fedgant.common.wording import counted, listed, printable
+from fedgant.common.wording import Say, counted, listed, printable
 
 _LITTER = {
     *("__macosx", "__pycache__", "@eadir", "@recycle", "#recycle", "$recycle.bin", "lost+found"),

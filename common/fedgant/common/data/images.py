@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
@@ -17,9 +18,10 @@ from fedgant.common.data import cache
 from fedgant.common.data.pixels import Pixels, Shape
 from fedgant.common.data.problems import DataError, noted_in
 from fedgant.common.errors import FedgantError
+from fedgant.common.wording import Say
 
 Indices = NDArray[np.int64]
-Say = Callable[[str], None]
+Split = Literal["train", "test"]
 
 CHUNK = 64
 """Images that are worked on at a time."""
@@ -30,7 +32,7 @@ def quiet(_: str) -> None:
     pass
 
 
-class Progress:
+class ReadingProgress:
     """Says nothing unless reading is slow."""
 
     def __init__(self, title: str, total: int | None, say: Say) -> None:
@@ -149,7 +151,7 @@ class Source:
     def _chunks(self, origin: Origin, say: Say) -> Iterator[Pixels]:
         """Reads on after a broken image, so as to name them all."""
         problems: list[str] = []
-        progress = Progress(origin.title, len(self), say)
+        progress = ReadingProgress(origin.title, len(self), say)
         for start in range(0, len(self), CHUNK):
             progress.reached(start)
             try:

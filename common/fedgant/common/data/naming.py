@@ -1,4 +1,4 @@
-"""What a user's data is called. Kept apart from own.py so that settings load without torch."""
+"""What a user's data is called. Kept apart from own.py, which loads torch."""
 
 import os
 from pathlib import Path

@@ -7,21 +7,18 @@ from typing import Any, TypeAlias
 from torch.utils.data import Dataset
 
 from fedgant.common.config.data import MAX_CLASSES
-from fedgant.common.data.archives import Part
 from fedgant.common.data.arrays import npz_vocabulary, open_npz
 from fedgant.common.data.datasets import dataset_vocabulary, open_dataset
 from fedgant.common.data.folders import folder_vocabulary, open_folder
-from fedgant.common.data.images import Say, Source, check_sources, quiet
+from fedgant.common.data.images import Source, Split, check_sources, quiet
 from fedgant.common.data.labels import Vocabulary, pooled_classes
-from fedgant.common.data.naming import identity as identity
-from fedgant.common.data.naming import site_name as site_name
 from fedgant.common.data.naming import title
 from fedgant.common.data.problems import DataError, noted_in
 from fedgant.common.data.tables import TABLE_SUFFIXES, open_table, table_vocabulary
 from fedgant.common.errors import InputError
 from fedgant.common.plan import MIN_SAMPLES, ImageSpec
 from fedgant.common.user_code import is_factory_path
-from fedgant.common.wording import counted, listed
+from fedgant.common.wording import Say, counted, listed
 
 OwnData: TypeAlias = Path | Dataset[Any]
 """A path may be MODULE:FUNCTION, so it must come from the user's own command line or config."""
@@ -32,16 +29,10 @@ def require_data(data: OwnData) -> None:
         _require_files(data)
 
 
-def open_own(data: OwnData, spec: ImageSpec, say: Say = quiet) -> Source:
+def open_own(data: OwnData, spec: ImageSpec, say: Say = quiet, split: Split = "train") -> Source:
+    """`split` chooses within an .npz file that has both."""
     if isinstance(data, Path) and not is_factory_path(data):
-        return open_files(data, spec, say)
-    return open_dataset(data, spec, say)
-
-
-def open_test(data: OwnData, spec: ImageSpec, say: Say = quiet) -> Source:
-    """Of an .npz file that has both, this takes the test images and not those for training."""
-    if isinstance(data, Path) and not is_factory_path(data):
-        return _open_path(data, spec, say, "test")
+        return _open_path(data, spec, say, split)
     return open_dataset(data, spec, say)
 
 
@@ -99,12 +90,12 @@ def _vocabulary(data: OwnData) -> Vocabulary:
     return table_vocabulary(data) if is_table else npz_vocabulary(data)
 
 
-def _open_path(path: Path, spec: ImageSpec, say: Say, part: Part) -> Source:
+def _open_path(path: Path, spec: ImageSpec, say: Say, split: Split) -> Source:
     _require_files(path)
     if path.is_dir():
         return open_folder(path, spec, say)
     is_table = path.suffix.lower() in TABLE_SUFFIXES
-    return open_table(path, spec) if is_table else open_npz(path, spec, part)
+    return open_table(path, spec) if is_table else open_npz(path, spec, split)
 
 
 def _require_files(path: Path) -> None:

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 
 from fedgant.common.config import data as config
 from fedgant.common.data import cache
-from fedgant.common.data.images import CHUNK, Images, Indices, Say, Source, quiet
+from fedgant.common.data.images import CHUNK, Images, Indices, Source, quiet
 from fedgant.common.errors import InputError
 from fedgant.common.plan import MIN_SAMPLES, Sharding
 from fedgant.common.seeds import derive_seed
-from fedgant.common.wording import counted
+from fedgant.common.wording import Say, counted
 
 _DIRICHLET_DRAWS = 100
 

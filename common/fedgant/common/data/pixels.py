@@ -26,9 +26,11 @@ def conform_array(image: Pixels, shape: Shape) -> Pixels:
     """`image` has its channels first."""
     if image.shape == shape:
         return image
-    return conform(
-        Image.fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0)), shape
-    )
+    return conform(as_picture(image), shape)
+
+
+def as_picture(image: Pixels) -> Image.Image:
+    return Image.fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0))
 
 
 def channels_first(batch: NDArray[Any], shape: Shape) -> NDArray[Any]:

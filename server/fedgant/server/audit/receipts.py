@@ -6,7 +6,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from fedgant.common.errors import InputError
-from fedgant.common.receipt import Receipt, file_sha256
+from fedgant.common.hashing import file_sha256
+from fedgant.common.receipt import Receipt
 from fedgant.server.audit.verifying import Verified
 from fedgant.server.logic.events import AUDITION
 from fedgant.server.logic.state import State

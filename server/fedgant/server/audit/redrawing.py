@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 from typing import Literal
 
-from fedgant.common.receipt import file_sha256
+from fedgant.common.hashing import file_sha256
 from fedgant.common.report import read_report
 from fedgant.server.audit.verifying import Verified
 from fedgant.server.presentation.edition import PATTERN, edition
@@ -14,15 +14,15 @@ from fedgant.server.presentation.page.gallery import gallery_in, is_cut_from
 from fedgant.server.presentation.page.rendering import render_page
 from fedgant.server.presentation.workbook.rendering import render_workbook, workbook_edition
 
-Verdict = Literal["sound", "sound but for its images", "absent", "of another edition", "changed"]
+Soundness = Literal["sound", "sound but for its images", "absent", "of another edition", "changed"]
 
 _MOST_BYTES = 256 << 20
 
 
-def check_presentation(verified: Verified) -> dict[Path, Verdict]:
+def check_presentation(verified: Verified) -> dict[Path, Soundness]:
     checks = {verified.folder.page: _check_page, verified.folder.workbook: _check_workbook}
 
-    def verdict(file: Path) -> Verdict:
+    def verdict(file: Path) -> Soundness:
         if not file.is_file():
             return "absent"
         return checks[file](verified) if file.stat().st_size < _MOST_BYTES else "changed"
@@ -30,7 +30,7 @@ def check_presentation(verified: Verified) -> dict[Path, Verdict]:
     return {file: verdict(file) for file in checks}
 
 
-def _check_page(verified: Verified) -> Verdict:
+def _check_page(verified: Verified) -> Soundness:
     folder = verified.folder
     page = folder.page.read_bytes().decode(errors="replace")
     report, digest = read_report(folder.report), file_sha256(folder.report)
@@ -48,7 +48,7 @@ def _check_page(verified: Verified) -> Verdict:
     return "changed" if stated == edition() else "of another edition"
 
 
-def _check_workbook(verified: Verified) -> Verdict:
+def _check_workbook(verified: Verified) -> Soundness:
     folder = verified.folder
     parts = _parts(folder.workbook.read_bytes())
     if not (stated := _edition_in(parts.get("docProps/core.xml", ""))):

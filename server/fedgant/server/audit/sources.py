@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from safetensors.torch import load_file
 from torch import Tensor
 
+from fedgant.common.hashing import file_sha256
 from fedgant.common.inference import Classifier
-from fedgant.common.receipt import file_sha256
 from fedgant.common.tensors import Tensors
 from fedgant.server.audit.verifying import Verified
 from fedgant.server.logic.state import files_needed, replay

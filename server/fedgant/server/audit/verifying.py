@@ -1,7 +1,7 @@
 """Recomputes a report from its evidence, and names whatever differs."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from safetensors import SafetensorError
 
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.receipt import file_sha256
+from fedgant.common.hashing import file_sha256
 from fedgant.server.audit.differences import differences
 from fedgant.server.logic.terms import state_terms
 from fedgant.server.report.document import build_report
@@ -54,30 +54,30 @@ def verify_arithmetic(folder: ResultsFolder) -> Verified:
     """Raises MismatchError, unless every file and every figure is as the evidence says."""
     report = _read_report(folder)
     hashes = report["files"]
-    _require_none(folder, _changed_files(folder, [folder.record], hashes))
+    require_none(folder.path, _changed_files(folder, [folder.record], hashes))
     record = _read_record(folder)
     try:
         state = record.state()
         files = public_files(folder, state)
         if folder.labels in files and RunFolder.holding(folder.path):
             files += folder.confidential
-        _require_none(folder, _changed_files(folder, files, hashes))
+        require_none(folder.path, _changed_files(folder, files, hashes))
         marks = read_marks(folder, state)
         listed = {
             folder.name_of(file) for file in [*files, *(folder.confidential if marks else ())]
         }
         known = {name: hashes.get(name) for name in listed} | {folder.model.name: state.model}
         recomputed = build_report(record, marks, known)
-        _require_none(folder, _wrong_figures(folder, record, report, recomputed))
+        require_none(folder.path, _wrong_figures(folder, record, report, recomputed))
     except _MALFORMED as error:
         problem = f"evidence/ is not as fedgant writes it ({type(error).__name__}: {error})"
         raise MismatchError(folder.path, [f"{problem:.300}"]) from None
     return Verified(folder, record, marks, report)
 
 
-def _require_none(folder: ResultsFolder, problems: Iterator[str]) -> None:
+def require_none(path: Path, problems: Iterable[str]) -> None:
     if found := list(problems):
-        raise MismatchError(folder.path, found)
+        raise MismatchError(path, found)
 
 
 def _read_report(folder: ResultsFolder) -> dict[str, Any]:

@@ -2,12 +2,11 @@
 
 import contextlib
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import assert_never
 
 from fedgant.common.log_lines import log_line
-from fedgant.common.wording import counted, listed
+from fedgant.common.wording import Say, counted, listed
 from fedgant.server.logic import events
 from fedgant.server.logic.outliers import oversized
 from fedgant.server.logic.overview import round_status
@@ -18,7 +17,7 @@ _REFUSALS_PER_MINUTE = 20
 
 
 class Logbook:
-    def __init__(self, path: Path, echo: Callable[[str], None] | None) -> None:
+    def __init__(self, path: Path, echo: Say | None) -> None:
         self._path = path
         self._echo = echo
         self._minute, self._refusals = 0, 0

@@ -14,7 +14,9 @@ from fedgant.server.logic.state import Client, State
 
 
 @dataclass(frozen=True)
-class OwnData:
+class DataOffer:
+    """What a client says about the images that it brings."""
+
     samples: int
     fingerprint: str
     name_hint: str
@@ -24,7 +26,7 @@ class OwnData:
 class Applicant:
     ticket_hash: str
     name: str | None
-    own_data: OwnData | None
+    own_data: DataOffer | None
     """None asks for a shard."""
 
 

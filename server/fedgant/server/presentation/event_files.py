@@ -1,11 +1,12 @@
 """TensorBoard's event file, which grows as the rounds close."""
 
 import importlib.util
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
 from fedgant.common.files import open_to_overwrite
+from fedgant.common.wording import Say
 from fedgant.server.logic.overview import round_status
 from fedgant.server.logic.state import Round, State
 
@@ -33,7 +34,7 @@ def write_events(path: Path, state: State) -> None:
 class LiveEvents:
     """Does nothing without TensorBoard, and never fails a run."""
 
-    def __init__(self, path: Path, log: Callable[[str], None]) -> None:
+    def __init__(self, path: Path, log: Say) -> None:
         self._path = path
         self._log = log
         self._is_on = has_tensorboard()

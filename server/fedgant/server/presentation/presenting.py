@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedgant.common.errors import FedgantError, explained
 from fedgant.common.files import write_atomically
-from fedgant.common.receipt import file_sha256
+from fedgant.common.hashing import file_sha256
 from fedgant.common.report import Report, read_report
 from fedgant.common.wording import printable
 from fedgant.server.presentation.curve_images import curve_image

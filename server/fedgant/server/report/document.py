@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fedgant.common.config.settings import ScoringSettings
+from fedgant.common.hashing import sha256
 from fedgant.common.names import natural_order
-from fedgant.common.receipt import sha256
 from fedgant.common.status import Contribution
 from fedgant.common.wording import counted
 from fedgant.server.logic.events import RunScored

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fedgant.common.files import read_in_pieces, write_atomically
-from fedgant.common.receipt import sha256
+from fedgant.common.hashing import sha256
 from fedgant.server.logic.state import State
 from fedgant.server.report.document import build_report
 from fedgant.server.report.evidence_files import encode_examination

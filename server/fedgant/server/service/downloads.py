@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from fedgant.common.compression import compress
 from fedgant.common.config.settings import Compression
-from fedgant.common.receipt import sha256
+from fedgant.common.hashing import sha256
 from fedgant.common.tensor_stream import stream
 from fedgant.common.tensors import without
 from fedgant.common.wire import chunks

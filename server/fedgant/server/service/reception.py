@@ -1,10 +1,10 @@
 """Clients' comings and goings: joining, asking for tasks, and leaving."""
 
 import asyncio
-import hashlib
 import time
 from collections.abc import Callable
 
+from fedgant.common.hashing import sha256
 from fedgant.common.wire.network import HEARTBEAT_SECONDS
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.logic.admission import Applicant, Contested, admit
@@ -20,7 +20,7 @@ _CROWD = 200
 
 def hash_ticket(ticket: str) -> str:
     """Tickets are stored hashed, so that reading a run folder lets nobody act as a client."""
-    return hashlib.sha256(ticket.encode()).hexdigest()
+    return sha256(ticket.encode())
 
 
 class Reception:

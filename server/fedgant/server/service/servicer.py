@@ -13,7 +13,7 @@ from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorServicer
 from fedgant.server.access.gate import INVITED_NAME, Context
 from fedgant.server.live.ledger import Ledger
-from fedgant.server.logic.admission import Applicant, OwnData, earlier_self
+from fedgant.server.logic.admission import Applicant, DataOffer, earlier_self
 from fedgant.server.logic.refusal import Ground, RefusalError
 from fedgant.server.logic.tasks import Task, Verdict, owes_audition
 from fedgant.server.logic.terms import terms_of
@@ -162,7 +162,7 @@ def _applicant(request: pb.JoinRequest, invited_name: str | None) -> Applicant:
         offered = request.own_data
         if not 0 < len(offered.fingerprint) <= MAX_FINGERPRINT_LENGTH:
             raise InputError(f"A fingerprint has 1 to {MAX_FINGERPRINT_LENGTH} characters.")
-        own_data = OwnData(offered.samples, offered.fingerprint, offered.name_hint)
+        own_data = DataOffer(offered.samples, offered.fingerprint, offered.name_hint)
     return Applicant(hash_ticket(request.ticket), request.name or invited_name, own_data)
 
 

@@ -1,6 +1,5 @@
 """The coordinator's copy of the model: at a run's start, or rebuilt for a finished one."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -14,7 +13,7 @@ from fedgant.common.limits import MAX_MODEL_BYTES
 from fedgant.common.model_names import ModelSource, model_name
 from fedgant.common.models import build_model
 from fedgant.common.plan import ImageSpec
-from fedgant.common.wording import dimensions
+from fedgant.common.wording import Say, dimensions
 from fedgant.server.startup.starting_weights import StartingWeights
 
 
@@ -33,7 +32,7 @@ def build_initial_model(
 
 
 def start_from(
-    weights: StartingWeights, classifier: Classifier, settings: Settings, say: Callable[[str], None]
+    weights: StartingWeights, classifier: Classifier, settings: Settings, say: Say
 ) -> None:
     has_head = weights.load_into(classifier.model, classifier.images.classes)
     say(f"Starting from the weights of {weights.origin}{'' if has_head else ', with a new head'}")
@@ -50,9 +49,7 @@ def start_from(
         )
 
 
-def freeze_layers(
-    classifier: Classifier, settings: Settings, say: Callable[[str], None]
-) -> frozenset[str]:
+def freeze_layers(classifier: Classifier, settings: Settings, say: Say) -> frozenset[str]:
     model = classifier.model
     frozen = frozen_tensors(model, settings.training.freeze, len(classifier.images.classes))
     freeze(model, frozen)

@@ -1,13 +1,14 @@
 """From settings to what a run starts with: its plan, its model and its test set."""
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
 import torch
 
+from fedgant.common.config.data import DEFAULT_SHAPE
 from fedgant.common.config.settings import Settings
 from fedgant.common.data import own, partitions
 from fedgant.common.data.builtin import open_builtin
@@ -17,10 +18,9 @@ from fedgant.common.errors import InputError
 from fedgant.common.inference import Classifier
 from fedgant.common.model_names import ModelSource
 from fedgant.common.plan import ImageSpec, Plan, Sharding
+from fedgant.common.wording import Say
 from fedgant.server.startup.initial_model import build_initial_model, freeze_layers, start_from
 from fedgant.server.startup.starting_weights import StartingWeights, read_starting_weights
-
-_DEFAULT_SHAPE = (3, 32, 32)
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def prepare(
     settings: Settings,
     sites: Sequence[OwnData],
     device: torch.device,
-    say: Callable[[str], None],
+    say: Say,
     model: ModelSource | None = None,
     test_data: OwnData | None = None,
 ) -> Preparation:
@@ -88,13 +88,13 @@ def prepare(
 
 
 def load_test_set(
-    settings: Settings, images: ImageSpec, say: Callable[[str], None], given: OwnData | None = None
+    settings: Settings, images: ImageSpec, say: Say, given: OwnData | None = None
 ) -> Images | None:
     data = settings.data
     if given is None and data.test:
         given = data.locate(data.test)
     if given is not None:
-        return own.open_test(given, images, say).load(say)
+        return own.open_own(given, images, say, "test").load(say)
     if data.name != "custom":
         return open_builtin(data.name, "test", data.root, say)[0].load()
     if settings.scoring.cross_check:
@@ -111,7 +111,7 @@ def _custom_images(settings: Settings, sites: Sequence[OwnData]) -> ImageSpec:
             "Give their names, as in [cat, dog], or a count."
         )
     classes = data.classes or own.infer_classes(visible)
-    return ImageSpec(classes=classes, shape=data.shape or _DEFAULT_SHAPE)
+    return ImageSpec(classes=classes, shape=data.shape or DEFAULT_SHAPE)
 
 
 def _with_preprocessing(
@@ -133,7 +133,7 @@ def _with_preprocessing(
 
 
 def _shard(
-    train: Source, settings: Settings, images: ImageSpec, say: Callable[[str], None]
+    train: Source, settings: Settings, images: ImageSpec, say: Say
 ) -> tuple[Sharding, tuple[int, ...]]:
     data = settings.data
     pool = partitions.draw_pool(train, data.name, data.limit, settings.seed)

@@ -3,14 +3,14 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
 from fedgant.common.config.loading import by_key
 from fedgant.common.config.settings import Settings
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.wording import listed
+from fedgant.common.wording import Say, listed
 from fedgant.server.logic.state import Charter, State
 from fedgant.server.storage.run_folder import RunFolder
 
@@ -53,9 +53,7 @@ def folder_to_manage(path: Path) -> RunFolder:
     return meant[0]
 
 
-def choose_folder(
-    parent: Path, settings: Settings, sites: Sequence[str], say: Callable[[str], None]
-) -> RunFolder:
+def choose_folder(parent: Path, settings: Settings, sites: Sequence[str], say: Say) -> RunFolder:
     """The newest idle, unfinished run with these settings, or else a folder for a new one."""
     passed_over = []
     for folder, state in _unfinished_below(parent):

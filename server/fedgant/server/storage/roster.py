@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from fedgant.common.errors import FedgantError
-from fedgant.common.receipt import sha256
+from fedgant.common.hashing import sha256
 from fedgant.common.wire.invite import Role
 from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.events import Record

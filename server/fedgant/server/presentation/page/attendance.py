@@ -27,7 +27,7 @@ class Strip:
 
 
 @dataclass(frozen=True)
-class Attendance:
+class AttendanceChart:
     strips: list[Strip]
     columns: int
     rounds_per_column: int
@@ -35,7 +35,7 @@ class Attendance:
     """The first round of some of the columns."""
 
 
-def attendance(rounds: Sequence[RoundStatus], names: Sequence[str]) -> Attendance:
+def attendance(rounds: Sequence[RoundStatus], names: Sequence[str]) -> AttendanceChart:
     """In a long run, a mark stands for several rounds and shows the gravest outcome among them."""
     span = max(1, -(-len(rounds) // _MOST_COLUMNS))
     outcomes = [_outcomes(round_, set(names)) for round_ in rounds]
@@ -52,7 +52,7 @@ def attendance(rounds: Sequence[RoundStatus], names: Sequence[str]) -> Attendanc
 
     labelled = range(0, len(starts), max(1, -(-len(starts) // _MOST_LABELS)))
     labels = {column: rounds[starts[column]].round for column in labelled}
-    return Attendance([strip(name) for name in names], len(starts), span, labels)
+    return AttendanceChart([strip(name) for name in names], len(starts), span, labels)
 
 
 def _outcomes(round_: RoundStatus, names: set[str]) -> dict[str, str]:
