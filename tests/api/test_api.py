@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -83,6 +84,8 @@ def test_serve_and_join_train_the_model_that_run_does():
 
 def test_an_interrupted_run_leaves_no_thread_and_is_resumed_by_the_same_call(capsys):
     steps, before = [], set(threading.enumerate())
+    # A shell's background job starts with this signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def interrupting(model, images, labels):
         steps.append(None)
@@ -98,10 +101,29 @@ def test_an_interrupted_run_leaves_no_thread_and_is_resumed_by_the_same_call(cap
 
     with pytest.raises(KeyboardInterrupt):
         run(interrupting)
-    eventually(lambda: set(threading.enumerate()) <= before, patience=20)
+    # gRPC starts one poller for the whole process.
+    eventually(lambda: all("_poll" in t.name for t in set(threading.enumerate()) - before), 20)
     resumed = run(smoothed)
     assert "Resuming run" in capsys.readouterr().out
     assert resumed.report.model_sha256 == run(smoothed, out="whole").report.model_sha256
+
+
+def test_a_run_is_not_resumed_with_other_layers_frozen():
+    model = linear()
+    model[1].bias.requires_grad_(False)
+    api.serve(PLAIN, model=model, out="run", listen="127.0.0.1:0").close()
+    with pytest.raises(api.InputError, match=r"model has changed .* 1\.bias was frozen"):
+        api.serve(PLAIN, model=linear(), out="run", listen="127.0.0.1:0")
+
+
+@pytest.mark.parametrize(
+    "model", ["CNN", nn.Sequential(nn.Flatten(), nn.LazyLinear(2))], ids=["name", "lazy"]
+)
+def test_arguments_as_people_write_them(model):
+    config, sites = {"data": {"classes": np.array(CLASSES)}}, [dataset(4)]
+    changes = {"federation.rounds": np.int64(1), "scoring.evidence": "none", "data.std": np.ones(3)}
+    result = api.run(config, changes, data=sites, model=model, device=torch.device("cpu"))
+    assert (result.report.images.classes, len(result.report.rounds)) == (tuple(CLASSES), 1)
 
 
 def test_a_closed_coordinator_frees_its_folder_and_port():

@@ -70,7 +70,7 @@ def test_a_private_run_sends_no_image(check):
     assert not Path("seen").exists()
 
 
-@pytest.mark.parametrize("test", ["held-out", "their_module:test"])
+@pytest.mark.parametrize("test", ["held-out", "os:abort"])
 def test_a_site_goes_on_without_the_coordinators_files(check, test):
     config = CONFIG.replace("]}", f"], train: all, test: '{test}'}}") + "weights: start.pt\n"
     output = check("scoring.cross_check=true", config=config)

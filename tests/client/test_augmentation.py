@@ -27,9 +27,10 @@ def test_true_gives_every_crop_and_mirror_image_and_nothing_else():
     assert distinct(augmented(image, True)) == distinct([*crops, *(x.flip(2) for x in crops)])
 
 
-def test_a_large_image_is_shifted_by_up_to_an_eighth():
-    black_rows = (augmented(picture(1, 64, 80), ("crop",), 200) == 0).all(3).sum(2)
-    assert black_rows.max() == 8
+@pytest.mark.parametrize(("augment", "most"), [(("crop",), 8), (True, 4)])
+def test_only_crop_shifts_a_large_image_by_up_to_an_eighth(augment, most):
+    black_rows = (augmented(picture(1, 64, 80), augment, 200) == 0).all(3).sum(2)
+    assert black_rows.max() == most
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,8 @@ def test_only_the_head_travels_and_changes(changes):
     diff = state.rounds[-1].diffs["a"]
     assert {name.partition("\n")[0] for name in load_file(blobs.path(diff.file))} == head
     assert [round_.bytes_down for round_ in state.rounds] == [diff.size] * 2
+    # So small a head cannot be told from noise, and must not be taken for it.
+    assert state.rounds[0].inspections["a"].pattern is None
     assert Path("state/model.safetensors").read_bytes() == served.folder.model.read_bytes()
     assert json.loads(served.folder.report.read_text())["clients"][0]["rounds_credited"] == 2
 

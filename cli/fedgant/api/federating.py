@@ -78,7 +78,7 @@ def run(
     model: Model | None = None,
     training_step: TrainingStep | None = None,
     out: PathLike | None = None,
-    device: str = "auto",
+    device: str | torch.device = "auto",
 ) -> Result:
     """Runs a coordinator and its clients here, and returns when the run is over.
 
@@ -90,7 +90,7 @@ def run(
     """
     clients = LocalClients(_sites(data), model, training_step)
     hosted = jobs.running(
-        _host_options(config, overrides, test, model, out, device), clients, None, None
+        _host_options(config, overrides, test, model, out, str(device)), clients, None, None
     )
     with _explaining(), _undisturbed(), closing(Background(hosted)) as background:
         background.outcome.result()
@@ -104,12 +104,15 @@ def serve(
     test: Data | None = None,
     model: Model | None = None,
     out: PathLike | None = None,
-    device: str = "auto",
+    device: str | torch.device = "auto",
     listen: str = "127.0.0.1:50051",
     insecure: bool = False,
 ) -> Coordinator:
     """Starts a coordinator in the background, and returns once clients can join."""
-    options, address = _host_options(config, overrides, test, model, out, device), Future[Address]()
+    options, address = (
+        _host_options(config, overrides, test, model, out, str(device)),
+        Future[Address](),
+    )
     hosted = jobs.serving(options, ListenOptions(listen, insecure), False, address.set_result)
     with _explaining(), _undisturbed():
         background = Background(hosted)
@@ -131,7 +134,7 @@ def join(
     max_samples: int | None = None,
     max_epsilon: float | None = None,
     data_root: PathLike | None = None,
-    device: str = "auto",
+    device: str | torch.device = "auto",
     state: PathLike | None = None,
     wait: float = DEFAULT_WAIT_SECONDS,
 ) -> Result:
@@ -150,7 +153,7 @@ def join(
             max_epsilon=max_epsilon,
             model=model,
             training_step=training_step,
-            device=device,
+            device=str(device),
             state=_path(state),
             wait=wait,
         )

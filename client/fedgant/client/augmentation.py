@@ -8,14 +8,15 @@ from torch.nn import functional
 
 from fedgant.common.plan import ImageSpec
 
-_MIN_PADDING = 4
+_PADDING = 4
 _JITTER_PERCENT = 20
 
 
 class Augmenter:
     def __init__(self, images: ImageSpec) -> None:
         _, height, width = images.shape
-        self._padding = max(_MIN_PADDING, min(height, width) // 8)
+        is_cifar_recipe = images.augment is True
+        self._padding = _PADDING if is_cifar_recipe else max(_PADDING, min(height, width) // 8)
         # For each kind: how many numbers an image draws, how many values each has, and the change.
         kinds: dict[str, tuple[int, int, Callable[[Tensor, Tensor], Tensor]]] = {
             "crop": (2, 2 * self._padding + 1, self._crop),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from fedgant.common.errors import InputError
 from fedgant.common.model_names import ModelSource, check_model_name, is_factory, model_name
@@ -77,8 +78,13 @@ def _from_own_code(source: ModelSource, images: ImageSpec) -> nn.Module:
             model = copy.deepcopy(source)
         else:
             factory = load_function(source) if isinstance(source, str) else source
-            takes = inspect.signature(factory).parameters
+            takes = set(inspect.signature(factory).parameters)
+            # Its builders take this among their **kwargs.
+            if str(getattr(factory, "__module__", "")).startswith("torchvision."):
+                takes.add("num_classes")
             model = factory(**{key: value for key, value in offered.items() if key in takes})
+        if isinstance(model, nn.Module) and any(map(is_lazy, model.parameters())):
+            model.eval()(torch.zeros(2, *images.shape))
     except Exception as error:
         place = f", in a module found from {Path.cwd()}" if isinstance(source, str) else ""
         raise InputError(

@@ -16,7 +16,6 @@ from fedgant.common.inference import Classifier, accuracy
 from fedgant.common.tensor_stream import stream
 from fedgant.server.aggregation.divergence import DivergedError, check_health, probe_images
 from fedgant.server.aggregation.fedavg import fedavg, fedavg_weights
-from fedgant.server.aggregation.inspection import watched_layers
 from fedgant.server.aggregation.inspector import Inspector
 from fedgant.server.aggregation.robust import dropped_at_each_end, trimmed_mean
 from fedgant.server.concluding import Scorer
@@ -40,7 +39,7 @@ class Workshop:
         self._test = test
         self._frozen = frozen
         self._parameters = tensors.parameter_names(classifier.model)
-        self._inspector = Inspector(folder.blobs, watched_layers(classifier.model))
+        self._inspector = Inspector(folder.blobs, classifier.model)
         self._initial_norm: float | None = None
         self._abandoned = threading.Event()
         # All long work passes through the model, so this is where it can be stopped.

@@ -28,6 +28,8 @@ def loaded(spec=SPEC, save=np.savez, **arrays):
         {"x": X[..., None].repeat(3, 3), "y": np.eye(3)[Y]},
         {"x": X[:, None].repeat(3, 1), "y": np.eye(3, dtype=bool)[Y]},
         {"x": X / 255, "y": NAMES},
+        {"x": np.where(X == 0, -0.1, X / 255), "y": Y},
+        {"x": np.stack([X, X, X, 0 * X], 3), "y": Y},
         {"x": (X / 255).astype(np.float16), "y": np.char.encode(NAMES, "utf-8")},
         {"x": X.astype(np.float32), "y": np.char.upper(NAMES)[:, None]},
         {"x": X.astype(">i8"), "y": Y.astype(str)},
@@ -90,5 +92,6 @@ def test_classes_named_by_numbers():
     spec = SPEC.model_copy(update={"classes": ("1", "2", "3")})
     for y in (Y, Y + 1, (Y + 1).astype(str)):
         assert loaded(spec, x=X, y=y)[1] == Y.tolist()
-    with pytest.raises(InputError, match=r"could be the names .* or their indices"):
-        loaded(spec, x=X, y=Y % 2 + 1)
+    np.savez(FILE, x=X, y=Y % 2 + 1)
+    assert open_own(FILE, spec, (said := []).append).labels.tolist() == (Y % 2 + 1).tolist()
+    assert "They are taken as indices, so 1 is the class '2'" in said[0]

@@ -63,6 +63,24 @@ def test_weights_that_may_know_the_task_get_a_warning_only_in_a_scored_run():
     assert plain == scored[:1]
 
 
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        ("cnn", "keep their random values"),
+        ("support.models:with_batch_norm", "every audition good"),
+    ],
+)
+def test_frozen_layers_without_weights_get_a_warning(model, expected):
+    prepared(model=model, said=(said := []), **{"training.freeze": "backbone"})
+    assert expected in said[1]
+
+
+def test_a_torchvision_builder_is_given_the_number_of_classes():
+    assert initial(channels=3, model="torchvision.models:squeezenet1_1")[
+        "classifier.1.bias"
+    ].shape == (3,)
+
+
 def test_colour_weights_answer_a_grey_image_as_they_would_in_colour():
     colour = prepared(channels=3, seed=5).classifier
     save_file(tensors.snapshot(colour.model), "w.safetensors")

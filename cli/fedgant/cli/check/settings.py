@@ -7,7 +7,7 @@ from fedgant.common.config.data import IMAGENET
 from fedgant.common.config.loading import default_config, load_settings
 from fedgant.common.config.settings import Settings
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.user_code import is_factory_path, load_function
+from fedgant.common.user_code import is_factory_path
 from fedgant.server.startup.starting_weights import read_starting_weights
 
 
@@ -48,7 +48,4 @@ def _reach(key: str, settings: Settings) -> None:
         except InputError:
             return  # The config is wrong, which building the model will report.
     if key == "data.test" and (test := settings.data.test) and is_factory_path(test):
-        try:
-            load_function(test)
-        except Exception as error:
-            raise InputError(f"Cannot import {test}: {error}") from None
+        raise InputError(f"It is code, which is run only if you add --set data.test={test}")

@@ -127,7 +127,7 @@ class DataSettings(Section):
     """What the pixels are then divided by, given in the same way. With no other default it is 1."""
     augment: Augment | None = None
     """Random changes in training: a list from `crop`, `flip`, `vertical-flip`, `rotate` and
-    `jitter`. `true` is `[crop, flip]`. Null is `true` for CIFAR, and otherwise `false`."""
+    `jitter`. `true` is a crop of 4 pixels and a flip. Null is `true` for CIFAR, or else `false`."""
 
     def locate(self, path: str) -> Path:
         return _locate(self.root, path)

@@ -64,8 +64,8 @@ def revise_scoring(settings: Settings, assignments: Sequence[str]) -> Settings:
 
 def as_assignment(key: str, value: object) -> str:
     """A Python value as --set takes it."""
-    is_text = not isinstance(value, list | tuple | dict | None)
-    return f"{key}={value if is_text else _as_json(value)}"
+    plain = json.loads(text := _as_json(value))
+    return f"{key}={plain if isinstance(plain, str) else text}"
 
 
 def by_key(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -120,7 +120,12 @@ def _as_if_typed(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _as_json(value: object) -> str:
-    return json.dumps(value, default=str, ensure_ascii=False)
+    return json.dumps(value, default=_as_plain, ensure_ascii=False)
+
+
+def _as_plain(value: Any) -> object:
+    """For paths, and for NumPy's and torch's arrays."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def _parse_assignment(assignment: str) -> tuple[str, Any]:

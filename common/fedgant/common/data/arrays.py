@@ -16,7 +16,7 @@ from fedgant.common.data.images import CHUNK, Indices, Source, Split
 from fedgant.common.data.labels import Vocabulary, indices_of_numbers, indices_of_text
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
-from fedgant.common.wording import dimensions
+from fedgant.common.wording import Say, dimensions
 
 _HIGHEST_LABEL = 1 << 53
 
@@ -28,9 +28,9 @@ def npz_vocabulary(path: Path) -> Vocabulary:
     return Vocabulary(highest_index=labels.shape[1] - 1 if labels.ndim == 2 else int(labels.max()))
 
 
-def open_npz(path: Path, spec: ImageSpec, split: Split) -> Source:
+def open_npz(path: Path, spec: ImageSpec, split: Split, say: Say) -> Source:
     x, y = images_and_labels(path, split)
-    labels = _indices(y, spec.classes)
+    labels = _indices(y, spec.classes, say)
     if x.shape[:1] != labels.shape:
         raise InputError(
             f"{path} has {math.prod(x.shape[:1]):,} images in `{x.key}` but {len(labels):,} labels "
@@ -91,12 +91,12 @@ def _read_labels(y: Member) -> NDArray[Any]:
     )
 
 
-def _indices(y: Member, classes: Sequence[str]) -> Indices:
+def _indices(y: Member, classes: Sequence[str], say: Say) -> Indices:
     labels = _read_labels(y)
     if labels.dtype.kind == "U":
         return indices_of_text(labels.tolist(), classes, str(y))
     if labels.ndim == 1:
-        return indices_of_numbers(labels, classes, str(y))
+        return indices_of_numbers(labels, classes, str(y), say)
     if labels.shape[1] != len(classes):
         raise InputError(
             f"{y} is one-hot with {labels.shape[1]} columns, but this run has {len(classes)} "

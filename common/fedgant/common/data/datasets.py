@@ -57,7 +57,7 @@ def open_dataset(data: object, spec: ImageSpec, say: Say) -> Source:
                 f"Reading {title} draws random numbers. It is read once, so a random transform "
                 "gives each image one fixed look. Leave those out, and set data.augment instead."
             )
-    indices = _indices(dataset, labels, spec.classes, title)
+    indices = _indices(dataset, labels, spec.classes, title, say)
     return Source(indices, pixels.__getitem__, pixels=pixels)
 
 
@@ -117,14 +117,16 @@ def _named(dataset: Any, number: int, label: int | str) -> int | str:
     return str(names[label]) if names and isinstance(label, int) and label < len(names) else label
 
 
-def _indices(dataset: Any, labels: list[int | str], classes: Sequence[str], title: str) -> Indices:
+def _indices(
+    dataset: Any, labels: list[int | str], classes: Sequence[str], title: str, say: Say
+) -> Indices:
     own = [str(name) for name in _classes_of(dataset, None) or ()]
     is_counted = list(classes) == [str(index) for index in range(len(own))]
     # A run that only counts its classes has no names to match.
     if not is_counted or match_names(own, classes):
         labels = [_named(dataset, number, label) for number, label in enumerate(labels)]
     if all(isinstance(label, int) for label in labels):
-        return indices_of_numbers(np.array(labels, np.int64), classes, title)
+        return indices_of_numbers(np.array(labels, np.int64), classes, title, say)
     return indices_of_text([str(label) for label in labels], classes, title)
 
 

@@ -19,7 +19,7 @@ SUFFIXES = (
     *(".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp"),
 )
 FOREIGN_SUFFIXES = (
-    *(".heic", ".heif", ".hif", ".jxl", ".svg", ".exr", ".dcm", ".dicom"),
+    *(".heic", ".heif", ".hif", ".jxl", ".exr", ".dcm", ".dicom"),
     *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2"),
 )
 """Pictures too, which Pillow cannot read."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedgant.common.config.data import MAX_CLASSES
 from fedgant.common.errors import InputError
-from fedgant.common.wording import listed
+from fedgant.common.wording import Say, listed
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def indices_of_text(labels: Sequence[str], classes: Sequence[str], where: str) -
 
 
 def indices_of_numbers(
-    labels: NDArray[np.int64], classes: Sequence[str], where: str
+    labels: NDArray[np.int64], classes: Sequence[str], where: str, say: Say
 ) -> NDArray[np.int64]:
     """They are indices, unless the classes are named by numbers and only the names fit."""
     numbers = [str(number) for number in np.unique(labels)]
@@ -95,10 +95,11 @@ def indices_of_numbers(
             f"{len(classes) - 1}. {class_advice(numbers, classes)}"
         )
     if are_names and any(int(number) != index for number, index in as_names.items()):
-        raise InputError(
-            f"The labels in {where} could be the names of this run's classes "
-            f"({listed(classes, most=20)}) or their indices from 0, and the two differ. Give the "
-            "names as text, as y.astype(str) does."
+        first = next(number for number in numbers if int(number) != as_names[number])
+        say(
+            f"Warning: the labels in {where} could be the names of this run's classes or their "
+            f"indices from 0. They are taken as indices, so {first} is the class "
+            f"{classes[int(first)]!r}. If they are names, stop and save them as y.astype(str)."
         )
     return labels
 

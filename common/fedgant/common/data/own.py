@@ -95,7 +95,7 @@ def _open_path(path: Path, spec: ImageSpec, say: Say, split: Split) -> Source:
     if path.is_dir():
         return open_folder(path, spec, say)
     is_table = path.suffix.lower() in TABLE_SUFFIXES
-    return open_table(path, spec) if is_table else open_npz(path, spec, split)
+    return open_table(path, spec) if is_table else open_npz(path, spec, split, say)
 
 
 def _require_files(path: Path) -> None:

@@ -12,6 +12,8 @@ Shape = tuple[int, int, int]
 _CHANNELS = (1, 3, 4)
 _SHORTEST_SIDE = 4
 _HALF_A_LEVEL = 0.5 / 255
+_OVERSHOOT = 0.25
+"""Bicubic scaling takes pixels this far outside [0, 1] at a sharp edge."""
 
 
 def conform(image: Image.Image, shape: Shape) -> Pixels:
@@ -23,10 +25,10 @@ def conform(image: Image.Image, shape: Shape) -> Pixels:
 
 
 def conform_array(image: Pixels, shape: Shape) -> Pixels:
-    """`image` has its channels first."""
+    """`image` has its channels first. A fourth is dropped, since it need not be transparency."""
     if image.shape == shape:
         return image
-    return conform(as_picture(image), shape)
+    return conform(as_picture(image[:3]), shape)
 
 
 def as_picture(image: Pixels) -> Image.Image:
@@ -57,7 +59,7 @@ def full_scale(low: float, high: float, is_whole: bool, dtype: np.dtype[Any]) ->
     """The value of white, 1 or 255, or a ValueError that says why it is neither."""
     if not np.isfinite([low, high]).all():
         raise ValueError("the pixels include NaN or infinity")
-    if dtype.kind in "bf" and low >= -_HALF_A_LEVEL and high <= 1 + _HALF_A_LEVEL:
+    if dtype.kind in "bf" and low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT:
         return 1
     if low >= 0 and high <= 255 and (is_whole or high >= 128):
         return 255

@@ -17,6 +17,7 @@ from fedgant.server.logic.events import Inspection
 _LAYERS = 4
 _ROWS = 32
 _VALUES = 4096
+_MIN_HEAD = 1000
 _VALUES_PER_REFERENCE = 4
 """Taking many references out of a small layer would leave nothing, whatever the diff."""
 
@@ -30,6 +31,12 @@ def watched_layers(model: nn.Module) -> list[str]:
         if weight.ndim >= 2 and 1 < len(weight) < weight.numel()
     ]
     return [names[index] for index in _spread(len(names), _LAYERS)]
+
+
+def can_show_a_pattern(model: nn.Module) -> bool:
+    """A small head on a frozen backbone cannot: its honest diffs often pass for noise."""
+    watched = sum(model.get_parameter(name).numel() for name in watched_layers(model))
+    return watched >= _MIN_HEAD or all(weight.requires_grad for weight in model.parameters())
 
 
 def sketch(layers: Tensors) -> dict[str, Tensor]:

@@ -4,10 +4,16 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from safetensors import safe_open
+from torch import nn
 
 from fedgant.common.compression import SCALES, expand
 from fedgant.common.tensors import Tensors, encode
-from fedgant.server.aggregation.inspection import inspect, sketch
+from fedgant.server.aggregation.inspection import (
+    can_show_a_pattern,
+    inspect,
+    sketch,
+    watched_layers,
+)
 from fedgant.server.logic.events import Inspection
 from fedgant.server.logic.state import REMEMBERED_ROUNDS, Round, State
 from fedgant.server.storage.blobs import Blobs
@@ -18,9 +24,10 @@ _MIN_MOVEMENT = 1e-4
 
 
 class Inspector:
-    def __init__(self, blobs: Blobs, layers: Sequence[str]) -> None:
+    def __init__(self, blobs: Blobs, model: nn.Module) -> None:
         self._blobs = blobs
-        self._layers = layers
+        self._layers = watched_layers(model)
+        self._unjudged = {} if can_show_a_pattern(model) else {"pattern": None}
 
     def inspect_round(self, state: State, round_: Round) -> tuple[dict[str, Inspection], str]:
         """Gives the findings, and the file in which it has stored the round's sketches."""
@@ -38,7 +45,7 @@ class Inspector:
                 if not reports and name in last_reports:
                     reports = [last_reports[name]]
                 if found := inspect(diff, [*models, *self._own(state, name, reports)]):
-                    inspections[name] = found
+                    inspections[name] = found.model_copy(update=self._unjudged)
         return inspections, self._store({_BASE: base} | {_key(n): d for n, d in diffs.items()})
 
     def _own(self, state: State, name: str, reports: Sequence[Round]) -> Iterator[Tensors]:

@@ -32,8 +32,8 @@ class Inspection(Record):
 
     novelty: float
     """Its length, as a part of the diff's."""
-    pattern: float
-    """How far it is from noise, in standard deviations."""
+    pattern: float | None
+    """How far it is from noise, in standard deviations. None where that cannot be told."""
 
 
 class Evaluation(Record):

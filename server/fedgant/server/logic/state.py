@@ -25,6 +25,8 @@ class Charter(Record):
     shard_sizes: tuple[int, ...] = ()
     sites: tuple[str, ...] = ()
     """The --data paths of `fedgant run`."""
+    frozen: tuple[str, ...] | None = None
+    """The tensors that never change. Formats 1 to 4 do not say."""
     terms: str = ""
     """The settings as clients are told them, which their receipts hash. Format 1 has none."""
 

@@ -69,11 +69,12 @@ def _outcomes(state: State, name: str) -> Iterator[_Outcome]:
             continue
         if may_repeat and inspection and inspection.novelty < predictable:
             inspection = None
+        pattern = inspection.pattern if inspection else None
         if diff.norm == 0:
             yield "zero"
         elif diff.file in sent or (inspection and inspection.novelty < MIN_NOVELTY):
             yield "copy"
-        elif expects_pattern and inspection and inspection.pattern < MIN_PATTERN:
+        elif expects_pattern and pattern is not None and pattern < MIN_PATTERN:
             yield "noise"
         else:
             yield "credited"

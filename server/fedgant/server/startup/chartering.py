@@ -24,6 +24,7 @@ def charter_run(
             initial_model=folder.blobs.put(stream(model)),
             shard_sizes=preparation.shard_sizes,
             sites=tuple(sites),
+            frozen=tuple(sorted(preparation.frozen)),
         )
         folder.store.create(charter.model_copy(update={"terms": state_terms(charter)}))
         return
@@ -32,6 +33,8 @@ def charter_run(
     if preparation.plan.model_copy(update={"run_id": charter.plan.run_id}) != charter.plan:
         raise InputError(f"The data has changed since the run in {folder.path} began. {advice}")
     try:
+        if charter.frozen is not None and (other := preparation.frozen ^ set(charter.frozen)):
+            raise UnusableError(f"{min(other)} was frozen and is not, or the reverse")
         Layout(model).read(folder.blobs.path(charter.initial_model))
     except UnusableError as problem:
         raise InputError(

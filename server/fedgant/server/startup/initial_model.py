@@ -10,11 +10,16 @@ from fedgant.common.inference import Classifier
 from fedgant.common.layers import freeze, frozen_tensors
 from fedgant.common.layout import Layout, UnusableError
 from fedgant.common.limits import MAX_MODEL_BYTES
-from fedgant.common.model_names import ModelSource, model_name
+from fedgant.common.model_names import ModelSource, is_factory, model_name
 from fedgant.common.models import build_model
 from fedgant.common.plan import ImageSpec
 from fedgant.common.wording import Say, dimensions
 from fedgant.server.startup.starting_weights import StartingWeights
+
+_PRETRAINED = (
+    "Warning: pretrained weights can make every audition good, and so even out the shares. Read "
+    "the report's notes before paying by them."
+)
 
 
 def build_initial_model(
@@ -43,10 +48,7 @@ def start_from(
             "will say little. For scores to pay by, start from weights of another task."
         )
     elif settings.scoring.enabled:
-        say(
-            "Warning: pretrained weights can make every audition good, and so even out the "
-            "shares. Read the report's notes before paying by them."
-        )
+        say(_PRETRAINED)
 
 
 def freeze_layers(classifier: Classifier, settings: Settings, say: Say) -> frozenset[str]:
@@ -60,6 +62,11 @@ def freeze_layers(classifier: Classifier, settings: Settings, say: Say) -> froze
     if frozen:
         total = sum(weight.numel() for weight in model.parameters())
         say(f"{trained:,} of the model's {total:,} parameters are trained. The rest are frozen")
+    if frozen and not settings.weights:
+        if not is_factory(settings.model):
+            say("Warning: with no `weights`, the frozen layers keep their random values.")
+        elif settings.scoring.enabled:
+            say(_PRETRAINED)
     return frozen
 
 
@@ -81,7 +88,7 @@ def _try_out(classifier: Classifier, name: str) -> None:
         raise InputError(
             f"The model {name} cannot take {dimensions(images.shape)} images "
             f"({type(error).__name__}: {error}). Choose another model or data.shape."
-        ) from None
+        ) from error
     if logits.shape != (2, len(images.classes)):
         raise InputError(
             f"The model {name} gives {dimensions(logits.shape[1:])} outputs for an image, but the "

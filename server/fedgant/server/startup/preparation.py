@@ -57,7 +57,7 @@ def prepare(
     weights = read_starting_weights(settings.weights, settings.model) if settings.weights else None
     images = _with_preprocessing(images, settings, weights)
     classifier = build_initial_model(
-        settings.model if model is None else model, images, settings.seed, device
+        settings.model if isinstance(model, str | None) else model, images, settings.seed, device
     )
     if weights:
         start_from(weights, classifier, settings, say)

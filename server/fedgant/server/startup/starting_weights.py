@@ -27,6 +27,8 @@ _WRAPPER_KEYS = ("state_dict", "model_state_dict", "model")
 _WRAPPER_PREFIXES = ("_orig_mod.", "module.", "model.")
 """From torch.compile, DataParallel and Lightning."""
 _AUXILIARY_HEADS = ("AuxLogits.", "aux1.", "aux2.")
+_TRAINED_ON_PLUS_MINUS_ONE = ("googlenet", "inception_v3")
+"""With weights, torchvision builds a conversion into these. A run's model has none."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,10 @@ def read_starting_weights(weights: str, model: str) -> StartingWeights:
     if path.is_dir():
         return _of_earlier_run(ResultsFolder(path))
     if weights == IMAGENET and not path.exists():
-        return StartingWeights(weights, _of_torchvision(model), None, IMAGENET_MEAN, IMAGENET_STD)
+        mean, std = IMAGENET_MEAN, IMAGENET_STD
+        if model in _TRAINED_ON_PLUS_MINUS_ONE:
+            mean = std = (0.5, 0.5, 0.5)
+        return StartingWeights(weights, _of_torchvision(model), None, mean, std)
     return StartingWeights(str(path), _read_file(path))
 
 
