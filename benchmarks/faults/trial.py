@@ -52,12 +52,13 @@ class Trial:
 
     def _keep_going(self):
         for command in self.commands:
-            if command.code == -signal.SIGKILL:
+            # Read once, since the process may die between two looks.
+            if (code := command.code) == -signal.SIGKILL:
                 self._check_nothing_is_lost()
                 if not self._had_finished(command):
                     command.start()
-            elif command.code:
-                raise AssertionError(f"{command.log} ends with {command.code}:\n{command.output}")
+            elif code:
+                raise AssertionError(f"{command.log} ends with {code}:\n{command.output}")
         return self.coordinator.code is None or not self._had_finished(self.coordinator)
 
     def _had_finished(self, command):

@@ -6,19 +6,23 @@ from pathlib import Path
 import pytest
 import torch
 
-from support.commands import fedgant, free_port
+from support.commands import free_port
 
 NO_GPU = pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 
 
-def refusal(*arguments, code):
-    output = fedgant(*arguments, code=code)
-    assert output.count("Error: ") == 1, output
-    assert not Path("runs").exists()
-    return output
+@pytest.fixture
+def refusal(launch):
+    def refused(*arguments, code):
+        output = launch(*arguments).finish(code)
+        assert output.count("Error: ") == 1, output
+        assert not Path("runs").exists()
+        return output
+
+    return refused
 
 
-def test_a_bad_config():
+def test_a_bad_config(refusal):
     Path("bad.yaml").write_text("federation: {clents: 3, rounds: 0}")
     assert refusal("run", "bad.yaml", code=2) == (
         "Error: The config bad.yaml has 2 problems:\n"
@@ -28,12 +32,12 @@ def test_a_bad_config():
 
 
 @pytest.mark.parametrize("command", [["run"], ["join", "127.0.0.1:1"]], ids=["run", "join"])
-def test_a_missing_data_folder(command, tmp_path):
+def test_a_missing_data_folder(command, tmp_path, refusal):
     output = refusal(*command, "--data", "photos", code=2)
     assert output.startswith(f"Error: There is no data at {tmp_path / 'photos'}.")
 
 
-def test_a_port_in_use():
+def test_a_port_in_use(refusal):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert f"port {port} is in use" in refusal("serve", "--listen", f"127.0.0.1:{port}", code=1)
@@ -41,12 +45,12 @@ def test_a_port_in_use():
 
 @NO_GPU
 @pytest.mark.parametrize("command", [["run"], ["join", "127.0.0.1:1"]], ids=["run", "join"])
-def test_cuda_without_a_gpu(command):
+def test_cuda_without_a_gpu(command, refusal):
     assert "--device cuda needs a CUDA GPU" in refusal(*command, "--device", "cuda", code=2)
 
 
 @pytest.mark.parametrize("command", [["status"], ["join", "--wait", "1s"]], ids=["status", "join"])
-def test_an_unreachable_coordinator(command):
+def test_an_unreachable_coordinator(command, refusal):
     address = f"127.0.0.1:{free_port()}"
     assert f"No coordinator answers at {address}." in refusal(*command, address, code=1)
 
@@ -70,5 +74,5 @@ def test_an_unreachable_coordinator(command):
         (["join", "127.0.0.1:1", "--wait", "soon"], "--wait: 'soon' is not a duration"),
     ],
 )
-def test_wrong_arguments(arguments, expected):
+def test_wrong_arguments(arguments, expected, refusal):
     assert expected in refusal(*arguments, code=2)

@@ -42,6 +42,16 @@ def eventually(condition, patience=PATIENCE):
     return result
 
 
+def await_output(command, pattern):
+    def found():
+        ended = command.code is not None
+        match = re.search(pattern, command.output)
+        assert match or not ended, command.output
+        return match
+
+    return eventually(found)
+
+
 def fedgant(*arguments, code=0, program=FEDGANT, **options):
     """Runs to the end, and gives all that it printed."""
     with started(*arguments, program=program, **options) as command:
@@ -75,14 +85,12 @@ class Command:
     def output(self):
         return self._log.read_text()
 
-    def expect(self, pattern):
-        def found():
-            ended = self.process.poll() is not None
-            match = re.search(pattern, self.output)
-            assert match or not ended, self.output
-            return match
+    @property
+    def code(self):
+        return self.process.poll()
 
-        return eventually(found)
+    def expect(self, pattern):
+        return await_output(self, pattern)
 
     def finish(self, code=0):
         assert self.process.wait(PATIENCE) == code, self.output

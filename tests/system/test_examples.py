@@ -14,7 +14,7 @@ from nbclient import NotebookClient
 
 from fedgant import api
 from support import REPOSITORY
-from support.commands import free_port
+from support.commands import flags, free_port
 
 SITES = ["sites/north", "sites/south", "sites/east"]
 
@@ -80,12 +80,13 @@ def test_a_pretrained_timm_model_learns_with_only_its_head_sent():
     assert round_.bytes_up < 3 * 11_000
 
 
-def test_the_mnist_config_runs_on_a_stand_in():
+def test_the_mnist_config_runs_on_a_stand_in(launch):
     quick = {
         "data.name": "demo",
         "data.limit": 160,
         "federation.rounds": 1,
         "scoring.evidence": "none",
     }
-    (round_,) = api.run("examples/mnist.yaml", quick).report.rounds
+    launch("run", "examples/mnist.yaml", "--out=run", "--workers=1", *flags(quick)).finish()
+    (round_,) = api.read_report("run").rounds
     assert len(round_.reported) == 10

@@ -1,6 +1,5 @@
 """One round of real clients equals FedAvg done by hand on the same local models."""
 
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -12,8 +11,6 @@ from fedgant.common.data.own import open_own
 from fedgant.common.inference import Classifier
 from fedgant.common.models import build_model
 from fedgant.common.tensors import snapshot
-from support import REPOSITORY
-from support.commands import started
 from support.datasets import write_folder
 from support.wire import coordinator
 
@@ -33,13 +30,12 @@ def local_model(plan, name, initial):
     [(None, (97 / 130, 33 / 130), (97 / 130, 33 / 130)), (0.8, (0.8, 0.8), (0.5, 0.5))],
     ids=["by-samples", "lambda"],
 )
-def test_a_round_equals_fedavg_by_hand(lambda_, weights, buffer_weights, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(REPOSITORY / "tests"))
+def test_a_round_equals_fedavg_by_hand(lambda_, weights, buffer_weights, launch):
     changes = {"model": MODEL, "federation.rounds": 1, "federation.lambda": lambda_}
-    with coordinator(changes) as served, ExitStack() as stack:
+    with coordinator(changes) as served:
         join = ["join", served.address, "--device=cpu", "--model", MODEL, "--data"]
         sites = [write_folder(name, **counts) for name, counts in SITES.items()]
-        for client in [stack.enter_context(started(*join, site)) for site in sites]:
+        for client in [launch(*join, site) for site in sites]:
             client.finish()
 
     charter = served.folder.store.load().charter

@@ -27,5 +27,5 @@ def test_a_run_on_two_nodes_outlives_a_worker_and_gives_the_same_result(nodes, l
     assert output.count("has died, and Ray is starting another") == 1
     assert "Traceback" not in output
     eventually(lambda: not any(map(cluster.workers_on, nodes)), patience=30)
-    launch("run", "--out=here", "--device=cpu", *flags(settings)).finish()
+    launch("run", "--out=here", "--workers=1", "--device=cpu", *flags(settings)).finish()
     assert cluster.outcome(Path("on-ray")) == cluster.outcome(Path("here"))

@@ -156,10 +156,9 @@ def join(
             device=str(device),
             state=_path(state),
             wait=wait,
+            on_results=present_to_client,
         )
-        folder = joining.join(options, say)
-    present_to_client(folder)
-    return _result(folder)
+        return _result(joining.join(options, say))
 
 
 def _host_options(

@@ -103,6 +103,10 @@ def _take_part(
             kept.draw_once()
             summary = kept.path
         Participant(plan, receipt, summary, connection, feed, trainer, bench, folder, say).work()
+        # Before it leaves, since a client that has left is not started again.
+        if options.on_results:
+            options.on_results(folder.path)
+        connection.leave()
     return folder.path
 
 

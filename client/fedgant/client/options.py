@@ -1,5 +1,6 @@
 """What a client's own command line says, which is all that it allows the coordinator to ask."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -33,6 +34,8 @@ class ClientOptions:
     device: str = "auto"
     state: Path | None = None
     wait: float = DEFAULT_WAIT_SECONDS
+    on_results: Callable[[Path], None] | None = None
+    """Is given the state folder, once the model and the report are in it."""
 
     def __post_init__(self) -> None:
         if self.max_epsilon is not None and not self.max_epsilon >= 0:

@@ -165,7 +165,6 @@ class Participant:
         for line in (*own.flags, *notes):
             self._say(line)
         self._say(f"The final model, the report and the receipt are in {self._folder.path}")
-        self._connection.leave()
 
 
 def _title(task: pb.Task) -> str:

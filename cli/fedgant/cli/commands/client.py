@@ -1,5 +1,6 @@
 """The command that starts a client."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -89,12 +90,10 @@ def join(
             state=state,
             wait=seconds,
         )
+        from fedgant.cli.report import present_to_client
         from fedgant.client import joining
 
-        folder = joining.join(options, say)
-        from fedgant.cli.report import present_to_client
-
-        present_to_client(folder)
+        joining.join(replace(options, on_results=present_to_client), say)
 
 
 COMMANDS = (join,)
