@@ -14,7 +14,7 @@ _FAINT = 0.25
 
 
 class Crops(SharedSamples):
-    """Crops keep the edges and textures that a pretrained model goes by, and that blends lose.
+    """Crops keep the edges and textures that a pretrained model goes by, and small blends lose.
 
     None is mirrored or recoloured, since either can change an image's class.
     """
