@@ -38,6 +38,7 @@ def test_it_shows_the_data_the_pace_and_what_would_leave(check):
     assert "site: 32 images, all readable\n       20  bag\n       12  trouser\n" in output
     assert "no images of sneaker" in output
     assert re.search(r"Training works on cpu\. An epoch of 1 step takes", output)
+    assert "unless audition.epochs fixes its length" in output
     assert "  - 4 of this client's images, with labels" in output
     assert "--share-samples" in output
     assert {path.name for path in Path().iterdir()} == {"run.yaml", "site"}

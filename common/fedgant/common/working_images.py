@@ -9,7 +9,7 @@ from torch.nn import functional
 Shape = tuple[int, int, int]
 """Channels, height and width."""
 
-MAX_SIDE = 32
+WORKING_SIDE = 32
 
 _VALUES_SCALED_AT_ONCE = 1 << 20
 """A whole class of large images would take gigabytes as floats."""
@@ -17,7 +17,7 @@ _VALUES_SCALED_AT_ONCE = 1 << 20
 
 def working_shape(shape: Shape) -> Shape:
     channels, height, width = shape
-    return channels, min(height, MAX_SIDE), min(width, MAX_SIDE)
+    return channels, min(height, WORKING_SIDE), min(width, WORKING_SIDE)
 
 
 def to_working(x: Tensor, shape: Shape) -> Tensor:

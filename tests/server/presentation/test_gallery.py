@@ -31,6 +31,13 @@ def test_images_are_confidential_if_any_client_shared_its_own(state, expected):
     assert are_confidential(state) == expected
 
 
+def test_a_class_is_not_shown_by_its_first_images_alone():
+    x = np.arange(60, dtype=np.uint8).repeat(32 * 32).reshape(60, 1, 32, 32)
+    save_file({"x": x, "y": np.zeros(60, np.int64)}, file := Path("test_set"))
+    strip = Image.open(io.BytesIO(base64.b64decode(make_gallery(file, run()).strips[0])))
+    assert [strip.getpixel((34 * n, 0)) for n in range(6)] == [5, 15, 25, 35, 45, 55]
+
+
 def test_large_images_become_thumbnails_under_their_class():
     x = np.zeros((3, 3, 224, 224), np.uint8)
     x[0, 0], x[1, 1], x[2, 2] = 255, 255, 255

@@ -6,11 +6,13 @@ import time
 import torch
 
 from fedgant.client.training import batches, train
+from fedgant.common.convergence import Convergence
 from fedgant.common.data.images import Images
 from fedgant.common.devices import describe_device, is_out_of_memory
 from fedgant.common.durations import format_duration
 from fedgant.common.errors import InputError
 from fedgant.common.model_names import is_factory
+from fedgant.common.plan import Plan
 from fedgant.common.wording import counted
 from fedgant.server.startup.preparation import Preparation
 
@@ -28,7 +30,21 @@ def try_training(preparation: Preparation, images: Images) -> str:
         f"Training works on {describe_device(preparation.classifier.device)}. An epoch of "
         f"{counted(len(batches(len(images), settings.batch_size)), 'step')} takes "
         f"{_roughly(epoch)}, and a round of {counted(settings.epochs, 'epoch')} "
-        f"{_roughly(epoch * settings.epochs)}."
+        f"{_roughly(epoch * settings.epochs)}.{_audition(preparation.plan, len(images), epoch)}"
+    )
+
+
+def _audition(plan: Plan, images: int, seconds_an_epoch: float) -> str:
+    if plan.evidence == "none":
+        return ""
+    kept = images - plan.sample_batch_size(images)
+    epoch = seconds_an_epoch * kept / images
+    if plan.audition.epochs != "auto":
+        return f" The audition takes {_roughly(epoch * plan.audition.epochs)}."
+    rule = Convergence(kept, plan.training.batch_size, len(plan.images.classes))
+    return (
+        f" The audition takes from {_roughly(epoch * 2 * rule.window)} to "
+        f"{_roughly(epoch * rule.max_epochs)}, unless audition.epochs fixes its length."
     )
 
 

@@ -65,4 +65,7 @@ def differing_settings(runs: Sequence[Run]) -> dict[str, list[str | None]]:
 
 
 def _as_text(settings: dict[str, Any]) -> dict[str, str]:
-    return {key: v if isinstance(v, str) else json.dumps(v) for key, v in by_key(settings)}
+    return {
+        key: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False)
+        for key, v in by_key(settings)
+    }

@@ -53,11 +53,13 @@ def read_evidence(
     doubts, is_recognised = view_of(shared)
     # A larger batch, which a claimed count can buy, has no more say than the median one.
     sizes = torch.tensor([len(part) for part in evidence if isinstance(part, Images)])
-    say = (sizes.double().quantile(0.5) / sizes).clamp_max(1)
-    say *= torch.tensor(
+    batch_weights = (sizes.double().quantile(0.5) / sizes).clamp_max(1)
+    batch_weights *= torch.tensor(
         [batches[s.name].credibility if s.name in batches else 1 for s in submissions]
     )
-    weights = say.repeat_interleave(sizes) * gant.sample_weights(is_recognised, settings.gant)
+    weights = batch_weights.repeat_interleave(sizes) * gant.sample_weights(
+        is_recognised, settings.gant
+    )
     return Reading(_drafts_from(shared, weights, shape), shared.y, doubts, is_recognised)
 
 

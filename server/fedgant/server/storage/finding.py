@@ -5,6 +5,7 @@ import itertools
 import json
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from fedgant.common.config.loading import by_key
@@ -104,8 +105,9 @@ def differences(charter: Charter, settings: Settings, sites: Sequence[str]) -> l
             "federation.max_weight": settings.federation,
         }
         free |= {k for k, s in sections.items() if k.rpartition(".")[2] not in s.model_fields_set}
+    shown = partial(json.dumps, ensure_ascii=False)
     return [
-        f"{key}: was {json.dumps(before.get(key))}, is now {json.dumps(now.get(key))}"
+        f"{key}: was {shown(before.get(key))}, is now {shown(now.get(key))}"
         for key in before | now
         if before.get(key) != now.get(key) and key not in free
     ]

@@ -60,7 +60,9 @@ def _strips(test_set: Path) -> Iterator[tuple[int, Image.Image]]:
         classes = np.unique(labels)[:_MOST_CLASSES].tolist()
         count = min(_MOST_IN_A_CLASS, _MOST_IMAGES // max(len(classes), 1))
         for label in classes:
-            rows = np.flatnonzero(labels == label)[:count].tolist()
+            # Evenly spaced: the first of a class are those that the joint model has mistaken.
+            parts = np.array_split(np.flatnonzero(labels == label), count)
+            rows = [int(part[len(part) // 2]) for part in parts if len(part)]
             thumbnails = [_thumbnail(images[row : row + 1][0]) for row in rows]
             width, height = thumbnails[0].size
             strip = Image.new(thumbnails[0].mode, (count * (width + _GAP) - _GAP, height), "white")

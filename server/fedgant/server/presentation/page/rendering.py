@@ -16,6 +16,7 @@ from fedgant.server.presentation.line_chart import line_chart
 from fedgant.server.presentation.page.attendance import MARKS, attendance
 from fedgant.server.presentation.page.gallery import Gallery
 from fedgant.server.presentation.standing import Standing
+from fedgant.server.scoring.workload import is_large
 
 _MOST_BEFORE_A_CROWD = 20
 _MOST_PAID = 1000
@@ -42,6 +43,7 @@ def render_page(report: Report, report_sha256: str, gallery: Gallery | None, mad
         evidence=settings.get("scoring.evidence"),
         accuracy=accuracies[0][1] if accuracies else None,
         is_crowd=len(report.clients) > _MOST_BEFORE_A_CROWD,
+        has_large_images=is_large(report.images.shape),
         standing=standing,
         paid=standing.ranked[:_MOST_PAID],
         explained=explained,
@@ -68,7 +70,9 @@ def _templates() -> jinja2.Environment:
         "figure": _figure,
         "money": lambda amount: _text(f"{Decimal(amount):,}"),
         "part": lambda value, whole=1: f"{100 * min(max(value / whole, 0), 1):.2f}%",
-        "setting": lambda value: _text(value if isinstance(value, str) else json.dumps(value)),
+        "setting": lambda value: _text(
+            value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        ),
         "counted": counted,
     }
     return environment
