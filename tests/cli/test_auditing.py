@@ -24,6 +24,7 @@ from fedgant.client.options import ClientOptions
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.hashing import sha256
 from fedgant.common.wire.dialling import Destination
+from fedgant.server import rescoring
 from fedgant.server.presentation import presenting
 from fedgant.server.presentation.page import gallery
 from fedgant.server.report.document import build_report
@@ -328,6 +329,18 @@ def test_scoring_again_keeps_the_first_result_and_marks_other_settings_unofficia
     verify_folder(RUN, [], MODEL)
     (RUN / "rescored/2/rounds.csv").write_text("")
     assert "rescored/2 does not verify" in refusal()
+
+
+@pytest.mark.parametrize(("is_older", "official"), [(True, False), (False, True)])
+def test_an_older_run_on_large_images_was_agreed_under_another_method(
+    monkeypatch, is_older, official
+):
+    monkeypatch.setattr(rescoring, "is_large", lambda _: True)
+    if is_older:
+        with contextlib.closing(sqlite3.connect(RUN / "state/run.sqlite")) as store, store:
+            store.execute("UPDATE charter SET json = json_remove(json, '$.frozen')")
+    score_again(RUN, [], None, "cpu")
+    assert report_of(RUN / "rescored/1")["official"] == official
 
 
 @pytest.mark.parametrize(

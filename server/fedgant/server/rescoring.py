@@ -17,6 +17,7 @@ from fedgant.server.logic.events import RunScored, RunStarted
 from fedgant.server.logic.state import State
 from fedgant.server.report.record import pays_alike
 from fedgant.server.scoring.tracking import Show
+from fedgant.server.scoring.workload import is_large
 from fedgant.server.startup.initial_model import rebuild_model
 from fedgant.server.startup.preparation import load_test_set
 from fedgant.server.storage.results_folder import ResultsFolder
@@ -60,13 +61,19 @@ def rescore(
     draft = ResultsFolder(run.rescored / f"{uuid.uuid4().hex}.partial")
     draft.path.mkdir(parents=True)
     try:
-        # A result with no record was made by an earlier method.
-        scored = scorer.score_into(draft, scoring, official=is_as_agreed and run.record.exists())
+        official = is_as_agreed and _was_scored_as_now(run, state)
+        scored = scorer.score_into(draft, scoring, official)
         target = next(p for n in itertools.count(1) if not (p := run.rescored / str(n)).exists())
         rename_durably(draft.path, target)
     finally:
         shutil.rmtree(draft.path, ignore_errors=True)
     return target, scored
+
+
+def _was_scored_as_now(run: RunFolder, state: State) -> bool:
+    """Format 1, which kept no record, had another method. So had large images until format 5."""
+    is_older = state.charter.frozen is None
+    return run.record.exists() and not (is_older and is_large(state.charter.plan.images.shape))
 
 
 def _conclude(run: RunFolder, scorer: Scorer, settings: Settings) -> RunScored:

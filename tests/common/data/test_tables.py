@@ -30,6 +30,7 @@ def loaded(text, encoding="utf-8"):
     [
         'bag/a.png,bag\n"trouser/b, é.png",trouser',
         '\ufeffpath,label\r\nbag/a.png,bag\r\n"trouser/b, é.png",trouser\r\n,\r\n\r\n',
+        "Our photos\nExported;today\n\nFile;Class\nbag/a.png;bag\ntrouser/b, é.png;trouser\n",
         "Datei;Klasse\nbag/a.png;bag\ntrouser/b, é.png;trouser\n",
         "sep=;\r\nbag/a.png;0,0;\r\ntrouser/b, é.png;2,0;\r\n",
         "bag\tbag\\a.png\rTrouser \tTROUSER\\B, e\u0301.PNG\r",
@@ -71,6 +72,7 @@ def test_all_problems_are_named_with_their_lines():
         ("id,label\n17,bag", "utf-8", "with the file's suffix"),
         ("bag/a.png,bag,0", "utf-8", "labels of .* could be in column 2 and column 3"),
         ("file,class,category\nbag/a.png,bag,0", "utf-8", "could be in 'class' and 'category'"),
+        ("path,label\nbag/b,bag\nbag/a.png,bag", "utf-8", "line 2: there is no file bag/b"),
         ("bag/a.png,3", "utf-8", "count from 1"),
     ],
 )
