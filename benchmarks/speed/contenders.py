@@ -118,7 +118,7 @@ def _client(state, address, seed):
 def _host(clients):
     from fedgant.client import crew, trainer
 
-    def nudge(classifier, data, settings, seed, *_):
+    def nudge(classifier, data, settings, seed, *_, **__):
         # Each client's own amount, or the diffs would be stored as one file.
         amount = 1e-6 * (1 + seed / 2**32)
         for tensor in classifier.model.state_dict().values():
@@ -128,4 +128,4 @@ def _host(clients):
 
     trainer.train = nudge
     trainer.Trainer._accuracy_on = lambda *_: 0.5
-    crew.host(clients)
+    crew.Crew(clients).wait()
