@@ -115,10 +115,10 @@ class FalseHistogram(Member):
 
 class Overconfident(Member):
     def audition(self, base):
-        model = tensors.add(base, honest := super().audition(base).diff)
+        model = tensors.add(base, (honest := super().audition(base)).diff)
         for key in sorted(model)[-2:]:
             model[key] *= 100
-        return dataclasses.replace(honest, diff=tensors.encode(tensors.subtract(model, base)))
+        return dataclasses.replace(honest, diff=dict(tensors.subtract(model, base)))
 
 
 class SharesItsTrainingImages(Member):

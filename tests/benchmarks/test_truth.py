@@ -8,6 +8,7 @@ from benchmarks.scores import simulation
 from benchmarks.scores.cheats import DisguisedReplay, LastStepPlusNoise
 from benchmarks.scores.data_sets import small_cnn
 from benchmarks.scores.fairness import rank_correlation
+from benchmarks.scores.gaming import CHEATS
 from benchmarks.scores.members import Member
 from benchmarks.scores.retraining import retrain
 from benchmarks.scores.truth import misallocation, shapley
@@ -48,3 +49,9 @@ def test_the_coordinator_credits_training_and_not_its_imitations(run_of):
     credits = [(dossier.credit.credited, dossier.credit.faked) for dossier in run.dossiers]
     assert credits[0] == (12, 0)
     assert [dossier.credit.participation for dossier in run.dossiers[1:]] == [0, 0]
+
+
+@pytest.mark.parametrize("cheat", CHEATS)
+def test_each_cheat_plays_a_run_to_its_end(run_of, cheat):
+    run = run_of([Member, Member, lambda _, data: CHEATS[cheat](data, data)[0]], rounds=2)
+    assert [len(round_.diffs) for round_ in run.state.rounds] == [3, 3]
