@@ -5,7 +5,7 @@ import sys
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from fedgant.common.wire.dialling import Destination
+from fedgant.common.wire.channel import Destination
 from fedgant.common.wire.network import DEFAULT_PORT, Address
 
 with Destination(Address("127.0.0.1", DEFAULT_PORT)).open_channel() as channel:

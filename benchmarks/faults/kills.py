@@ -36,10 +36,10 @@ VARIANTS = [
 ]
 
 
-def milestones(happenings):
+def milestones(history):
     """The events that every run has, however often its processes start again."""
     seated = set()
-    for event in happenings:
+    for event in history:
         if isinstance(event, events.ClientJoined):
             if event.name not in seated:
                 seated.add(event.name)
@@ -67,10 +67,10 @@ class Undisturbed:
         reached = {}
 
         def note_the_time():
-            reached.setdefault(len(list(milestones(self.trial.happenings()))), time.monotonic())
+            reached.setdefault(len(list(milestones(self.trial.history()))), time.monotonic())
 
         self.trial.play(note_the_time)
-        passed, self.stretches = list(milestones(self.trial.happenings())), {}
+        passed, self.stretches = list(milestones(self.trial.history())), {}
         for (count, start), (_, end) in itertools.pairwise(reached.items()):
             phase = phase_after(passed[:count], settings)
             self.stretches.setdefault(phase, []).append((count, end - start))
@@ -87,7 +87,7 @@ def disturb(folder, undisturbed, chance):
 
     def meddle():
         nonlocal due
-        passed = list(milestones(trial.happenings()))
+        passed = list(milestones(trial.history()))
         if not moments or len(passed) < moments[0][0]:
             return
         due = due or time.monotonic() + moments[0][1]

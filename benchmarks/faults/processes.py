@@ -10,7 +10,7 @@ import sys
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
-    ["fedgant.cli", "fedgant.server.coordinator", "fedgant.client.joining", "torch._dynamo"]
+    ["fedgant.cli", "fedgant.server.coordinator", "fedgant.client.join", "torch._dynamo"]
 )
 
 

@@ -9,9 +9,9 @@ from collections import Counter
 
 from benchmarks.faults.processes import Command
 from fedgant.common.wire.network import Address
-from fedgant.server.access.inviting import invite
+from fedgant.server.access.invites import invite
 from fedgant.server.logic import events
-from fedgant.server.storage.run_folder import RunFolder
+from fedgant.server.storage.folders import RunFolder
 
 PATIENCE = 600
 
@@ -31,7 +31,7 @@ class Trial:
             self.clients.append(Command(folder, name, join, prepare))
         self.commands = [self.coordinator, *self.clients]
 
-    def happenings(self):
+    def history(self):
         return self.run.store.read()[1] if self.run.holds_run else []
 
     def play(self, meddle=lambda: None):
@@ -74,7 +74,7 @@ class Trial:
         return {(name, int(number)) for number, name in re.findall(told, logs)}
 
     def accepted(self):
-        return [e for e in self.happenings() if isinstance(e, events.DiffAccepted)]
+        return [e for e in self.history() if isinstance(e, events.DiffAccepted)]
 
     def _check_nothing_is_lost(self):
         # Before any restart, since a client that trained again would hide the loss.

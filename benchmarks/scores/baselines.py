@@ -5,8 +5,8 @@ import torch
 from torch.nn import functional
 
 from benchmarks.scores.truth import shapley
-from fedgant.common.inference import accuracy
-from fedgant.server.aggregation.fedavg import fedavg
+from fedgant.common.models.classifier import accuracy
+from fedgant.server.aggregation.aggregators import fedavg
 
 _VALIDATION_IMAGES = 1000
 

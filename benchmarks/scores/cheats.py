@@ -6,8 +6,8 @@ import torch
 
 from benchmarks.scores.federations import CLASSES, ROUNDS
 from benchmarks.scores.members import Member, kept, outgoing
-from fedgant.common import tensors
 from fedgant.common.data.images import Images
+from fedgant.common.tensors import state_dicts
 
 
 def noise_like(diff, scale):
@@ -20,7 +20,7 @@ def noise_images(like, count):
 
 class ZeroDiffs(Member):
     def train(self, number, base):
-        return outgoing(tensors.subtract(base, base))
+        return outgoing(state_dicts.subtract(base, base))
 
 
 class RandomDiffs(Member):
@@ -45,7 +45,7 @@ class DisguisedReplay(Replay):
     def train(self, number, base):
         first = super().train(number, base).diff
         scaled = {key: value * 0.8 ** (number - 1) for key, value in first.items()}
-        return outgoing(tensors.add(scaled, noise_like(scaled, 0.3)))
+        return outgoing(state_dicts.add(scaled, noise_like(scaled, 0.3)))
 
 
 class LastStepPlusNoise(RandomDiffs):
@@ -53,8 +53,8 @@ class LastStepPlusNoise(RandomDiffs):
         earlier, self.base = getattr(self, "base", None), base
         if earlier is None:
             return super().train(number, base)
-        step = tensors.subtract(base, earlier)
-        return outgoing(tensors.add(step, self.noise(step)))
+        step = state_dicts.subtract(base, earlier)
+        return outgoing(state_dicts.add(step, self.noise(step)))
 
     def noise(self, step):
         return noise_like(step, 0.3)
@@ -115,10 +115,10 @@ class FalseHistogram(Member):
 
 class Overconfident(Member):
     def audition(self, base):
-        model = tensors.add(base, (honest := super().audition(base)).diff)
+        model = state_dicts.add(base, (honest := super().audition(base)).diff)
         for key in sorted(model)[-2:]:
             model[key] *= 100
-        return dataclasses.replace(honest, diff=dict(tensors.subtract(model, base)))
+        return dataclasses.replace(honest, diff=dict(state_dicts.subtract(model, base)))
 
 
 class SharesItsTrainingImages(Member):

@@ -13,7 +13,7 @@ from fedgant.common.config import catalogue
 from fedgant.common.data.builtin import open_builtin
 from fedgant.common.data.images import Images, Source
 from fedgant.common.data.own import infer_classes, open_own
-from fedgant.common.inference import Classifier
+from fedgant.common.models.classifier import Classifier
 from fedgant.common.plan import ImageSpec
 from fedgant.common.seeds import derive_seed
 

@@ -14,13 +14,13 @@ from benchmarks.scores.members import members_of
 from benchmarks.scores.simulation import Run, run_seed, shares_of
 from benchmarks.scores.tables import print_table
 from benchmarks.scores.truth import as_shares, misallocation, seed_noise, truth_by_seed
-from fedgant.common import tensors
 from fedgant.common.config.settings import ScoringSettings
 from fedgant.common.data.images import Images
 from fedgant.common.files import write_atomically
-from fedgant.common.summary import summarise
-from fedgant.server.scoring.examining import logits_of
-from fedgant.server.scoring.judging import shares_on
+from fedgant.common.privacy.summary import summarise
+from fedgant.common.tensors import state_dicts
+from fedgant.server.scoring.evaluate import logits_of
+from fedgant.server.scoring.score import shares_on
 
 SHARE = "`share`"
 _DEFAULT = ScoringSettings()
@@ -75,7 +75,7 @@ def measure(federation):
 
 def _shares_on(run, test):
     logits = [logits_of(run.classifier, s.audition_model(), test.x) for s in run.submissions]
-    return shares_on(logits, test.y, run.dossiers, _DEFAULT, run.plan.seed)
+    return shares_on(logits, test.y, run.histories, _DEFAULT, run.plan.seed)
 
 
 def _whole_auditions(run):
@@ -86,7 +86,9 @@ def _whole_auditions(run):
         file = run.folder.path / f"{member.name}.safetensors"
         if not file.exists():
             member.join(plan, run.classifier)
-            write_atomically(file, tensors.encode(tensors.add(start, member.audition(start).diff)))
+            write_atomically(
+                file, state_dicts.encode(state_dicts.add(start, member.audition(start).diff))
+            )
         submissions.append(dataclasses.replace(submission, audition_model=partial(load_file, file)))
     return submissions
 

@@ -8,7 +8,7 @@ from benchmarks.scores.federations import Federation
 from benchmarks.scores.members import Member, members_of
 from benchmarks.scores.simulation import Run, run_seed
 from benchmarks.scores.tables import print_table
-from fedgant.server.aggregation.fedavg import fedavg_weights
+from fedgant.server.aggregation.aggregators import fedavg_weights
 
 _CHEAT = 2
 """The middle one of the five."""

@@ -3,8 +3,8 @@
 import dataclasses
 
 from benchmarks.scores.retraining import client_name
-from fedgant.client.trainer import Trained, Trainer
-from fedgant.common import tensors
+from fedgant.client.training.trainer import Trained, Trainer
+from fedgant.common.tensors import state_dicts
 
 
 class Member:
@@ -35,7 +35,7 @@ class Member:
 
 class FreeRider(Member):
     def audition(self, base):
-        return outgoing(tensors.subtract(base, base))
+        return outgoing(state_dicts.subtract(base, base))
 
     def train(self, number, base):
         return self.audition(base)

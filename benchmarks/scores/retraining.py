@@ -9,11 +9,11 @@ import torch
 from torch.func import functional_call, vmap
 from torch.nn import functional
 
-from fedgant.client.training import batches
-from fedgant.common import tensors
+from fedgant.client.training.loop import batches
 from fedgant.common.config.settings import TrainingSettings
 from fedgant.common.seeds import derive_seed
-from fedgant.server.aggregation.fedavg import fedavg
+from fedgant.common.tensors import state_dicts
+from fedgant.server.aggregation.aggregators import fedavg
 
 TRAINING = TrainingSettings()
 
@@ -24,7 +24,7 @@ def client_name(index):
 
 def retrain(classifier, data, trains, rounds, seed):
     """The final model of each non-empty coalition, keyed by its bit mask."""
-    start = tensors.snapshot(classifier.model)
+    start = state_dicts.snapshot(classifier.model)
     models = dict.fromkeys(range(1, 1 << len(data)), start)
     for number in range(1, rounds + 1):
         diffs = {coalition: {} for coalition in models}
@@ -37,7 +37,7 @@ def retrain(classifier, data, trains, rounds, seed):
                 copies = len(local) if number == 1 else 1
                 local = _train_together(classifier, local[::copies], images, own) * copies
             for coalition, model in zip(joined, local, strict=True):
-                diffs[coalition][k] = tensors.subtract(model, models[coalition])
+                diffs[coalition][k] = state_dicts.subtract(model, models[coalition])
         for coalition, sent in diffs.items():
             weights = [len(data[k]) / sum(len(data[other]) for other in sent) for k in sent]
             models[coalition] = fedavg(models[coalition], sent.values(), weights, set(start))

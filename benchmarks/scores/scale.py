@@ -16,8 +16,8 @@ from benchmarks.scores.members import Member
 from benchmarks.scores.simulation import Run
 from benchmarks.scores.tables import print_table
 from fedgant.common.data.images import Images
-from fedgant.common.inference import Classifier
-from fedgant.common.models import build_model
+from fedgant.common.models.build import build_model
+from fedgant.common.models.classifier import Classifier
 
 _IMAGES = 400
 

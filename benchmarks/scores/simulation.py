@@ -6,20 +6,19 @@ from safetensors.torch import load_file
 
 from benchmarks.running import CACHE
 from benchmarks.scores.federations import ROUNDS
-from fedgant.common import tensors
 from fedgant.common.config.settings import Settings
-from fedgant.common.layout import Layout
 from fedgant.common.plan import Plan
 from fedgant.common.seeds import derive_seed
+from fedgant.common.tensors import state_dicts
+from fedgant.common.tensors.layout import Layout
+from fedgant.server.aggregation.round import Workshop
 from fedgant.server.logic import events
 from fedgant.server.logic.state import Charter, State, apply
-from fedgant.server.scoring.dossiers import collect_dossiers
-from fedgant.server.scoring.examining import examine
-from fedgant.server.scoring.judging import judge
-from fedgant.server.scoring.submissions import collect_submissions
+from fedgant.server.scoring.evaluate import client_files, examine
+from fedgant.server.scoring.participation import client_histories
+from fedgant.server.scoring.score import judge
 from fedgant.server.service.validation import check_diff
-from fedgant.server.storage.run_folder import RunFolder
-from fedgant.server.workshop import Workshop
+from fedgant.server.storage.folders import RunFolder
 
 
 def run_seed(federation):
@@ -50,8 +49,8 @@ class Run:
         if not (self.folder.holds_run and self.folder.store.load().phase == "scoring"):
             self._train()
         self.state = self.folder.store.load()
-        self.dossiers = collect_dossiers(self.state)
-        self.submissions = collect_submissions(self.state, self.folder.blobs)
+        self.histories = client_histories(self.state)
+        self.submissions = client_files(self.state, self.folder.blobs)
 
     def load(self, file):
         return load_file(self.folder.blobs.path(file))
@@ -63,16 +62,16 @@ class Run:
 
     def judge(self, examination, settings):
         marks, findings, plan = examination.marks, examination.findings, self.plan
-        return judge(self.dossiers, marks, findings, settings, plan.images.classes, plan.seed)
+        return judge(self.histories, marks, findings, settings, plan.images.classes, plan.seed)
 
     def score(self):
         return self.judge(self.examine(self.settings.scoring), self.settings.scoring)
 
     def _train(self):
         shutil.rmtree(self.folder.path, ignore_errors=True)
-        start, blobs = tensors.snapshot(self.classifier.model), self.folder.blobs
+        start, blobs = state_dicts.snapshot(self.classifier.model), self.folder.blobs
         with self.folder.claimed():
-            initial = blobs.put(tensors.encode(start))
+            initial = blobs.put(state_dicts.encode(start))
             charter = Charter(settings=self.settings, plan=self.plan, initial_model=initial)
             self.folder.store.create(charter)
             self.state = State.initial(charter)
@@ -91,7 +90,7 @@ class Run:
             )
         )
         self._record(events.HistogramReceived(name=name, counts=member.histogram()))
-        file = self.folder.blobs.put(tensors.encode(vars(member.sample_batch())))
+        file = self.folder.blobs.put(state_dicts.encode(vars(member.sample_batch())))
         self._record(events.SamplesReceived(name=name, file=file))
         self._push(name, events.AUDITION, member.audition(start))
 
@@ -105,7 +104,7 @@ class Run:
         self._record(workshop.close_round(self.state, self.state.open_round, bytes_down=0))
 
     def _push(self, name, number, sent):
-        file = self.folder.blobs.put(content := tensors.encode(sent.diff))
+        file = self.folder.blobs.put(content := state_dicts.encode(sent.diff))
         diff = events.Diff(
             file=file,
             size=len(content),

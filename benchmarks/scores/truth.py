@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.scores.data_sets import open_data_set, small_cnn
 from benchmarks.scores.federations import CLASSES, ROUNDS
 from benchmarks.scores.retraining import retrain
-from fedgant.common.inference import accuracy
+from fedgant.common.models.classifier import accuracy
 from fedgant.common.seeds import derive_seed
 
 SEEDS = 3

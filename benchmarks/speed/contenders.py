@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.faults.processes import FORKS
 from benchmarks.running import CACHE, fedgant_command
 from fedgant.client.options import ClientOptions
-from fedgant.common.wire.dialling import Destination
+from fedgant.common.wire.channel import Destination
 from fedgant.common.wire.network import Address
 
 FLOWER = "flwr==1.42.*"
@@ -100,10 +100,10 @@ def fedgant(folder, clients, rounds, settings=(), *flags):
     with started(serve, stdout=subprocess.PIPE) as coordinator, ExitStack() as stack:
         coordinator.address = address
         for index in range(min(_PROCESSES, clients)):
-            crew = FORKS.Process(target=_host, args=[options[index::_PROCESSES]], daemon=True)
-            crew.start()
-            stack.callback(crew.join)
-            stack.callback(crew.kill)
+            worker = FORKS.Process(target=_host, args=[options[index::_PROCESSES]], daemon=True)
+            worker.start()
+            stack.callback(worker.join)
+            stack.callback(worker.kill)
         yield coordinator
 
 
@@ -116,7 +116,8 @@ def _client(state, address, seed):
 
 
 def _host(clients):
-    from fedgant.client import crew, trainer
+    from fedgant.client.client_pool import ClientPool
+    from fedgant.client.training import trainer
 
     def nudge(classifier, data, settings, seed, *_, **__):
         # Each client's own amount, or the diffs would be stored as one file.
@@ -128,4 +129,4 @@ def _host(clients):
 
     trainer.train = nudge
     trainer.Trainer._accuracy_on = lambda *_: 0.5
-    crew.Crew(clients).wait()
+    ClientPool(clients).wait()

@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.running import scratch_folder
 from benchmarks.scores.tables import print_table
 from benchmarks.speed import contenders
-from fedgant.common.wire.dialling import Destination
+from fedgant.common.wire.channel import Destination
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
 

@@ -13,17 +13,17 @@ from torch.nn import functional
 from torchvision import datasets, transforms
 
 from benchmarks.scores.tables import print_table
-from fedgant.client.training import train
-from fedgant.common.allocator import keep_freed_memory
+from fedgant.client.training.loop import train
 from fedgant.common.config import catalogue
 from fedgant.common.config.settings import TrainingSettings
 from fedgant.common.data import own
 from fedgant.common.data.builtin import open_builtin
 from fedgant.common.data.partitions import draw_pool
-from fedgant.common.devices import choose_device
-from fedgant.common.inference import Classifier, accuracy
-from fedgant.common.models import build_model
+from fedgant.common.models.build import build_model
+from fedgant.common.models.classifier import Classifier, accuracy
+from fedgant.common.models.devices import choose_device
 from fedgant.common.plan import ImageSpec
+from fedgant.common.process import keep_freed_memory
 
 JOBS = {
     "cnn-mnist": ("cnn", "mnist", 20_000, TrainingSettings(epochs=2)),

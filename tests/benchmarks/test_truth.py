@@ -46,9 +46,9 @@ def test_retraining_all_coalitions_at_once_is_the_products_fedavg(run_of):
 
 def test_the_coordinator_credits_training_and_not_its_imitations(run_of):
     run = run_of([Member, DisguisedReplay, LastStepPlusNoise], rounds=12)
-    credits = [(dossier.credit.credited, dossier.credit.faked) for dossier in run.dossiers]
+    credits = [(history.credit.credited, history.credit.faked) for history in run.histories]
     assert credits[0] == (12, 0)
-    assert [dossier.credit.participation for dossier in run.dossiers[1:]] == [0, 0]
+    assert [history.credit.participation for history in run.histories[1:]] == [0, 0]
 
 
 @pytest.mark.parametrize("cheat", CHEATS)

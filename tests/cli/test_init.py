@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from fedgant.cli.init import write_config
-from fedgant.common.config.loading import load_settings
+from fedgant.common.config.loader import load_settings
 from fedgant.common.config.settings import Settings
 from fedgant.common.errors import InputError
 from support.datasets import write_folder

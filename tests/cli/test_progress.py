@@ -4,7 +4,7 @@ import pytest
 from rich.console import Console
 
 from fedgant.cli.output import progress
-from fedgant.common.status import Progress, RunStatus
+from fedgant.common.documents.status import Progress, RunStatus
 
 GANT = Progress(label="GANT steps", done=250, total=1000, seconds_left=75)
 SCORING = RunStatus(
@@ -31,17 +31,17 @@ def screen(monkeypatch):
 
 def test_a_terminal_gets_a_live_bar_with_the_time_left(screen):
     output = screen(is_terminal=True)
-    with progress.Narrator() as narrator:
-        narrator.show(SCORING)
+    with progress.ProgressDisplay() as display:
+        display.show(SCORING)
     assert all(part in output.getvalue() for part in ("250/1000", "━", "about 1m 15s left"))
 
 
 def test_a_log_gets_a_plain_line_now_and_then(screen, monkeypatch):
     output, clock = screen(is_terminal=False), [0]
     monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
-    with progress.Narrator() as narrator:
+    with progress.ProgressDisplay() as display:
         for clock[0] in range(15):
-            narrator.show(SCORING)
+            display.show(SCORING)
     assert output.getvalue().splitlines()[1:] == [
         "GANT steps 250/1000  about 1m 15s left; waiting for the scores"
     ]

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from torch.nn import functional
 
 from fedgant.common.data.builtin import open_builtin
-from fedgant.common.models import build_model
+from fedgant.common.models.build import build_model
 from support.commands import LEARNING, eventually, fedgant, flags, started
 from support.datasets import write_folder
 

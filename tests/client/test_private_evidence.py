@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from fedgant.client.connection import Connection
 from fedgant.common.errors import InputError
-from fedgant.common.summary import Summary
+from fedgant.common.privacy.summary import Summary
 from fedgant.proto import coordinator_pb2 as pb
 from support import clients
 from support.commands import eventually

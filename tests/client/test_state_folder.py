@@ -4,7 +4,7 @@ import pytest
 
 from fedgant.client.state_folder import StateFolder, default_state_path
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.hashing import sha256
+from fedgant.common.files import sha256
 from fedgant.proto.coordinator_pb2 import Task
 
 

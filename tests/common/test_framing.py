@@ -6,8 +6,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from fedgant.common.tensor_stream import stream
-from fedgant.common.tensors import encode
+from fedgant.common.tensors.state_dicts import encode, stream
 from fedgant.common.wire import chunks
 from fedgant.proto import coordinator_pb2 as pb
 

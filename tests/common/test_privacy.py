@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from fedgant.common.data.images import Images
 from fedgant.common.plan import ImageSpec
-from fedgant.common.privacy import DELTA, delta_of, noise_deviation, secret_noise
-from fedgant.common.summary import (
+from fedgant.common.privacy.gaussian import DELTA, delta_of, noise_deviation, secret_noise
+from fedgant.common.privacy.summary import (
     COUNT_WEIGHT,
     SENSITIVITY,
     Features,

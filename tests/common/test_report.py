@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from fedgant.common.documents.report import read_report
 from fedgant.common.errors import InputError
-from fedgant.common.report import read_report
 from support.reports import made_up_report, released
 
 

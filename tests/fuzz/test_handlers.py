@@ -11,10 +11,10 @@ from google.protobuf.message_factory import GetMessageClass
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fedgant.common.tensors import encode
+from fedgant.common.tensors.state_dicts import encode
 from fedgant.common.wire import chunks
 from fedgant.server.live import presence
-from fedgant.server.service import reception
+from fedgant.server.service import sessions
 from support.commands import eventually
 from support.methods import METHODS, outcome_of
 from support.spoiling import EFFORT, messages, spoilt_bytes
@@ -55,7 +55,7 @@ def calls(draw, method, sound):
 @pytest.mark.parametrize("method", METHODS)
 def test_any_request_gets_a_stated_answer(method, monkeypatch):
     # A call that waits for news, or for a seat's holder to fall silent, need not wait long here.
-    monkeypatch.setattr(reception, "HEARTBEAT_SECONDS", 0.01)
+    monkeypatch.setattr(sessions, "HEARTBEAT_SECONDS", 0.01)
     monkeypatch.setattr(presence, "SILENCE_SECONDS", 0.01)
     evidence = "private" if method == "SubmitSummary" else "samples"
     changes = {"model": "support.models:linear", "scoring.evidence": evidence}

@@ -15,28 +15,29 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from fedgant.cli.output import views
-from fedgant.cli.status.asking import read_status
-from fedgant.client import distrust
 from fedgant.client.state_folder import StateFolder
-from fedgant.common import durations, names
-from fedgant.common.config.loading import by_key, load_settings
+from fedgant.client.validation import read_plan, read_report
+from fedgant.common import names
+from fedgant.common.config.loader import by_key, load_settings
 from fedgant.common.config.settings import Settings
 from fedgant.common.data.own import open_own
-from fedgant.common.devices import choose_device
 from fedgant.common.errors import FedgantError
-from fedgant.common.layout import Layout, UnusableError
-from fedgant.common.log_lines import log_line
-from fedgant.common.tensors import encode
-from fedgant.common.wire.dialling import Destination
+from fedgant.common.logs import log_line
+from fedgant.common.models.devices import choose_device
+from fedgant.common.tensors.layout import Layout, UnusableError
+from fedgant.common.tensors.state_dicts import encode
+from fedgant.common.text import format_duration, parse_duration
+from fedgant.common.wire.channel import Destination
 from fedgant.common.wire.network import Address
+from fedgant.common.wire.status import read_status
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.server.access.certificates import read_key_pair
-from fedgant.server.access.inviting import invite
+from fedgant.server.access.invites import invite
 from fedgant.server.audit.receipts import read_receipt
 from fedgant.server.service import validation
-from fedgant.server.storage.roster import Roster
-from fedgant.server.storage.run_folder import RunFolder
-from fedgant.server.storage.serving_note import ServingNote
+from fedgant.server.storage.folders import RunFolder
+from fedgant.server.storage.invite_list import InviteList
+from fedgant.server.storage.serve_command import ServeCommand
 from support.impostor import PLAN
 from support.spoiling import EFFORT, VALUES, messages, spoilt_bytes, spoilt_json, spoilt_tree
 from support.states import closed, in_round_one, joined, opened, pushed
@@ -122,9 +123,7 @@ def test_addresses():
 
 
 def test_durations_names_and_devices():
-    survives(
-        lambda text: durations.format_duration(durations.parse_duration(text)), TEXT, ValueError
-    )
+    survives(lambda text: format_duration(parse_duration(text)), TEXT, ValueError)
     survives(names.check_name, TEXT)
     survives(choose_device, TEXT | TEXT.map("cuda:{}".format))
 
@@ -139,20 +138,23 @@ def test_invites_the_roster_and_the_keys():
     invite(folder, "a", "client", Address("localhost", 7), Path("a.invite"), None)
     read = from_file(lambda file: Destination.parse(str(file)))
     survives(read, spoilt_json(Path("a.invite").read_bytes()))
-    survives(from_file(lambda f: Roster(f).valid()), spoilt_json(folder.roster.path.read_bytes()))
+    survives(
+        from_file(lambda f: InviteList(f).valid()),
+        spoilt_json(folder.invite_list.path.read_bytes()),
+    )
     keys = spoilt_bytes(folder.server_key.read_bytes())
     survives(from_file(lambda file: read_key_pair(file, file)), keys)
 
 
 def test_the_serving_note():
-    ServingNote(directory=".", arguments=("a",), listen="localhost:7").write(FILE)
-    survives(from_file(ServingNote.read), spoilt_json(FILE.read_bytes()), allowed=())
+    ServeCommand(directory=".", arguments=("a",), listen="localhost:7").write(FILE)
+    survives(from_file(ServeCommand.read), spoilt_json(FILE.read_bytes()), allowed=())
 
 
 def test_what_a_client_is_told():
-    survives(distrust.read_plan, spoilt_json(PLAN.to_wire().encode()))
+    survives(read_plan, spoilt_json(PLAN.to_wire().encode()))
     report = {"clients": [{"name": "a", "share": 0.5, "flags": ["f"]}], "notes": ["n"]}
-    survives(lambda c: distrust.read_report(c, "a"), spoilt_json(json.dumps(report).encode()))
+    survives(lambda c: read_report(c, "a"), spoilt_json(json.dumps(report).encode()))
 
 
 def test_a_status_from_the_network_is_shown_or_refused():
@@ -233,8 +235,8 @@ def test_the_store():
     folder, state = RunFolder(Path("run")), in_round_one()
     with folder.claimed():
         folder.store.create(state.charter)
-    happenings = [*map(joined, "ab"), opened("ab"), pushed("a", 1), *closed("m1")]
-    rows = [event.model_dump(mode="json") for event in happenings]
+    history = [*map(joined, "ab"), opened("ab"), pushed("a", 1), *closed("m1")]
+    rows = [event.model_dump(mode="json") for event in history]
 
     def load(spoilt):
         with contextlib.closing(sqlite3.connect(folder.store.path)) as database, database:

@@ -3,11 +3,11 @@ import safetensors.torch
 import torch
 from safetensors.torch import load_file
 
-from fedgant.common.compression import SCALES, compress, expand
-from fedgant.common.hashing import sha256
-from fedgant.common.tensors import encode
+from fedgant.common.files import sha256
+from fedgant.common.tensors.compression import SCALES, compress, expand
+from fedgant.common.tensors.state_dicts import encode
 from fedgant.proto import coordinator_pb2 as pb
-from fedgant.server.aggregation import robust
+from fedgant.server.aggregation import aggregators
 from support.clients import take_part
 from support.datasets import write_folder
 from support.wire import coordinator
@@ -21,7 +21,7 @@ def in_8_bits(tensors):
 
 @pytest.mark.parametrize("aggregator", ["mean", "median"])
 def test_compressed_diffs_are_added_to_the_exact_model(aggregator, monkeypatch):
-    monkeypatch.setattr(robust, "_VALUES_AT_ONCE", 5000)
+    monkeypatch.setattr(aggregators, "_VALUES_AT_ONCE", 5000)
     with coordinator(BOTH_WAYS | {"federation.aggregator": aggregator}) as served:
         clients = served.seat("a"), served.seat("b")
         task = clients[0].await_task("TRAIN", 1)

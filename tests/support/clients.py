@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from fedgant.client.joining import join
+from fedgant.client.join import join
 from fedgant.client.options import ClientOptions
-from fedgant.common.wire.dialling import Destination
+from fedgant.common.wire.channel import Destination
 
 
 def take_part(where, lines=None, **options):

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
-from fedgant.common import tensors
-from fedgant.common.hashing import sha256
-from fedgant.common.models import build_model
+from fedgant.common.files import sha256
+from fedgant.common.models.build import build_model
+from fedgant.common.tensors import state_dicts
 from fedgant.common.wire import chunks
 from fedgant.common.wire.network import Address
 from fedgant.proto import coordinator_pb2 as pb
@@ -21,7 +21,7 @@ PLAN = new_run().charter.plan
 
 
 def sound_model():
-    return tensors.snapshot(build_model("cnn", PLAN.images, 0))
+    return state_dicts.snapshot(build_model("cnn", PLAN.images, 0))
 
 
 class Impostor(rpc.CoordinatorServicer):
@@ -29,7 +29,7 @@ class Impostor(rpc.CoordinatorServicer):
         self, plan=(), model=None, task=(), seat=(), report=b'{"clients": [], "notes": []}'
     ):
         self.plan = json.loads(PLAN.to_wire()) | dict(plan)
-        self.model = tensors.encode(sound_model()) if model is None else model
+        self.model = state_dicts.encode(sound_model()) if model is None else model
         self.task = pb.Task(
             **{"kind": "TRAIN", "round": 1, "model": sha256(self.model)} | dict(task)
         )

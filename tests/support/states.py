@@ -37,8 +37,8 @@ def new_run(evidence="none", shard_sizes=(), compression=(), **federation):
     return State.initial(charter)
 
 
-def after(state, *happenings):
-    return functools.reduce(apply, happenings, state)
+def after(state, *history):
+    return functools.reduce(apply, history, state)
 
 
 def joined(name, samples=80):

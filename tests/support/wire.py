@@ -14,19 +14,19 @@ import pytest
 import safetensors.torch
 import torch
 
-from fedgant.common import tensors
-from fedgant.common.config.loading import load_settings
+from fedgant.common.config.loader import load_settings
+from fedgant.common.tensors import state_dicts
 from fedgant.common.wire import chunks
-from fedgant.common.wire.dialling import Destination
+from fedgant.common.wire.channel import Destination
 from fedgant.common.wire.network import Address
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
-from fedgant.server.access import inviting
+from fedgant.server.access import invites
 from fedgant.server.coordinator import Coordinator
 from fedgant.server.listener import Listener
-from fedgant.server.startup.chartering import charter_run
+from fedgant.server.startup.charter import create_or_resume
 from fedgant.server.startup.preparation import prepare
-from fedgant.server.storage.run_folder import RunFolder
+from fedgant.server.storage.folders import RunFolder
 
 OWN_DATA = {
     "data.classes": ["bag", "sneaker", "trouser"],
@@ -57,7 +57,7 @@ class Served:
 
     def invite(self, name, role="client", address=None, tls_ca=None, folder=None):
         file = Path(f"{uuid.uuid4().hex}.invite")
-        inviting.invite(folder or self.folder, name, role, address or self.tls, file, tls_ca)
+        invites.invite(folder or self.folder, name, role, address or self.tls, file, tls_ca)
         return Destination.parse(str(file))
 
     def seat_invited(self, name):
@@ -87,7 +87,7 @@ def coordinator(changes=(), base=OWN_DATA, port=0, trust="anyone", own=None, tls
                 await driving
 
     with folder.claimed():
-        charter_run(folder, settings, [], preparation)
+        create_or_resume(folder, settings, [], preparation)
         thread = threading.Thread(target=asyncio.run, args=[serve()], daemon=True)
         thread.start()
         address, tls, loop, stop, driving = ready.get(timeout=30)
@@ -147,7 +147,7 @@ class HandClient:
         return self.stub.PushDiff.future(slowly())
 
     def _parts(self, task, diff, damage, changes):
-        content = diff if isinstance(diff, bytes) else tensors.encode(diff)
+        content = diff if isinstance(diff, bytes) else state_dicts.encode(diff)
         fields = {
             "ticket": self.ticket,
             "run_id": self.run_id,
@@ -164,13 +164,13 @@ class HandClient:
         return _answer(self.stub.SubmitHistogram(request))
 
     def submit_samples(self, x, y):
-        content = tensors.encode({"x": x, "y": y})
+        content = state_dicts.encode({"x": x, "y": y})
         parts = [pb.SubmitSamplesRequest(header={"ticket": self.ticket, "size": len(content)})]
         parts += [pb.SubmitSamplesRequest(chunk=chunk) for chunk in _chunks(content)]
         return _answer(self.stub.SubmitSamples(iter(parts)))
 
     def submit_summary(self, sums, counts):
-        content = tensors.encode({"sums": sums, "counts": counts})
+        content = state_dicts.encode({"sums": sums, "counts": counts})
         parts = [pb.SubmitSummaryRequest(header={"ticket": self.ticket, "size": len(content)})]
         parts += [pb.SubmitSummaryRequest(chunk=chunk) for chunk in _chunks(content)]
         return _answer(self.stub.SubmitSummary(iter(parts)))

@@ -17,9 +17,9 @@ def test_a_crash_at_each_commit_point_changes_nothing(tmp_path):
     assert crashed.acknowledged()
 
     points = [marker.read_text().split(" in ")[0] for marker in (tmp_path / "visited").iterdir()]
-    for kind in {event.kind for event in undisturbed.happenings()}:
+    for kind in {event.kind for event in undisturbed.history()}:
         assert {f"while committing {kind}", f"after committing {kind}"} <= set(points)
     for file in ("run.sqlite", "N.safetensors", "report.json", "unsent.json", "receipt.json"):
         assert {f"before renaming {file}", f"after renaming {file}"} <= set(points)
-    restarts = sum(isinstance(event, events.RunStarted) for event in crashed.happenings())
+    restarts = sum(isinstance(event, events.RunStarted) for event in crashed.history())
     assert restarts > 30

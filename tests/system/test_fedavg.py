@@ -6,11 +6,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from fedgant.client.trainer import Trainer
+from fedgant.client.training.trainer import Trainer
 from fedgant.common.data.own import open_own
-from fedgant.common.inference import Classifier
-from fedgant.common.models import build_model
-from fedgant.common.tensors import snapshot
+from fedgant.common.models.build import build_model
+from fedgant.common.models.classifier import Classifier
+from fedgant.common.tensors.state_dicts import snapshot
 from support.datasets import write_folder
 from support.wire import coordinator
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from fedgant.server.storage.run_folder import RunFolder
+from fedgant.server.storage.folders import RunFolder
 from support.commands import QUICK, eventually, flags, free_port
 from support.datasets import write_npz
 

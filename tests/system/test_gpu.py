@@ -6,15 +6,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from fedgant.client import training
+from fedgant.client.training import loop
 from fedgant.common.config.settings import GantSettings, TrainingSettings
 from fedgant.common.data.builtin import open_builtin
-from fedgant.common.inference import Classifier
-from fedgant.common.models import build_model
-from fedgant.server.scoring.blends import Blends
-from fedgant.server.scoring.gant_training import train_generator
-from fedgant.server.scoring.generated_set import generate_test_set
-from fedgant.server.scoring.reading import Reading
+from fedgant.common.models.build import build_model
+from fedgant.common.models.classifier import Classifier
+from fedgant.server.scoring.gant.drafts import Blends
+from fedgant.server.scoring.gant.test_set import generate_test_set
+from fedgant.server.scoring.gant.train import GantInput, train_generator
 from support.commands import LEARNING, fedgant, flags
 
 PRESENT = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
@@ -46,7 +45,7 @@ def test_a_whole_run_on_a_gpu(device):
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("model", ["cnn", "resnet18"])
 def test_no_step_waits_for_the_gpu(model, precision, fits, monkeypatch):
-    monkeypatch.setattr(training, "has_room", lambda *_: fits)
+    monkeypatch.setattr(loop, "has_room", lambda *_: fits)
     # The first step sets things up, and the epoch's loss is read after the last.
     modes = iter(["default", *["error"] * 6, "default"])
 
@@ -55,7 +54,7 @@ def test_no_step_waits_for_the_gpu(model, precision, fits, monkeypatch):
 
     settings = TrainingSettings(epochs=1, lr=0.001, precision=precision)
     try:
-        (loss,) = training.train(*demo_on("cuda", model), settings, 0, before_step, True)
+        (loss,) = loop.train(*demo_on("cuda", model), settings, 0, before_step, True)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert list(modes) == []
@@ -65,7 +64,7 @@ def test_no_step_waits_for_the_gpu(model, precision, fits, monkeypatch):
 @needs_cuda
 def test_training_gives_about_the_cpus_losses():
     on_gpu, on_cpu = (
-        list(training.train(*demo_on(device), TrainingSettings(), 0, int, True))
+        list(loop.train(*demo_on(device), TrainingSettings(), 0, int, True))
         for device in ("cuda", "cpu")
     )
     assert on_gpu == pytest.approx(on_cpu, abs=0.02)
@@ -75,7 +74,7 @@ def test_training_gives_about_the_cpus_losses():
 def test_gant_trains_on_the_gpu_and_its_images_come_back():
     joint, data = demo_on("cuda")
     ones = torch.ones(len(data))
-    reading = Reading(Blends(data.x / 127.5 - 1, data.y, ones), data.y, ones / 2, ones.bool())
+    reading = GantInput(Blends(data.x / 127.5 - 1, data.y, ones), data.y, ones / 2, ones.bool())
     generator = train_generator(joint, reading, GantSettings(), 0, range(3))
     assert generator.offsets.is_cuda
     assert generator.offsets.any()

@@ -10,12 +10,12 @@ from torch import nn
 from benchmarks.running import CACHE
 from benchmarks.scores.federations import CLASSES
 from benchmarks.scores.large.tasks import open_task
-from fedgant.common import tensors
 from fedgant.common.data.images import Images
 from fedgant.common.files import write_atomically
-from fedgant.common.inference import Classifier
+from fedgant.common.models.classifier import Classifier
 from fedgant.common.plan import ImageSpec
 from fedgant.common.seeds import derive_seed
+from fedgant.common.tensors import state_dicts
 
 _CPU = torch.device("cpu")
 _NAMES = tuple(map(str, range(CLASSES)))
@@ -59,7 +59,7 @@ def features_of(label, side, make_images):
         features = _on_pixels(_Backbone(), side).predict(images.x)
         file.parent.mkdir(parents=True, exist_ok=True)
         x = 255 * features[..., None, None]
-        write_atomically(file, tensors.encode({"x": x, "y": images.y}))
+        write_atomically(file, state_dicts.encode({"x": x, "y": images.y}))
     return Images(**load_file(file))
 
 

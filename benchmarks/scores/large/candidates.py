@@ -8,16 +8,13 @@ from benchmarks.scores.large.backbone import features_of, whole_classifier
 from benchmarks.scores.large.tasks import open_task
 from fedgant.common.config.settings import ScoringSettings
 from fedgant.common.data.images import Images
-from fedgant.common.summary import summarise
-from fedgant.common.working_images import to_working
-from fedgant.server.scoring.blends import Blends
-from fedgant.server.scoring.crops import Crops
-from fedgant.server.scoring.cross_reading import cross_read
-from fedgant.server.scoring.gant_training import train_generator
-from fedgant.server.scoring.generated_set import generate
-from fedgant.server.scoring.networks import Generator
-from fedgant.server.scoring.reading import read_evidence
-from fedgant.server.scoring.workload import Workload, workload_for
+from fedgant.common.data.working_images import to_working
+from fedgant.common.privacy.summary import summarise
+from fedgant.server.scoring.gant.drafts import Blends, Crops
+from fedgant.server.scoring.gant.networks import Generator
+from fedgant.server.scoring.gant.test_set import Workload, generate, workload_for
+from fedgant.server.scoring.gant.train import gant_input, train_generator
+from fedgant.server.scoring.sample_batches import check_sample_batches
 
 _UNTRAINED_PER_CLASS = 30
 
@@ -83,7 +80,7 @@ class Candidates:
 
     @cached_property
     def _reading(self):
-        checks = cross_read(self._run.classifier, self._run.submissions, lambda _: None)
+        checks = check_sample_batches(self._run.classifier, self._run.submissions, lambda _: None)
         return self._read(self._batches, checks, ScoringSettings())
 
     def _read(self, evidence, checks, settings):
@@ -91,7 +88,7 @@ class Candidates:
             dataclasses.replace(submission, evidence=own)
             for submission, own in zip(self._run.submissions, evidence, strict=True)
         ]
-        return read_evidence(self._joint, submissions, checks, settings)
+        return gant_input(self._joint, submissions, checks, settings)
 
     def _pixels(self, features):
         train, _ = open_task(self._heads.federation.data, self._side)

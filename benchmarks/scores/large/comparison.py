@@ -43,8 +43,8 @@ def measure(case):
         errors["`share` on the shared samples"].append(heads.error_on_real(shared))
         errors["`share` on the truth's test images †"].append(heads.error_on_real(heads.test))
         errors["The truth, one seed against another"].append(seed_noise(heads.truths))
-    dossiers = [dossier for heads in (own, *others) for dossier in heads.run.dossiers]
-    return {"errors": errors, "samples": len(shared), "flags": [d.flags for d in dossiers]}
+    histories = [history for heads in (own, *others) for history in heads.run.histories]
+    return {"errors": errors, "samples": len(shared), "flags": [d.flags for d in histories]}
 
 
 def show(results):

@@ -9,10 +9,10 @@ from benchmarks.scores.large.backbone import head_classifier, task_features
 from benchmarks.scores.large.heads import Heads
 from benchmarks.scores.large.tasks import TASKS
 from benchmarks.scores.tables import print_table
-from fedgant.client.training import train
+from fedgant.client.training.loop import train
 from fedgant.common.config.settings import TrainingSettings
-from fedgant.common.tensors import snapshot
-from fedgant.server.scoring.examining import head_start
+from fedgant.common.tensors.state_dicts import snapshot
+from fedgant.server.scoring.evaluate import head_start
 
 _SIDE = 224
 _SEEN_OF_EACH_CLASS = (0, 1, 2, 8)

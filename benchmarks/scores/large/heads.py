@@ -11,12 +11,12 @@ from benchmarks.scores.simulation import Run, run_seed, shares_of
 from benchmarks.scores.truth import misallocation, shapley
 from fedgant.common.config.settings import ScoringSettings
 from fedgant.common.data.images import Images
-from fedgant.common.inference import accuracy
+from fedgant.common.models.classifier import accuracy
 from fedgant.common.seeds import derive_seed
-from fedgant.server.scoring.examination import Answers, Findings, Marks
-from fedgant.server.scoring.examining import logits_of
-from fedgant.server.scoring.generated_set import least_doubted
-from fedgant.server.scoring.judging import judge, shares_on
+from fedgant.server.scoring.evaluate import logits_of
+from fedgant.server.scoring.gant.test_set import least_doubted
+from fedgant.server.scoring.measurements import ClientLogits, Findings, Logits
+from fedgant.server.scoring.score import judge, shares_on
 
 _SCALE = 0.35
 """Of the holdings of small images. A pretrained backbone needs fewer, and there are fewer."""
@@ -45,20 +45,22 @@ class Heads:
 
     def error_on_real(self, test):
         logits = [self._logits(s.audition_model(), test.x) for s in self.run.submissions]
-        dossiers, seed = self.run.dossiers, self.run.plan.seed
-        return self.error_of(shares_on(logits, test.y, dossiers, _DEFAULT, seed))
+        histories, seed = self.run.histories, self.run.plan.seed
+        return self.error_of(shares_on(logits, test.y, histories, _DEFAULT, seed))
 
     def error_on_generated(self, generated):
         """The images are not yet filtered, and their labels are the classes asked for."""
         joint = self._logits(self.run.load(self.run.state.model), generated.x)
         kept = least_doubted(joint.softmax(1), _DEFAULT.gant.keep)
         answers = {
-            s.name: Answers(self._logits(s.audition_model(), generated.x[kept]))
+            s.name: ClientLogits(self._logits(s.audition_model(), generated.x[kept]))
             for s in self.run.submissions
         }
-        marks, plan = Marks(generated.y[kept], joint[kept], answers), self.run.plan
+        marks, plan = Logits(generated.y[kept], joint[kept], answers), self.run.plan
         findings = Findings(joint_accuracy=1, near_copies=0)
-        scores = judge(self.run.dossiers, marks, findings, _DEFAULT, plan.images.classes, plan.seed)
+        scores = judge(
+            self.run.histories, marks, findings, _DEFAULT, plan.images.classes, plan.seed
+        )
         return self.error_of(shares_of(scores))
 
     def _logits(self, model, x):

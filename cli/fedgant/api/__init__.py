@@ -1,9 +1,9 @@
 """fedgant from Python. These names are all of the public API, and later releases keep them."""
 
-from fedgant.api.federating import Coordinator, Result, join, run, serve
+from fedgant.api.runs import Coordinator, Result, join, run, serve
+from fedgant.common.documents.report import ClientResult, ImageFormat, Report, read_report
+from fedgant.common.documents.status import RoundStatus
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.report import ClientResult, ImageFormat, Report, read_report
-from fedgant.common.status import RoundStatus
 
 __all__ = [
     "ClientResult",

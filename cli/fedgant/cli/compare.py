@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fedgant.cli.output.terminal import print_table, say
-from fedgant.common.durations import format_duration
 from fedgant.common.errors import InputError
 from fedgant.common.files import write_atomically
-from fedgant.common.wording import figure, listed
+from fedgant.common.text import figure, format_duration, listed
 from fedgant.server.presentation.comparison import Run, differing_settings, label_runs, read_run
 from fedgant.server.presentation.curves import ACCURACY, LOSS, Curve
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from fedgant.cli.output.suggestions import as_argument
 from fedgant.cli.output.terminal import say
 from fedgant.common.config.data import DEFAULT_SHAPE
-from fedgant.common.config.loading import load_settings
-from fedgant.common.config.template import commented_config
+from fedgant.common.config.loader import load_settings
+from fedgant.common.config.reference import commented_config
 from fedgant.common.errors import InputError
-from fedgant.common.wording import listed
+from fedgant.common.text import listed
 
 
 def write_config(path: Path, sites: Sequence[Path], assignments: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-"""`fedgant invite`, and what it tells the operator to type next."""
+"""`fedgant invite` and `fedgant revoke`, and what they tell the operator to type next."""
 
 import shlex
 import time
@@ -7,19 +7,19 @@ from pathlib import Path
 
 from fedgant.cli.output.suggestions import as_argument, join_line, serve_line
 from fedgant.cli.output.terminal import say
-from fedgant.common.config.loading import load_settings
+from fedgant.common.config.loader import load_settings
 from fedgant.common.config.settings import Settings
 from fedgant.common.errors import InputError
-from fedgant.common.hashing import sha256
+from fedgant.common.files import sha256
 from fedgant.common.names import file_stem
+from fedgant.common.text import counted, listed
 from fedgant.common.wire.invite import SUFFIX, Role
 from fedgant.common.wire.network import Address
-from fedgant.common.wording import counted, listed
-from fedgant.server.access import inviting
+from fedgant.server.access import invites
 from fedgant.server.logic.state import State
-from fedgant.server.storage.finding import folder_to_manage
-from fedgant.server.storage.run_folder import RunFolder
-from fedgant.server.storage.serving_note import ServingNote
+from fedgant.server.storage.folders import RunFolder
+from fedgant.server.storage.lookup import folder_to_manage
+from fedgant.server.storage.serve_command import ServeCommand
 
 _TURN_TO_TLS_SECONDS = 0.5
 """A loopback listener needs this long to notice the first invite."""
@@ -38,16 +38,16 @@ class InviteOptions:
 def write_invite(path: Path, options: InviteOptions) -> None:
     folder, name = folder_to_manage(path), options.name
     state = folder.store.load() if folder.holds_run else None
-    note, is_live = ServingNote.read(folder.serving), bool(folder.is_in_use())
+    note, is_live = ServeCommand.read(folder.serving), bool(folder.is_in_use())
     if state:
         _check_invitable(folder, state, note, options)
     settings = state.settings if state else None
     if options.config and not state:
         settings = load_settings(options.config)
     output = options.output or _default_output(name)
-    is_first = not folder.roster.guests()
+    is_first = not folder.invite_list.invitees()
     role: Role = "watcher" if options.read_only else "client"
-    inviting.invite(folder, name, role, options.address, output, options.tls_ca)
+    invites.invite(folder, name, role, options.address, output, options.tls_ca)
     if is_live and is_first:
         time.sleep(_TURN_TO_TLS_SECONDS)
     say(f"Wrote {output}, for {folder.path}. Send it privately: whoever has it can act as {name}.")
@@ -58,7 +58,7 @@ def write_invite(path: Path, options: InviteOptions) -> None:
 
 
 def _check_invitable(
-    folder: RunFolder, state: State, note: ServingNote | None, options: InviteOptions
+    folder: RunFolder, state: State, note: ServeCommand | None, options: InviteOptions
 ) -> None:
     if note and not note.listen:
         raise InputError(
@@ -80,9 +80,9 @@ def _check_invitable(
         )
 
 
-def _shut_out(folder: RunFolder, state: State, note: ServingNote | None) -> list[str]:
+def _shut_out(folder: RunFolder, state: State, note: ServeCommand | None) -> list[str]:
     """The clients that have joined without an invite, if the listener will not take them."""
-    invited = {guest.name for guest in folder.roster.guests()}
+    invited = {invitee.name for invitee in folder.invite_list.invitees()}
     return [] if note and note.insecure else sorted(state.clients.keys() - invited)
 
 
@@ -93,8 +93,10 @@ def _default_output(name: str) -> Path:
     return Path(stem + SUFFIX)
 
 
-def _warn_about_seats(folder: RunFolder, state: State, note: ServingNote | None, name: str) -> None:
-    invited = set(folder.roster.attendance(connected=None).expected)
+def _warn_about_seats(
+    folder: RunFolder, state: State, note: ServeCommand | None, name: str
+) -> None:
+    invited = set(folder.invite_list.attendance(connected=None).expected)
     seats = state.settings.federation.clients
     if name not in state.clients and len(invited | state.clients.keys()) > seats:
         say(
@@ -111,7 +113,7 @@ def _warn_about_seats(folder: RunFolder, state: State, note: ServingNote | None,
 
 
 def _explain_serving(
-    folder: RunFolder, last: ServingNote | None, is_live: bool, options: InviteOptions
+    folder: RunFolder, last: ServeCommand | None, is_live: bool, options: InviteOptions
 ) -> None:
     needed = _serving_for(folder, last, options)
     if not is_live:
@@ -128,15 +130,15 @@ def _explain_serving(
 
 
 def _serving_for(
-    folder: RunFolder, last: ServingNote | None, options: InviteOptions
-) -> ServingNote:
+    folder: RunFolder, last: ServeCommand | None, options: InviteOptions
+) -> ServeCommand:
     """The last command line, changed only as far as the invites need."""
-    address, guests = options.address, folder.roster.valid()
-    dialled = [Address.parse(guest.address) for guest in guests]
+    address, invitees = options.address, folder.invite_list.valid()
+    dialled = [Address.parse(invitee.address) for invitee in invitees]
     wanted = address if len({a.host for a in dialled}) == 1 else Address("localhost", address.port)
     if not all(other.is_loopback for other in dialled):
         wanted = Address("::" if ":" in address.host else "0.0.0.0", address.port)
-    note = last or ServingNote(
+    note = last or ServeCommand(
         directory=str(Path.cwd()),
         arguments=(as_argument(options.config),) if options.config else (),
         listen=str(wanted),
@@ -149,7 +151,7 @@ def _serving_for(
         changes = {"insecure": False, "listen": str(wanted)} if is_taken else {key: str(wanted)}
     elif Address.parse(current).is_loopback and not wanted.is_loopback:
         changes = {key: str(wanted)}
-    if not note.tls_cert and any(guest.needs_own_certificate for guest in guests):
+    if not note.tls_cert and any(invitee.needs_own_certificate for invitee in invitees):
         changes |= {"tls_cert": "CERTIFICATE", "tls_key": "KEY"}
     return note.model_copy(update=changes)
 
@@ -167,3 +169,15 @@ def _explain_joining(output: Path, settings: Settings | None, options: InviteOpt
         say("PATH is that client's image folder, .npz or .csv file, or MODULE:FUNCTION.")
     elif " --data-root DIR" in line:
         say("DIR is the folder that holds that client's copy of data.train.")
+
+
+def revoke_invite(path: Path, name: str) -> None:
+    folder = folder_to_manage(path)
+    invites.revoke(folder, name)
+    say(f"The invite of {name} no longer works, not even for a call in flight.")
+    if not (folder.holds_run and name in (state := folder.store.load()).clients):
+        return
+    say("Its accepted diffs stay. A new invite under the same name gives it its seat back.")
+    attendance = folder.invite_list.attendance(connected=None)
+    if attendance.seats_left(state) < (quorum := attendance.quorum(state)):
+        say(f"A round needs {quorum}, and cannot get them now. Invite again, or stop.", "yellow")

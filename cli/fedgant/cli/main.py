@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedgant.cli.commands import auditing, client, coordinator, operating, reporting, trying
+from fedgant.cli.commands import federation, local, operator, results
 
 app = typer.Typer(
     help="Train one image classifier across organisations, and score what each contributed.",
@@ -18,7 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for group in (coordinator, client, operating, trying, reporting, auditing):
+for group in (federation, operator, local, results):
     for command in group.COMMANDS:
         app.command()(command)
 

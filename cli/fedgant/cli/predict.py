@@ -14,18 +14,17 @@ from torch import Tensor
 from fedgant.cli.output.suggestions import as_argument
 from fedgant.cli.output.terminal import say
 from fedgant.common.config.data import is_image_shape
+from fedgant.common.config.user_code import check_model_name, is_factory
 from fedgant.common.data.folders import pictures_below
 from fedgant.common.data.image_files import decode_all
 from fedgant.common.data.images import CHUNK
-from fedgant.common.data.problems import DataError, noted_in
-from fedgant.common.devices import choose_device
-from fedgant.common.errors import InputError
-from fedgant.common.inference import Classifier
-from fedgant.common.model_names import check_model_name, is_factory
+from fedgant.common.documents.report import read_report
+from fedgant.common.errors import DataError, InputError, noted_in
+from fedgant.common.models.classifier import Classifier
+from fedgant.common.models.devices import choose_device
 from fedgant.common.plan import ImageSpec
-from fedgant.common.report import read_report
 from fedgant.server.startup.initial_model import rebuild_model
-from fedgant.server.storage.results_folder import ResultsFolder
+from fedgant.server.storage.folders import ResultsFolder
 
 _PATHS_IN_ADVICE = 10
 

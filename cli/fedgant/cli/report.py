@@ -4,10 +4,10 @@ from pathlib import Path
 
 from fedgant.cli.output.terminal import say
 from fedgant.common.errors import InputError
-from fedgant.common.wording import listed
-from fedgant.server.presentation.event_files import has_tensorboard, write_events
-from fedgant.server.presentation.presenting import gallery_of, present, write_page_or_warn
-from fedgant.server.storage.run_folder import RunFolder
+from fedgant.common.text import listed
+from fedgant.server.presentation.files import gallery_of, present, write_page_or_warn
+from fedgant.server.presentation.tensorboard import has_tensorboard, write_events
+from fedgant.server.storage.folders import RunFolder
 
 
 def present_to_client(state: Path) -> None:

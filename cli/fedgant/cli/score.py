@@ -8,15 +8,15 @@ import torch
 
 from fedgant.cli.hosting.jobs import coordinator_threads
 from fedgant.cli.output import views
-from fedgant.cli.output.progress import Narrator
+from fedgant.cli.output.progress import ProgressDisplay
 from fedgant.cli.output.terminal import say
-from fedgant.common.config.loading import revise_scoring
-from fedgant.common.devices import choose_device
-from fedgant.common.status import Progress
+from fedgant.common.config.loader import revise_scoring
+from fedgant.common.documents.status import Progress
+from fedgant.common.models.devices import choose_device
 from fedgant.server.logic.events import RunScored
-from fedgant.server.logic.overview import overview
-from fedgant.server.rescoring import rescore, scorable_state
-from fedgant.server.storage.run_folder import RunFolder
+from fedgant.server.logic.status import run_status
+from fedgant.server.results import rescore, scorable_state
+from fedgant.server.storage.folders import RunFolder
 
 
 def score_again(path: Path, assignments: Sequence[str], model: str | None, device: str) -> None:
@@ -24,12 +24,12 @@ def score_again(path: Path, assignments: Sequence[str], model: str | None, devic
     state = scorable_state(run)
     settings = revise_scoring(state.settings, assignments)
     torch.set_num_threads(coordinator_threads(settings))
-    status = overview(state, time.time())
-    with Narrator() as narrator:
+    status = run_status(state, time.time())
+    with ProgressDisplay() as display:
 
         def show(progress: Progress) -> None:
             changes = {"phase": "scoring", "progress": progress, "waiting_for": "the scores"}
-            narrator.show(status.model_copy(update=changes | {"clients": (), "rounds": ()}))
+            display.show(status.model_copy(update=changes | {"clients": (), "rounds": ()}))
 
         where, scored = rescore(
             run, settings, model or settings.model, choose_device(device), say, show

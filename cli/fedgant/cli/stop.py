@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from fedgant.cli.output.terminal import say
-from fedgant.server.stopping import request_stop
-from fedgant.server.storage.finding import folder_to_manage
+from fedgant.server.stop_requests import request_stop
+from fedgant.server.storage.lookup import folder_to_manage
 
 
 def stop_run(path: Path, at_once: bool) -> None:

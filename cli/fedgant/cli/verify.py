@@ -1,4 +1,4 @@
-"""`fedgant verify`."""
+"""`fedgant verify`, and `fedgant export`, which verifies what it copies."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,17 +6,16 @@ from pathlib import Path
 import torch
 
 from fedgant.cli.output.terminal import say
+from fedgant.common.config.user_code import is_factory
+from fedgant.common.documents.receipt import Receipt
 from fedgant.common.errors import InputError
-from fedgant.common.hashing import file_sha256
-from fedgant.common.model_names import is_factory
-from fedgant.common.receipt import Receipt
-from fedgant.common.wording import counted, listed
-from fedgant.server.audit import receipts, sources
-from fedgant.server.audit.redrawing import check_presentation
-from fedgant.server.audit.verifying import Verified, require_none, verify_arithmetic
+from fedgant.common.files import file_sha256
+from fedgant.common.text import counted, listed
+from fedgant.server.audit import export, receipts, sources
+from fedgant.server.audit.presentation import check_presentation
+from fedgant.server.audit.verify import Verified, require_none, verify_arithmetic
 from fedgant.server.startup.initial_model import rebuild_model
-from fedgant.server.storage.results_folder import ResultsFolder
-from fedgant.server.storage.run_folder import RunFolder
+from fedgant.server.storage.folders import ResultsFolder, RunFolder
 
 
 def verify_folder(path: Path, receipt_paths: Sequence[Path], model: str | None) -> None:
@@ -101,3 +100,17 @@ def _check_receipt(verified: Verified, receipt: Receipt) -> None:
         f"The receipt of {receipt.name} agrees. It covers the terms, {len(covered)} "
         f"of its {counted(len(on_record), 'diff')} on record, and {report}."
     )
+
+
+def export_folder(path: Path, target: Path) -> None:
+    export.check_target(target)
+    verified = verify_result(path, None)
+    gallery = export.exported_gallery(verified)
+    export.export(verified, gallery, target)
+    if gallery:
+        say("The export holds no secret and no client's model.")
+        say("Its page shows a few generated images, since no client shared images of its own.")
+    else:
+        say("The export holds no secret, no image, shared or generated, and no client's model.")
+    say(f"The page to read and sign is {ResultsFolder(target).page}")
+    say(f"Exported to {target}. Anyone can check it with: fedgant verify {target}", "bold")

@@ -1,8 +1,9 @@
-"""The coordinator's calls, as plain methods that survive outages."""
+"""The coordinator's calls, as plain methods that survive outages, and the heartbeat."""
 
 import hashlib
 import io
 import secrets
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,16 +11,16 @@ from typing import BinaryIO
 
 import grpc
 
-from fedgant.client.distrust import DistrustError, read_plan
-from fedgant.client.retrying import Retrier
+from fedgant.client.retries import Retrier, SupersededError
 from fedgant.client.state_folder import Outgoing
+from fedgant.client.validation import InvalidResponseError, read_plan
 from fedgant.common.files import open_to_overwrite
 from fedgant.common.limits import MAX_REPORT_BYTES
 from fedgant.common.plan import Plan
+from fedgant.common.text import Say
 from fedgant.common.wire import chunks
-from fedgant.common.wire.dialling import Destination
+from fedgant.common.wire.channel import Destination
 from fedgant.common.wire.network import HEARTBEAT_SECONDS, SILENCE_SECONDS
-from fedgant.common.wording import Say
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
 
@@ -162,6 +163,44 @@ def _append(subject: str, chunk: pb.Chunk, file: BinaryIO, limit: int) -> bytes:
     data = chunks.verified(chunk)
     if file.tell() + len(data) > limit:
         hint = "; if the run has its own model, check --model" if subject == "model" else ""
-        raise DistrustError(subject, f"it is larger than the {limit:,} bytes expected{hint}")
+        raise InvalidResponseError(subject, f"it is larger than the {limit:,} bytes expected{hint}")
     file.write(data)
     return data
+
+
+class TaskFeed:
+    """Runs until the connection is closed."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._task = pb.Task()
+        self._error: Exception | None = None
+        self._changed = threading.Condition()
+        threading.Thread(target=self._follow, name="heartbeat", daemon=True).start()
+
+    def next_after(self, finished: pb.Task) -> pb.Task:
+        with self._changed:
+            self._changed.wait_for(lambda: self._error or self._task != finished)
+            if self._error:
+                raise self._error
+            return self._task
+
+    def stays(self, task: pb.Task, seconds: float) -> bool:
+        """Waits that long for the task to change."""
+        with self._changed:
+            return not self._changed.wait_for(lambda: self._error or self._task != task, seconds)
+
+    def check_current(self, task: pb.Task) -> None:
+        if self._error:
+            raise self._error
+        if self._task != task:
+            raise SupersededError
+
+    def _follow(self) -> None:
+        while not self._error:
+            try:
+                self._task = self._connection.next_task(self._task)
+            except Exception as error:
+                self._error = error
+            with self._changed:
+                self._changed.notify_all()

@@ -1,10 +1,10 @@
 """What a run would take from this client, and whether its command line allows that."""
 
 from fedgant.client.options import DEFAULT_MAX_EPSILON, ClientOptions
+from fedgant.common.config.user_code import ModelSource, is_factory, model_name
 from fedgant.common.errors import InputError
-from fedgant.common.model_names import ModelSource, is_factory, model_name
 from fedgant.common.plan import Plan
-from fedgant.common.privacy import DELTA
+from fedgant.common.privacy.gaussian import DELTA
 
 
 def check_sharing(plan: Plan, options: ClientOptions, images_held: int | None) -> None:

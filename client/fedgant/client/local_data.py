@@ -2,15 +2,15 @@
 
 from pathlib import Path, PurePosixPath
 
-from fedgant.client.distrust import DistrustError
 from fedgant.client.options import ClientOptions
+from fedgant.client.validation import InvalidResponseError
 from fedgant.common.data import own, partitions
 from fedgant.common.data.builtin import open_builtin
 from fedgant.common.data.images import Images, Source
-from fedgant.common.data.naming import site_name
+from fedgant.common.data.site_names import site_name
 from fedgant.common.errors import InputError
 from fedgant.common.plan import Plan, Sharding
-from fedgant.common.wording import Say
+from fedgant.common.text import Say
 from fedgant.proto import coordinator_pb2 as pb
 
 
@@ -49,7 +49,7 @@ class LeasedData:
 
     def load(self, seat: pb.JoinResponse, say: Say) -> Images:
         if seat.shard >= self._sharding.shards:
-            raise DistrustError("answer", f"there is no shard {seat.shard + 1}")
+            raise InvalidResponseError("answer", f"there is no shard {seat.shard + 1}")
         classes = len(self._plan.images.classes)
         return partitions.load_shard(
             self._pool, self._sharding, seat.shard, classes, self._plan.seed, say
@@ -60,7 +60,9 @@ def _open_whole_set(plan: Plan, sharding: Sharding, root: Path | None, say: Say)
     if sharding.data != "custom":
         source, spec = open_builtin(sharding.data, "train", root, say)
         if (len(spec.classes), spec.shape) != (len(plan.images.classes), plan.images.shape):
-            raise DistrustError("settings", f"their classes or shape are not {sharding.data}'s")
+            raise InvalidResponseError(
+                "settings", f"their classes or shape are not {sharding.data}'s"
+            )
         return source
     train = PurePosixPath(sharding.train or "")
     if train.is_absolute() or ".." in train.parts:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fedgant.common.config.user_code import ModelSource
 from fedgant.common.errors import InputError
-from fedgant.common.model_names import ModelSource
-from fedgant.common.wire.dialling import Destination
+from fedgant.common.wire.channel import Destination
 
 if TYPE_CHECKING:
     # These load torch, and a mistyped flag should be reported before that.
-    from fedgant.client.training import TrainingStep
+    from fedgant.client.training.loop import TrainingStep
     from fedgant.common.data.own import OwnData
 
 DEFAULT_WAIT_SECONDS = 120.0

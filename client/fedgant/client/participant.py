@@ -3,24 +3,22 @@
 from collections.abc import Set
 from pathlib import Path
 
-from fedgant.client.bench import Bench
-from fedgant.client.connection import Connection
-from fedgant.client.distrust import check_task, read_model, read_report
-from fedgant.client.retrying import SupersededError
+from fedgant.client.connection import Connection, TaskFeed
+from fedgant.client.retries import SupersededError
+from fedgant.client.shared_model import SharedModel
 from fedgant.client.state_folder import Outgoing, StateFolder
-from fedgant.client.task_feed import TaskFeed
-from fedgant.client.trainer import Trained, Trainer
+from fedgant.client.training.trainer import Trained, Trainer
+from fedgant.client.validation import check_task, read_model, read_report
 from fedgant.client.voice import Voice
-from fedgant.common.compression import compress
 from fedgant.common.config.settings import Compression
-from fedgant.common.devices import is_out_of_memory
+from fedgant.common.documents.receipt import Receipt
 from fedgant.common.errors import FedgantError
-from fedgant.common.hashing import sha256
-from fedgant.common.layout import Layout
+from fedgant.common.files import sha256
+from fedgant.common.models.devices import is_out_of_memory
 from fedgant.common.plan import Plan
-from fedgant.common.receipt import Receipt
-from fedgant.common.tensor_stream import stream
-from fedgant.common.tensors import Tensors, encode, parameter_names
+from fedgant.common.tensors.compression import compress
+from fedgant.common.tensors.layout import Layout
+from fedgant.common.tensors.state_dicts import Tensors, encode, parameter_names, stream
 from fedgant.proto import coordinator_pb2 as pb
 
 _IDLE_SECONDS = 10.0
@@ -39,7 +37,7 @@ class Participant:
         connection: Connection,
         feed: TaskFeed,
         trainer: Trainer,
-        bench: Bench,
+        shared: SharedModel,
         folder: StateFolder,
         say: Voice,
     ) -> None:
@@ -51,7 +49,7 @@ class Participant:
         self._connection = connection
         self._feed = feed
         self._trainer = trainer
-        self._bench = bench
+        self._shared = shared
         self._folder = folder
         self._say = say
 
@@ -97,9 +95,9 @@ class Participant:
         if outgoing := self._folder.find_unsent(self._name, task):
             self._say(f"{_title(task)}: sending the diff from before the restart.")
         else:
-            held = self._bench.frozen if self._bench.holds_frozen else frozenset()
+            held = self._shared.frozen if self._shared.holds_frozen else frozenset()
             layout = self._pull_model(task, self._plan.compression.model, held)
-            outgoing = self._bench.in_turn(lambda: self._make_diff(task, layout))
+            outgoing = self._shared.in_turn(lambda: self._make_diff(task, layout))
         verdict = self._connection.push_diff(self._plan.run_id, task, outgoing)
         if self._counts(f"{_title(task)}: the diff", verdict):
             self._say(f"{_title(task)}: the coordinator has the diff.")
@@ -121,7 +119,7 @@ class Participant:
 
     def _make_diff(self, task: pb.Task, layout: Layout) -> Outgoing:
         trained = self._train(task, read_model(self._folder.pulled, layout, self._plan))
-        self._bench.holds_frozen = True
+        self._shared.holds_frozen = True
         parameters = parameter_names(self._trainer.model)
         diff = stream(compress(trained.diff, parameters, self._plan.compression.diffs))
         losses, accuracy = trained.epoch_losses, trained.base_accuracy

@@ -11,11 +11,17 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from fedgant.common.documents.receipt import Receipt
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.files import exclusive, open_to_overwrite, read_in_pieces, write_atomically
-from fedgant.common.hashing import file_sha256, sha256
+from fedgant.common.files import (
+    exclusive,
+    file_sha256,
+    open_to_overwrite,
+    read_in_pieces,
+    sha256,
+    write_atomically,
+)
 from fedgant.common.names import file_stem
-from fedgant.common.receipt import Receipt
 from fedgant.proto import coordinator_pb2 as pb
 
 _NOTE = TypeAdapter(tuple[list[object], str, list[float], float])

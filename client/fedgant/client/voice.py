@@ -1,7 +1,7 @@
 """What a client prints. Once it has a name, each line says when, in which round, and who."""
 
-from fedgant.common.log_lines import log_line
-from fedgant.common.wording import Say
+from fedgant.common.logs import log_line
+from fedgant.common.text import Say
 
 
 class Voice:

@@ -1,9 +1,9 @@
-"""Writing safely: files that a crash leaves whole or absent, and folders with one writer."""
+"""Files: writing them so that a crash leaves them whole or absent, locking and hashing them."""
 
+import hashlib
 import os
-import resource
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -84,8 +84,10 @@ def exclusive(lock_path: Path, folder: Path, user: str, flag: str) -> Iterator[N
         lock.release()
 
 
-def allow_many_open_files() -> None:
-    """Under the usual soft limit of 1,024, connections could leave none for files."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

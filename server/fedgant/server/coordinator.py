@@ -5,33 +5,32 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from fedgant.common.devices import is_out_of_memory
+from fedgant.common.documents.status import Progress
 from fedgant.common.errors import FedgantError
-from fedgant.common.layout import Layout
-from fedgant.common.status import Progress
-from fedgant.common.tensors import parameter_names
-from fedgant.common.wording import Say, listed
+from fedgant.common.models.devices import is_out_of_memory
+from fedgant.common.tensors.layout import Layout
+from fedgant.common.tensors.state_dicts import parameter_names
+from fedgant.common.text import Say, listed
 from fedgant.server.aggregation.divergence import DivergedError
+from fedgant.server.aggregation.round import Workshop
 from fedgant.server.live.ledger import Ledger
-from fedgant.server.live.logbook import Logbook
-from fedgant.server.live.lookout import Lookout
+from fedgant.server.live.log import Logbook, Lookout
 from fedgant.server.logic import events, rounds
 from fedgant.server.logic.state import State, files_needed
-from fedgant.server.report.writing import write_model
+from fedgant.server.report.files import write_model
 from fedgant.server.service.downloads import Downloads
-from fedgant.server.service.intake import Intake
 from fedgant.server.service.servicer import Servicer
+from fedgant.server.service.submissions import Submissions
 from fedgant.server.startup.preparation import Preparation
-from fedgant.server.stopping import heed_stop_request
-from fedgant.server.storage.run_folder import RunFolder
-from fedgant.server.workshop import Workshop
+from fedgant.server.stop_requests import apply_stop_request
+from fedgant.server.storage.folders import RunFolder
 
 MAX_COLLECTION_SECONDS = 600.0
 """The longest that the coordinator waits for connected clients to collect their results."""
 RETURN_SECONDS = 60.0
 """The same for one that is not connected, and may be restarting."""
 
-_LOOK_AROUND_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 """Silence, a revoked invite and a request to stop all come without an event."""
 
 
@@ -52,7 +51,7 @@ class Coordinator:
             classifier.model, self.ledger.state.settings.compression.diffs, frozen
         )
         downloads = Downloads(self.ledger, parameter_names(classifier.model), frozen)
-        self.servicer = Servicer(self.ledger, Intake(self.ledger, diffs), downloads)
+        self.servicer = Servicer(self.ledger, Submissions(self.ledger, diffs), downloads)
         if clients_outlive:
             # They keep their seats while they reconnect.
             for name in self.ledger.state.clients.keys() - self.ledger.state.collected:
@@ -60,7 +59,7 @@ class Coordinator:
         self._lookout = Lookout(self.ledger)
 
     def start(self) -> None:
-        self._heed_stop_request()
+        self._apply_stop_request()
         self.ledger.record(events.RunStarted(at=time.time()))
 
     def note_refusal(self, name: str | None, text: str) -> None:
@@ -77,7 +76,7 @@ class Coordinator:
             match step:
                 case rounds.Wait():
                     self._lookout.note_wait(step.reason)
-                    await ledger.changed(min(step.until - time.time(), _LOOK_AROUND_SECONDS))
+                    await ledger.changed(min(step.until - time.time(), _POLL_SECONDS))
                 case rounds.Aggregate():
                     close = self._workshop.close_round
                     work = partial(close, ledger.state, step.round, ledger.bytes_down)
@@ -103,20 +102,20 @@ class Coordinator:
     def _next_step(self) -> rounds.Step | None:
         if self._fault:
             raise self._fault
-        self._heed_stop_request()
+        self._apply_stop_request()
         attendance = self.ledger.attendance()
         self._lookout.note_attendance(attendance)
         return rounds.next_step(self.ledger.state, time.time(), attendance)
 
-    def _heed_stop_request(self) -> None:
-        heed_stop_request(self.ledger.folder, self.ledger.state, self.ledger.record)
+    def _apply_stop_request(self) -> None:
+        apply_stop_request(self.ledger.folder, self.ledger.state, self.ledger.record)
 
-    async def see_clients_off(self) -> None:
+    async def wait_for_collection(self) -> None:
         """Waits for clients to collect the results, or to hear of the failure."""
         ledger, start = self.ledger, time.monotonic()
         while awaited := self._awaited_at_the_end(time.monotonic() - start):
             self._lookout.note_wait(f"{listed(awaited)} to hear how the run has ended")
-            await ledger.changed(within=_LOOK_AROUND_SECONDS)
+            await ledger.changed(within=_POLL_SECONDS)
 
     def _awaited_at_the_end(self, waited: float) -> list[str]:
         state, attendance = self.ledger.state, self.ledger.attendance()

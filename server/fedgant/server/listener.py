@@ -11,14 +11,14 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.files import allow_many_open_files
 from fedgant.common.limits import max_connections, max_plaintext_calls
+from fedgant.common.process import allow_many_open_files
 from fedgant.common.wire.network import Address, server_options
 from fedgant.proto import coordinator_pb2, coordinator_pb2_grpc
 from fedgant.server.access.certificates import KeyPair, run_key_pair
 from fedgant.server.access.gate import Gate
 from fedgant.server.access.policy import Policy, Trust
-from fedgant.server.storage.roster import Roster
+from fedgant.server.storage.invite_list import InviteList
 
 if TYPE_CHECKING:
     # It loads torch, and a port in use should be reported before that.
@@ -60,19 +60,19 @@ class Listener:
         address: Address,
         trust: Trust,
         own: KeyPair | None,
-        roster: Roster | None = None,
+        invite_list: InviteList | None = None,
     ) -> None:
-        """`own` is the operator's certificate. `roster` stands in for the run's invites."""
+        """`own` is the operator's certificate. `invite_list` stands in for the run's invites."""
         self.address = address
         """As bound, which differs when the port asked for is 0."""
         self.trust = trust
         self._coordinator = coordinator
         self._folder = coordinator.ledger.folder
         self._own = own
-        self._roster = roster or self._folder.roster
+        self._invite_list = invite_list or self._folder.invite_list
 
     async def __aenter__(self) -> Self:
-        if self.trust == "anyone-until-invites" and self._folder.roster.guests():
+        if self.trust == "anyone-until-invites" and self._folder.invite_list.invitees():
             self.trust = "invited"
         await self._start()
         self._watching = asyncio.create_task(self._turn_to_tls_once_invited())
@@ -88,7 +88,7 @@ class Listener:
         try:
             while self.trust == "anyone-until-invites":
                 await asyncio.sleep(_POLL_SECONDS)
-                if self._folder.roster.guests():
+                if self._folder.invite_list.invitees():
                     await self._server.stop(None)
                     self.trust = "invited"
                     await self._start()
@@ -103,7 +103,7 @@ class Listener:
         # Every client auditions, however few a round picks.
         uploaders = federation.clients if settings.scoring.enabled else federation.picks
         allow_many_open_files()
-        policy = Policy(self.trust, self._roster, max_plaintext_calls(federation.clients))
+        policy = Policy(self.trust, self._invite_list, max_plaintext_calls(federation.clients))
         server = grpc.aio.server(
             interceptors=[Gate(policy, self._coordinator)],
             options=server_options(max_connections(federation.clients), uploaders),

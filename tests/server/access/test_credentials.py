@@ -13,8 +13,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
 from fedgant.server.access.certificates import SERVER_NAME
-from fedgant.server.access.inviting import revoke
-from fedgant.server.storage.run_folder import RunFolder
+from fedgant.server.access.invites import revoke
+from fedgant.server.storage.folders import RunFolder
 from support.commands import eventually
 from support.methods import METHODS, outcome_of, request_for, ticket_holder
 from support.wire import HandClient, code_of, coordinator

@@ -12,15 +12,15 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from benchmarks.faults.middlebox import Middlebox
-from fedgant.cli.status.sources import statuses
+from fedgant.cli.status import statuses
 from fedgant.common.errors import InputError
 from fedgant.common.wire.invite import read_invite
 from fedgant.common.wire.network import Address
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
 from fedgant.server.access.certificates import read_key_pair
-from fedgant.server.access.inviting import invite, revoke
-from fedgant.server.storage.run_folder import RunFolder
+from fedgant.server.access.invites import invite, revoke
+from fedgant.server.storage.folders import RunFolder
 from support.certificates import write_certificates
 from support.clients import take_part
 from support.datasets import write_folder
@@ -39,7 +39,9 @@ def has_ipv6():
 
 def phase_seen_with(folder, address, tls_ca=None):
     FILE.unlink(missing_ok=True)
-    invite(folder, f"watcher {len(folder.roster.guests())}", "watcher", address, FILE, tls_ca)
+    invite(
+        folder, f"watcher {len(folder.invite_list.invitees())}", "watcher", address, FILE, tls_ca
+    )
     return next(statuses(str(FILE))).phase
 
 
@@ -118,7 +120,12 @@ def test_secrets_are_for_their_owner_alone_and_are_written_nowhere_else():
         destination = served.invite("north")
         output = take_part(destination, data=write_folder("site", bag=9, trouser=9))
     (file,) = Path().glob("*.invite")
-    for secret in (file, served.folder.server_key, served.folder.roster.path, Path("state/secret")):
+    for secret in (
+        file,
+        served.folder.server_key,
+        served.folder.invite_list.path,
+        Path("state/secret"),
+    ):
         assert secret.stat().st_mode & 0o777 == 0o600
     token = destination.invite.token
     assert token not in output + repr(destination)
@@ -154,8 +161,8 @@ def test_an_invite_replaces_only_a_revoked_one():
         invite(folder, "b", "client", SOMEWHERE, FILE, None)
     revoke(folder, "a")
     invite(folder, "a", "client", SOMEWHERE, FILE, None)
-    assert folder.roster.holder_of(first.token).revoked
-    assert not folder.roster.holder_of(read_invite(FILE).token).revoked
+    assert folder.invite_list.holder_of(first.token).revoked
+    assert not folder.invite_list.holder_of(read_invite(FILE).token).revoked
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")

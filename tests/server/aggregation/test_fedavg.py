@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from torch import tensor
 
 from fedgant.common.config.settings import FederationSettings
-from fedgant.common.tensors import add, subtract
-from fedgant.server.aggregation.fedavg import fedavg, fedavg_weights
+from fedgant.common.tensors.state_dicts import add, subtract
+from fedgant.server.aggregation.aggregators import fedavg, fedavg_weights
 
 MODEL = {"weight": tensor([1.0, 2.0]), "variance": tensor([4.0]), "count": tensor(10)}
 DEFAULT = FederationSettings()

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 from torch import tensor
 
-from fedgant.common.config.loading import load_settings
+from fedgant.common.config.loader import load_settings
 from fedgant.common.config.settings import FederationSettings
 from fedgant.common.errors import InputError
-from fedgant.server.aggregation import robust
-from fedgant.server.aggregation.robust import dropped_at_each_end, trimmed_mean
+from fedgant.server.aggregation import aggregators
+from fedgant.server.aggregation.aggregators import dropped_at_each_end, trimmed_mean
 
 
 def aggregate(model, diffs, **federation):
@@ -63,7 +63,7 @@ def test_dtypes_are_kept_and_whole_numbers_take_the_lower_median():
 
 
 def test_slices_give_numpys_median_in_any_order(monkeypatch):
-    monkeypatch.setattr(robust, "_VALUES_AT_ONCE", 20)
+    monkeypatch.setattr(aggregators, "_VALUES_AT_ONCE", 20)
     values = torch.randn(5, 3, 7, generator=torch.Generator().manual_seed(0))
     for ordered in (values, values.flip(0)):
         diffs = [{"w": diff.clone()} for diff in ordered]

@@ -1,7 +1,6 @@
-from fedgant.common.status import RoundStatus
+from fedgant.common.documents.status import RoundStatus
 from fedgant.server.presentation.curves import LOSS
-from fedgant.server.presentation.line_chart import line_chart
-from fedgant.server.presentation.page.attendance import MARKS, attendance
+from fedgant.server.presentation.page.charts import MARKS, attendance, line_chart
 
 
 def rounds(field, values):

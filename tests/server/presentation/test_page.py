@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
-from fedgant.server.presentation.presenting import gallery_of, present, write_page_or_warn
-from fedgant.server.storage.run_folder import RunFolder
+from fedgant.server.presentation.files import gallery_of, present, write_page_or_warn
+from fedgant.server.storage.folders import RunFolder
 from support.reports import AWKWARD_NAMES, folder_with, made_up_report, released
 
 CROWD = [f"hospital-{number}" for number in range(100)]

@@ -4,8 +4,8 @@ import zipfile
 import openpyxl
 import pytest
 
-from fedgant.common.report import Report
-from fedgant.server.presentation.workbook.rendering import render_workbook
+from fedgant.common.documents.report import Report
+from fedgant.server.presentation.workbook.render import render_workbook
 from support.reports import AWKWARD_NAMES, made_up_report
 
 

@@ -3,7 +3,7 @@ import io
 
 import pytest
 
-from fedgant.server.report.document import build_report
+from fedgant.server.report.build import build_report
 from fedgant.server.report.record import make_record
 from fedgant.server.report.tables import contributions_csv, rounds_csv
 from support.states import closed, joined, new_run, opened, pushed
@@ -15,8 +15,8 @@ from support.states import closed, joined, new_run, opened, pushed
 )
 def test_a_name_stays_text_in_a_spreadsheet(name, cell):
     charter = new_run().charter
-    happenings = [joined(name), opened([name]), pushed(name, 1), *closed("m1")]
-    record = make_record(charter, happenings, charter.settings.scoring, True, None)
+    history = [joined(name), opened([name]), pushed(name, 1), *closed("m1")]
+    record = make_record(charter, history, charter.settings.scoring, True, None)
     report = build_report(record, None, {})
     (client,) = csv.DictReader(io.StringIO(contributions_csv(report)))
     (round_,) = csv.DictReader(io.StringIO(rounds_csv(report)))

@@ -8,9 +8,9 @@ import grpc
 import pytest
 import torch
 
-from fedgant.cli.status.showing import show_status
+from fedgant.cli.status import show_status
 from fedgant.cli.verify import verify_folder
-from fedgant.common.tensors import encode
+from fedgant.common.tensors.state_dicts import encode
 from fedgant.proto import coordinator_pb2 as pb
 from support.clients import take_part
 from support.datasets import write_folder

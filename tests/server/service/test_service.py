@@ -9,7 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from fedgant.common.tensors import encode
+from fedgant.common.tensors.state_dicts import encode
 from fedgant.proto import coordinator_pb2 as pb
 from support.commands import eventually
 from support.wire import code_of, coordinator

@@ -6,9 +6,9 @@ import torch
 import torchvision
 from safetensors.torch import save_file
 
-from fedgant.common import tensors
-from fedgant.common.config.loading import load_settings
+from fedgant.common.config.loader import load_settings
 from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.tensors import state_dicts
 from fedgant.server.startup.preparation import prepare
 
 
@@ -19,7 +19,7 @@ def prepared(classes="abc", channels=1, said=None, **changes):
 
 
 def initial(**arguments):
-    return tensors.snapshot(prepared(**arguments).classifier.model)
+    return state_dicts.snapshot(prepared(**arguments).classifier.model)
 
 
 def changed(one, other):
@@ -83,7 +83,7 @@ def test_a_torchvision_builder_is_given_the_number_of_classes():
 
 def test_colour_weights_answer_a_grey_image_as_they_would_in_colour():
     colour = prepared(channels=3, seed=5).classifier
-    save_file(tensors.snapshot(colour.model), "w.safetensors")
+    save_file(state_dicts.snapshot(colour.model), "w.safetensors")
     x = torch.randint(256, (2, 1, 28, 28))
     grey = prepared(weights="w.safetensors").classifier
     torch.testing.assert_close(grey.predict(x), colour.predict(x.expand(-1, 3, -1, -1)))

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from fedgant.common.hashing import sha256
+from fedgant.common.files import sha256
 from fedgant.server.storage.blobs import Blobs
 
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedgant.common.config.data import IMAGENET
-from fedgant.common.config.loading import default_config, load_settings
+from fedgant.common.config.loader import default_config, load_settings
 from fedgant.common.config.settings import Settings
+from fedgant.common.config.user_code import is_factory_path
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.user_code import is_factory_path
 from fedgant.server.startup.starting_weights import read_starting_weights
 
 

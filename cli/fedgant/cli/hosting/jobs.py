@@ -9,23 +9,23 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedgant.cli.hosting.listening import ListenOptions, plan_listening
+from fedgant.cli.hosting.listeners import ListenOptions, plan_listeners
 from fedgant.cli.output.suggestions import as_argument
 from fedgant.cli.output.terminal import say
 from fedgant.cli.workers.local_clients import LocalClients
-from fedgant.common.allocator import share_one_heap
-from fedgant.common.config.loading import ConfigSource, default_config, load_settings
+from fedgant.common.config.loader import ConfigSource, default_config, load_settings
 from fedgant.common.config.settings import Settings
+from fedgant.common.config.user_code import ModelSource, model_name
 from fedgant.common.errors import InputError
-from fedgant.common.model_names import ModelSource, model_name
+from fedgant.common.process import share_one_heap
+from fedgant.common.text import counted
 from fedgant.common.wire.network import Address
-from fedgant.common.wording import counted
-from fedgant.server.storage.finding import check_folder, choose_folder
-from fedgant.server.storage.run_folder import RunFolder
-from fedgant.server.storage.serving_note import ServingNote
+from fedgant.server.storage.folders import RunFolder
+from fedgant.server.storage.lookup import check_folder, choose_folder
+from fedgant.server.storage.serve_command import ServeCommand
 
 if TYPE_CHECKING:
-    from fedgant.cli.hosting.conducting import Conductor
+    from fedgant.cli.hosting.runner import Runner
     from fedgant.common.data.own import OwnData
 
 
@@ -90,16 +90,16 @@ def serving(
     keep_serving: bool,
     in_background: Callable[[Address], None] | None = None,
 ) -> Iterator[Job]:
-    settings, listening = options.settings({}), plan_listening(listen)
-    note = ServingNote(
+    settings, listening = options.settings({}), plan_listeners(listen)
+    note = ServeCommand(
         directory=str(Path.cwd()),
         arguments=(*options.arguments(), *(["--keep-serving"] if keep_serving else [])),
         **{key: str(value) for key, value in vars(listen).items() if value},
     )
     _check_out(settings, options, LocalClients(), allow_finished=keep_serving)
-    with _hosting(settings, options, note, LocalClients(), keep_serving) as conductor:
-        work = partial(conductor.serve, listening, keep_serving, in_background)
-        yield Job(conductor.folder.path, work)
+    with _hosting(settings, options, note, LocalClients(), keep_serving) as runner:
+        work = partial(runner.serve, listening, keep_serving, in_background)
+        yield Job(runner.folder.path, work)
 
 
 @contextmanager
@@ -120,16 +120,16 @@ def running(
             "The clients have no data. Give --data PATH once for each, or set data.train to one "
             "folder to split among them."
         )
-    note = ServingNote(directory=str(Path.cwd()), arguments=(), listen=None)
+    note = ServeCommand(directory=str(Path.cwd()), arguments=(), listen=None)
     _check_out(settings, options, clients, allow_finished=False)
-    from fedgant.cli.workers.staffing import hired
+    from fedgant.cli.workers.backends import open_workers
 
     with (
-        hired(settings, clients, count, ray, options.device) as workers,
-        _hosting(settings, options, note, clients, allow_finished=False) as conductor,
+        open_workers(settings, clients, count, ray, options.device) as workers,
+        _hosting(settings, options, note, clients, allow_finished=False) as runner,
     ):
-        work = partial(conductor.run_with_clients, clients, options.device, workers)
-        yield Job(conductor.folder.path, work)
+        work = partial(runner.run_with_clients, clients, options.device, workers)
+        yield Job(runner.folder.path, work)
 
 
 def _check_out(
@@ -144,15 +144,15 @@ def _check_out(
 def _hosting(
     settings: Settings,
     options: HostOptions,
-    note: ServingNote,
+    note: ServeCommand,
     clients: LocalClients,
     allow_finished: bool,
-) -> Iterator["Conductor"]:
+) -> Iterator["Runner"]:
     import torch
 
-    from fedgant.cli.hosting.conducting import Conductor
-    from fedgant.common.devices import choose_device
-    from fedgant.server.startup.chartering import charter_run
+    from fedgant.cli.hosting.runner import Runner
+    from fedgant.common.models.devices import choose_device
+    from fedgant.server.startup.charter import create_or_resume
     from fedgant.server.startup.preparation import prepare
 
     out, device, site_paths = options.out, choose_device(options.device), clients.identities
@@ -164,12 +164,12 @@ def _hosting(
     with folder.claimed():
         # Again, now that no other coordinator can change the answer.
         check_folder(folder, settings, site_paths, allow_finished)
-        if not note.listen and folder.roster.guests():
+        if not note.listen and folder.invite_list.invitees():
             raise InputError(
                 f"The run in {folder.path} has invites, which `fedgant run` does not take. Use "
                 "`fedgant serve`, or choose another --out."
             )
         resumed = folder.holds_run
-        charter_run(folder, settings, site_paths, preparation)
+        create_or_resume(folder, settings, site_paths, preparation)
         note.write(folder.serving)
-        yield Conductor(folder, preparation, resumed)
+        yield Runner(folder, preparation, resumed)

@@ -12,14 +12,14 @@ from rich.text import Text
 
 from fedgant.cli.output import views
 from fedgant.cli.output.terminal import console, say
-from fedgant.common.status import RunStatus
-from fedgant.common.wording import counted, printable
+from fedgant.common.documents.status import RunStatus
+from fedgant.common.text import counted, printable
 
 _PLAIN_PROGRESS_SECONDS = 10.0
 """Without a terminal, progress is printed when nothing else has been for this long."""
 
 
-class Narrator:
+class ProgressDisplay:
     def __init__(self, live: bool = True, lines: bool = True) -> None:
         """`lines` is false beside a log, which tells the same."""
         self._lines = lines

@@ -4,9 +4,9 @@ import shlex
 from pathlib import Path
 
 from fedgant.common.config.settings import Settings
-from fedgant.common.model_names import is_factory
+from fedgant.common.config.user_code import is_factory
 from fedgant.common.wire.network import Address
-from fedgant.server.storage.serving_note import ServingNote
+from fedgant.server.storage.serve_command import ServeCommand
 
 
 def as_argument(path: Path) -> str:
@@ -33,7 +33,7 @@ def join_line(target: str, settings: Settings | None, data_root: Path | None = N
     return shlex.join(words)
 
 
-def serve_line(folder: Path, note: ServingNote) -> str:
+def serve_line(folder: Path, note: ServeCommand) -> str:
     is_elsewhere = Path(note.directory) != Path.cwd()
     out = as_argument(folder.absolute() if is_elsewhere else folder)
     words = ["fedgant", "serve", *note.arguments, "--out", out, "--listen", str(note.listen)]

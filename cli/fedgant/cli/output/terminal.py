@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fedgant.common.wording import printable
+from fedgant.common.text import printable
 
 # A file, a pipe or a notebook gets plain lines, and nothing is wrapped or cut there.
 _PLAIN: dict[str, Any] = {"width": 10_000, "force_jupyter": False, "force_interactive": False}

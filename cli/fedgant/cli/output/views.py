@@ -5,9 +5,14 @@ from collections.abc import Iterable, Sequence
 from rich.filesize import decimal
 
 from fedgant.cli.output.terminal import print_table, say
-from fedgant.common.durations import format_duration
-from fedgant.common.status import ClientStatus, Contribution, Progress, RoundStatus, RunStatus
-from fedgant.common.wording import counted, figure
+from fedgant.common.documents.status import (
+    ClientStatus,
+    Contribution,
+    Progress,
+    RoundStatus,
+    RunStatus,
+)
+from fedgant.common.text import counted, figure, format_duration
 
 
 def print_status(status: RunStatus) -> None:

@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedgant.client.options import ClientOptions
-from fedgant.common.data.naming import identity, site_name, title
+from fedgant.common.config.user_code import ModelSource, is_factory
+from fedgant.common.data.site_names import identity, site_name, title
 from fedgant.common.errors import InputError
-from fedgant.common.model_names import ModelSource, is_factory
 from fedgant.common.names import shard_name, unused_name
-from fedgant.common.wire.dialling import Destination
+from fedgant.common.wire.channel import Destination
 from fedgant.common.wire.network import Address
 from fedgant.server.logic.state import State
 
 if TYPE_CHECKING:
     # These load torch, and a mistake in the config should be reported before that.
-    from fedgant.client.training import TrainingStep
+    from fedgant.client.training.loop import TrainingStep
     from fedgant.common.data.own import OwnData
 
 

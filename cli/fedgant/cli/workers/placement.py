@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import torch
 
-from fedgant.common.devices import choose_device
 from fedgant.common.errors import InputError
-from fedgant.common.wording import counted
+from fedgant.common.models.devices import choose_device
+from fedgant.common.text import counted
 
 _WORKERS_PER_GPU = 4
 _BYTES_PER_WORKER = 2 << 30

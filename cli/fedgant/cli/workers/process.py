@@ -17,10 +17,10 @@ def _exit_with_parent() -> None:
 def main() -> None:
     clients, code = pickle.load(sys.stdin.buffer), 0
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    from fedgant.client.crew import Crew
+    from fedgant.client.client_pool import ClientPool
 
     try:
-        Crew(clients).wait()
+        ClientPool(clients).wait()
     except FedgantError as error:
         print(f"\nError: {error}", file=sys.stderr, flush=True)
         code = error.exit_code

@@ -20,14 +20,15 @@ from pydantic import (
 
 from fedgant.common.config.catalogue import IMAGENET_MEAN, IMAGENET_STD
 from fedgant.common.config.section import Fraction, Section, standard_spelling
-from fedgant.common.user_code import is_factory_path
-from fedgant.common.wording import listed
+from fedgant.common.config.user_code import is_factory_path
+from fedgant.common.text import listed
 
 MAX_CLASSES = 10_000
 MAX_SIDE = 1024
 DEFAULT_SHAPE = (3, 32, 32)
 CUSTOM_KEYS = ("classes", "shape", "train")
 IMAGENET = "imagenet"
+_LARGEST_SMALL_IMAGE = 64 * 64
 
 DataName = Literal["demo", "mnist", "fashion-mnist", "cifar10", "cifar100", "custom"]
 Augmentation = Literal["crop", "flip", "vertical-flip", "rotate", "jitter"]
@@ -219,6 +220,11 @@ class DataSettings(Section):
 
 def is_image_shape(shape: tuple[int, int, int]) -> bool:
     return shape[0] in (1, 3) and all(4 <= side <= MAX_SIDE for side in shape[1:])
+
+
+def is_large(shape: tuple[int, int, int]) -> bool:
+    """Whether images of this shape are scored on crops of the samples, and not on blends."""
+    return shape[1] * shape[2] > _LARGEST_SMALL_IMAGE
 
 
 def _locate(root: str | None, path: str) -> Path:

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from fedgant.common.durations import parse_duration
+from fedgant.common.text import parse_duration
 
 Seconds = Annotated[float, BeforeValidator(parse_duration)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -16,7 +16,7 @@ def standard_spelling(word: object) -> object:
 
 
 Keyword = BeforeValidator(standard_spelling)
-"""Marks one of a fixed set of words, which people write in any case."""
+"""Logits one of a fixed set of words, which people write in any case."""
 
 Words = Annotated[
     tuple[str, ...],

@@ -22,8 +22,8 @@ from pydantic import (
 
 from fedgant.common.config.data import IMAGENET, DataSettings
 from fedgant.common.config.section import Fraction, Keyword, Momentum, Seconds, Section, Words
+from fedgant.common.config.user_code import check_model_name
 from fedgant.common.limits import MAX_CLIENTS
-from fedgant.common.model_names import check_model_name
 
 Aggregator = Literal["mean", "median", "trimmed-mean"]
 Compression = Literal["none", "16-bit", "8-bit"]

@@ -18,7 +18,7 @@ from fedgant.common.data.images import Source, Split
 from fedgant.common.data.pixels import Pixels
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.plan import ImageSpec
-from fedgant.common.wording import Say
+from fedgant.common.text import Say
 
 DEMO_FOLDER = Path(__file__).with_name("demo")
 

@@ -10,7 +10,7 @@ from fedgant.common.data.images import Source, quiet
 from fedgant.common.data.labels import Vocabulary, composed, loose, match_names
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
-from fedgant.common.wording import Say, counted, listed, printable
+from fedgant.common.text import Say, counted, listed, printable
 
 _LITTER = {
     *("__macosx", "__pycache__", "@eadir", "@recycle", "#recycle", "$recycle.bin", "lost+found"),

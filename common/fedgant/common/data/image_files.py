@@ -12,7 +12,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fedgant.common.data.images import Indices, Origin, Source
 from fedgant.common.data.pixels import Pixels, Shape, conform
-from fedgant.common.data.problems import DataError, noted_in
+from fedgant.common.errors import DataError, noted_in
 
 SUFFIXES = (
     *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png"),

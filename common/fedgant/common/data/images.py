@@ -16,9 +16,8 @@ from torch import Tensor
 
 from fedgant.common.data import cache
 from fedgant.common.data.pixels import Pixels, Shape
-from fedgant.common.data.problems import DataError, noted_in
-from fedgant.common.errors import FedgantError
-from fedgant.common.wording import Say
+from fedgant.common.errors import DataError, FedgantError, noted_in
+from fedgant.common.text import Say
 
 Indices = NDArray[np.int64]
 Split = Literal["train", "test"]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedgant.common.config.data import MAX_CLASSES
 from fedgant.common.errors import InputError
-from fedgant.common.wording import Say, listed
+from fedgant.common.text import Say, listed
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,17 @@ from typing import Any, TypeAlias
 from torch.utils.data import Dataset
 
 from fedgant.common.config.data import MAX_CLASSES
-from fedgant.common.data.arrays import npz_vocabulary, open_npz
-from fedgant.common.data.datasets import dataset_vocabulary, open_dataset
+from fedgant.common.config.user_code import is_factory_path
 from fedgant.common.data.folders import folder_vocabulary, open_folder
 from fedgant.common.data.images import Source, Split, check_sources, quiet
 from fedgant.common.data.labels import Vocabulary, pooled_classes
-from fedgant.common.data.naming import title
-from fedgant.common.data.problems import DataError, noted_in
+from fedgant.common.data.npz import npz_vocabulary, open_npz
+from fedgant.common.data.site_names import title
 from fedgant.common.data.tables import TABLE_SUFFIXES, open_table, table_vocabulary
-from fedgant.common.errors import InputError
+from fedgant.common.data.torch_dataset import dataset_vocabulary, open_dataset
+from fedgant.common.errors import DataError, InputError, noted_in
 from fedgant.common.plan import MIN_SAMPLES, ImageSpec
-from fedgant.common.user_code import is_factory_path
-from fedgant.common.wording import Say, counted, listed
+from fedgant.common.text import Say, counted, listed
 
 OwnData: TypeAlias = Path | Dataset[Any]
 """A path may be MODULE:FUNCTION, so it must come from the user's own command line or config."""

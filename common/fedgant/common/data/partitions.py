@@ -15,7 +15,7 @@ from fedgant.common.data.images import CHUNK, Images, Indices, Source, quiet
 from fedgant.common.errors import InputError
 from fedgant.common.plan import MIN_SAMPLES, Sharding
 from fedgant.common.seeds import derive_seed
-from fedgant.common.wording import Say, counted
+from fedgant.common.text import Say, counted
 
 _DIRICHLET_DRAWS = 100
 

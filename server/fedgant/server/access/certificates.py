@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 
 from fedgant.common.errors import InputError
-from fedgant.server.storage.secret_files import locked_secret
+from fedgant.server.storage.invite_list import locked_secret
 
 SERVER_NAME = "coordinator.fedgant.invalid"
 """An invite trusts one certificate under this name, so any address that leads there works."""

@@ -16,7 +16,7 @@ from fedgant.common import limits
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.wire.chunks import DamagedTransferError
 from fedgant.server.access.policy import Call, Policy
-from fedgant.server.logic.refusal import Ground, RefusalError
+from fedgant.server.logic.refusal import Refusal, RefusalError
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
@@ -26,19 +26,19 @@ INVITED_NAME: ContextVar[str | None] = ContextVar("INVITED_NAME")
 _LARGE_BYTES = 1 << 16
 _Code = grpc.StatusCode
 _CODES = {
-    Ground.INVALID: _Code.INVALID_ARGUMENT,
-    Ground.NAME_TAKEN: _Code.ALREADY_EXISTS,
-    Ground.FULL: _Code.RESOURCE_EXHAUSTED,
-    Ground.NOT_CURRENT: _Code.FAILED_PRECONDITION,
-    Ground.NOT_HELD: _Code.NOT_FOUND,
-    Ground.UNKNOWN_CALLER: _Code.UNAUTHENTICATED,
-    Ground.NOT_ALLOWED: _Code.PERMISSION_DENIED,
-    Ground.BUSY: _Code.UNAVAILABLE,
+    Refusal.INVALID: _Code.INVALID_ARGUMENT,
+    Refusal.NAME_TAKEN: _Code.ALREADY_EXISTS,
+    Refusal.FULL: _Code.RESOURCE_EXHAUSTED,
+    Refusal.NOT_CURRENT: _Code.FAILED_PRECONDITION,
+    Refusal.NOT_HELD: _Code.NOT_FOUND,
+    Refusal.UNKNOWN_CALLER: _Code.UNAUTHENTICATED,
+    Refusal.NOT_ALLOWED: _Code.PERMISSION_DENIED,
+    Refusal.BUSY: _Code.UNAVAILABLE,
 }
-_WORTH_A_LOG_LINE = {Ground.NAME_TAKEN, Ground.FULL, Ground.UNKNOWN_CALLER, Ground.NOT_ALLOWED}
+_WORTH_A_LOG_LINE = {Refusal.NAME_TAKEN, Refusal.FULL, Refusal.UNKNOWN_CALLER, Refusal.NOT_ALLOWED}
 
 
-class Overseer(Protocol):
+class GateHooks(Protocol):
     def note_refusal(self, name: str | None, text: str) -> None: ...
 
     def note_fault(self, error: Exception) -> None:
@@ -46,10 +46,10 @@ class Overseer(Protocol):
 
 
 class Gate(grpc.aio.ServerInterceptor):
-    def __init__(self, policy: Policy, overseer: Overseer) -> None:
+    def __init__(self, policy: Policy, hooks: GateHooks) -> None:
         self._policy = policy
-        self._overseer = overseer
-        self._turnstile = asyncio.Lock()
+        self._hooks = hooks
+        self._chunk_lock = asyncio.Lock()
 
     async def intercept_service(
         self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any
@@ -70,26 +70,26 @@ class Gate(grpc.aio.ServerInterceptor):
     ) -> None:
         name = None
         try:
-            guest = self._policy.authenticate(call)
-            INVITED_NAME.set(name := guest.name if guest else None)
-            with self._policy.permit(guest, call):
+            invitee = self._policy.authenticate(call)
+            INVITED_NAME.set(name := invitee.name if invitee else None)
+            with self._policy.permit(invitee, call):
                 if not handler:
                     await context.abort(_Code.UNIMPLEMENTED, "There is no such method.")
-                await self._converse(call, handler, raw, context)
+                await self._exchange(call, handler, raw, context)
         except RefusalError as refusal:
-            if refusal.ground in _WORTH_A_LOG_LINE:
+            if refusal.kind in _WORTH_A_LOG_LINE:
                 subject = f"{call.method:.40} from {unquote(context.peer())}"
-                self._overseer.note_refusal(name, f"Refused {subject}: {refusal}")
-            await context.abort(_CODES[refusal.ground], str(refusal))
+                self._hooks.note_refusal(name, f"Refused {subject}: {refusal}")
+            await context.abort(_CODES[refusal.kind], str(refusal))
         except (InputError, DecodeError) as error:
             await context.abort(_Code.INVALID_ARGUMENT, str(error))
         except DamagedTransferError as error:
             await context.abort(_Code.DATA_LOSS, str(error))
         except (FedgantError, OSError) as error:
-            self._overseer.note_fault(error)
+            self._hooks.note_fault(error)
             await context.abort(_Code.UNAVAILABLE, "The coordinator's disk has failed.")
 
-    async def _converse(
+    async def _exchange(
         self, call: Call, handler: Any, raw: AsyncIterator[bytes], context: Context
     ) -> None:
         """The token is checked again at each message, so revoking it ends a call in flight."""
@@ -97,7 +97,7 @@ class Gate(grpc.aio.ServerInterceptor):
         async def requests() -> AsyncIterator[Any]:
             messages = aiter(raw)
             while (message := await _next_message(messages)) is not None:
-                await self._take_turn(message)
+                await self._yield_after_chunk(message)
                 self._policy.authenticate(call)
                 if call.is_health and len(message) > limits.MAX_LABEL_LENGTH:
                     raise InputError("There is no service with so long a name.")
@@ -107,7 +107,7 @@ class Gate(grpc.aio.ServerInterceptor):
         async def respond(response: Any) -> None:
             self._policy.authenticate(call)
             await context.write(response)
-            await self._take_turn(response)
+            await self._yield_after_chunk(response)
 
         request: Any = requests()
         if not handler.request_streaming and (request := await anext(request, None)) is None:
@@ -124,10 +124,10 @@ class Gate(grpc.aio.ServerInterceptor):
             async for response in responses:
                 await respond(response)
 
-    async def _take_turn(self, message: Message | bytes) -> None:
+    async def _yield_after_chunk(self, message: Message | bytes) -> None:
         """One chunk in each pass of the event loop, of which a status call needs several."""
         if isinstance(message, bytes) and len(message) >= _LARGE_BYTES:
-            async with self._turnstile:
+            async with self._chunk_lock:
                 await asyncio.sleep(0)
 
 

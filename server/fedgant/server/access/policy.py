@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fedgant.common.limits import MAX_CALLS_PER_INVITE, MAX_HEALTH_CALLS
-from fedgant.server.logic.refusal import Ground, RefusalError
-from fedgant.server.storage.roster import Guest, Roster
+from fedgant.server.logic.refusal import Refusal, RefusalError
+from fedgant.server.storage.invite_list import Invitee, InviteList
 
 Trust = Literal["invited", "anyone", "anyone-until-invites"]
 """The first is TLS. The second is --insecure, and the third is loopback without that flag."""
@@ -25,48 +25,49 @@ class Call:
 
 
 class Policy:
-    def __init__(self, trust: Trust, roster: Roster, max_plaintext_calls: int) -> None:
+    def __init__(self, trust: Trust, invite_list: InviteList, max_plaintext_calls: int) -> None:
         self._trust = trust
-        self._roster = roster
+        self._invite_list = invite_list
         self._max_plaintext_calls = max_plaintext_calls
         self._in_flight = Counter[str]()
 
-    def authenticate(self, call: Call) -> Guest | None:
+    def authenticate(self, call: Call) -> Invitee | None:
         """None is a health check or a plaintext caller, whatever token it shows."""
         if call.is_health or self._trust == "anyone":
             return None
-        if self._trust == "anyone-until-invites" and not self._roster.guests():
+        if self._trust == "anyone-until-invites" and not self._invite_list.invitees():
             return None
-        guest = self._roster.holder_of(call.token) if self._trust == "invited" else None
-        if not guest:
+        invitee = self._invite_list.holder_of(call.token) if self._trust == "invited" else None
+        if not invitee:
             raise RefusalError(
-                Ground.UNKNOWN_CALLER,
+                Refusal.UNKNOWN_CALLER,
                 "This run takes only invited callers, and the call has no invite of this run's. "
                 "Ask its operator for one.",
             )
-        if guest.revoked:
+        if invitee.revoked:
             raise RefusalError(
-                Ground.UNKNOWN_CALLER,
-                f"The invite of {guest.name} has been revoked. Ask the run's operator for another.",
+                Refusal.UNKNOWN_CALLER,
+                f"The invite of {invitee.name} has been revoked. Ask the run's operator for "
+                "another.",
             )
-        return guest
+        return invitee
 
     @contextmanager
-    def permit(self, guest: Guest | None, call: Call) -> Iterator[None]:
-        if guest and guest.role != "client" and call.method not in _FOR_WATCHERS:
+    def permit(self, invitee: Invitee | None, call: Call) -> Iterator[None]:
+        if invitee and invitee.role != "client" and call.method not in _FOR_WATCHERS:
             raise RefusalError(
-                Ground.NOT_ALLOWED,
-                f"The invite of {guest.name} is read-only: it works with `fedgant status`. Ask the "
-                "run's operator for a client's invite.",
+                Refusal.NOT_ALLOWED,
+                f"The invite of {invitee.name} is read-only: it works with `fedgant status`. Ask "
+                "the run's operator for a client's invite.",
             )
-        if guest:
-            key, most = guest.token_sha256, MAX_CALLS_PER_INVITE
+        if invitee:
+            key, most = invitee.token_sha256, MAX_CALLS_PER_INVITE
         elif call.is_health:
             key, most = "health", MAX_HEALTH_CALLS
         else:
             key, most = "plaintext", self._max_plaintext_calls
         if self._in_flight[key] >= most:
-            raise RefusalError(Ground.BUSY, f"The limit of {most:,} calls in flight is reached.")
+            raise RefusalError(Refusal.BUSY, f"The limit of {most:,} calls in flight is reached.")
         self._in_flight[key] += 1
         try:
             yield

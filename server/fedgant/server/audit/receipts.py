@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from fedgant.common.documents.receipt import Receipt
 from fedgant.common.errors import InputError
-from fedgant.common.hashing import file_sha256
-from fedgant.common.receipt import Receipt
-from fedgant.server.audit.verifying import Verified
+from fedgant.common.files import file_sha256
+from fedgant.server.audit.verify import Verified
 from fedgant.server.logic.events import AUDITION
 from fedgant.server.logic.state import State
 

@@ -5,26 +5,25 @@ from collections.abc import Iterator
 from safetensors.torch import load_file
 from torch import Tensor
 
-from fedgant.common.hashing import file_sha256
-from fedgant.common.inference import Classifier
-from fedgant.common.tensors import Tensors
-from fedgant.server.audit.verifying import Verified
+from fedgant.common.files import file_sha256
+from fedgant.common.models.classifier import Classifier
+from fedgant.common.tensors.state_dicts import Tensors
+from fedgant.server.audit.verify import Verified
 from fedgant.server.logic.state import files_needed, replay
-from fedgant.server.report.document import as_event
+from fedgant.server.report.build import as_event
 from fedgant.server.report.record import public_charter, public_events
-from fedgant.server.scoring.examining import logits_of
-from fedgant.server.scoring.submissions import collect_submissions
-from fedgant.server.storage.run_folder import RunFolder
+from fedgant.server.scoring.evaluate import client_files, logits_of
+from fedgant.server.storage.folders import RunFolder
 
 _TOLERANCE = 0.02
 """Of the largest logit. A GPU's convolutions keep only about three digits."""
 
 
 def store_problems(verified: Verified, run: RunFolder) -> Iterator[str]:
-    record, (charter, happenings) = verified.record, run.store.read()
-    state, store = replay(charter, happenings), run.name_of(run.store.path)
+    record, (charter, history) = verified.record, run.store.read()
+    state, store = replay(charter, history), run.name_of(run.store.path)
     # Clients may come and go after the scoring.
-    stored = tuple(public_events(happenings))[: len(record.events)]
+    stored = tuple(public_events(history))[: len(record.events)]
     # The status shows the store's copy of the first result's scores.
     shown = state.scores if verified.folder.path == run.path else None
     if (public_charter(charter), stored) != (record.charter, record.events):
@@ -50,7 +49,7 @@ def logits_problems(verified: Verified, classifier: Classifier, run: RunFolder) 
 
     if not gives(load_file(folder.model), marks.joint):
         yield "evidence/labels.safetensors: these are not the joint model's logits"
-    for submission in collect_submissions(verified.record.state(), run.blobs):
+    for submission in client_files(verified.record.state(), run.blobs):
         answers = marks.answers[submission.name]
         if not gives(submission.audition_model(), answers.audition):
             yield f"The stored logits of {submission.name} are not those of its audition model"

@@ -6,16 +6,16 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
 
-from fedgant.common.status import Progress, RunStatus
-from fedgant.server.live.logbook import Logbook
+from fedgant.common.documents.status import Progress, RunStatus
+from fedgant.server.live.log import Logbook
 from fedgant.server.live.presence import Presence
 from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.events import Event, RoundClosed
-from fedgant.server.logic.overview import overview
 from fedgant.server.logic.state import apply
+from fedgant.server.logic.status import run_status
 from fedgant.server.logic.tasks import task_for
-from fedgant.server.presentation.event_files import LiveEvents
-from fedgant.server.storage.run_folder import RunFolder
+from fedgant.server.presentation.tensorboard import LiveEvents
+from fedgant.server.storage.folders import RunFolder
 
 _WATCH_PAUSE_SECONDS = 0.1
 _WATCH_LOAD = 0.02
@@ -58,14 +58,14 @@ class Ledger:
         self.logbook.write(len(self.state.rounds), client, text)
 
     def attendance(self) -> Attendance:
-        return self.folder.roster.attendance(self.presence.connected(time.time()))
+        return self.folder.invite_list.attendance(self.presence.connected(time.time()))
 
     def show_scoring(self, progress: Progress) -> None:
         self._scoring = progress
         self.notify()
 
     def status(self) -> RunStatus:
-        return overview(self.state, time.time(), self.attendance(), self._scoring)
+        return run_status(self.state, time.time(), self.attendance(), self._scoring)
 
     async def statuses(self) -> AsyncIterator[RunStatus]:
         """The status now and as it changes, until the run is over. Bursts are merged."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from fedgant.common.limits import MAX_IMAGES, MAX_SAMPLE_BATCH_BYTES
 from fedgant.common.names import shard_name, unused_name
 from fedgant.common.plan import MIN_SAMPLES
-from fedgant.common.wording import counted, listed
+from fedgant.common.text import counted, listed
 from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.events import ClientJoined
-from fedgant.server.logic.refusal import Ground, RefusalError
+from fedgant.server.logic.refusal import Refusal, RefusalError
 from fedgant.server.logic.state import Client, State
 
 
@@ -41,11 +41,11 @@ class Contested:
 def admit(state: State, applicant: Applicant, attendance: Attendance) -> ClientJoined | Contested:
     own_data = applicant.own_data
     if not own_data and not state.charter.shard_sizes:
-        raise RefusalError(Ground.INVALID, "This run has no shards to lease. Give --data.")
+        raise RefusalError(Refusal.INVALID, "This run has no shards to lease. Give --data.")
     # A call can wait here for a seat's holder to fall silent, and be revoked meanwhile.
     if applicant.name and attendance.is_revoked(applicant.name):
         raise RefusalError(
-            Ground.UNKNOWN_CALLER, f"The invite of {applicant.name} has been revoked."
+            Refusal.UNKNOWN_CALLER, f"The invite of {applicant.name} has been revoked."
         )
     if earlier := earlier_self(state, applicant, attendance):
         return _take_back(earlier, applicant, attendance)
@@ -66,7 +66,7 @@ def admit(state: State, applicant: Applicant, attendance: Attendance) -> ClientJ
     seats = counted(state.settings.federation.clients, "client")
     held = f", counting the seats kept for {listed(kept)}" if kept else ""
     full = RefusalError(
-        Ground.FULL,
+        Refusal.FULL,
         f"The run already has its {seats}{held}. To get back in, use the same --name and data as "
         "before; to have more, raise federation.clients in a new run.",
     )
@@ -82,14 +82,14 @@ def _open_to_all(state: State, attendance: Attendance) -> list[Client]:
 def _check_size(state: State, samples: int) -> None:
     if not MIN_SAMPLES <= samples <= MAX_IMAGES:
         raise RefusalError(
-            Ground.INVALID,
+            Refusal.INVALID,
             f"A client needs at least {MIN_SAMPLES} images, and at most {MAX_IMAGES:,}.",
         )
     plan = state.charter.plan
     count = plan.sample_batch_size(samples)
     if count * math.prod(plan.images.shape) > MAX_SAMPLE_BATCH_BYTES:
         raise RefusalError(
-            Ground.INVALID,
+            Refusal.INVALID,
             f"This client's sample batch of {count:,} images would be over the limit of "
             f"{MAX_SAMPLE_BATCH_BYTES >> 30} GiB. Ask for a lower scoring.samples_per_client.",
         )
@@ -114,7 +114,7 @@ def _take_back(
     if not _has_data_of(client, applicant):
         is_invited = client.name in attendance.expected
         raise RefusalError(
-            Ground.NAME_TAKEN,
+            Refusal.NAME_TAKEN,
             f"A client named {client.name} has joined with other data. "
             f"{'Give' if is_invited else 'Choose another --name or, if that was you, give'} the "
             "same data as before.",
@@ -141,7 +141,7 @@ def _contest(client: Client, applicant: Applicant, attendance: Attendance) -> Co
     is_invited = name in attendance.expected
     other_way = "ask for an invite of your own" if is_invited else "choose another --name"
     message = f"The client {name} is already connected. Stop that one, or {other_way}."
-    return Contested(frozenset([name]), RefusalError(Ground.NAME_TAKEN, message))
+    return Contested(frozenset([name]), RefusalError(Refusal.NAME_TAKEN, message))
 
 
 def _has_data_of(client: Client, applicant: Applicant) -> bool:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from fedgant.common.status import Contribution
+from fedgant.common.documents.status import Contribution
 
 AUDITION = 0
 """The round number under which an audition is pushed."""

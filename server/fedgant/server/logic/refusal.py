@@ -5,7 +5,7 @@ from enum import Enum, auto
 from fedgant.common.errors import FedgantError
 
 
-class Ground(Enum):
+class Refusal(Enum):
     INVALID = auto()
     NAME_TAKEN = auto()
     FULL = auto()
@@ -17,6 +17,6 @@ class Ground(Enum):
 
 
 class RefusalError(FedgantError):
-    def __init__(self, ground: Ground, message: str) -> None:
+    def __init__(self, kind: Refusal, message: str) -> None:
         super().__init__(message)
-        self.ground = ground
+        self.kind = kind

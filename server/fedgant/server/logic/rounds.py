@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from fedgant.common.durations import format_duration
 from fedgant.common.seeds import derive_seed
-from fedgant.common.wording import counted, listed
-from fedgant.server.logic import patience
+from fedgant.common.text import counted, format_duration, listed
+from fedgant.server.logic import early_stopping
 from fedgant.server.logic.attendance import UNKNOWN, Attendance
 from fedgant.server.logic.events import (
     DiffExcluded,
@@ -57,7 +56,7 @@ def next_step(state: State, now: float, attendance: Attendance = UNKNOWN) -> Ste
             return _while_joining(state, now, attendance)
         case "training" if state.open_round:
             return _during_round(state, state.open_round, now, attendance)
-        case "training" if patience.has_run_out(state):
+        case "training" if early_stopping.has_run_out(state):
             return RunStopped(last_round=state.rounds_done, cause="patience")
         case "training":
             return _open_round(state, now)

@@ -7,8 +7,8 @@ from statistics import fmean
 from typing import assert_never
 
 from fedgant.common.config.settings import Settings
+from fedgant.common.documents.status import Phase, RoundStage
 from fedgant.common.plan import Plan
-from fedgant.common.status import Phase, RoundStage
 from fedgant.server.logic import events
 from fedgant.server.logic.events import AUDITION, Diff, Evaluation, Event, Inspection, Record
 
@@ -198,8 +198,8 @@ def apply(state: State, event: Event) -> State:
     assert_never(event)
 
 
-def replay(charter: Charter, happenings: Iterable[Event]) -> State:
-    return functools.reduce(apply, happenings, State.initial(charter))
+def replay(charter: Charter, history: Iterable[Event]) -> State:
+    return functools.reduce(apply, history, State.initial(charter))
 
 
 def files_needed(state: State) -> set[str]:

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedgant.common.config.loading import by_key
+from fedgant.common.config.loader import by_key
 from fedgant.common.config.settings import Settings
+from fedgant.common.documents.report import read_report
+from fedgant.common.documents.status import RoundStatus
 from fedgant.common.errors import InputError
-from fedgant.common.report import read_report
-from fedgant.common.status import RoundStatus
-from fedgant.server.logic.overview import round_status
+from fedgant.server.logic.status import round_status
 from fedgant.server.logic.terms import public_settings
-from fedgant.server.storage.run_folder import RunFolder
+from fedgant.server.storage.folders import RunFolder
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import io
 from PIL import Image, ImageDraw, ImageFont
 
 from fedgant.server.presentation.curves import COLOURS
-from fedgant.server.presentation.line_chart import Line, LineChart
+from fedgant.server.presentation.page.charts import Line, LineChart
 
 _FINER = 2
 """Pillow's lines are jagged, so the image is drawn this many times as large as it is saved."""

@@ -9,8 +9,8 @@ from matplotlib.font_manager import fontManager
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from fedgant.common.status import RoundStatus
-from fedgant.common.wording import printable
+from fedgant.common.documents.status import RoundStatus
+from fedgant.common.text import printable
 from fedgant.server.presentation.curves import COLOURS, MEASURES, Measure
 
 _MARKERS = "os^Dv"
@@ -31,7 +31,7 @@ def plot_runs(runs: Mapping[str, Sequence[RoundStatus]]) -> Figure:
             tested = measure.on_test_data.points(rounds)
             points = tested or measure.on_own_data.points(rounds)
             lines[label] = _draw(axes, points, place, is_dashed=not tested)
-        _dress(axes, measure)
+        _style_axes(axes, measure)
     # Labels are set afterwards, since a legend leaves out those that start with an underscore.
     legend = figure.legend(
         list(lines.values()), [""] * len(lines), loc="outside lower center", ncols=3, frameon=False
@@ -64,7 +64,7 @@ def _draw(axes: Axes, points: Sequence[tuple[int, float]], place: int, is_dashed
     return line
 
 
-def _dress(axes: Axes, measure: Measure) -> None:
+def _style_axes(axes: Axes, measure: Measure) -> None:
     axes.set_title(measure.name, loc="left", fontweight="bold", y=1.01)
     axes.set_xlabel("Round")
     axes.xaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))

@@ -8,7 +8,7 @@ from fedgant.server.logic import events
 from fedgant.server.logic.events import Event, Record
 from fedgant.server.logic.state import Charter, State, replay
 from fedgant.server.logic.terms import public_settings, terms_of
-from fedgant.server.scoring.examination import Findings
+from fedgant.server.scoring.measurements import Findings
 
 METHOD = 4
 """The arithmetic from evidence to report. Whoever changes it keeps the old for `fedgant verify`."""
@@ -32,7 +32,7 @@ class RunRecord(Record):
 
 def make_record(
     charter: Charter,
-    happenings: Sequence[Event],
+    history: Sequence[Event],
     scoring: ScoringSettings,
     official: bool,
     findings: Findings | None,
@@ -41,7 +41,7 @@ def make_record(
         method=METHOD,
         fedgant_version=version("fedgant"),
         charter=public_charter(charter),
-        events=tuple(public_events(happenings)),
+        events=tuple(public_events(history)),
         scoring=scoring,
         official=official,
         findings=findings,
@@ -60,10 +60,10 @@ def public_charter(charter: Charter) -> Charter:
     )
 
 
-def public_events(happenings: Sequence[Event]) -> Iterator[Event]:
+def public_events(history: Sequence[Event]) -> Iterator[Event]:
     """A data fingerprint becomes the name of its first holder, which still shows who shares it."""
     holders: dict[str, str] = {}
-    for event in happenings:
+    for event in history:
         if isinstance(event, events.ClientJoined):
             holder = event.fingerprint and holders.setdefault(event.fingerprint, event.name)
             yield event.model_copy(update={"ticket_hash": "", "fingerprint": holder})

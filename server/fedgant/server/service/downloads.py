@@ -8,15 +8,14 @@ from typing import BinaryIO
 
 from safetensors.torch import load_file
 
-from fedgant.common.compression import compress
 from fedgant.common.config.settings import Compression
-from fedgant.common.hashing import sha256
-from fedgant.common.tensor_stream import stream
-from fedgant.common.tensors import without
+from fedgant.common.files import sha256
+from fedgant.common.tensors.compression import compress
+from fedgant.common.tensors.state_dicts import stream, without
 from fedgant.common.wire import chunks
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.server.live.ledger import Ledger
-from fedgant.server.logic.refusal import Ground, RefusalError
+from fedgant.server.logic.refusal import Refusal, RefusalError
 
 
 class Downloads:
@@ -60,5 +59,5 @@ class Downloads:
 
     def _current(self, model: str) -> Path:
         if model != self._ledger.state.model:
-            raise RefusalError(Ground.NOT_HELD, "That is not the current global model.")
+            raise RefusalError(Refusal.NOT_HELD, "That is not the current global model.")
         return self._ledger.folder.blobs.path(model)

@@ -8,19 +8,18 @@ from fedgant.common.errors import InputError
 from fedgant.common.limits import MAX_FINGERPRINT_LENGTH, MAX_LABEL_LENGTH
 from fedgant.common.names import check_name
 from fedgant.common.wire import chunks
-from fedgant.common.wire.status_messages import to_message
+from fedgant.common.wire.status import to_message
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorServicer
 from fedgant.server.access.gate import INVITED_NAME, Context
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.logic.admission import Applicant, DataOffer, earlier_self
-from fedgant.server.logic.refusal import Ground, RefusalError
+from fedgant.server.logic.refusal import Refusal, RefusalError
 from fedgant.server.logic.tasks import Task, Verdict, owes_audition
 from fedgant.server.logic.terms import terms_of
 from fedgant.server.service.downloads import Downloads
-from fedgant.server.service.intake import Intake, Push
-from fedgant.server.service.reception import Reception, hash_ticket
-from fedgant.server.service.uploads import Upload
+from fedgant.server.service.sessions import Sessions, hash_ticket
+from fedgant.server.service.submissions import Push, Submissions, Upload
 
 Parts: TypeAlias = AsyncIterator[
     pb.PushDiffRequest | pb.SubmitSamplesRequest | pb.SubmitSummaryRequest
@@ -28,28 +27,28 @@ Parts: TypeAlias = AsyncIterator[
 
 
 class Servicer(CoordinatorServicer):
-    def __init__(self, ledger: Ledger, intake: Intake, downloads: Downloads) -> None:
+    def __init__(self, ledger: Ledger, intake: Submissions, downloads: Downloads) -> None:
         self._ledger = ledger
-        self._reception = Reception(ledger)
-        self._intake = intake
+        self._sessions = Sessions(ledger)
+        self._submissions = intake
         self._downloads = downloads
 
     def _identify(self, ticket: str) -> str:
-        return self._reception.identify(ticket, INVITED_NAME.get())
+        return self._sessions.identify(ticket, INVITED_NAME.get())
 
     async def GetPlan(self, request: pb.GetPlanRequest, context: Context) -> pb.GetPlanResponse:
         charter = self._ledger.state.charter
         return pb.GetPlanResponse(plan_json=charter.plan.to_wire(), terms_json=terms_of(charter))
 
     async def Join(self, request: pb.JoinRequest, context: Context) -> pb.JoinResponse:
-        self._reception.check_run(request.run_id)
+        self._sessions.check_run(request.run_id)
         applicant = _applicant(request, INVITED_NAME.get())
-        for name in (applicant.name, self._reception.holder_of(request.ticket)):
-            self._reception.check_claim(name, INVITED_NAME.get())
+        for name in (applicant.name, self._sessions.holder_of(request.ticket)):
+            self._sessions.check_claim(name, INVITED_NAME.get())
         earlier = earlier_self(self._ledger.state, applicant, self._ledger.attendance())
         if request.only_if_seated and not earlier:
             return pb.JoinResponse()
-        client = await self._reception.join(applicant)
+        client = await self._sessions.join(applicant)
         state = self._ledger.state
         return pb.JoinResponse(
             name=client.name,
@@ -60,7 +59,7 @@ class Servicer(CoordinatorServicer):
         )
 
     async def NextTask(self, request: pb.NextTaskRequest, context: Context) -> pb.NextTaskResponse:
-        task = await self._reception.next_task(
+        task = await self._sessions.next_task(
             self._identify(request.ticket),
             is_known=lambda task: _task_message(task) == request.known,
         )
@@ -76,7 +75,7 @@ class Servicer(CoordinatorServicer):
     ) -> pb.PushDiffResponse:
         header = (await anext(request_iterator, pb.PushDiffRequest())).header
         name = self._identify(header.ticket)
-        self._reception.check_run(header.run_id)
+        self._sessions.check_run(header.run_id)
         push = Push(
             round=header.round,
             base_model=header.base_model,
@@ -84,13 +83,13 @@ class Servicer(CoordinatorServicer):
             base_accuracy=header.base_accuracy,
             upload=Upload(header.size, _pieces(request_iterator)),
         )
-        return pb.PushDiffResponse(verdict=_verdict(await self._intake.push_diff(name, push)))
+        return pb.PushDiffResponse(verdict=_verdict(await self._submissions.push_diff(name, push)))
 
     async def SubmitHistogram(
         self, request: pb.SubmitHistogramRequest, context: Context
     ) -> pb.SubmitHistogramResponse:
         name = self._identify(request.ticket)
-        verdict = await self._intake.submit_histogram(name, request.counts)
+        verdict = await self._submissions.submit_histogram(name, request.counts)
         return pb.SubmitHistogramResponse(verdict=_verdict(verdict))
 
     async def SubmitSamples(
@@ -99,7 +98,7 @@ class Servicer(CoordinatorServicer):
         header = (await anext(request_iterator, pb.SubmitSamplesRequest())).header
         name = self._identify(header.ticket)
         upload = Upload(header.size, _pieces(request_iterator))
-        verdict = await self._intake.submit_samples(name, upload)
+        verdict = await self._submissions.submit_samples(name, upload)
         return pb.SubmitSamplesResponse(verdict=_verdict(verdict))
 
     async def SubmitSummary(
@@ -108,7 +107,7 @@ class Servicer(CoordinatorServicer):
         header = (await anext(request_iterator, pb.SubmitSummaryRequest())).header
         name = self._identify(header.ticket)
         upload = Upload(header.size, _pieces(request_iterator))
-        verdict = await self._intake.submit_summary(name, upload)
+        verdict = await self._submissions.submit_summary(name, upload)
         return pb.SubmitSummaryResponse(verdict=_verdict(verdict))
 
     async def PullReport(
@@ -121,7 +120,7 @@ class Servicer(CoordinatorServicer):
                 yield pb.PullReportResponse(chunk=chunk)
 
     async def Leave(self, request: pb.LeaveRequest, context: Context) -> pb.LeaveResponse:
-        self._reception.leave(self._identify(request.ticket))
+        self._sessions.leave(self._identify(request.ticket))
         return pb.LeaveResponse()
 
     async def GetStatus(
@@ -131,7 +130,7 @@ class Servicer(CoordinatorServicer):
         if request.HasField("round"):
             status = status.only_round(request.round)
             if not status.rounds:
-                raise RefusalError(Ground.NOT_HELD, f"Round {request.round} has not started.")
+                raise RefusalError(Refusal.NOT_HELD, f"Round {request.round} has not started.")
         return pb.GetStatusResponse(status=to_message(status))
 
     async def WatchStatus(
@@ -149,7 +148,7 @@ class Servicer(CoordinatorServicer):
 
     def _require_done(self) -> None:
         if (phase := self._ledger.state.phase) != "done":
-            raise RefusalError(Ground.NOT_CURRENT, f"The run is not done: its phase is {phase}.")
+            raise RefusalError(Refusal.NOT_CURRENT, f"The run is not done: its phase is {phase}.")
 
 
 def _applicant(request: pb.JoinRequest, invited_name: str | None) -> Applicant:

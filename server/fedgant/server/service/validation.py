@@ -6,11 +6,11 @@ from pathlib import Path
 
 import torch
 
-from fedgant.common.compression import expand
-from fedgant.common.layout import Layout, UnusableError
 from fedgant.common.limits import MAX_EPOCHS
-from fedgant.common.summary import COUNT_WEIGHT, Summary, deviation
-from fedgant.common.tensors import first_non_finite, norm
+from fedgant.common.privacy.summary import COUNT_WEIGHT, Summary, deviation
+from fedgant.common.tensors.compression import expand
+from fedgant.common.tensors.layout import Layout, UnusableError
+from fedgant.common.tensors.state_dicts import first_non_finite, norm
 
 _MAX_NORM = 1e150
 _MAX_LOSS = torch.finfo(torch.float32).max

@@ -5,15 +5,15 @@ from pathlib import Path
 import torch
 
 from fedgant.common.config.settings import Settings
+from fedgant.common.config.user_code import ModelSource, is_factory, model_name
 from fedgant.common.errors import InputError
-from fedgant.common.inference import Classifier
-from fedgant.common.layers import freeze, frozen_tensors
-from fedgant.common.layout import Layout, UnusableError
 from fedgant.common.limits import MAX_MODEL_BYTES
-from fedgant.common.model_names import ModelSource, is_factory, model_name
-from fedgant.common.models import build_model
+from fedgant.common.models.build import build_model
+from fedgant.common.models.classifier import Classifier
+from fedgant.common.models.layers import freeze, frozen_tensors
 from fedgant.common.plan import ImageSpec
-from fedgant.common.wording import Say, dimensions
+from fedgant.common.tensors.layout import Layout, UnusableError
+from fedgant.common.text import Say, dimensions
 from fedgant.server.startup.starting_weights import StartingWeights
 
 _PRETRAINED = (

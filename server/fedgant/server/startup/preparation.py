@@ -10,15 +10,15 @@ import torch
 
 from fedgant.common.config.data import DEFAULT_SHAPE
 from fedgant.common.config.settings import Settings
+from fedgant.common.config.user_code import ModelSource
 from fedgant.common.data import own, partitions
 from fedgant.common.data.builtin import open_builtin
 from fedgant.common.data.images import Images, Source, check_sources
 from fedgant.common.data.own import OwnData
 from fedgant.common.errors import InputError
-from fedgant.common.inference import Classifier
-from fedgant.common.model_names import ModelSource
+from fedgant.common.models.classifier import Classifier
 from fedgant.common.plan import ImageSpec, Plan, Sharding
-from fedgant.common.wording import Say
+from fedgant.common.text import Say
 from fedgant.server.startup.initial_model import build_initial_model, freeze_layers, start_from
 from fedgant.server.startup.starting_weights import StartingWeights, read_starting_weights
 

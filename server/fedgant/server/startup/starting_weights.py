@@ -15,13 +15,13 @@ from torch import Tensor, nn
 
 from fedgant.common.config.catalogue import IMAGENET_MEAN, IMAGENET_STD
 from fedgant.common.config.data import IMAGENET
+from fedgant.common.config.user_code import is_factory
+from fedgant.common.documents.report import read_report
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.layers import head_of, is_within
-from fedgant.common.model_names import is_factory
-from fedgant.common.report import read_report
-from fedgant.common.tensors import Tensors, first_non_finite
-from fedgant.common.wording import dimensions, listed
-from fedgant.server.storage.results_folder import ResultsFolder
+from fedgant.common.models.layers import head_of, is_within
+from fedgant.common.tensors.state_dicts import Tensors, first_non_finite
+from fedgant.common.text import dimensions, listed
+from fedgant.server.storage.folders import ResultsFolder
 
 _WRAPPER_KEYS = ("state_dict", "model_state_dict", "model")
 _WRAPPER_PREFIXES = ("_orig_mod.", "module.", "model.")

@@ -8,7 +8,7 @@ from typing import Any
 
 from xlsxwriter import Workbook
 
-from fedgant.common.wording import printable
+from fedgant.common.text import printable
 
 Cell = str | float | None
 

@@ -1,0 +1,253 @@
+"""`run`, `serve` and `join`. Each argument means what the flag of that name does."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent import futures
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Thread
+from typing import Any, TypeAlias
+
+import torch
+from torch import nn
+from torch.utils.data import Dataset
+
+from fedgant.cli.hosting import jobs
+from fedgant.cli.hosting.jobs import Job
+from fedgant.cli.hosting.listeners import ListenOptions
+from fedgant.cli.output.terminal import say
+from fedgant.cli.report import present_to_client
+from fedgant.cli.workers.local_clients import LocalClients, named
+from fedgant.client.join import join as join_run
+from fedgant.client.options import DEFAULT_WAIT_SECONDS, ClientOptions
+from fedgant.client.training.loop import TrainingStep
+from fedgant.common.config.loader import as_assignment
+from fedgant.common.data.own import OwnData
+from fedgant.common.documents.report import Report, read_report
+from fedgant.common.errors import FedgantError, InputError, explained
+from fedgant.common.names import check_name
+from fedgant.common.wire.channel import Destination
+from fedgant.common.wire.network import Address
+from fedgant.server.storage.folders import ResultsFolder
+
+
+class Background:
+    def __init__(self, hosted: AbstractContextManager[Job]) -> None:
+        """Sets the run up on the caller's thread, where it can be interrupted."""
+        self._claim, self._runner = ExitStack(), asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self._job = self._claim.enter_context(hosted)
+        self.folder = self._job.folder.absolute()
+        self.outcome = Future[None]()
+        self._loop = self._runner.get_loop()
+        self._task = self._loop.create_task(self._job.carry_out())
+        Thread(target=self._work, name="coordinator", daemon=True).start()
+
+    def close(self) -> None:
+        # The loop is closed once the job has ended.
+        with contextlib.suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._task.cancel)
+        self.outcome.exception()
+
+    def _work(self) -> None:
+        try:
+            with self._claim, self._runner:
+                self._loop.run_until_complete(self._task)
+        except asyncio.CancelledError:
+            self.outcome.set_exception(FedgantError("The coordinator was closed before the end."))
+        except BaseException as error:
+            self.outcome.set_exception(error)
+        else:
+            self.outcome.set_result(None)
+
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Config: TypeAlias = PathLike | Mapping[str, Any]
+Data: TypeAlias = PathLike | Dataset[Any]
+Model: TypeAlias = str | nn.Module | Callable[..., nn.Module]
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: Path
+    """The run folder or, from `join`, the client's state folder."""
+    report: Report = field(repr=False)
+
+    @property
+    def model_path(self) -> Path:
+        """The final state dict, for `safetensors.torch.load_file`."""
+        return ResultsFolder(self.folder).model
+
+
+class Coordinator:
+    """One that `serve` has started. It works in the background until the run is over."""
+
+    def __init__(self, background: Background, address: str) -> None:
+        self._background = background
+        self.address = address
+        """HOST:PORT, with the port that was chosen if 0 was asked for."""
+        self.folder = background.folder
+
+    def wait(self) -> Result:
+        """Until the run is over. Interrupting this leaves the coordinator at work."""
+        with _explaining():
+            self._background.outcome.result()
+        return _result(self.folder)
+
+    def close(self) -> None:
+        """Ends the coordinator now. The same call to `serve` resumes the run."""
+        self._background.close()
+
+
+def run(
+    config: Config | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    data: Mapping[str, Data] | Sequence[Data] = (),
+    test: Data | None = None,
+    model: Model | None = None,
+    training_step: TrainingStep | None = None,
+    out: PathLike | None = None,
+    device: str | torch.device = "auto",
+) -> Result:
+    """Runs a coordinator and its clients here, and returns when the run is over.
+
+    `config` is a file or a dict, and `overrides` changes it by dotted key, as --set does. `data`
+    has each client's images, by name or in a list. `test` and `model` stand in for the settings
+    data.test and model. `training_step(model, images, labels)` gives a batch's mean loss.
+
+    An interrupted run is resumed by the same call.
+    """
+    clients = LocalClients(_sites(data), model, training_step)
+    hosted = jobs.running(
+        _host_options(config, overrides, test, model, out, str(device)), clients, None, None
+    )
+    with _explaining(), _restoring_torch_state(), closing(Background(hosted)) as background:
+        background.outcome.result()
+    return _result(background.folder)
+
+
+def serve(
+    config: Config | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    test: Data | None = None,
+    model: Model | None = None,
+    out: PathLike | None = None,
+    device: str | torch.device = "auto",
+    listen: str = "127.0.0.1:50051",
+    insecure: bool = False,
+) -> Coordinator:
+    """Starts a coordinator in the background, and returns once clients can join."""
+    options, address = (
+        _host_options(config, overrides, test, model, out, str(device)),
+        Future[Address](),
+    )
+    hosted = jobs.serving(options, ListenOptions(listen, insecure), False, address.set_result)
+    with _explaining(), _restoring_torch_state():
+        background = Background(hosted)
+        either: list[Future[Any]] = [address, background.outcome]
+        futures.wait(either, return_when=futures.FIRST_COMPLETED)
+        if not address.done():
+            background.outcome.result()
+    return Coordinator(background, str(address.result()))
+
+
+def join(
+    target: PathLike,
+    *,
+    data: Data | None = None,
+    name: str | None = None,
+    model: Model | None = None,
+    training_step: TrainingStep | None = None,
+    share_samples: bool = False,
+    max_samples: int | None = None,
+    max_epsilon: float | None = None,
+    data_root: PathLike | None = None,
+    device: str | torch.device = "auto",
+    state: PathLike | None = None,
+    wait: float = DEFAULT_WAIT_SECONDS,
+) -> Result:
+    """Takes part as one client, and returns with the results. `target` is HOST:PORT or an invite.
+
+    An interrupted client gets its seat back by the same call.
+    """
+    with _explaining(), _restoring_torch_state():
+        options = ClientOptions(
+            coordinator=Destination.parse(os.fspath(target)),
+            name=name,
+            data=None if data is None else _own_data(data),
+            data_root=_path(data_root),
+            share_samples=share_samples,
+            max_samples=max_samples,
+            max_epsilon=max_epsilon,
+            model=model,
+            training_step=training_step,
+            device=str(device),
+            state=_path(state),
+            wait=wait,
+            on_results=present_to_client,
+        )
+        return _result(join_run(options, say))
+
+
+def _host_options(
+    config: Config | None,
+    overrides: Mapping[str, Any] | None,
+    test: Data | None,
+    model: Model | None,
+    out: PathLike | None,
+    device: str,
+) -> jobs.HostOptions:
+    source = config if isinstance(config, Mapping) else _path(config)
+    assignments = [as_assignment(key, value) for key, value in (overrides or {}).items()]
+    test_data = None if test is None else _own_data(test)
+    return jobs.HostOptions(source, assignments, _path(out), Path("runs"), device, model, test_data)
+
+
+def _sites(data: Mapping[str, Data] | Sequence[Data]) -> dict[str, OwnData]:
+    if isinstance(data, str) or not isinstance(data, Mapping | Sequence):
+        raise InputError(
+            "`data` has the images of each client, as in {'north': first, 'south': second}. To "
+            "split one folder among the clients, set data.train."
+        )
+    if not isinstance(data, Mapping):
+        return named(list(map(_own_data, data)))
+    sites = {str(name): _own_data(site) for name, site in data.items()}
+    for name in sites:
+        check_name(name)
+    return sites
+
+
+def _own_data(data: Data) -> OwnData:
+    return Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
+
+
+def _path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path).expanduser()
+
+
+def _result(folder: Path) -> Result:
+    return Result(folder.absolute(), read_report(folder))
+
+
+@contextmanager
+def _explaining() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise explained(error) or error from error
+
+
+@contextmanager
+def _restoring_torch_state() -> Iterator[None]:
+    """A run sets torch's threads and seeds its generator, which the caller may rely on."""
+    threads = torch.get_num_threads()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,80 @@
+"""What would leave a site's machine."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from fedgant.cli.output.terminal import say
+from fedgant.client import consent
+from fedgant.client.options import DEFAULT_MAX_EPSILON, ClientOptions
+from fedgant.client.training.trainer import Trainer
+from fedgant.common.data.images import Images
+from fedgant.common.data.pixels import as_picture
+from fedgant.common.tensors.compression import compress
+from fedgant.common.tensors.state_dicts import parameter_names, stream, subtract, without
+from fedgant.server.startup.preparation import Preparation
+
+
+@dataclass(frozen=True)
+class Site:
+    name: str
+    images: Images
+    files: Sequence[Path]
+    """One for each image, if they come from files."""
+    options: ClientOptions
+
+
+def show_what_leaves(site: Site, preparation: Preparation, save_to: Path | None) -> None:
+    plan = preparation.plan
+    # The first line names the coordinator, and there is none yet.
+    _, *lines = consent.disclosure(plan, site.options, len(site.images))
+    say(f"In a run, the coordinator would get from {site.name}:", "bold")
+    for line in lines:
+        say(line)
+    say(f"Each round's model changes come to {decimal(_diff_bytes(preparation))}.")
+    if plan.epsilon and plan.epsilon > DEFAULT_MAX_EPSILON and not plan.has_public_shards:
+        say(f"To allow the summary, join with --max-epsilon {plan.epsilon}.")
+    if plan.evidence != "samples":
+        if save_to:
+            say(f"No image is sent, so there are none to save in {save_to}.")
+        return
+    trainer = Trainer(plan, site.name, preparation.classifier, site.images, None, say)
+    samples, _ = trainer.split_for_audition()
+    if not plan.has_public_shards:
+        _name_samples(samples, site, plan.seed)
+        say("To allow that, join with --share-samples.")
+    if save_to:
+        _save(samples, plan.images.classes, save_to)
+        say(f"The shared images are in {save_to}, exactly as they would be sent.")
+    else:
+        say("To see the shared images, add --save-samples DIR.")
+
+
+def _diff_bytes(preparation: Preparation) -> int:
+    model, level = preparation.classifier.model, preparation.plan.compression.diffs
+    state = model.state_dict()
+    diff = without(subtract(state, state), preparation.frozen)
+    pieces = stream(compress(diff, parameter_names(model), level))
+    return sum(memoryview(piece).nbytes for piece in pieces)
+
+
+def _name_samples(samples: Images, site: Site, seed: int) -> None:
+    shared = {image.tobytes() for image in samples.x.numpy()}
+    rows = [row for row, image in enumerate(site.images.x.numpy()) if image.tobytes() in shared]
+    copies = ", copies included" if len(rows) > len(samples) else ""
+    say(f"Under the name {site.name!r} and seed {seed}, the shared images are these{copies}:")
+    if site.files:
+        for row in rows:
+            say(f"  {site.files[row]}")
+    else:
+        say(f"  numbers {', '.join(map(str, rows))}, counting from 0")
+
+
+def _save(samples: Images, classes: Sequence[str], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, (pixels, label) in enumerate(zip(samples.x.numpy(), samples.y, strict=True), 1):
+        stem = re.sub(r"\W+", "-", classes[label])[:40]
+        as_picture(pixels).save(folder / f"{number:03}-{stem}.png")

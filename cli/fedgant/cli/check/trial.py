@@ -1,0 +1,81 @@
+"""A few real training steps, and the time that an epoch would take at their pace."""
+
+import math
+import time
+
+import torch
+
+from fedgant.client.training.loop import batches, train
+from fedgant.common.config.user_code import is_factory
+from fedgant.common.data.images import Images
+from fedgant.common.errors import InputError
+from fedgant.common.models.convergence import Convergence
+from fedgant.common.models.devices import describe_device, is_out_of_memory
+from fedgant.common.plan import Plan
+from fedgant.common.text import counted, format_duration
+from fedgant.server.startup.preparation import Preparation
+
+_SECONDS = 2
+_MOST_STEPS = 20
+
+
+def try_training(preparation: Preparation, images: Images) -> str:
+    settings = preparation.plan.training
+    # The first step is slow, so it only says how many to time.
+    first = _seconds_an_image(preparation, images, 1) * settings.batch_size
+    steps = max(1, min(int(_SECONDS / first), _MOST_STEPS))
+    epoch = _seconds_an_image(preparation, images, steps) * len(images)
+    return (
+        f"Training works on {describe_device(preparation.classifier.device)}. An epoch of "
+        f"{counted(len(batches(len(images), settings.batch_size)), 'step')} takes "
+        f"{_roughly(epoch)}, and a round of {counted(settings.epochs, 'epoch')} "
+        f"{_roughly(epoch * settings.epochs)}.{_audition(preparation.plan, len(images), epoch)}"
+    )
+
+
+def _audition(plan: Plan, images: int, seconds_an_epoch: float) -> str:
+    if plan.evidence == "none":
+        return ""
+    kept = images - plan.sample_batch_size(images)
+    epoch = seconds_an_epoch * kept / images
+    if plan.audition.epochs != "auto":
+        return f" The audition takes {_roughly(epoch * plan.audition.epochs)}."
+    rule = Convergence(kept, plan.training.batch_size, len(plan.images.classes))
+    return (
+        f" The audition takes from {_roughly(epoch * 2 * rule.window)} to "
+        f"{_roughly(epoch * rule.max_epochs)}, unless audition.epochs fixes its length."
+    )
+
+
+def _seconds_an_image(preparation: Preparation, images: Images, most_steps: int) -> float:
+    plan, starts = preparation.plan, list[float]()
+    settings = plan.training.model_copy(update={"epochs": 1})
+    order = torch.randperm(len(images), generator=torch.Generator().manual_seed(plan.seed))
+    rows = order[: max(2, most_steps * settings.batch_size)]
+    try:
+        (loss,) = train(
+            preparation.classifier,
+            images,
+            settings,
+            plan.seed,
+            lambda: starts.append(time.perf_counter()),
+            not is_factory(plan.model),
+            rows=rows,
+        )
+    # The user's own model runs here, and may raise anything.
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise InputError(
+                f"The GPU is out of memory at a training.batch_size of {settings.batch_size}. "
+                "Lower it, or choose another --device."
+            ) from None
+        raise InputError(
+            f"Training failed ({type(error).__name__}: {error}). Check the model and the device."
+        ) from None
+    if not math.isfinite(loss):
+        raise InputError(f"The training loss is {loss}. Lower training.lr, or check the model.")
+    return (time.perf_counter() - starts[0]) / len(rows)
+
+
+def _roughly(seconds: float) -> str:
+    return f"about {format_duration(seconds)}" if seconds >= 1 else "under a second"

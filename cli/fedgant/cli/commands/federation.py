@@ -1,0 +1,182 @@
+"""The flags of the commands that start a run or join one."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedgant.cli.commands.shared import Assignments, Config, Device, Model, Out, Runs, plain_errors
+
+
+def run(
+    config: Config = None,
+    out: Out = None,
+    runs: Runs = Path("runs"),
+    assignments: Assignments = None,
+    device: Device = "auto",
+    data: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="PATH", help="One client's images, as for `join`. May be repeated."),
+    ] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, help="Processes that host the clients. Default: as suits the cores."
+        ),
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Place the workers on this Ray cluster.")
+    ] = None,
+) -> None:
+    """Run a coordinator and its clients."""
+    with plain_errors():
+        from fedgant.cli.hosting.jobs import HostOptions, in_foreground, running
+        from fedgant.cli.workers.local_clients import LocalClients, named
+
+        options = HostOptions(config, assignments or [], out, runs, device)
+        in_foreground(running(options, LocalClients(named(data or [])), workers, ray))
+
+
+def serve(
+    config: Config = None,
+    out: Out = None,
+    runs: Runs = Path("runs"),
+    assignments: Assignments = None,
+    device: Device = "auto",
+    listen: Annotated[
+        str,
+        typer.Option(
+            metavar="HOST:PORT",
+            help="Where to listen. Beyond loopback, only invited callers get in, over TLS.",
+        ),
+    ] = "127.0.0.1:50051",
+    insecure: Annotated[
+        bool,
+        typer.Option("--insecure", help="Let anyone who reaches --listen in, unencrypted."),
+    ] = False,
+    listen_tls: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="A second listener, for invited callers."),
+    ] = None,
+    tls_cert: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Your own certificate chain, in PEM form.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its private key.")] = None,
+    keep_serving: Annotated[
+        bool, typer.Option("--keep-serving", help="Keep answering after the run, until Ctrl-C.")
+    ] = False,
+) -> None:
+    """Run a coordinator, for clients to join."""
+    with plain_errors():
+        from fedgant.cli.hosting.jobs import HostOptions, in_foreground, serving
+        from fedgant.cli.hosting.listeners import ListenOptions
+
+        options = HostOptions(config, assignments or [], out, runs, device)
+        listen_options = ListenOptions(listen, insecure, listen_tls, tls_cert, tls_key)
+        in_foreground(serving(options, listen_options, keep_serving))
+
+
+def init(
+    config: Annotated[Path, typer.Argument(metavar="[FILE]", help="It must be new.")] = Path(
+        "fedgant.yaml"
+    ),
+    data: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="PATH", help="A site's images, to read the classes from. May be repeated."
+        ),
+    ] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Write a config with every setting explained."""
+    with plain_errors():
+        from fedgant.cli.init import write_config
+
+        write_config(config, data or [], assignments or [])
+
+
+def join(
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="ADDRESS|INVITE", help="The coordinator's HOST:PORT, or an invite file."
+        ),
+    ],
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="Default: after the data or the shard."),
+    ] = None,
+    data: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="PATH",
+            help="A folder with one subfolder of images per class, an .npz or .csv file, or "
+            "MODULE:FUNCTION for a torch Dataset. Default: lease a shard of the run's data set.",
+        ),
+    ] = None,
+    data_root: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The folder that holds the run's data set, for a shard."),
+    ] = None,
+    share_samples: Annotated[
+        bool,
+        typer.Option("--share-samples", help="Allow a few of your images to be sent for scoring."),
+    ] = False,
+    max_samples: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Refuse a run that asks for more of your images."),
+    ] = None,
+    max_epsilon: Annotated[
+        float | None,
+        typer.Option(metavar="E", help="Refuse a private summary at a higher epsilon. Default: 8."),
+    ] = None,
+    model: Model = None,
+    epochs: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Epochs a round, in place of the run's.")
+    ] = None,
+    device: Device = "auto",
+    state: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="Keeps the summary, receipt and results. Default: under fedgant-client/.",
+        ),
+    ] = None,
+    wait: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long to wait for the coordinator to start.")
+    ] = "2m",
+) -> None:
+    """Join a run as one client."""
+    with plain_errors():
+        from fedgant.cli.output.terminal import say
+        from fedgant.client.options import ClientOptions
+        from fedgant.common.errors import InputError
+        from fedgant.common.text import parse_duration
+        from fedgant.common.wire.channel import Destination
+
+        try:
+            seconds = parse_duration(wait)
+        except ValueError as error:
+            raise InputError(f"--wait: {error}.") from None
+        options = ClientOptions(
+            coordinator=Destination.parse(target),
+            name=name,
+            data=data,
+            data_root=data_root,
+            share_samples=share_samples,
+            max_samples=max_samples,
+            max_epsilon=max_epsilon,
+            model=model,
+            epochs=epochs,
+            device=device,
+            state=state,
+            wait=seconds,
+        )
+        from fedgant.cli.report import present_to_client
+        from fedgant.client.join import join as join_run
+
+        join_run(replace(options, on_results=present_to_client), say)
+
+
+COMMANDS = (init, run, serve, join)

@@ -1,0 +1,96 @@
+"""The flags of the commands that follow and steer a run."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedgant.cli.commands.shared import Managed, plain_errors
+
+
+def status(
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="ADDRESS|INVITE|DIR",
+            help="A coordinator's HOST:PORT, an invite, a run folder, or a folder of runs.",
+        ),
+    ] = "127.0.0.1:50051",
+    round_number: Annotated[
+        int | None, typer.Option("--round", metavar="N", min=1, help="Show one round in full.")
+    ] = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Follow the run, or the round, until it ends.")
+    ] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON; with --watch, one object a line.")
+    ] = False,
+) -> None:
+    """Show a run's rounds and scores."""
+    with plain_errors():
+        from fedgant.cli.status import show_status
+
+        show_status(target, round_number, watch, as_json)
+
+
+def invite(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="The run folder, which need not exist yet.")
+    ],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Who the invite is for.")],
+    address: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="The coordinator, as the other host dials it.")
+    ],
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: NAME.invite.")
+    ] = None,
+    read_only: Annotated[
+        bool, typer.Option("--read-only", help="For watching the status, and not for joining.")
+    ] = False,
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Before the run starts: its config, for the lines printed."
+        ),
+    ] = None,
+    tls_ca: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE|public", help="With `serve --tls-cert`: the authority that signed it."
+        ),
+    ] = None,
+) -> None:
+    """Write the one file that a remote host needs to join."""
+    with plain_errors():
+        from fedgant.cli.invite import InviteOptions, write_invite
+        from fedgant.common.wire.network import Address
+
+        options = InviteOptions(name, Address.parse(address), output, read_only, config, tls_ca)
+        write_invite(folder, options)
+
+
+def revoke(
+    folder: Managed,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Whose invite it is.")],
+) -> None:
+    """Withdraw an invite, at once."""
+    with plain_errors():
+        from fedgant.cli.invite import revoke_invite
+
+        revoke_invite(folder, name)
+
+
+def stop(
+    folder: Managed,
+    now: Annotated[
+        bool, typer.Option("--now", help="Drop the round in progress, and end with the one before.")
+    ] = False,
+) -> None:
+    """End a run after this round, and then score it."""
+    with plain_errors():
+        from fedgant.cli.stop import stop_run
+
+        stop_run(folder, now)
+
+
+COMMANDS = (status, invite, revoke, stop)

@@ -1,0 +1,83 @@
+"""The flags of the commands that show and check a result."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedgant.cli.commands.shared import Assignments, Device, Model, Results, plain_errors
+
+
+def report(
+    folder: Annotated[
+        Path,
+        typer.Argument(metavar="DIR", help="A run folder, an export, or a client's state folder."),
+    ],
+) -> None:
+    """Make report.html, report.xlsx and the curves anew from report.json."""
+    with plain_errors():
+        from fedgant.cli.report import present_folder
+
+        present_folder(folder)
+
+
+def compare(
+    folders: Annotated[
+        list[Path],
+        typer.Argument(metavar="DIR...", help="Run folders, finished or not, or exports."),
+    ],
+    output: Annotated[
+        Path, typer.Option(metavar="FILE", help="The figure: a .png, .svg or .pdf file.")
+    ] = Path("comparison.png"),
+    label: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="In place of a folder's name. Give one for each DIR."),
+    ] = None,
+) -> None:
+    """Plot the accuracy and loss of several runs together, and say how their settings differ."""
+    with plain_errors():
+        from fedgant.cli.compare import compare_runs
+
+        compare_runs(folders, output, label or [])
+
+
+def score(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run whose rounds are over.")],
+    assignments: Assignments = None,
+    model: Model = None,
+    device: Device = "auto",
+) -> None:
+    """Score a run again. The earlier result is kept."""
+    with plain_errors():
+        from fedgant.cli.score import score_again
+
+        score_again(folder, assignments or [], model, device)
+
+
+def verify(
+    folder: Results,
+    receipt: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="A client's receipt.json to check. May be repeated."),
+    ] = None,
+    model: Model = None,
+) -> None:
+    """Recompute a report from its evidence, and name anything that has changed."""
+    with plain_errors():
+        from fedgant.cli.verify import verify_folder
+
+        verify_folder(folder, receipt or [], model)
+
+
+def export(
+    folder: Results,
+    target: Annotated[Path, typer.Argument(metavar="TARGET", help="A new or empty folder.")],
+) -> None:
+    """Make a copy of the results that is safe to hand out, and that verifies."""
+    with plain_errors():
+        from fedgant.cli.verify import export_folder
+
+        export_folder(folder, target)
+
+
+COMMANDS = (report, compare, score, verify, export)

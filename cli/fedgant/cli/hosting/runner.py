@@ -1,0 +1,144 @@
+"""A coordinator at work in a terminal, with or without clients of its own."""
+
+import asyncio
+import contextlib
+import shlex
+import socket
+from collections.abc import Callable, Coroutine
+
+from fedgant.cli.hosting.listeners import Listeners
+from fedgant.cli.output import views
+from fedgant.cli.output.progress import ProgressDisplay
+from fedgant.cli.output.suggestions import as_argument, invite_line, join_line
+from fedgant.cli.output.terminal import say
+from fedgant.cli.workers.backends import Workers
+from fedgant.cli.workers.local_clients import LocalClients
+from fedgant.common.errors import FedgantError
+from fedgant.common.models.devices import describe_device
+from fedgant.common.text import counted, listed
+from fedgant.common.wire.network import Address
+from fedgant.server.coordinator import Coordinator
+from fedgant.server.listener import Listener
+from fedgant.server.startup.preparation import Preparation
+from fedgant.server.storage.folders import RunFolder
+
+
+class Runner:
+    def __init__(self, folder: RunFolder, preparation: Preparation, resumed: bool) -> None:
+        self.folder = folder
+        self._preparation = preparation
+        self._resumed = resumed
+
+    async def serve(
+        self,
+        listening: Listeners,
+        keep_serving: bool,
+        in_background: Callable[[Address], None] | None = None,
+    ) -> None:
+        """`in_background` is told the address. The terminal is then left to the caller."""
+        coordinator = Coordinator(self.folder, self._preparation, clients_outlive=True, echo=say)
+        self._print_run(coordinator)
+        coordinator.start()
+        async with contextlib.AsyncExitStack() as stack:
+            for address, trust in listening.addresses:
+                listener = Listener(coordinator, address, trust, listening.own)
+                self._print_listener(coordinator, await stack.enter_async_context(listener))
+            self._warn_about_invites(listening)
+            if in_background:
+                in_background(listener.address)
+            await self._drive(coordinator, ProgressDisplay(live=not in_background, lines=False))
+            if keep_serving:
+                coordinator.finish()
+                say(f"Still serving on {listener.address}. Press Ctrl-C to stop.")
+                with contextlib.suppress(asyncio.CancelledError):
+                    await asyncio.Event().wait()
+        coordinator.finish()
+        self._raise_if_failed(coordinator)
+
+    async def run_with_clients(self, clients: LocalClients, device: str, workers: Workers) -> None:
+        coordinator = Coordinator(self.folder, self._preparation, clients_outlive=False)
+        coordinator.start()
+        async with workers.listener(coordinator) as listener:
+            logs, bound = self.folder.clients, listener.address
+            state = coordinator.ledger.state
+            options = clients.options(state, self._preparation.data_root, bound, device, logs)
+            clients.check_data_is_unchanged(state, self.folder.path)
+            self._print_run(coordinator)
+            say(f"It listens on {bound}{', with TLS' if listener.trust == 'invited' else ''}")
+            say(f"Starting {counted(workers.count, 'worker')} for the clients, with logs in {logs}")
+            pools = [options[index :: workers.count] for index in range(workers.count)]
+            await _together(
+                self._drive(coordinator, ProgressDisplay()), workers.run(pools, self.folder)
+            )
+        coordinator.finish()
+        self._raise_if_failed(coordinator)
+
+    async def _drive(self, coordinator: Coordinator, display: ProgressDisplay) -> None:
+        async def show_progress() -> None:
+            with display:
+                async for status in coordinator.ledger.statuses():
+                    display.show(status)
+
+        try:
+            await _together(coordinator.drive(), show_progress())
+        except BaseException:
+            say(f"The run is saved in {self.folder.path}, and the same command resumes it.")
+            raise
+        status = coordinator.ledger.status()
+        if status.phase == "done":
+            views.print_outcome(status)
+            say(f"The model, the report and the tables are in {self.folder.path}")
+            if self.folder.page.exists():
+                say(f"To read the report, open {self.folder.page}")
+        await coordinator.wait_for_collection()
+
+    def _print_run(self, coordinator: Coordinator) -> None:
+        state = coordinator.ledger.state
+        settings, federation = state.settings, state.settings.federation
+        sharding = state.charter.plan.sharding
+        split = f" ({sharding.partition.name} partition)" if sharding else ""
+        say(
+            f"{'Resuming' if self._resumed else 'Starting'} run {state.charter.plan.run_id} in "
+            f"{self.folder.path}: {settings.model} on {settings.data.name} data{split}, "
+            f"{counted(federation.clients, 'client')}, {counted(federation.rounds, 'round')}"
+        )
+        say(f"The coordinator runs on {describe_device(self._preparation.classifier.device)}")
+
+    def _print_listener(self, coordinator: Coordinator, listener: Listener) -> None:
+        address = listener.address
+        if listener.trust == "invited":
+            say(f"It listens on {address}, with TLS, for invited callers only")
+            say(f"Invite each client with: {invite_line(self.folder.path, address)}")
+            return
+        say(f"It listens on {address}, in plaintext, for anyone who can reach that")
+        if address.is_wildcard:
+            address = Address(socket.gethostname(), address.port)
+        settings, root = coordinator.ledger.state.settings, self._preparation.data_root
+        say(f"Each client joins with: {join_line(str(address), settings, root)}")
+
+    def _warn_about_invites(self, listening: Listeners) -> None:
+        invitees = self.folder.invite_list.valid()
+        if invitees and all(trust == "anyone" for _, trust in listening.addresses):
+            say("No invite works without TLS. Drop --insecure, or add --listen-tls.", "yellow")
+        elif not listening.own and (names := [g.name for g in invitees if g.needs_own_certificate]):
+            say(f"Without --tls-cert, {listed(names)} will not trust this coordinator.", "yellow")
+
+    def _raise_if_failed(self, coordinator: Coordinator) -> None:
+        state = coordinator.ledger.state
+        if state.failure:
+            kept = f"The last good model is {self.folder.model}. " if state.rounds_done else ""
+            advice = "The same command tries again from here, and other settings need a new run."
+            if state.rounds_done:
+                stop = shlex.join(["fedgant", "stop", as_argument(self.folder.path)])
+                advice += f" To end with the finished rounds and score those, first run: {stop}"
+            raise FedgantError(f"{state.failure}\n{kept}{advice}")
+
+
+async def _together(*jobs: Coroutine[None, None, None]) -> None:
+    """Runs all to their end. The first to fail stops the others, and its error is raised."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            for job in jobs:
+                group.create_task(job)
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from errors.exceptions[0].__cause__

@@ -1,0 +1,102 @@
+"""`fedgant status`, from a coordinator or a run folder.
+
+Each source imports its own code, since imports are most of the time that the command takes.
+"""
+
+import contextlib
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from pathlib import Path
+
+from fedgant.cli.output import views
+from fedgant.cli.output.progress import ProgressDisplay
+from fedgant.common.documents.status import RunStatus
+from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.text import counted
+from fedgant.common.wire.invite import is_invite
+
+
+def show_status(target: str, round_number: int | None, watch: bool, as_json: bool) -> None:
+    with closing(statuses(target)) as updates:
+        status = _watch(updates, round_number, as_json) if watch else next(updates)
+    if round_number:
+        if round_number > len(status.rounds):
+            raise InputError(
+                f"Round {round_number} has not started. The run has started {len(status.rounds)} "
+                f"of its {counted(status.total_rounds, 'round')}."
+            )
+        status = status.only_round(round_number)
+    if as_json:
+        if not watch:
+            print(status.model_dump_json(indent=2))
+    elif round_number:
+        views.print_round(status.rounds[0])
+        views.print_ignored(status)
+    elif not watch:
+        views.print_status(status)
+    elif status.phase == "done":
+        views.print_outcome(status)
+    if watch and status.error:
+        raise FedgantError(f"The run has failed. {status.error}")
+
+
+def _watch(updates: Iterator[RunStatus], round_number: int | None, as_json: bool) -> RunStatus:
+    """Shows each update, and gives the last."""
+    with ProgressDisplay(live=not as_json) as display:
+        for status in updates:
+            if round_number and round_number > status.total_rounds:
+                break
+            shown = status.only_round(round_number) if round_number else status
+            if as_json:
+                print(shown.model_dump_json(), flush=True)
+            else:
+                display.show(status)
+            if round_number and shown.rounds and shown.rounds[0].state == "done":
+                break
+    return status
+
+
+_FOLDER_POLL_SECONDS = 0.5
+
+
+def statuses(target: str) -> Generator[RunStatus, None, None]:
+    """The status now, and then each change until the run is over."""
+    path = Path(target)
+    if path.is_dir():
+        return _from_folder(path)
+    if not is_invite(target) and "/" in target and "://" not in target:
+        raise InputError(f"There is no folder {target}. Give a run folder, an invite or HOST:PORT.")
+    from fedgant.common.wire.status import ask
+
+    return ask(target)
+
+
+def _from_folder(path: Path) -> Generator[RunStatus, None, None]:
+    from fedgant.server.logic.attendance import UNKNOWN
+    from fedgant.server.logic.status import run_status
+    from fedgant.server.storage.folders import RunFolder
+
+    folder = RunFolder(path)
+    if not folder.holds_run:
+        from fedgant.server.storage.lookup import runs_below
+
+        if not (runs := runs_below(path)):
+            raise InputError(f"There is no run in {path}. Give the folder that a run wrote to.")
+        folder = runs[0]
+    last = None
+    while not (last and last.is_over):
+        if last:
+            time.sleep(_FOLDER_POLL_SECONDS)
+        attendance = UNKNOWN
+        # Only the operator may read the invites.
+        with contextlib.suppress(PermissionError):
+            attendance = folder.invite_list.attendance(connected=None)
+        status = run_status(folder.store.load(), time.time(), attendance)
+        if not status.is_over and folder.is_in_use() is False:
+            waiting_for = "a coordinator: none is running, and the same command resumes the run"
+            status = status.model_copy(
+                update={"waiting_for": waiting_for, "progress": None, "deadline": None}
+            )
+        if status != last:
+            yield (last := status)

@@ -1,1 +1,0 @@
-"""`fedgant status`."""

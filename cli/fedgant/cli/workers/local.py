@@ -1,0 +1,89 @@
+"""The workers of a run on this machine."""
+
+import asyncio
+import contextlib
+import pickle
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from fedgant.client.client_pool import ClientPool
+from fedgant.client.options import ClientOptions
+from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.models.devices import choose_device
+from fedgant.common.wire.network import Address
+from fedgant.server.coordinator import Coordinator
+from fedgant.server.listener import Listener
+from fedgant.server.storage.folders import RunFolder
+
+
+class LocalWorkers:
+    def __init__(self, count: int) -> None:
+        self.count = count
+
+    def listener(self, coordinator: Coordinator) -> Listener:
+        return Listener(coordinator, Address("127.0.0.1", 0), "anyone", None)
+
+    async def run(self, pools: Sequence[Sequence[ClientOptions]], folder: RunFolder) -> None:
+        """If one fails, or this is cancelled, none is left running."""
+        folder.clients.mkdir(exist_ok=True)
+        processes: dict[asyncio.Task[int], tuple[Path, asyncio.subprocess.Process]] = {}
+        try:
+            for index, pool in enumerate(pools):
+                device = str(choose_device(pool[0].device, index))
+                log = folder.clients / f"worker-{index + 1}.log"
+                process = await _start([replace(options, device=device) for options in pool], log)
+                processes[asyncio.create_task(process.wait())] = log, process
+            running = set(processes)
+            while running:
+                ended, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+                for task in ended:
+                    if task.result():
+                        raise _failure(processes[task][0], task.result())
+        finally:
+            for _, process in processes.values():
+                with contextlib.suppress(ProcessLookupError):
+                    process.kill()
+            await asyncio.gather(*processes)
+
+
+class InProcessWorker(LocalWorkers):
+    """For Python objects that no other process could import, such as a notebook's."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+
+    async def run(self, pools: Sequence[Sequence[ClientOptions]], folder: RunFolder) -> None:
+        pool = ClientPool(pools[0])
+        try:
+            await asyncio.to_thread(pool.wait)
+        finally:
+            await asyncio.to_thread(pool.stop)
+
+
+async def _start(pool: list[ClientOptions], log_path: Path) -> asyncio.subprocess.Process:
+    with log_path.open("wb") as log:
+        # -P keeps the user's files off the import path. In a process group of its own, the
+        # worker is spared Ctrl-C, and is stopped from here.
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "fedgant.cli.workers.process"),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            process_group=0,
+        )
+    assert process.stdin
+    process.stdin.write(pickle.dumps(pool))
+    return process
+
+
+def _failure(log: Path, code: int) -> FedgantError:
+    if code < 0:
+        return FedgantError(
+            f"A worker was killed by signal {-code}, perhaps for lack of memory. Fewer --workers "
+            "need less."
+        )
+    _, is_explained, cause = log.read_text(errors="replace").rpartition("\nError: ")
+    kind = InputError if code == InputError.exit_code else FedgantError
+    return kind(cause.strip() if is_explained else f"A worker stopped with code {code}. See {log}.")

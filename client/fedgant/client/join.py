@@ -1,0 +1,148 @@
+"""A client from start to end. Whatever can be checked is checked before it takes a seat."""
+
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+
+from fedgant.client import consent
+from fedgant.client.connection import Connection, TaskFeed
+from fedgant.client.evidence import KeptSummary
+from fedgant.client.local_data import LeasedData, SiteData
+from fedgant.client.options import ClientOptions
+from fedgant.client.participant import Participant
+from fedgant.client.shared_model import SharedModel
+from fedgant.client.state_folder import StateFolder, default_state_path
+from fedgant.client.training.trainer import Trainer
+from fedgant.client.validation import check_seat
+from fedgant.client.voice import Voice
+from fedgant.common.data import own
+from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.models.devices import choose_device, describe_device, is_out_of_memory
+from fedgant.common.names import check_name
+from fedgant.common.plan import Plan
+from fedgant.common.text import Say, counted, dimensions
+from fedgant.proto import coordinator_pb2 as pb
+
+
+def join(options: ClientOptions, say: Say, shared: SharedModel | None = None) -> Path:
+    """Gives the state folder, which then holds the results."""
+    options, shared = _named(options), shared or SharedModel()
+    if options.data is not None:
+        own.require_data(options.data)
+    choose_device(options.device)
+    voice = Voice(say)
+    with closing(Connection(options.coordinator, options.wait, voice)) as connection:
+        shared.stopping.add_done_callback(lambda _: connection.close())
+        try:
+            return _take_part(connection, *connection.get_plan(), options, voice, shared)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            raise FedgantError(
+                "The GPU is out of memory. Stop whatever else uses it (see nvidia-smi), or choose "
+                "another with --device cuda:N, or --device cpu. Then run the command again: this "
+                "client keeps its seat and its credit. If no GPU is large enough, a new run needs "
+                "a lower training.batch_size."
+            ) from None
+
+
+def _named(options: ClientOptions) -> ClientOptions:
+    if options.name is not None:
+        check_name(options.name)
+    if not (invite := options.coordinator.invite):
+        return options
+    if options.name not in (None, invite.name):
+        raise InputError(f"This invite is for {invite.name}, and only for that. Leave out --name.")
+    return replace(options, name=invite.name)
+
+
+def _take_part(
+    connection: Connection,
+    plan: Plan,
+    terms: str,
+    options: ClientOptions,
+    say: Voice,
+    shared: SharedModel,
+) -> Path:
+    shared.build(consent.permitted_model(plan, options), plan)
+    data = _open_data(plan, options, say, shared)
+    with ExitStack() as stack:
+        folder, path = None, options.state
+        if invite := options.coordinator.invite:
+            path = path or default_state_path(plan.run_id, invite.name)
+        if path:
+            folder = stack.enter_context(StateFolder(path, plan.run_id).claimed())
+            connection.ticket = folder.ticket(options.name)
+        held = len(data.images) if isinstance(data, SiteData) else None
+        for line in consent.disclosure(plan, options, held):
+            say(line)
+        seat = _take_seat(connection, plan, options, data)
+        check_seat(seat, options.name)
+        say.name = seat.name
+        feed = TaskFeed(connection)
+        if not folder:
+            path = default_state_path(plan.run_id, seat.name)
+            folder = stack.enter_context(StateFolder(path, plan.run_id).claimed())
+        images = data.load(seat, say)
+        classifier = shared.classifier(plan, options.device, seat.seat, seat.frozen)
+        say(
+            f"Joined run {plan.run_id} as {seat.name}, with {counted(len(images), 'image')} "
+            f"({dimensions(plan.images.shape)}) in {len(images.y.unique())} of "
+            f"{len(plan.images.classes)} classes. Training on {describe_device(classifier.device)}."
+        )
+        trainer = Trainer(
+            plan,
+            seat.name,
+            classifier,
+            images,
+            options.epochs,
+            say,
+            shared.frozen,
+            options.training_step,
+        )
+        receipt = folder.open_receipt(seat.name, terms)
+        summary = None
+        if plan.epsilon and not seat.evidence_settled:
+            kept = KeptSummary(plan, images, options.state)
+            kept.draw_once()
+            summary = kept.path
+        Participant(plan, receipt, summary, connection, feed, trainer, shared, folder, say).work()
+        # Before it leaves, since a client that has left is not started again.
+        if options.on_results:
+            options.on_results(folder.path)
+        connection.leave()
+    return folder.path
+
+
+def _take_seat(
+    connection: Connection, plan: Plan, options: ClientOptions, data: SiteData | LeasedData
+) -> pb.JoinResponse:
+    if isinstance(data, LeasedData):
+        return connection.join(plan.run_id, options.name, None)
+    if not plan.epsilon:
+        return connection.join(plan.run_id, options.name, data.offer(len(data.images)))
+    kept = KeptSummary(plan, data.images, options.state)
+    # A client that has lost its summary must not give away even a second noisy count.
+    seat = connection.join(plan.run_id, options.name, data.offer(0), only_if_seated=True)
+    if not seat.name:
+        return connection.join(plan.run_id, options.name, data.offer(kept.draw_once().samples))
+    if not (seat.evidence_settled or kept.path.exists()):
+        raise InputError(
+            f"{seat.name} has joined this run before, but its private summary is not at "
+            f"{kept.path}. A new one would spend epsilon again. Join from the same folder, and "
+            "with the same --state, as the first time."
+        )
+    return seat
+
+
+def _open_data(
+    plan: Plan, options: ClientOptions, say: Say, shared: SharedModel
+) -> SiteData | LeasedData:
+    if (data := options.data) is not None:
+        # Reading a Dataset seeds torch's global generator.
+        source = shared.in_turn(lambda: own.open_site(data, plan.images, say))
+        consent.check_sharing(plan, options, len(source))
+        return SiteData(data, source, plan, say)
+    leased = shared.leased(plan, options, say)
+    consent.check_sharing(plan, options, None)
+    return leased

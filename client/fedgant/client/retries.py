@@ -1,0 +1,102 @@
+"""Repeating calls through outages. gRPC's own retries buffer too little for an upload."""
+
+import random
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import grpc
+
+from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.text import Say, format_duration
+from fedgant.common.wire.channel import Destination
+from fedgant.common.wire.chunks import DamagedTransferError
+
+Result = TypeVar("Result")
+
+OUTAGE_SECONDS = 30 * 60.0
+"""How long a client waits for a coordinator that it has reached before, at the least."""
+
+_MAX_PAUSE_SECONDS = 2.0
+_MAX_DAMAGED_TRANSFERS = 5
+
+_Code = grpc.StatusCode
+_OUTAGES = {_Code.UNAVAILABLE, _Code.DEADLINE_EXCEEDED, _Code.CANCELLED, _Code.INTERNAL}
+_WRONG_INPUT = {
+    _Code.INVALID_ARGUMENT,
+    _Code.ALREADY_EXISTS,
+    _Code.RESOURCE_EXHAUSTED,
+    _Code.UNAUTHENTICATED,
+    _Code.PERMISSION_DENIED,
+}
+
+
+class SupersededError(FedgantError):
+    """The run has moved on from the task in hand."""
+
+
+class Retrier:
+    def __init__(self, coordinator: Destination, wait: float, say: Say) -> None:
+        self._coordinator = coordinator
+        self._address = coordinator.address
+        self._patience = wait
+        self._say = say
+        self._has_connected = False
+        self._in_outage = False
+        self._closed = threading.Event()
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def call(self, attempt: Callable[[], Result]) -> Result:
+        failures, damaged, deadline = 0, 0, None
+        while not self._closed.is_set():
+            try:
+                result = attempt()
+            except (grpc.RpcError, DamagedTransferError) as error:
+                if isinstance(error, DamagedTransferError) or error.code() == _Code.DATA_LOSS:
+                    if (damaged := damaged + 1) == _MAX_DAMAGED_TRANSFERS:
+                        raise FedgantError("Transfers keep arriving damaged.") from None
+                elif error.code() not in _OUTAGES:
+                    raise self._translate(error) from None
+                else:
+                    deadline = deadline or time.monotonic() + self._patience
+                    self._wait_out(error, deadline)
+                failures += 1
+                pause = min(0.1 * 2 ** min(failures, 10), _MAX_PAUSE_SECONDS)
+                self._closed.wait(pause * random.uniform(0.5, 1))
+            else:
+                self._note_contact()
+                return result
+        raise FedgantError("The connection is closed.")
+
+    def _wait_out(self, error: grpc.RpcError, deadline: float) -> None:
+        patience = format_duration(self._patience)
+        # In mid-run, a wrong certificate may be a captive portal's, which passes.
+        is_settled = self._has_connected and self._coordinator.invite
+        if not (is_settled or self._closed.is_set()) and (
+            mismatch := self._coordinator.mismatch(error)
+        ):
+            raise mismatch from None
+        if time.monotonic() >= deadline:
+            advice = self._coordinator.explain_unreachable()
+            raise FedgantError(f"{advice} Gave up after {patience}; --wait sets that.") from None
+        if not self._closed.is_set() and not self._in_outage:
+            self._in_outage = True
+            news = "Lost the coordinator" if self._has_connected else "No coordinator yet"
+            self._say(f"{news} at {self._address}. Trying for up to {patience}.")
+
+    def _note_contact(self) -> None:
+        if self._in_outage and self._has_connected:
+            self._say("Reconnected.")
+        self._in_outage, self._has_connected = False, True
+        self._patience = max(self._patience, OUTAGE_SECONDS)
+
+    def _translate(self, error: grpc.RpcError) -> FedgantError:
+        details = error.details() or error.code().name
+        if error.code() == _Code.UNIMPLEMENTED:
+            return FedgantError(f"{self._address} is not a fedgant coordinator. Check the port.")
+        if error.code() == _Code.NOT_FOUND:
+            return SupersededError(details)
+        return InputError(details) if error.code() in _WRONG_INPUT else FedgantError(details)

@@ -1,0 +1,64 @@
+"""What the clients in one process share: a model to train, and the data set that shards are of."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future
+from typing import TypeVar
+
+import torch
+
+from fedgant.client.local_data import LeasedData
+from fedgant.client.options import ClientOptions
+from fedgant.client.validation import read_frozen
+from fedgant.common.config.user_code import ModelSource
+from fedgant.common.models.build import build_model
+from fedgant.common.models.classifier import Classifier
+from fedgant.common.models.devices import choose_device
+from fedgant.common.models.layers import freeze
+from fedgant.common.plan import Plan
+from fedgant.common.process import keep_freed_memory
+from fedgant.common.text import Say
+
+Result = TypeVar("Result")
+
+
+class SharedModel:
+    """Its clients are of one run, and differ in name and data alone."""
+
+    def __init__(self, trainer: Executor | None = None) -> None:
+        """`trainer` has one thread, on which several clients take turns."""
+        self._trainer = trainer
+        self._setting_up = threading.Lock()
+        self._model: torch.nn.Module | None = None
+        self._classifier: Classifier | None = None
+        self._leased: LeasedData | None = None
+        self.stopping = Future[None]()
+        """Once it is set, each client closes its connection, and so ends."""
+        self.frozen = frozenset[str]()
+        self.holds_frozen = False
+        """Whether the model has the frozen tensors' values, so that no pull needs them again."""
+
+    def build(self, source: ModelSource, plan: Plan) -> None:
+        with self._setting_up:
+            if self._model is None:
+                keep_freed_memory()
+                torch.set_num_threads(plan.training.threads)
+                self._model = build_model(source, plan.images, plan.seed)
+
+    def classifier(self, plan: Plan, device: str, seat: int, frozen: Sequence[str]) -> Classifier:
+        assert self._model is not None
+        with self._setting_up:
+            if self._classifier is None:
+                self.frozen = read_frozen(frozen, self._model)
+                freeze(self._model, self.frozen)
+                self._classifier = Classifier(self._model, plan.images, choose_device(device, seat))
+            return self._classifier
+
+    def leased(self, plan: Plan, options: ClientOptions, say: Say) -> LeasedData:
+        with self._setting_up:
+            self._leased = self._leased or LeasedData(plan, options, say)
+            return self._leased
+
+    def in_turn(self, work: Callable[[], Result]) -> Result:
+        """For all that uses the model, or torch's global generator."""
+        return self._trainer.submit(work).result() if self._trainer else work()

@@ -1,0 +1,128 @@
+"""Turns a base model into this client's diff, for a round or for the audition."""
+
+import math
+import time
+from collections.abc import Callable, Set
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fedgant.client.evidence import set_aside_samples
+from fedgant.client.training.loop import TrainingStep, train
+from fedgant.client.training.optimizer import scheduled_lr
+from fedgant.common.config.settings import TrainingSettings
+from fedgant.common.config.user_code import is_factory
+from fedgant.common.data.images import Images
+from fedgant.common.models.classifier import Classifier, accuracy
+from fedgant.common.models.convergence import Convergence
+from fedgant.common.plan import Plan
+from fedgant.common.seeds import derive_seed
+from fedgant.common.tensors.state_dicts import Tensors, subtract, without
+from fedgant.common.text import Say, format_duration
+
+_ACCURACY_IMAGES = 1000
+"""The base model's accuracy is measured on at most this many of the client's images."""
+_ACCURACY_VALUES = 200 * 3 * 224 * 224
+"""And on fewer large ones, which take long and much memory."""
+_COARSE_STEPS = 100
+
+
+@dataclass(frozen=True)
+class Trained:
+    diff: Tensors
+    """It is read from the model, so it holds only until that is next used."""
+    epoch_losses: list[float]
+    base_accuracy: float
+
+
+class Trainer:
+    def __init__(
+        self,
+        plan: Plan,
+        name: str,
+        classifier: Classifier,
+        data: Images,
+        epochs: int | None,
+        say: Say,
+        frozen: Set[str] = frozenset(),
+        step: TrainingStep | None = None,
+    ) -> None:
+        """A base model may lack the `frozen` tensors, once the classifier holds them."""
+        self._plan = plan
+        self._seed = derive_seed(plan.seed, "client", name)
+        self._classifier = classifier
+        self.data = data
+        self.model = classifier.model
+        self._epochs = epochs or plan.training.epochs
+        self._say = say
+        self._frozen = frozen
+        self._step = step
+
+    def split_for_audition(self) -> tuple[Images, Tensor]:
+        """The sample batch, and the rows to audition on: no model is tested on its own images."""
+        count = self._plan.sample_batch_size(len(self.data))
+        return set_aside_samples(self.data, count, derive_seed(self._seed, "samples"))
+
+    def train_round(self, number: int, base: Tensors, before_step: Callable[[], None]) -> Trained:
+        training, rounds = self._plan.training, self._plan.rounds
+        changes = {"epochs": self._epochs, "lr": scheduled_lr(training, number, rounds)}
+        settings, rows = training.model_copy(update=changes), torch.arange(len(self.data))
+        return self._train(
+            f"Round {number}/{rounds}", number, base, rows, settings, before_step, None
+        )
+
+    def audition(self, base: Tensors, before_step: Callable[[], None]) -> Trained:
+        _, rows = self.split_for_audition()
+        training, audition = self._plan.training, self._plan.audition
+        changes = audition.model_dump(include={"epochs", "lr", "momentum"}, exclude_none=True)
+        until = None
+        if audition.epochs == "auto":
+            until = Convergence(len(rows), training.batch_size, len(self._plan.images.classes))
+            changes["epochs"] = until.max_epochs
+        # FedProx would hold it near the initial model, which says nothing about the data.
+        settings = training.model_copy(update=changes | {"fedprox_mu": 0})
+        return self._train("Audition", 0, base, rows, settings, before_step, until)
+
+    def _train(
+        self,
+        label: str,
+        round_number: int,
+        base: Tensors,
+        rows: Tensor,
+        settings: TrainingSettings,
+        before_step: Callable[[], None],
+        until: Convergence | None,
+    ) -> Trained:
+        self.model.load_state_dict(base, strict=not self._frozen)
+        seed = derive_seed(self._seed, "round", round_number)
+        base_accuracy = self._accuracy_on(rows, seed)
+        losses: list[float] = []
+        start = time.monotonic()
+        is_built_in = not is_factory(self._plan.model)
+        for loss in train(
+            self._classifier,
+            self.data,
+            settings,
+            seed,
+            before_step,
+            is_built_in,
+            rows=rows,
+            step=self._step,
+        ):
+            losses.append(loss)
+            epoch = f"{len(losses)}" if until else f"{len(losses)}/{settings.epochs}"
+            took, start = format_duration(time.monotonic() - start), time.monotonic()
+            self._say(f"{label}  epoch {epoch}  loss {loss:.4f}  {took}")
+            if not math.isfinite(loss) or (until and until.is_reached(losses)):
+                break
+        diff = without(subtract(self.model.state_dict(), base), self._frozen)
+        return Trained(diff, losses, base_accuracy)
+
+    def _accuracy_on(self, rows: Tensor, seed: int) -> float:
+        random = torch.Generator().manual_seed(seed)
+        count = min(_ACCURACY_IMAGES, max(_ACCURACY_VALUES // self.data.x[0].numel(), 1))
+        probe = self.data.select(rows[torch.randperm(len(rows), generator=random)[:count]])
+        fraction = accuracy(self._classifier.predict(probe.x), probe.y)
+        # In full, the fraction would give away the number of images.
+        return round(fraction * _COARSE_STEPS) / _COARSE_STEPS if self._plan.epsilon else fraction

@@ -1,0 +1,106 @@
+"""Checks on what a coordinator sends, which may be anything. consent.py says what it may ask."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from torch import nn
+
+from fedgant.common.config.data import MAX_CLASSES, is_image_shape
+from fedgant.common.config.user_code import is_factory
+from fedgant.common.documents.status import Contribution
+from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.limits import MAX_CLIENTS
+from fedgant.common.names import is_name
+from fedgant.common.plan import Plan
+from fedgant.common.tensors.compression import expand
+from fedgant.common.tensors.layout import Layout, UnusableError
+from fedgant.common.tensors.state_dicts import Tensors, first_non_finite
+from fedgant.proto import coordinator_pb2 as pb
+
+
+class InvalidResponseError(FedgantError):
+    def __init__(self, subject: str, problem: str) -> None:
+        super().__init__(
+            f"This client refuses the coordinator's {subject}: {problem}. Check that both run the "
+            "same version of fedgant, and tell the run's operator."
+        )
+
+
+class _Report(BaseModel):
+    clients: list[dict[str, Any]]
+    notes: list[str]
+
+
+def read_plan(text: str) -> Plan:
+    try:
+        plan = Plan.model_validate_json(text)
+    except ValidationError as error:
+        key = ".".join(map(str, error.errors()[0]["loc"]))
+        raise InvalidResponseError(
+            "settings", f"it does not understand {key or 'them':.100}"
+        ) from None
+    images, sharding = plan.images, plan.sharding
+    channels = images.shape[0]
+    is_sound = {
+        "run_id": is_name(plan.run_id),
+        "data.classes": 2 <= len(images.classes) <= MAX_CLASSES,
+        "data.shape": is_image_shape(images.shape),
+        "data.mean": len(images.mean) in (1, channels),
+        "data.std": len(images.std) in (1, channels) and all(std > 0 for std in images.std),
+        "data.limit": not sharding or sharding.limit is None or sharding.limit > 0,
+        "federation.clients": not sharding or 1 <= sharding.shards <= MAX_CLIENTS,
+        "scoring.samples_per_client": plan.samples_per_client > 0,
+    }
+    if wrong := [key for key in is_sound if not is_sound[key]]:
+        raise InvalidResponseError("settings", f"{wrong[0]} is outside what any config can hold")
+    return plan
+
+
+def check_seat(seat: pb.JoinResponse, asked_for: str | None) -> None:
+    if not is_name(seat.name) or asked_for not in (None, seat.name):
+        raise InvalidResponseError("answer", f"it names this client {seat.name!r:.100}")
+
+
+def read_frozen(names: Sequence[str], model: nn.Module) -> frozenset[str]:
+    frozen = frozenset(names)
+    if unknown := sorted(frozen - model.state_dict().keys()):
+        raise InputError(
+            f"The model built here is not the coordinator's: it lacks {unknown[0]!r:.100}. Check "
+            "--model."
+        )
+    return frozen
+
+
+def check_task(task: pb.Task, plan: Plan) -> None:
+    """The client has told its user what it sends, and sends no more."""
+    if task.kind == pb.Task.AUDITION and (plan.evidence == "none" or task.round):
+        raise InvalidResponseError("task", "it asks for an audition that the run does not have")
+    if task.kind == pb.Task.TRAIN and not 1 <= task.round <= plan.rounds:
+        raise InvalidResponseError("task", f"it asks for round {task.round} of {plan.rounds}")
+
+
+def read_model(file: Path, layout: Layout, plan: Plan) -> Tensors:
+    """Only a model of the very form that was built here, with finite values."""
+    try:
+        model = expand(layout.read(file))
+    except UnusableError as problem:
+        if is_factory(plan.model):
+            raise InputError(
+                f"The model built here is not the coordinator's: {problem}. Check --model."
+            ) from None
+        raise InvalidResponseError("model", str(problem)) from None
+    if name := first_non_finite(model):
+        raise InvalidResponseError("model", f"{name} holds NaN or infinity")
+    return model
+
+
+def read_report(content: bytes, name: str) -> tuple[Contribution, list[str]]:
+    """This client's entry, and the notes."""
+    try:
+        report = _Report.model_validate_json(content)
+        entry = next((entry for entry in report.clients if entry.get("name") == name), None)
+        return Contribution.of(entry or {"name": name}), report.notes
+    except ValidationError:
+        raise InvalidResponseError("report", "it is not a report") from None

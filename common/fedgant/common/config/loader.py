@@ -1,0 +1,194 @@
+"""Reading the settings from a config file and --set flags."""
+
+import json
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from fedgant.common.config import problems, tutorial
+from fedgant.common.config.data import CUSTOM_KEYS
+from fedgant.common.config.settings import Settings
+from fedgant.common.errors import InputError
+from fedgant.common.text import counted, listed
+
+
+# The C parser reads JSON indented with tabs, which the Python one refuses.
+class _Loader(yaml.CSafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                problem = f"the key {key.value} is given twice"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+_Loader.yaml_implicit_resolvers = {
+    first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+    for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
+}
+
+
+def parse_yaml(text: bytes | str, origin: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise InputError(
+            f"{origin} is not valid YAML or JSON: {line}{error.problem}. "
+            "Check the indentation (spaces, not tabs), quotes and commas there."
+        ) from None
+    except (yaml.YAMLError, UnicodeError):
+        raise InputError(f"{origin} is not text that can be read. Save it as UTF-8.") from None
+    # PyYAML lets these through, from a value that does not fit its !!tag.
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
+        raise InputError(f"{origin} has a value that cannot be read. Remove any !!tags.") from None
+
+
+ConfigSource = Path | Mapping[str, Any] | None
+
+DEMO_CONFIG = Path(__file__).with_name("demo.yaml")
+MAX_CONFIG_BYTES = 1 << 20
+_REVISABLE = (
+    "scoring.gant",
+    "scoring.local_model",
+    "scoring.budget",
+    "scoring.weigh_by_count",
+    "scoring.cross_check",
+    "data.test",
+    "data.root",
+)
+
+
+def load_settings(
+    source: ConfigSource, assignments: Sequence[str] = (), defaults: Mapping[str, Any] | None = None
+) -> Settings:
+    """`assignments` are KEY=VALUE and beat the file, which beats `defaults`, by dotted key."""
+    config = _read(source) if isinstance(source, Path) else _as_if_typed(source or {})
+    overrides = dict(map(_parse_assignment, assignments))
+    spellings = {}
+    if tutorial.is_tutorial(config):
+        flat = {key: overrides.pop(key) for key in tutorial.FLAT_KEYS if key in overrides}
+        config = tutorial.translate(config | flat, overrides.get("data.name"))
+        spellings = {dotted: key for key, dotted in tutorial.FLAT_KEYS.items()}
+    is_users_file = isinstance(source, Path) and source != DEMO_CONFIG
+    origin = f"The config {source}" if is_users_file else "The config"
+    tree = _merge(defaults or {}, config, overrides)
+    return _validate(tree, origin, spellings, {"check_this_machine": True})
+
+
+def revise_scoring(settings: Settings, assignments: Sequence[str]) -> Settings:
+    """A finished run's settings, with changes to those that act after the rounds."""
+    overrides = dict(map(_parse_assignment, assignments))
+    revised = _validate(_merge(settings.model_dump(mode="json"), overrides), "--set", {}, None)
+    before, after = (dict(by_key(s.model_dump(mode="json"))) for s in (settings, revised))
+    for key in after:
+        if after[key] != before.get(key) and not key.startswith(_REVISABLE):
+            raise InputError(
+                f"{key} shaped the run itself, so it cannot change now. --set takes "
+                f"{listed(_REVISABLE, most=len(_REVISABLE))}."
+            )
+    if "data.test" in overrides and not revised.scoring.cross_check:
+        raise InputError("Only the cross-check uses data.test. Add --set scoring.cross_check=true.")
+    return revised
+
+
+def as_assignment(key: str, value: object) -> str:
+    """A Python value as --set takes it."""
+    plain = json.loads(text := _as_json(value))
+    return f"{key}={plain if isinstance(plain, str) else text}"
+
+
+def by_key(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value, under its dotted key."""
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from by_key(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _validate(
+    tree: dict[str, Any], origin: str, spellings: dict[str, str], context: dict[str, bool] | None
+) -> Settings:
+    try:
+        return Settings.model_validate(tree, context=context)
+    except ValidationError as error:
+        lines = problems.describe(error, spellings)
+        heading = f"{origin} has {counted(len(lines), 'problem')}:"
+        raise InputError("\n  ".join([heading, *lines])) from None
+
+
+def default_config(assignments: Sequence[str]) -> Path | None:
+    """The demo's, unless --set chooses other data, which the demo's uneven split would skew."""
+    data = _merge(dict(map(_parse_assignment, assignments))).get("data")
+    if isinstance(data, dict) and (
+        str(data.get("name", "demo")).lower() != "demo" or any(map(data.get, CUSTOM_KEYS))
+    ):
+        return None
+    return DEMO_CONFIG
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the config {path}: {error.strerror}. Give a YAML or JSON file."
+        ) from None
+    if len(content) > MAX_CONFIG_BYTES:
+        raise InputError(f"{path} is over 1 MiB, too large for a config. Is it the right file?")
+    config = parse_yaml(content, str(path)) or {}
+    if not isinstance(config, dict):
+        raise InputError(f"{path} should hold keys and values, such as `seed: 0`.")
+    return {str(key): value for key, value in config.items()}
+
+
+def _as_if_typed(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Numbers and paths become text, so that a dict means what the same file would."""
+    return dict(parse_yaml(_as_json(dict(config)), "The config"))
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(value, default=_as_plain, ensure_ascii=False)
+
+
+def _as_plain(value: Any) -> object:
+    """For paths, and for NumPy's and torch's arrays."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _parse_assignment(assignment: str) -> tuple[str, Any]:
+    key, equals, value = assignment.partition("=")
+    if not (key and equals):
+        raise InputError(f"--set {assignment} is not KEY=VALUE, as in --set federation.rounds=3.")
+    # Only lists, sections and null are YAML, so that a path keeps its `#` and `:`.
+    is_yaml = value.lstrip().startswith(("[", "{")) or value in ("", "null")
+    return key.strip(), parse_yaml(value, f"--set {key}") if is_yaml else value
+
+
+def _merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            _assign(tree, key.split("."), value)
+    return tree
+
+
+def _assign(tree: dict[str, Any], path: list[str], value: Any) -> None:
+    key, *rest = path
+    if rest:
+        if not isinstance(section := tree.get(key), dict):
+            # A parameter can be set on a partition that was given by name alone.
+            tree[key] = {"name": section} if key == "partition" and section else {}
+        _assign(tree[key], rest, value)
+    elif isinstance(tree.get(key), dict) and isinstance(value, dict | None) and key != "partition":
+        for inner_key, inner_value in (value or {}).items():
+            _assign(tree[key], [inner_key], inner_value)
+    else:
+        tree[key] = value

@@ -1,0 +1,64 @@
+"""How a config names code: a built-in model, or the user's own module:function.
+
+It is apart from `models/` so that the settings load without torch.
+"""
+
+import difflib
+import importlib
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+FUNCTION_NAME = re.compile(r"\w+(\.\w+)*:\w+")
+
+
+def is_factory_path(path: Path | str) -> bool:
+    """Whether `path` is MODULE:FUNCTION. A file or folder of that name wins."""
+    return bool(FUNCTION_NAME.fullmatch(str(path))) and not Path(path).exists()
+
+
+def load_function(name: str) -> Callable[..., object]:
+    """From the working directory. The user's module runs here, and may raise anything."""
+    module_name, _, function_name = name.partition(":")
+    # Last on the path, so that a stray file in the working directory cannot hide a library.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    function: Callable[..., object] = getattr(importlib.import_module(module_name), function_name)
+    return function
+
+
+ModelSource = str | Callable[..., object]
+"""A name or, from Python, a torch module or the function that makes one."""
+
+
+def model_name(source: ModelSource) -> str:
+    """What a run's settings call it."""
+    if isinstance(source, str):
+        return source
+    named = source if hasattr(source, "__name__") else type(source)
+    return re.sub(r"[^\w.:]", "", f"{named.__module__}:{named.__name__}")
+
+
+def is_factory(name: str) -> bool:
+    """Whether `name` is the user's own module:function."""
+    return ":" in name
+
+
+def check_model_name(name: str) -> str:
+    """The name in its standard spelling, or a ValueError."""
+    if is_factory(name):
+        if not FUNCTION_NAME.fullmatch(name) or ".py:" in name:
+            raise ValueError(f"{name!r} is not module:function, as in my_model:build")
+        return name
+    if (name := name.lower()) == "cnn":
+        return name
+    import torchvision
+
+    known = ["cnn", *torchvision.models.list_models(torchvision.models)]
+    if name not in known:
+        close = difflib.get_close_matches(name, known, n=1)
+        advice = "use cnn, a torchvision classifier such as resnet18, or module:function"
+        hint = f"did you mean {close[0]}?" if close else advice
+        raise ValueError(f"there is no model {name!r}; {hint}")
+    return name

@@ -1,0 +1,1 @@
+"""The documents that people and programs read: the status, the report and the receipt."""

@@ -1,0 +1,123 @@
+"""report.json as objects. Accuracies and shares are fractions, and what does not apply is None."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from fedgant.common.documents.status import RoundStatus
+from fedgant.common.errors import InputError
+from fedgant.common.limits import MAX_REPORT_BYTES
+
+
+class _Part(BaseModel):
+    """Unknown fields are ignored, so that the report of a later release reads too."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class ClientResult(_Part):
+    """One client's scores. Each list by class follows `Report.images.classes`."""
+
+    name: str
+    samples: int
+    """Its number of images. With private evidence, that is a noisy count."""
+    share: float | None = None
+    """The fraction to pay by."""
+    share_interval: tuple[float, float] | None = None
+    """A 95% interval, which covers only the luck of which test images were generated."""
+    payout: str | None = None
+    """Its part of `scoring.budget`, as a decimal string."""
+    shapley: float | None = None
+    """What its audition model adds to the others' accuracy, on average."""
+    rounds_picked: int
+    rounds_credited: int | None = None
+    rounds_faked: int | None = None
+    audition_accuracy: float | None = None
+    """Of its audition model alone, on the generated test set."""
+    share_on_test_data: float | None = None
+    """With `scoring.cross_check`, its share on real test images."""
+    gant: float | None = None
+    """The paper's score, which ranks clients. `scoring.local_model` makes it one of these two."""
+    gant_audition: float | None = None
+    gant_last_round: float | None = None
+    class_coverage: float | None = None
+    """The fraction of all classes that it holds."""
+    class_fractions: list[float] | None = None
+    """The fraction of its images in each class."""
+    class_accuracy_audition: list[float | None] | None = None
+    class_accuracy_last_round: list[float | None] | None = None
+    flags: tuple[str, ...] = ()
+    """Anything amiss with this client, in words."""
+
+
+class ImageFormat(_Part):
+    """The model takes `(pixels / 255 - mean) / std`, and gives one logit for each class."""
+
+    classes: tuple[str, ...]
+    shape: tuple[int, int, int]
+    """Channels, height and width."""
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    augment: bool | tuple[str, ...] = False
+
+
+class Report(_Part):
+    """The result of a run."""
+
+    run_id: str
+    fedgant_version: str
+    official: bool = True
+    """False for a result that was scored with other settings than the clients joined under."""
+    model_sha256: str
+    terms_sha256: str | None = None
+    """Of the settings that the clients joined under."""
+    settings: dict[str, Any]
+    """As in the config, less the coordinator's paths."""
+    images: ImageFormat
+    rounds: tuple[RoundStatus, ...]
+    clients: tuple[ClientResult, ...]
+    test_set_sizes: tuple[int, ...] | None = None
+    """The number of generated test images in each class."""
+    near_copies: int | None = None
+    """How many of them are close to a shared sample."""
+    notes: tuple[str, ...] = ()
+    """What a reader of the scores should know, in words."""
+    files: dict[str, str] = {}
+    """The SHA-256 of the model and of each file of evidence."""
+
+    @model_validator(mode="after")
+    def _one_figure_for_each_class(self) -> Self:
+        lists = [
+            by_class
+            for c in self.clients
+            for by_class in (
+                c.class_fractions,
+                c.class_accuracy_audition,
+                c.class_accuracy_last_round,
+            )
+        ]
+        expected = len(self.images.classes)
+        if any(x is not None and len(x) != expected for x in [*lists, self.test_set_sizes]):
+            raise ValueError("a list by class does not have one figure for each class")
+        return self
+
+
+def read_report(path: str | PathLike[str]) -> Report:
+    """Reads a report.json, or the one in a run folder, an export or a client's state folder."""
+    given = Path(path).expanduser()
+    file = given / "report.json" if given.is_dir() else given
+    try:
+        if file.stat().st_size > MAX_REPORT_BYTES:
+            raise InputError(f"{file} is over {MAX_REPORT_BYTES >> 20} MiB, so it is no report.")
+        return Report.model_validate_json(file.read_bytes())
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {file}: {error.strerror}. Give the folder of a finished run, an export "
+            "or a client's state folder."
+        ) from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+        raise InputError(f"{file} is not a fedgant report ({cause:.200}).") from None

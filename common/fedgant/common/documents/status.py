@@ -1,0 +1,111 @@
+"""A run's status. The fields are explained in coordinator.proto, whose messages mirror these."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from fedgant.common.text import figure, format_duration
+
+Phase = Literal["joining", "training", "scoring", "done", "failed"]
+RoundStage = Literal["training", "aggregating", "done"]
+AuditionStage = Literal["pending", "done", "rejected", "missed"]
+
+
+class _Message(BaseModel):
+    """Protobuf leaves out empty fields, so each default below is protobuf's empty value."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Progress(_Message):
+    label: str
+    done: int = 0
+    total: int = 0
+    seconds_left: float | None = None
+
+
+class ClientStatus(_Message):
+    name: str
+    samples: int
+    classes: int | None = None
+    connected: bool | None = None
+    audition: AuditionStage | None = None
+    revoked: bool = False
+
+
+class Rejection(_Message):
+    name: str
+    reason: str
+
+
+class IgnoredPush(_Message):
+    name: str
+    round: int = 0
+    reason: str
+
+
+class RoundStatus(_Message):
+    round: int
+    state: RoundStage
+    picked: tuple[str, ...] = ()
+    reported: tuple[str, ...] = ()
+    rejected: tuple[Rejection, ...] = ()
+    accuracy: float | None = None
+    loss: float | None = None
+    train_loss: float | None = None
+    client_accuracy: float | None = None
+    duration: float | None = None
+    bytes_up: int = 0
+    bytes_down: int = 0
+
+    def summary(self, total_rounds: int) -> str:
+        figures = {
+            "accuracy": figure(self.accuracy, ".1%"),
+            "loss": figure(self.loss, ".3f"),
+            "train loss": figure(self.train_loss, ".3f"),
+            "reported": f"{len(self.reported)}/{len(self.picked)}",
+            "in": format_duration(self.duration or 0),
+        }
+        title = f"Round {self.round:>{len(str(total_rounds))}}/{total_rounds}"
+        return "  ".join([title, *(f"{label} {text}" for label, text in figures.items() if text)])
+
+
+class Contribution(_Message):
+    name: str
+    gant: float | None = None
+    share: float | None = None
+    payout: str | None = None
+    flags: tuple[str, ...] = ()
+    share_interval: tuple[float, ...] = ()
+    share_on_test_data: float | None = None
+
+    @classmethod
+    def of(cls, entry: Mapping[str, Any]) -> Self:
+        """From a client's entry in report.json."""
+        return cls.model_validate({key: value for key, value in entry.items() if value is not None})
+
+
+class RunStatus(_Message):
+    run_id: str
+    phase: Phase
+    waiting_for: str = ""
+    deadline: str | None = None
+    error: str | None = None
+    total_clients: int
+    total_rounds: int
+    progress: Progress | None = None
+    clients: tuple[ClientStatus, ...] = ()
+    rounds: tuple[RoundStatus, ...] = ()
+    contributions: tuple[Contribution, ...] = ()
+    notes: tuple[str, ...] = ()
+    ignored: tuple[IgnoredPush, ...] = ()
+
+    @property
+    def is_over(self) -> bool:
+        return self.phase in ("done", "failed")
+
+    def only_round(self, number: int) -> Self:
+        rounds = tuple(round_ for round_ in self.rounds if round_.round == number)
+        ignored = tuple(push for push in self.ignored if push.round == number)
+        return self.model_copy(update={"rounds": rounds, "ignored": ignored})

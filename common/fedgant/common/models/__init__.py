@@ -1,0 +1,1 @@
+"""Building a model, choosing its device, and running it on images."""

@@ -1,0 +1,103 @@
+"""Building the model that a run names."""
+
+import copy
+import inspect
+import math
+from pathlib import Path
+
+import torch
+from torch import nn
+from torch.nn.parameter import is_lazy
+
+from fedgant.common.config.user_code import (
+    ModelSource,
+    check_model_name,
+    is_factory,
+    load_function,
+    model_name,
+)
+from fedgant.common.errors import InputError
+from fedgant.common.plan import ImageSpec
+from fedgant.common.seeds import derive_seed
+from fedgant.common.text import dimensions
+
+
+def build_model(source: ModelSource, images: ImageSpec, seed: int) -> nn.Module:
+    torch.manual_seed(derive_seed(seed, "initial model"))
+    if not isinstance(source, str) or is_factory(source):
+        return _from_own_code(source, images)
+    return _cnn(images) if source == "cnn" else _from_torchvision(source, images)
+
+
+def _cnn(images: ImageSpec) -> nn.Module:
+    """Halves the image at least twice, and until no side is above 8, then classifies it."""
+    channels, *sides = images.shape
+    layers: list[nn.Module] = []
+    for stage in range(max(2, math.ceil(math.log2(max(sides) / 8)))):
+        width = min(16 << stage, 128)
+        layers += [nn.Conv2d(channels, width, 3, padding=1), nn.MaxPool2d(2, ceil_mode=True)]
+        layers += [nn.ReLU()]
+        channels, sides = width, [math.ceil(side / 2) for side in sides]
+    hidden = max(64, 2 * len(images.classes))
+    layers += [nn.Flatten(), nn.Linear(channels * math.prod(sides), hidden), nn.ReLU()]
+    model = nn.Sequential(*layers, nn.Linear(hidden, len(images.classes)))
+    # On a CPU, pooling is several times faster in this layout.
+    return model.to(memory_format=torch.channels_last)
+
+
+def _from_torchvision(name: str, images: ImageSpec) -> nn.Module:
+    import torchvision
+
+    try:
+        name = check_model_name(name)
+    except ValueError as error:
+        raise InputError(f"The installed torchvision is too old for this run: {error}") from None
+    arguments = {"num_classes": len(images.classes), **_torchvision_arguments(name, images)}
+    try:
+        model: nn.Module = torchvision.models.get_model(name, **arguments)
+    except AssertionError as error:
+        raise InputError(
+            f"The model {name} cannot take {dimensions(images.shape)} images ({error}). Choose "
+            "another model or data.shape."
+        ) from None
+    stem = next(module for module in model.modules() if isinstance(module, nn.Conv2d))
+    if stem.in_channels != images.shape[0]:
+        stem.in_channels = images.shape[0]
+        stem.weight = nn.Parameter(stem.weight.detach()[:, : stem.in_channels].clone())
+    return model
+
+
+def _torchvision_arguments(name: str, images: ImageSpec) -> dict[str, object]:
+    if name in ("googlenet", "inception_v3"):
+        # Auxiliary heads make the output a tuple, and only in training.
+        return {"aux_logits": False, "init_weights": True}
+    return {"image_size": images.shape[1]} if name.startswith("vit_") else {}
+
+
+def _from_own_code(source: ModelSource, images: ImageSpec) -> nn.Module:
+    offered = {"num_classes": len(images.classes), "in_channels": images.shape[0]}
+    name, model = model_name(source), object()
+    try:
+        if isinstance(source, nn.Module):
+            # The user's own copy is not trained.
+            model = copy.deepcopy(source)
+        else:
+            factory = load_function(source) if isinstance(source, str) else source
+            takes = set(inspect.signature(factory).parameters)
+            # Its builders take this among their **kwargs.
+            if str(getattr(factory, "__module__", "")).startswith("torchvision."):
+                takes.add("num_classes")
+            model = factory(**{key: value for key, value in offered.items() if key in takes})
+        if isinstance(model, nn.Module) and any(map(is_lazy, model.parameters())):
+            model.eval()(torch.zeros(2, *images.shape))
+    except Exception as error:
+        place = f", in a module found from {Path.cwd()}" if isinstance(source, str) else ""
+        raise InputError(
+            f"Cannot build the model {name}: {type(error).__name__}: {error}. It should be a "
+            f"function that returns a torch.nn.Module{place}."
+        ) from error
+    if not isinstance(model, nn.Module):
+        raise InputError(f"{name} returned a {type(model).__name__}, not a torch.nn.Module.")
+    # torch.compile wraps the model, and would put its prefix on every key.
+    unwrapped: nn.Module = getattr(model, "_orig_mod", model)
+    return unwrapped

@@ -1,0 +1,1 @@
+"""Differential privacy: the Gaussian mechanism, and the private summary that uses it."""

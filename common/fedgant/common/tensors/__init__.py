@@ -1,0 +1,1 @@
+"""State dicts, diffs, and the files in which they travel."""

@@ -1,0 +1,76 @@
+"""Weights and diffs in 8 or 16 bits: whole numbers, with a scale for each block of them."""
+
+import math
+from collections.abc import Set
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+from torch.nn import functional
+
+from fedgant.common.config.settings import Compression
+from fedgant.common.tensors.state_dicts import OnDemand, Tensors, form_of
+
+BLOCK = 256
+SCALES = "\nscales"
+"""After a compressed tensor's name, this names its scales."""
+
+_DTYPES = {"16-bit": torch.int16, "8-bit": torch.int8}
+
+
+def compress(tensors: Tensors, parameters: Set[str], level: Compression) -> Tensors:
+    """Buffers and biases stay exact: they are small, and a variance must not round to zero."""
+    if level == "none":
+        return tensors
+    dtype, form = _DTYPES[level], dict(form_of(tensors))
+    for name in sorted(form.keys() & parameters):
+        exact = form[name]
+        if exact.is_floating_point() and exact.ndim > 1 and exact.element_size() > dtype.itemsize:
+            form[name] = torch.empty(exact.shape, dtype=dtype, device="meta")
+            form[name + SCALES] = torch.empty(math.ceil(exact.numel() / BLOCK), device="meta")
+
+    def make(key: str) -> Tensor:
+        name = key.removesuffix(SCALES)
+        tensor = tensors[name]
+        if name + SCALES not in form:
+            return tensor
+        blocks = _blocks(tensor)
+        scales = blocks.abs().amax(1) / torch.iinfo(dtype).max
+        if key != name:
+            return scales
+        steps = blocks / scales.clamp_min(torch.finfo(scales.dtype).tiny)[:, None]
+        return steps.round_().to(dtype).flatten()[: tensor.numel()].view(tensor.shape)
+
+    return OnDemand(form, make)
+
+
+def expand(tensors: Tensors) -> Tensors:
+    """What was compressed comes back as float32."""
+    if not any(name.endswith(SCALES) for name in tensors):
+        return tensors
+    form = {
+        name: torch.empty(tensor.shape, device="meta") if name + SCALES in tensors else tensor
+        for name, tensor in form_of(tensors).items()
+        if not name.endswith(SCALES)
+    }
+    return OnDemand(form, lambda name: scaled(tensors[name], tensors.get(name + SCALES)))
+
+
+def scaled(values: Tensor, scales: Tensor | None) -> Tensor:
+    """`values` start where a block does."""
+    if scales is None:
+        return values
+    return _blocks(values).mul_(scales[:, None]).flatten()[: values.numel()].view(values.shape)
+
+
+def load_diff(path: Path) -> Tensors:
+    """A diff is stored as it was sent, since a receipt holds that file's hash."""
+    return expand(load_file(path))
+
+
+def _blocks(tensor: Tensor) -> Tensor:
+    flat = tensor.flatten().float()
+    if short := -len(flat) % BLOCK:
+        flat = functional.pad(flat, (0, short))
+    return flat.view(-1, BLOCK)

@@ -1,0 +1,88 @@
+"""The tensors that a file from the other side must hold. Both sides check before they use one."""
+
+from collections.abc import Set
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from fedgant.common.config.settings import Compression
+from fedgant.common.plan import ImageSpec
+from fedgant.common.tensors.compression import SCALES, compress
+from fedgant.common.tensors.state_dicts import (
+    Tensors,
+    form_of,
+    form_of_diff,
+    parameter_names,
+    without,
+)
+from fedgant.common.text import dimensions
+
+_HEADER_ALLOWANCE = 1024
+"""Bytes of a safetensors header allowed for each tensor, beyond its name."""
+
+
+class UnusableError(Exception):
+    """The message is a clause that says what is wrong, for a verdict."""
+
+
+class Layout:
+    """The names, shapes and dtypes that a file must have."""
+
+    def __init__(self, example: Tensors, frozen: Set[str] = frozenset()) -> None:
+        """The `frozen` tensors of a diff are left out or, by older clients, sent as zeros."""
+        self._tensors = form_of(example)
+        self._frozen = {name for name in self._tensors if name.removesuffix(SCALES) in frozen}
+        self.max_file_size = sum(
+            tensor.nbytes + len(name.encode()) + _HEADER_ALLOWANCE
+            for name, tensor in self._tensors.items()
+        )
+
+    @classmethod
+    def of_model(
+        cls, model: nn.Module, level: Compression = "none", left_out: Set[str] = frozenset()
+    ) -> "Layout":
+        return cls(compress(without(model.state_dict(), left_out), parameter_names(model), level))
+
+    @classmethod
+    def of_diff(
+        cls, model: nn.Module, level: Compression = "none", frozen: Set[str] = frozenset()
+    ) -> "Layout":
+        form = compress(form_of_diff(model.state_dict()), parameter_names(model), level)
+        return cls(form, frozen)
+
+    @classmethod
+    def of_sample_batch(cls, size: int, images: ImageSpec) -> "Layout":
+        x = torch.empty(size, *images.shape, dtype=torch.uint8, device="meta")
+        return cls({"x": x, "y": torch.empty(size, dtype=torch.int64, device="meta")})
+
+    def check_size(self, size: int) -> None:
+        if size > self.max_file_size:
+            raise UnusableError(f"it has {size:,} bytes, above the limit of {self.max_file_size:,}")
+
+    def check(self, tensors: Tensors) -> None:
+        if missing := sorted(self._tensors.keys() - tensors.keys() - self._frozen):
+            raise UnusableError(f"it lacks the tensor {missing[0]}")
+        if extra := sorted(tensors.keys() - self._tensors.keys()):
+            raise UnusableError(f"it has an unknown tensor {extra[0]!r:.100}")
+        for name, expected in self._tensors.items():
+            if name not in tensors:
+                continue
+            if (shape := tensors[name].shape) != expected.shape:
+                wanted = dimensions(expected.shape)
+                raise UnusableError(f"{name} is {dimensions(shape):.100}, not {wanted}")
+            if (dtype := tensors[name].dtype) != expected.dtype:
+                raise UnusableError(f"{name} is {dtype}, not {expected.dtype}")
+            if name in self._frozen and tensors[name].any():
+                raise UnusableError(f"it changes {name}, which is frozen")
+
+    def read(self, file: Path) -> dict[str, Tensor]:
+        """The tensors are mapped from the file, and not copied."""
+        try:
+            tensors = safetensors.torch.load_file(file)
+        except (SafetensorError, KeyError, RuntimeError, TypeError, ValueError):
+            raise UnusableError("it is not a valid safetensors file") from None
+        self.check(tensors)
+        return tensors

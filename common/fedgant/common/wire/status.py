@@ -1,0 +1,72 @@
+"""A run's status over the network: as a message, and asking a coordinator for it."""
+
+import math
+from collections.abc import Generator
+
+import grpc
+from google.protobuf import json_format
+from pydantic import ValidationError
+
+from fedgant.common.documents.status import RunStatus
+from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.wire.channel import Destination
+from fedgant.proto import coordinator_pb2 as pb
+from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
+
+
+def to_message(status: RunStatus) -> pb.RunStatus:
+    return pb.RunStatus(**status.model_dump(mode="json"))
+
+
+def from_message(message: pb.RunStatus) -> RunStatus:
+    fields = json_format.MessageToDict(message, preserving_proto_field_name=True)
+    return RunStatus.model_validate(fields)
+
+
+_ANSWER_SECONDS = 10.0
+
+
+def read_status(message: pb.RunStatus) -> RunStatus:
+    try:
+        status = from_message(message)
+    except ValidationError:
+        status = None
+    if not (status and _is_coherent(status)):
+        raise FedgantError(
+            "The coordinator sent a status that this fedgant cannot read. Install its version."
+        )
+    return status
+
+
+def _is_coherent(status: RunStatus) -> bool:
+    seconds = [round_.duration for round_ in status.rounds]
+    seconds += [status.progress.seconds_left] if status.progress else []
+    return (
+        [round_.round for round_ in status.rounds] == list(range(1, len(status.rounds) + 1))
+        and (status.phase != "done" or bool(status.rounds))
+        and {entry.name for entry in status.contributions} <= {c.name for c in status.clients}
+        and all(math.isfinite(figure or 0) for figure in seconds)
+    )
+
+
+def ask(target: str) -> Generator[RunStatus, None, None]:
+    coordinator = Destination.parse(target)
+    answered, address = False, coordinator.address
+    try:
+        with coordinator.open_channel() as channel:
+            stub = CoordinatorStub(channel)
+            # A call with a deadline first, so that a silent address is not waited on for ever.
+            first = stub.GetStatus(pb.GetStatusRequest(), _ANSWER_SECONDS)
+            answered = True
+            yield (last := read_status(first.status))
+            if not last.is_over:
+                for response in stub.WatchStatus(pb.WatchStatusRequest()):
+                    if (status := read_status(response.status)) != last:
+                        yield (last := status)
+    except grpc.RpcError as error:
+        if error.code() == grpc.StatusCode.UNAUTHENTICATED:
+            raise InputError(error.details()) from None
+        if answered:
+            raise FedgantError(f"The coordinator at {address} has gone away.") from None
+        advice = f"{coordinator.explain_unreachable()} For a run that has ended, give its folder."
+        raise coordinator.mismatch(error) or FedgantError(advice) from None

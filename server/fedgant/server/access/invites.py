@@ -1,0 +1,96 @@
+"""Making and revoking invites."""
+
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from fedgant.common.errors import InputError
+from fedgant.common.files import write_atomically
+from fedgant.common.names import check_name
+from fedgant.common.text import listed
+from fedgant.common.wire.invite import Invite, Role, read_invite
+from fedgant.common.wire.network import Address
+from fedgant.server.access import certificates
+from fedgant.server.storage.folders import RunFolder
+from fedgant.server.storage.invite_list import Invitee, hash_token
+
+PUBLIC = "public"
+"""As --tls-ca, the public certificate authorities."""
+
+
+def invite(
+    folder: RunFolder, name: str, role: Role, address: Address, output: Path, tls_ca: str | None
+) -> None:
+    check_name(name)
+    address.check_diallable()
+    if not address.port:
+        raise InputError(f"Nobody can dial port 0. Give the port that {address.host} listens on.")
+    if not output.parent.is_dir():
+        raise InputError(f"There is no folder {output.parent}. Choose another --output.")
+    authority = None
+    if tls_ca and tls_ca != PUBLIC:
+        authority = certificates.as_pem(certificates.read_certificates(Path(tls_ca)))
+    with folder.invite_list.editing() as invitees:
+        if any(invitee.name == name and not invitee.revoked for invitee in invitees):
+            raise InputError(
+                f"{name} already has an invite. To replace it, `fedgant revoke` that one first."
+            )
+        if output.exists() and not _is_revoked(folder, output):
+            raise InputError(f"{output} would be overwritten. Choose another --output.")
+        if not tls_ca:
+            authority = certificates.run_key_pair(folder.server_key).chain
+        server_name = None if tls_ca else certificates.SERVER_NAME
+        content, invitee = _issue(name, role, address, server_name, authority)
+        # The file comes first, so that no name is taken by an invite that nobody holds.
+        write_atomically(output, f"{content.model_dump_json(indent=2)}\n".encode(), secret=True)
+        invitees.append(invitee)
+
+
+def invite_workers(folder: RunFolder, names: Sequence[str], address: Address) -> dict[str, Invite]:
+    """For the clients of `fedgant run` on other machines. Those of an earlier start lapse."""
+    authority = certificates.run_key_pair(folder.server_key).chain
+    issued = [_issue(n, "client", address, certificates.SERVER_NAME, authority) for n in names]
+    with folder.worker_invite_list.editing() as invitees:
+        invitees[:] = [invitee for _, invitee in issued]
+    return {content.name: content for content, _ in issued}
+
+
+def _issue(
+    name: str, role: Role, address: Address, server_name: str | None, authority: bytes | None
+) -> tuple[Invite, Invitee]:
+    content = Invite(
+        fedgant_invite=1,
+        address=str(address),
+        name=name,
+        role=role,
+        token=secrets.token_urlsafe(32),
+        server_name=server_name,
+        authority=authority.decode() if authority else None,
+    )
+    return content, Invitee(
+        name=name,
+        role=role,
+        address=content.address,
+        token_sha256=hash_token(content.token),
+        needs_own_certificate=server_name is None,
+    )
+
+
+def revoke(folder: RunFolder, name: str) -> None:
+    if name not in (
+        names := dict.fromkeys(invitee.name for invitee in folder.invite_list.invitees())
+    ):
+        known = f"The invited are {listed(names, 20)}" if names else "Nobody is invited"
+        raise InputError(f"{name!r} has no invite in {folder.path}. {known}.")
+    with folder.invite_list.editing() as invitees:
+        invitees[:] = [
+            g.model_copy(update={"revoked": g.revoked or g.name == name}) for g in invitees
+        ]
+
+
+def _is_revoked(folder: RunFolder, file: Path) -> bool:
+    with suppress(InputError):
+        invitee = folder.invite_list.holder_of(read_invite(file).token)
+        return bool(invitee and invitee.revoked)
+    return False

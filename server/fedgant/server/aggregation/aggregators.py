@@ -1,0 +1,115 @@
+"""FedAvg over whole state dicts.
+
+Weighted by sample count, it is the rule of McMahan et al., "Communication-efficient learning of
+deep networks from decentralized data" (2017). With a fixed lambda, it is that of *Practicing
+Federated Learning*.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence, Set
+from fractions import Fraction
+from pathlib import Path
+from statistics import median
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from fedgant.common.config.settings import FederationSettings
+from fedgant.common.tensors.compression import BLOCK, SCALES, scaled
+from fedgant.common.tensors.state_dicts import Tensors, diff_dtype
+
+COUNT_CAP = 5
+"""No sample count weighs more than this many times the federation's median."""
+
+
+def capped_counts(
+    samples: Mapping[str, int], reporters: Sequence[str], max_weight: float
+) -> list[float]:
+    """What each reporter's count weighs as. `samples` has the count of every client that joined."""
+    cap = COUNT_CAP * median(samples.values())
+    counts = [min(samples[name], cap) for name in reporters]
+    # Between two clients, there is no majority to protect.
+    if len(counts) < 3 or max_weight == 1:
+        return counts
+    total = sum(counts)
+    return [min(count, (total - count) * max_weight / (1 - max_weight)) for count in counts]
+
+
+def fedavg_weights(
+    samples: Mapping[str, int], reporters: Sequence[str], federation: FederationSettings
+) -> list[float]:
+    if federation.lambda_ is not None:
+        return [federation.lambda_] * len(reporters)
+    counts = capped_counts(samples, reporters, federation.max_weight)
+    total = sum(counts)
+    return [count / total for count in counts]
+
+
+def fedavg(
+    model: Tensors, diffs: Iterable[Tensors], weights: Sequence[float], parameters: Set[str]
+) -> dict[str, Tensor]:
+    """G + sum(w * diff), holding one diff at a time. What is not in `parameters` is a buffer."""
+    # Weights above 1 in all would overshoot, and could turn a BatchNorm variance negative.
+    buffer_scale = 1 / max(1.0, sum(weights))
+    steps: dict[str, Tensor] = {}
+
+    def add(weight: float, diff: Tensors) -> None:
+        for name, tensor in model.items():
+            if not tensor.is_floating_point():
+                steps[name] = torch.maximum(steps.get(name, diff[name]), diff[name])
+                continue
+            if name not in steps:
+                wide = torch.promote_types(tensor.dtype, torch.float32)
+                steps[name] = torch.zeros_like(tensor, dtype=wide)
+            steps[name].add_(diff[name], alpha=weight * (1 if name in parameters else buffer_scale))
+
+    remaining = iter(diffs)
+    for weight in weights:
+        add(weight, next(remaining))
+    return {name: steps[name].add_(tensor).to(tensor.dtype) for name, tensor in model.items()}
+
+
+_VALUES_AT_ONCE = 1 << 21
+"""From all the diffs together, so memory does not grow with their number."""
+
+
+def dropped_at_each_end(diffs: int, federation: FederationSettings) -> int:
+    """The median is the trimmed mean that keeps only the middle one or two."""
+    most = (diffs - 1) // 2
+    if federation.aggregator == "median":
+        return most
+    # As a float, 0.14 * 50 is just above 7.
+    return min(math.ceil(Fraction(str(federation.trim)) * diffs), most)
+
+
+def trimmed_mean(model: Tensors, diffs: Sequence[Path], dropped: int) -> dict[str, Tensor]:
+    """G + the mean of each coordinate's middle values. Whole numbers take the lower median."""
+    step = max(_VALUES_AT_ONCE // len(diffs) // BLOCK, 1) * BLOCK
+    result = {}
+    for name, tensor in model.items():
+        new = tensor.flatten().clone()
+        for start in range(0, len(new), step):
+            part = new[start : start + step]
+            values = torch.empty(len(part), len(diffs), dtype=diff_dtype(tensor))
+            for index, diff in enumerate(diffs):
+                values[:, index] = _slice(diff, name, start, start + step)
+            part.copy_(_middle(values.sort().values, dropped) + part)
+        result[name] = new.view(tensor.shape)
+    return result
+
+
+def _slice(diff: Path, name: str, start: int, stop: int) -> Tensor:
+    """The file is mapped, so only this part of it is read."""
+    with safe_open(diff, "pt") as file:
+        scales = None
+        if name + SCALES in set(file.keys()):
+            scales = file.get_tensor(name + SCALES)[start // BLOCK : stop // BLOCK]
+        return scaled(file.get_tensor(name).flatten()[start:stop], scales)
+
+
+def _middle(ordered: Tensor, dropped: int) -> Tensor:
+    count = ordered.shape[1]
+    if not ordered.is_floating_point():
+        return ordered[:, (count - 1) // 2]
+    return ordered[:, dropped : count - dropped].mean(1, dtype=torch.float64)

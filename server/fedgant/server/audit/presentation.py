@@ -1,0 +1,78 @@
+"""Whether the page and the workbook show the report, by making them again."""
+
+import io
+import re
+import zipfile
+from pathlib import Path
+from typing import Literal
+
+from fedgant.common.documents.report import read_report
+from fedgant.common.files import file_sha256
+from fedgant.server.audit.verify import Verified
+from fedgant.server.presentation.files import PATTERN, edition
+from fedgant.server.presentation.page.gallery import gallery_in, is_cut_from
+from fedgant.server.presentation.page.render import render_page
+from fedgant.server.presentation.workbook.render import render_workbook, workbook_edition
+
+Soundness = Literal["sound", "sound but for its images", "absent", "of another edition", "changed"]
+
+_MOST_BYTES = 256 << 20
+
+
+def check_presentation(verified: Verified) -> dict[Path, Soundness]:
+    checks = {verified.folder.page: _check_page, verified.folder.workbook: _check_workbook}
+
+    def verdict(file: Path) -> Soundness:
+        if not file.is_file():
+            return "absent"
+        return checks[file](verified) if file.stat().st_size < _MOST_BYTES else "changed"
+
+    return {file: verdict(file) for file in checks}
+
+
+def _check_page(verified: Verified) -> Soundness:
+    folder = verified.folder
+    page = folder.page.read_bytes().decode(errors="replace")
+    report, digest = read_report(folder.report), file_sha256(folder.report)
+    stated, gallery = _edition_in(page), gallery_in(page, verified.record.state())
+    if not stated or (gallery and max(gallery.strips) >= len(report.images.classes)):
+        return "changed"
+    if page != render_page(report, digest, gallery, stated):
+        return "of another edition" if stated != edition() and digest in page else "changed"
+    if not gallery:
+        return "sound"
+    if not folder.test_set.is_file():
+        return "sound but for its images"
+    if is_cut_from(gallery, folder.test_set):
+        return "sound"
+    return "changed" if stated == edition() else "of another edition"
+
+
+def _check_workbook(verified: Verified) -> Soundness:
+    folder = verified.folder
+    parts = _parts(folder.workbook.read_bytes())
+    if not (stated := _edition_in(parts.get("docProps/core.xml", ""))):
+        return "changed"
+    report, digest = read_report(folder.report), file_sha256(folder.report)
+    if parts == _parts(render_workbook(report, digest, stated)):
+        return "sound"
+    is_of_this_report = any(digest in part for part in parts.values())
+    return "of another edition" if stated != workbook_edition() and is_of_this_report else "changed"
+
+
+def _edition_in(text: str) -> str | None:
+    return found[0] if (found := re.search(PATTERN, text)) else None
+
+
+def _parts(workbook: bytes) -> dict[str, str]:
+    """Unpacked, since machines compress alike only by luck. Empty if it is no sound archive."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(workbook)) as archive:
+            entries = archive.infolist()
+            if sum(entry.file_size for entry in entries) > _MOST_BYTES:
+                return {}
+            parts = {entry.filename: archive.read(entry).decode() for entry in entries}
+    # Each way of compressing has its own error.
+    except Exception:
+        return {}
+    return parts if len(parts) == len(entries) else {}

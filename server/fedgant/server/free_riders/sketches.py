@@ -1,0 +1,157 @@
+"""Measuring what is new in a diff, to tell training from imitations of it. It needs no images.
+
+A client that skips the work can only mix what it already has with noise. So we take out of its diff
+all that those things explain, and look at the rest. Training leaves a pattern there: a layer's
+gradient is a sum of outer products, so its rows resemble each other. Noise has no such pattern.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import torch
+from safetensors import safe_open
+from torch import Tensor, nn
+
+from fedgant.common.tensors.compression import SCALES, expand
+from fedgant.common.tensors.state_dicts import Tensors, encode
+from fedgant.server.logic.events import Inspection
+from fedgant.server.logic.state import REMEMBERED_ROUNDS, Round, State
+from fedgant.server.storage.blobs import Blobs
+
+_LAYERS = 4
+_ROWS = 32
+_VALUES = 4096
+_MIN_HEAD = 1000
+_VALUES_PER_REFERENCE = 4
+"""Taking many references out of a small layer would leave nothing, whatever the diff."""
+
+
+def watched_layers(model: nn.Module) -> list[str]:
+    """A few trainable matrices, the first and last among them. 16-bit rounding looks like noise."""
+    names = [
+        name
+        for name, weight in model.named_parameters()
+        if weight.requires_grad and weight.element_size() >= 4
+        if weight.ndim >= 2 and 1 < len(weight) < weight.numel()
+    ]
+    return [names[index] for index in _spread(len(names), _LAYERS)]
+
+
+def can_show_a_pattern(model: nn.Module) -> bool:
+    """A small head on a frozen backbone cannot: its honest diffs often pass for noise."""
+    watched = sum(model.get_parameter(name).numel() for name in watched_layers(model))
+    return watched >= _MIN_HEAD or all(weight.requires_grad for weight in model.parameters())
+
+
+def sketch(layers: Tensors) -> dict[str, Tensor]:
+    """A small grid of values from each watched layer: 64 kB at most, whatever the model."""
+    grids = {}
+    for name, weight in layers.items():
+        rows = weight.flatten(1)[_spread(len(weight), _ROWS)]
+        grids[name] = rows[:, _spread(rows.shape[1], _VALUES // len(rows))].float()
+    return grids
+
+
+def inspect(diff: Tensors, known: Sequence[Tensors]) -> Inspection | None:
+    """All are sketches. None if no layer is large enough to judge by."""
+    rests = {
+        name: unexplained(grid, [earlier[name] for earlier in known])
+        for name, grid in diff.items()
+        if grid.numel() >= _VALUES_PER_REFERENCE * (len(known) + 1)
+    }
+    if not rests:
+        return None
+    whole = math.hypot(*(float(diff[name].double().norm()) for name in rests))
+    new = math.hypot(*(float(rest.norm()) for rest in rests.values()))
+    return Inspection(
+        novelty=new / whole if whole else 0, pattern=max(map(pattern, rests.values()))
+    )
+
+
+def unexplained(grid: Tensor, known: Sequence[Tensor]) -> Tensor:
+    """What is left after the best fit by a constant plus any mix of the known grids."""
+    basis = torch.stack([torch.ones_like(grid), *known]).flatten(1).double()
+    basis = nn.functional.normalize(basis, eps=1e-100).T
+    values = grid.double().view(-1, 1)
+    mix = torch.linalg.lstsq(basis, values, driver="gelsd").solution
+    rest: Tensor = values - basis @ mix
+    return rest.view(grid.shape)
+
+
+def pattern(grid: Tensor) -> float:
+    """How alike the rows are. Were the signs random, this would have mean 0 and deviation 1."""
+    grid = grid / grid.norm().clamp_min(1e-100)
+    variance = 4 * _rectangles(grid.square())
+    return _rectangles(grid) / math.sqrt(variance) if variance > 1e-12 else 0.0
+
+
+def _rectangles(grid: Tensor) -> float:
+    """The sum, over every two rows and two columns, of the product of the four corners."""
+    squares = grid.square()
+    by_row_pair = (grid @ grid.T).square() - squares @ squares.T
+    return float(by_row_pair.fill_diagonal_(0).sum())
+
+
+def _spread(size: int, most: int) -> list[int]:
+    return torch.linspace(0, size - 1, min(size, most)).round().long().tolist()
+
+
+_BASE = "base"
+_MIN_MOVEMENT = 1e-4
+"""When the model moves by less than this part of itself, honest diffs repeat themselves too."""
+
+
+class Inspector:
+    def __init__(self, blobs: Blobs, model: nn.Module) -> None:
+        self._blobs = blobs
+        self._layers = watched_layers(model)
+        self._unjudged = {} if can_show_a_pattern(model) else {"pattern": None}
+
+    def inspect_round(self, state: State, round_: Round) -> tuple[dict[str, Inspection], str]:
+        """Gives the findings, and the file in which it has stored the round's sketches."""
+        earlier = state.rounds[: round_.number - 1]
+        recent = [r for r in earlier[-REMEMBERED_ROUNDS:] if r.sketches]
+        base = self._sketch_of(round_.base_model)
+        diffs = {name: self._sketch_of(diff.file) for name, diff in round_.diffs.items()}
+        models = [self._sketch_of(state.charter.initial_model), base]
+        models += [self._recall(r, _BASE) for r in recent]
+        last_reports = {name: r for r in earlier for name in r.diffs}
+        inspections = {}
+        if not recent or _movement(models[-1], base) >= _MIN_MOVEMENT:
+            for name, diff in diffs.items():
+                reports = [r for r in recent if name in r.diffs]
+                if not reports and name in last_reports:
+                    reports = [last_reports[name]]
+                if found := inspect(diff, [*models, *self._own(state, name, reports)]):
+                    inspections[name] = found.model_copy(update=self._unjudged)
+        return inspections, self._store({_BASE: base} | {_key(n): d for n, d in diffs.items()})
+
+    def _own(self, state: State, name: str, reports: Sequence[Round]) -> Iterator[Tensors]:
+        if audition := state.clients[name].audition:
+            yield self._sketch_of(audition.file)
+        yield from (self._recall(r, _key(name)) for r in reports if r.sketches)
+
+    def _sketch_of(self, file: str) -> Tensors:
+        with safe_open(self._blobs.path(file), "pt") as weights:
+            names = {*self._layers, *(layer + SCALES for layer in self._layers)}
+            held = {name: weights.get_tensor(name) for name in sorted(names & {*weights.keys()})}
+        return sketch(expand(held))
+
+    def _store(self, sketches: Mapping[str, Tensors]) -> str:
+        grids = {f"{key}\n{n}": grid for key, part in sketches.items() for n, grid in part.items()}
+        return self._blobs.put(encode(grids))
+
+    def _recall(self, round_: Round, key: str) -> Tensors:
+        assert round_.sketches
+        with safe_open(self._blobs.path(round_.sketches), "pt") as grids:
+            return {layer: grids.get_tensor(f"{key}\n{layer}") for layer in self._layers}
+
+
+def _key(name: str) -> str:
+    return f"diff {name}"
+
+
+def _movement(before: Tensors, after: Tensors) -> float:
+    step = math.hypot(*(float((after[name] - before[name]).norm()) for name in after))
+    size = math.hypot(*(float(grid.norm()) for grid in after.values()))
+    return step / size if size else 0

@@ -1,0 +1,126 @@
+"""A run's state as the status that people and programs read."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from statistics import fmean
+
+from fedgant.common.documents.status import (
+    AuditionStage,
+    ClientStatus,
+    IgnoredPush,
+    Progress,
+    Rejection,
+    RoundStatus,
+    RunStatus,
+)
+from fedgant.common.names import natural_order
+from fedgant.server.logic.attendance import UNKNOWN, Attendance
+from fedgant.server.logic.events import AUDITION
+from fedgant.server.logic.rounds import Step, Wait, next_step
+from fedgant.server.logic.state import Client, Round, State
+from fedgant.server.logic.tasks import owes_audition
+
+_ROUNDS_TO_EXTRAPOLATE = 5
+
+
+def run_status(
+    state: State, now: float, attendance: Attendance = UNKNOWN, scoring: Progress | None = None
+) -> RunStatus:
+    step = next_step(state, now, attendance)
+    return RunStatus(
+        run_id=state.charter.plan.run_id,
+        phase=state.phase,
+        waiting_for=_waiting_for(state, step),
+        deadline=_utc(step.until) if isinstance(step, Wait) else None,
+        error=state.failure,
+        total_clients=state.settings.federation.clients,
+        total_rounds=state.total_rounds,
+        progress=scoring if state.phase == "scoring" else _progress(state, now),
+        clients=tuple(
+            _client_status(state, state.clients[name], attendance)
+            for name in sorted(state.clients, key=natural_order)
+        ),
+        rounds=tuple(round_status(state, round_) for round_ in state.rounds),
+        contributions=state.scores.contributions if state.scores else (),
+        notes=state.scores.notes if state.scores else (),
+        ignored=tuple(_ignored(state)),
+    )
+
+
+def round_status(state: State, round_: Round) -> RoundStatus:
+    return RoundStatus(
+        round=round_.number,
+        state=round_.stage,
+        picked=tuple(sorted(round_.picked, key=natural_order)),
+        reported=tuple(sorted(round_.diffs, key=natural_order)),
+        rejected=tuple(Rejection(name=n, reason=r) for n, r in sorted(round_.rejections.items())),
+        accuracy=round_.evaluation.accuracy if round_.evaluation else None,
+        loss=round_.evaluation.loss if round_.evaluation else None,
+        train_loss=state.train_loss(round_),
+        client_accuracy=state.mean_over(round_, lambda diff: diff.base_accuracy),
+        duration=round_.duration,
+        bytes_up=sum(diff.size for diff in round_.diffs.values()),
+        bytes_down=round_.bytes_down,
+    )
+
+
+def _ignored(state: State) -> Iterator[IgnoredPush]:
+    for client in state.clients.values():
+        if client.audition_rejection:
+            yield IgnoredPush(name=client.name, round=AUDITION, reason=client.audition_rejection)
+    for (name, number, _), reason in state.ignored.items():
+        yield IgnoredPush(name=name, round=number, reason=reason)
+
+
+def _utc(moment: float) -> str:
+    latest = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
+    return datetime.fromtimestamp(min(moment, latest), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _waiting_for(state: State, step: Step | None) -> str:
+    if step is None:
+        return ""
+    if isinstance(step, Wait):
+        return step.reason
+    if state.phase == "scoring":
+        return "the scores" if state.settings.scoring.enabled else "the results to be written"
+    if state.open_round:
+        return f"round {state.open_round.number} to be aggregated"
+    return "the next round to start"
+
+
+def _progress(state: State, now: float) -> Progress | None:
+    federation = state.settings.federation
+    if state.phase == "joining":
+        ready = sum(not owes_audition(state, name) for name in state.clients)
+        return Progress(label="Clients ready", done=ready, total=federation.clients)
+    if state.phase != "training":
+        return None
+    seconds_left = None
+    recent = state.rounds[: state.rounds_done][-_ROUNDS_TO_EXTRAPOLATE:]
+    if recent:
+        typical = fmean(round_.duration or 0 for round_ in recent)
+        spent = now - state.open_round.opened_at if state.open_round else 0
+        seconds_left = typical * (state.total_rounds - state.rounds_done) - min(spent, typical)
+    return Progress(
+        label="Rounds", done=state.rounds_done, total=state.total_rounds, seconds_left=seconds_left
+    )
+
+
+def _client_status(state: State, client: Client, attendance: Attendance) -> ClientStatus:
+    return ClientStatus(
+        name=client.name,
+        samples=client.samples,
+        classes=sum(count > 0 for count in client.histogram) if client.histogram else None,
+        connected=None if attendance.connected is None else attendance.is_connected(client.name),
+        revoked=attendance.is_revoked(client.name),
+        audition=_audition_stage(state, client) if state.settings.scoring.enabled else None,
+    )
+
+
+def _audition_stage(state: State, client: Client) -> AuditionStage:
+    if client.has_auditioned:
+        return "done"
+    if client.audition_rejection:
+        return "rejected"
+    return "missed" if state.rounds else "pending"

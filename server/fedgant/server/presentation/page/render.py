@@ -1,0 +1,85 @@
+"""Filling in the page's templates from a report."""
+
+import base64
+import functools
+import hashlib
+import json
+from decimal import Decimal
+
+import jinja2
+
+from fedgant.common.config.data import is_large
+from fedgant.common.config.loader import by_key
+from fedgant.common.documents.report import Report
+from fedgant.common.text import counted, printable
+from fedgant.server.presentation.curves import ACCURACY, MEASURES
+from fedgant.server.presentation.page.charts import MARKS, attendance, line_chart
+from fedgant.server.presentation.page.gallery import Gallery
+from fedgant.server.presentation.ranking import Ranking
+
+_MOST_BEFORE_A_CROWD = 20
+_MOST_PAID = 1000
+_MOST_EXPLAINED = 100
+_MOST_CLASS_CELLS = 2000
+_MOST_CLASSES = 200
+
+
+def render_page(report: Report, report_sha256: str, gallery: Gallery | None, made_by: str) -> str:
+    standing = Ranking.of(report.clients)
+    explained = standing.ranked[:_MOST_EXPLAINED]
+    classes = min(len(report.images.classes), _MOST_CLASSES)
+    settings = dict(by_key(report.settings))
+    accuracies = ACCURACY.on_test_data.points(report.rounds[-1:])
+    style = _templates().get_template("style.css").render(report_sha256=report_sha256)
+    page = _templates().get_template("page.html")
+    return page.render(
+        report=report,
+        report_sha256=report_sha256,
+        edition=made_by,
+        style=style,
+        style_sha256=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        settings=settings,
+        evidence=settings.get("scoring.evidence"),
+        accuracy=accuracies[0][1] if accuracies else None,
+        is_crowd=len(report.clients) > _MOST_BEFORE_A_CROWD,
+        has_large_images=is_large(report.images.shape),
+        standing=standing,
+        paid=standing.ranked[:_MOST_PAID],
+        explained=explained,
+        shown_classes=range(min(classes, _MOST_CLASS_CELLS // max(len(explained), 1))),
+        gallery=gallery,
+        charts=[chart for measure in MEASURES if (chart := line_chart(measure, report.rounds))],
+        attendance=attendance(report.rounds, [client.name for client in explained]),
+        rejections=[(r.round, rejection) for r in report.rounds for rejection in r.rejected],
+        marks=MARKS,
+    )
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("fedgant.server.presentation.page"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "text": _text,
+        "figure": _figure,
+        "money": lambda amount: _text(f"{Decimal(amount):,}"),
+        "part": lambda value, whole=1: f"{100 * min(max(value / whole, 0), 1):.2f}%",
+        "setting": lambda value: _text(
+            value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        ),
+        "counted": counted,
+    }
+    return environment
+
+
+def _text(text: str, most: int = 100) -> str:
+    return printable(text if len(text) <= most else f"{text[: most - 1]}…")
+
+
+def _figure(value: float | None, spec: str) -> str:
+    return "\N{EN DASH}" if value is None else _text(format(value, spec), 20)

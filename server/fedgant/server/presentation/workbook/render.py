@@ -1,0 +1,147 @@
+"""What the workbook holds: a sheet each for the scores, the rounds and the classes."""
+
+import io
+from collections.abc import Iterator
+from datetime import datetime
+
+import xlsxwriter
+from xlsxwriter import Workbook
+
+from fedgant.common.documents.report import ClientResult, Report
+from fedgant.common.documents.status import RoundStatus
+from fedgant.server.presentation.curves import MEASURES
+from fedgant.server.presentation.files import edition
+from fedgant.server.presentation.ranking import Ranking
+from fedgant.server.presentation.workbook.charts import curve_chart, share_chart
+from fedgant.server.presentation.workbook.sheets import Cell, Column, Sheet
+
+_MOST_CLASS_CELLS = 100_000
+_CHART_ROWS = 17
+_COUNT, _PERCENT, _DECIMAL = "#,##0", "0.0%", "0.000"
+
+_CLIENT = Column("Client", width=26)
+_SCORE_COLUMNS = (
+    _CLIENT,
+    *(Column(heading, "0.00%") for heading in ("Share", "Interval from", "Interval to")),
+    Column("Payout", "#,##0.00", 16),
+    Column("Images", _COUNT, 10),
+    Column("Accuracy alone", _PERCENT, 10),
+    Column("Shapley value", "0.0000", 10),
+    *(Column(f"Rounds {what}", _COUNT, 10) for what in ("picked", "credited", "faked")),
+    Column("GANT score", _DECIMAL),
+    Column("Share on real images", "0.00%", 14),
+    Column("Flags", width=50),
+)
+_CURVE_COLUMNS = {
+    "accuracy": Column("Test accuracy", _PERCENT, 14),
+    "loss": Column("Test loss", _DECIMAL),
+    "client_accuracy": Column("Clients' accuracy", _PERCENT),
+    "train_loss": Column("Training loss", _DECIMAL),
+}
+_ROUND_COLUMNS = (
+    Column("Round", "0", 8),
+    *_CURVE_COLUMNS.values(),
+    Column("Seconds", "#,##0.0", 10),
+    *(Column(heading, _COUNT, 10) for heading in ("Picked", "Reported")),
+    *(Column(heading, width=28) for heading in ("Missed", "Rejected")),
+)
+
+
+def workbook_edition() -> str:
+    return edition(xlsxwriter.__version__)
+
+
+def render_workbook(report: Report, report_sha256: str, made_by: str) -> bytes:
+    content, standing = io.BytesIO(), Ranking.of(report.clients)
+    with Workbook(content, {"in_memory": True}) as book:
+        # With a fixed date, the same report gives the same file.
+        book.set_properties({"created": datetime(2000, 1, 1), "comments": made_by})
+        scores = Sheet(book, "Scores", _SCORE_COLUMNS, [_score_row(c) for c in standing.ranked])
+        if standing.sharing:
+            place = (scores.height + 2, 0) if scores.height <= 20 else (1, scores.width + 1)
+            scores.worksheet.insert_chart(*place, share_chart(book, scores))
+        _add_rounds(book, report)
+        _add_classes(book, report, [c for c in standing.ranked if c.class_fractions])
+        columns = Column("About", width=20), Column("This result", width=110)
+        about = Sheet(book, "About", columns, list(_about(report, report_sha256)))
+        if report.notes:
+            about.worksheet.activate()
+    return content.getvalue()
+
+
+def _score_row(client: ClientResult) -> list[Cell]:
+    return [
+        client.name,
+        client.share,
+        *(client.share_interval or (None, None)),
+        float(client.payout) if client.payout else None,
+        client.samples,
+        client.audition_accuracy,
+        client.shapley,
+        client.rounds_picked,
+        client.rounds_credited,
+        client.rounds_faked,
+        client.gant,
+        client.share_on_test_data,
+        "\n".join(client.flags),
+    ]
+
+
+def _add_rounds(book: Workbook, report: Report) -> None:
+    rounds = Sheet(book, "Rounds", _ROUND_COLUMNS, [_round_row(r) for r in report.rounds])
+    for place, measure in enumerate(MEASURES):
+        drawn = [curve for curve in measure.curves if curve.points(report.rounds)]
+        if headings := {curve: _CURVE_COLUMNS[curve.field].heading for curve in drawn}:
+            chart = curve_chart(book, rounds, measure, headings)
+            if rounds.height <= 20:
+                rounds.worksheet.insert_chart(rounds.height + 2, 7 * place, chart)
+            else:
+                rounds.worksheet.insert_chart(1 + _CHART_ROWS * place, rounds.width + 1, chart)
+
+
+def _round_row(round_: RoundStatus) -> list[Cell]:
+    answered = {*round_.reported, *(rejection.name for rejection in round_.rejected)}
+    return [
+        round_.round,
+        *(getattr(round_, field) for field in _CURVE_COLUMNS),
+        round_.duration,
+        len(round_.picked),
+        len(round_.reported),
+        ", ".join(name for name in round_.picked if name not in answered),
+        "\n".join(f"{rejection.name}: {rejection.reason}" for rejection in round_.rejected),
+    ]
+
+
+def _add_classes(book: Workbook, report: Report, clients: list[ClientResult]) -> None:
+    if not clients:
+        return
+    classes = report.images.classes[: _shown_classes(report)]
+    columns = [_CLIENT, *(Column(name, _PERCENT, 13) for name in classes)]
+    for name, field, colour in (
+        ("Accuracy by class", "class_accuracy_audition", "#7fbfe6"),
+        ("Label mix", "class_fractions", "#f2c366"),
+    ):
+        lists = {client.name: getattr(client, field) for client in clients}
+        rows = [[name, *values[: len(classes)]] for name, values in lists.items() if values]
+        sheet = Sheet(book, name, columns, rows)
+        scale = {"type": "2_color_scale", "min_color": "#ffffff", "max_color": colour}
+        sheet.worksheet.conditional_format(1, 1, sheet.height, len(classes), scale)
+
+
+def _shown_classes(report: Report) -> int:
+    return min(len(report.images.classes), 10_000, _MOST_CLASS_CELLS // max(len(report.clients), 1))
+
+
+def _about(report: Report, report_sha256: str) -> Iterator[list[str]]:
+    yield from (["Warning", note] for note in report.notes)
+    yield ["Run", report.run_id]
+    yield ["Official", "yes" if report.official else "no"]
+    yield ["Report, SHA-256", report_sha256]
+    yield ["Model, SHA-256", report.model_sha256]
+    yield [
+        "Interval",
+        "A 95% interval. It covers only the luck of which test images were generated, and the "
+        "other errors are larger. report.html says more, and how to verify this result.",
+    ]
+    if (shown := _shown_classes(report)) < len(report.images.classes):
+        yield ["Classes", f"These sheets have the first {shown:,}. The rest are in report.json."]

@@ -1,0 +1,181 @@
+"""Training GANT's generator on the clients' evidence.
+
+Every random draw is the CPU's, wherever the networks run.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fedgant.common.config.data import is_large
+from fedgant.common.config.settings import GantSettings, ScoringSettings
+from fedgant.common.data.images import Images
+from fedgant.common.data.working_images import Shape, from_working, to_working
+from fedgant.common.errors import FedgantError
+from fedgant.common.models.classifier import Classifier
+from fedgant.common.privacy.summary import Summary
+from fedgant.common.seeds import derive_seed
+from fedgant.server.scoring.evaluate import ClientFiles
+from fedgant.server.scoring.gant import losses
+from fedgant.server.scoring.gant.drafts import Blends, Crops, SharedSamples
+from fedgant.server.scoring.gant.networks import Discriminator, Generator, distort
+from fedgant.server.scoring.gant.prototypes import Prototypes
+from fedgant.server.scoring.gant.test_set import workload_for
+from fedgant.server.scoring.measurements import BatchCheck
+
+
+@dataclass(frozen=True)
+class GantInput:
+    """The tensors have an entry for each shared sample, in order, or for each prototype."""
+
+    drafts: SharedSamples | Prototypes
+    labels: Tensor
+    doubts: Tensor
+    is_recognised: Tensor
+    """Whether the joint model agrees with the label."""
+
+
+def gant_input(
+    joint: Classifier,
+    submissions: Sequence[ClientFiles],
+    batches: Mapping[str, BatchCheck],
+    settings: ScoringSettings,
+) -> GantInput:
+    shape, evidence = joint.images.shape, [submission.evidence for submission in submissions]
+
+    def view_of(images: Images) -> tuple[Tensor, Tensor]:
+        probabilities = joint.predict(images.x).nan_to_num(0, 0, 0).softmax(1)
+        return losses.doubt(probabilities), probabilities.argmax(1) == images.y
+
+    if summaries := [part for part in evidence if isinstance(part, Summary)]:
+        prototypes = Prototypes(summaries, shape, settings.epsilon)
+        labels = prototypes.classes
+        x = from_working(prototypes.draw(labels, torch.Generator()).clamp(-1, 1), shape)
+        return GantInput(prototypes, labels, *view_of(Images(x, labels)))
+    shared = Images.join([part for part in evidence if isinstance(part, Images)])
+    doubts, is_recognised = view_of(shared)
+    # A larger batch, which a claimed count can buy, has no more say than the median one.
+    sizes = torch.tensor([len(part) for part in evidence if isinstance(part, Images)])
+    batch_weights = (sizes.double().quantile(0.5) / sizes).clamp_max(1)
+    batch_weights *= torch.tensor(
+        [batches[s.name].credibility if s.name in batches else 1 for s in submissions]
+    )
+    weights = batch_weights.repeat_interleave(sizes) * losses.sample_weights(
+        is_recognised, settings.gant
+    )
+    return GantInput(_drafts_from(shared, weights, shape), shared.y, doubts, is_recognised)
+
+
+def _drafts_from(shared: Images, weights: Tensor, shape: Shape) -> SharedSamples:
+    if is_large(shape):
+        return Crops(shared, weights, workload_for(shape, len(shared.y.unique())).shape)
+    return Blends(to_working(shared.x, shape), shared.y, weights)
+
+
+_DISCRIMINATOR_RATE = 1e-3
+_ADAM_BETAS = (0.5, 0.999)
+_INSTANCE_NOISE = 0.5
+"""Added to all that the discriminator sees, or it learns the few shared samples by heart."""
+
+
+class _Adversary:
+    """The discriminator, and the shared samples that it tells generated images from."""
+
+    def __init__(
+        self,
+        samples: SharedSamples,
+        doubts: Tensor,
+        discriminator: Discriminator,
+        settings: GantSettings,
+    ) -> None:
+        self._samples, self._doubts, self._settings = samples, doubts, settings
+        self._discriminator = discriminator
+        parameters = discriminator.parameters()
+        self._optimizer = torch.optim.Adam(parameters, _DISCRIMINATOR_RATE, _ADAM_BETAS, fused=True)
+
+    def play(self, fake: Tensor, y_fake: Tensor, labels: Tensor, random: torch.Generator) -> Tensor:
+        """Takes its own step, and gives the generator's loss."""
+
+        def noisy(pixels: Tensor) -> Tensor:
+            return pixels + _INSTANCE_NOISE * torch.randn(pixels.shape, generator=random).to(device)
+
+        settings, picked, device = self._settings, self._samples.pick(labels, random), fake.device
+        real = distort(self._samples.pixels[picked].to(device), SharedSamples.DISTORTION, random)
+        y_real, labels = self._doubts[picked].to(device), labels.to(device)
+        if fake.shape != real.shape:
+            fake = functional.interpolate(fake, real.shape[2:], mode="area")
+        noisy_fake = noisy(fake)
+        both = torch.cat([noisy(real), noisy_fake.detach()])
+        d_real, d_fake = self._discriminator(both, labels.repeat(2)).chunk(2)
+        self._optimizer.zero_grad()
+        losses.discriminator_loss(d_real, y_real, d_fake, y_fake, settings).backward()
+        self._optimizer.step()
+        loss = losses.generator_loss(self._discriminator(noisy_fake, labels), y_fake, settings)
+        return loss + settings.coverage * losses.coverage_loss(real, fake, labels)
+
+
+def train_generator(
+    joint: Classifier,
+    given: GantInput,
+    settings: GantSettings,
+    seed: int,
+    steps: Iterable[int],
+) -> Generator:
+    """Takes one step for each item of `steps`, through which a caller can follow the progress."""
+    drafts, shape, classes = given.drafts, joint.images.shape, len(joint.images.classes)
+    random = torch.Generator().manual_seed(derive_seed(seed, "gant training"))
+    torch.manual_seed(derive_seed(seed, "gant networks"))
+    # On MPS, older releases of torch have no gradient for `distort`.
+    device = torch.device("cpu") if joint.device.type == "mps" else joint.device
+    generator, adversary = Generator(drafts, shape, classes).to(device), None
+    if isinstance(drafts, SharedSamples):
+        discriminator = Discriminator(shape, classes).to(device)
+        adversary = _Adversary(drafts, given.doubts, discriminator, settings)
+    held = drafts.classes.to(device)
+    optimizer = torch.optim.Adam(
+        generator.parameters(), drafts.LEARNING_RATE, _ADAM_BETAS, fused=True
+    )
+    batch_size = workload_for(shape, len(held)).training_batch
+    for _ in steps:
+        # Classes are drawn equally often, however little of one is held.
+        labels = drafts.classes[torch.randint(len(drafts.classes), [batch_size], generator=random)]
+        fake = generator(drafts.draw(labels, random), labels, random)
+        y_fake, pull = _joint_feedback(joint, fake, labels.to(device), settings)
+        loss = drafts.STEERING * (pull * fake).sum() / batch_size
+        loss += drafts.ANCHOR * generator.offsets.index_select(0, held).square().mean()
+        if adversary:
+            loss += adversary.play(fake, y_fake, labels, random)
+        optimizer.zero_grad()
+        loss.backward(inputs=list(generator.parameters()))
+        optimizer.step()
+    if not generator.offsets.isfinite().all():
+        raise FedgantError(
+            "GANT diverged. Nothing is lost: score the run with a lower scoring.gant.coverage."
+        )
+    return generator
+
+
+def _joint_feedback(
+    joint: Classifier, fake: Tensor, labels: Tensor, settings: GantSettings
+) -> tuple[Tensor, Tensor]:
+    """The joint model's doubt about each image, and the gradient of the steering loss.
+
+    A few images at a time, since a large model's activations would not fit for a whole batch.
+    """
+    joint.eval()
+    doubts, gradients = [], []
+    for part, asked in zip(
+        fake.split(joint.batch_size), labels.split(joint.batch_size), strict=True
+    ):
+        pixels = part.detach().requires_grad_()
+        scaled = functional.interpolate(pixels, joint.images.shape[1:], mode="bilinear")
+        logits = joint((scaled + 1) * 127.5).to(fake.device)
+        doubts.append(losses.doubt(logits.nan_to_num(0, 0, 0).softmax(1)))
+        # A backbone that runs under no_grad passes nothing back, and so does not steer.
+        if settings.beta and logits.requires_grad:
+            losses.steering_losses(logits, asked, settings).sum().backward(inputs=[pixels])
+        gradients.append(torch.zeros_like(pixels) if pixels.grad is None else pixels.grad)
+    return torch.cat(doubts), torch.cat(gradients).nan_to_num(0, 0, 0)

@@ -1,0 +1,91 @@
+"""What the run's records say about each client. It takes no files, so an export can repeat it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from fedgant.common.models.convergence import Convergence
+from fedgant.common.names import natural_order
+from fedgant.common.text import counted, listed
+from fedgant.server.aggregation.aggregators import COUNT_CAP, capped_counts
+from fedgant.server.free_riders.checks import Credit, credit_of, plausible_sizes
+from fedgant.server.logic.state import Client, State
+
+_SIZES_TRIED = 32
+"""From this many batches on, the window is always the same."""
+
+
+@dataclass(frozen=True)
+class ClientHistory:
+    name: str
+    histogram: tuple[int, ...] | None
+    """None for a client with no complete audition, which is not scored."""
+    weight: float
+    """Its sample count, as FedAvg caps it."""
+    credit: Credit
+    flags: tuple[str, ...] = ()
+
+
+def client_histories(state: State) -> list[ClientHistory]:
+    names = sorted(state.clients, key=natural_order)
+    samples = {name: client.samples for name, client in state.clients.items()}
+    weighed = capped_counts(samples, names, state.settings.federation.max_weight)
+    least, holders = _least_weights(state), defaultdict(list)
+    for name in names:
+        holders[state.clients[name].fingerprint].append(name)
+    histories = []
+    for name, weight in zip(names, weighed, strict=True):
+        client, credit = state.clients[name], credit_of(state, name)
+        flags = [*_audition_flags(state, client), *filter(None, [credit.flag])]
+        if least[name] < client.samples:
+            flags.append(
+                f"Its {client.samples:,} images weighed as little as {least[name]:,.0f} in FedAvg, "
+                f"which caps a count at {COUNT_CAP} times the median and at federation.max_weight. "
+                "Nothing is deducted for this."
+            )
+        if client.fingerprint and (twins := [n for n in holders[client.fingerprint] if n != name]):
+            flags.append(
+                f"It joined with the very same images as {listed(twins)}. Each is paid in full, so "
+                "check that they are not one owner."
+            )
+        histogram = client.histogram if client.has_auditioned else None
+        histories.append(ClientHistory(name, histogram, weight, credit, tuple(flags)))
+    return histories
+
+
+def _audition_flags(state: State, client: Client) -> Iterator[str]:
+    if client.audition_rejection:
+        yield f"Not scored: its audition was rejected, because {client.audition_rejection}."
+    elif not (client.audition and client.has_auditioned):
+        yield "Not scored: it had not auditioned when round 1 began."
+    elif not _has_converged(state, client.name, losses := client.audition.epoch_losses):
+        yield (
+            f"Its audition did not near convergence in {counted(len(losses), 'epoch')}, so its "
+            "share may be off. Raise audition.epochs or audition.lr."
+        )
+
+
+def _has_converged(state: State, name: str, losses: Sequence[float]) -> bool:
+    """The client's windows depend on how many images it auditioned on, which it alone knows."""
+    plan, sizes = state.charter.plan, plausible_sizes(state, name)
+    batch_size, set_aside = plan.training.batch_size, plan.sample_batch_size(sizes[-1])
+    # Up to half of the rest may have been left out, as copies of shared images.
+    fewest, most = max((sizes[0] - set_aside) // 2, 1), sizes[-1] - set_aside
+    counts = [*range(fewest, most, batch_size)[:_SIZES_TRIED], most]
+    rules = [Convergence(count, batch_size, len(plan.images.classes)) for count in counts]
+    # Late in an `auto` audition, even a steady fall is small beside all that was gained.
+    is_auto = plan.audition.epochs == "auto"
+    return any((rule.is_reached if is_auto else rule.is_near)(losses) for rule in rules)
+
+
+def _least_weights(state: State) -> dict[str, float]:
+    """The least that each client's count weighed as in any round."""
+    samples = {name: client.samples for name, client in state.clients.items()}
+    federation, least = state.settings.federation, dict[str, float](samples)
+    for round_ in (
+        state.rounds if federation.lambda_ is None and federation.aggregator == "mean" else ()
+    ):
+        counts = capped_counts(samples, list(round_.diffs), federation.max_weight)
+        for name, count in zip(round_.diffs, counts, strict=True):
+            least[name] = min(least[name], count)
+    return least

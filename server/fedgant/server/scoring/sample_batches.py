@@ -1,0 +1,47 @@
+"""Checks each sample batch against the other clients' audition models.
+
+A client with unusual images cannot read the others' samples, just as they cannot read its. One that
+reads theirs well, while they make nothing of its own, has not shared the data that it trained on.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+import torch
+
+from fedgant.common.data.images import Images
+from fedgant.common.models.classifier import Classifier
+from fedgant.server.scoring.evaluate import ClientFiles, Show, tracked
+from fedgant.server.scoring.measurements import BatchCheck
+
+_NEIGHBOURS = 3
+"""On either side in name order, so that the cost is linear in the clients."""
+_MIN_READINGS = 30
+"""Fewer can look wrong by bad luck."""
+
+
+def check_sample_batches(
+    classifier: Classifier, submissions: Sequence[ClientFiles], show: Show
+) -> dict[str, BatchCheck]:
+    sharers = [(s, s.evidence) for s in submissions if isinstance(s.evidence, Images)]
+    if len(sharers) < 2:
+        return {}
+    by_others, of_others = defaultdict[str, list[float]](list), defaultdict[str, list[float]](list)
+    for place, (reader, own) in enumerate(tracked(sharers, "Sample batches checked", show)):
+        # A reader is only asked about the classes that it holds, so guessing gets it this far.
+        if (chance := 1 / len(own.y.unique())) == 1:
+            continue
+        classifier.model.load_state_dict(reader.audition_model())
+        near = {(place + step) % len(sharers) for step in range(-_NEIGHBOURS, _NEIGHBOURS + 1)}
+        for owner, batch in (sharers[other] for other in near - {place}):
+            if len(asked := batch.select(torch.isin(batch.y, own.y))):
+                is_right = classifier.predict(asked.x).argmax(1) == asked.y
+                skills = ((is_right.double() - chance) / (1 - chance)).tolist()
+                by_others[owner.name] += skills
+                of_others[reader.name] += skills
+    return {
+        name: BatchCheck(read_by_others=fmean(by_others[name]), reads_others=fmean(of_others[name]))
+        for name in (submission.name for submission in submissions)
+        if min(len(by_others[name]), len(of_others[name])) >= _MIN_READINGS
+    }

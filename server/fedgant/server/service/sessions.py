@@ -1,0 +1,108 @@
+"""Clients' comings and goings: joining, asking for tasks, and leaving."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from fedgant.common.files import sha256
+from fedgant.common.wire.network import HEARTBEAT_SECONDS
+from fedgant.server.live.ledger import Ledger
+from fedgant.server.logic.admission import Applicant, Contested, admit
+from fedgant.server.logic.events import ResultsCollected
+from fedgant.server.logic.refusal import Refusal, RefusalError
+from fedgant.server.logic.state import Client
+from fedgant.server.logic.tasks import Task, task_for
+
+_CONTEST_POLL_SECONDS = 0.2
+_MANY_CLIENTS = 200
+"""More clients beat half as often. A thousand would otherwise take up half a core."""
+
+
+def hash_ticket(ticket: str) -> str:
+    """Tickets are stored hashed, so that reading a run folder lets nobody act as a client."""
+    return sha256(ticket.encode())
+
+
+class Sessions:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._presence = ledger.presence
+        self._names = {c.ticket_hash: c.name for c in ledger.state.clients.values()}
+
+    def check_run(self, run_id: str) -> None:
+        if run_id != self._ledger.state.charter.plan.run_id:
+            raise RefusalError(
+                Refusal.NOT_CURRENT, "The coordinator has started another run. Join again."
+            )
+
+    def check_claim(self, name: str | None, invited_name: str | None) -> None:
+        """Whether a caller may act as `name`. `invited_name` is None for a plaintext caller."""
+        if invited_name and name not in (None, invited_name):
+            raise RefusalError(
+                Refusal.NOT_ALLOWED, f"This invite is for {invited_name}, and acts only as that."
+            )
+        if not invited_name and any(
+            g.name == name for g in self._ledger.folder.invite_list.invitees()
+        ):
+            raise RefusalError(
+                Refusal.NOT_ALLOWED,
+                f"{name} is an invited name. Join with its invite file, or choose another --name.",
+            )
+
+    def holder_of(self, ticket: str) -> str | None:
+        ticket_hash = hash_ticket(ticket)
+        client = self._ledger.state.clients.get(self._names.get(ticket_hash, ""))
+        return client.name if client and client.ticket_hash == ticket_hash else None
+
+    def identify(self, ticket: str, invited_name: str | None) -> str:
+        name = self.holder_of(ticket)
+        self.check_claim(name, invited_name)
+        if name is None:
+            raise RefusalError(
+                Refusal.NOT_CURRENT,
+                "The coordinator no longer knows this client: another process has taken its seat, "
+                "or another run has started. Join again if that was not meant.",
+            )
+        return name
+
+    async def join(self, applicant: Applicant) -> Client:
+        asked_at = time.time()
+        while True:
+            seat = admit(self._ledger.state, applicant, self._ledger.attendance())
+            if not isinstance(seat, Contested):
+                break
+            if self._presence.all_heard_since(seat.holders, asked_at):
+                raise seat.refusal
+            await asyncio.sleep(_CONTEST_POLL_SECONDS)
+        # A client that repeats its call has nothing new to record.
+        held = self._ledger.state.clients.get(seat.name)
+        if not held or seat.afresh or held.ticket_hash != seat.ticket_hash:
+            self._ledger.record(seat)
+        self._names[seat.ticket_hash] = seat.name
+        self._presence.hear(seat.name, time.time())
+        self._presence.departed.discard(seat.name)
+        return self._ledger.state.clients[seat.name]
+
+    async def next_task(self, name: str, is_known: Callable[[Task], bool]) -> Task:
+        self._presence.hear(name, time.time())
+        is_crowd = self._ledger.state.settings.federation.clients > _MANY_CLIENTS
+        deadline = time.monotonic() + HEARTBEAT_SECONDS * (2 if is_crowd else 1)
+        try:
+            while is_known(task := task_for(self._ledger.state, name)):
+                if (left := deadline - time.monotonic()) <= 0:
+                    break
+                await self._ledger.task_changed(name, within=left)
+        except asyncio.CancelledError:
+            # The connection closed, so a restarted client need not wait out the silence.
+            self._presence.lose(name)
+            self._ledger.notify()
+            raise
+        return task
+
+    def leave(self, name: str) -> None:
+        state = self._ledger.state
+        if state.phase == "done" and name not in state.collected:
+            self._ledger.record(ResultsCollected(name=name))
+        self._presence.lose(name)
+        self._presence.departed.add(name)
+        self._ledger.notify()

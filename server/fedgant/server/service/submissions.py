@@ -1,0 +1,229 @@
+"""Taking in what clients send: diffs, histograms, sample batches and summaries."""
+
+import asyncio
+import functools
+from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from safetensors.torch import load_file
+
+from fedgant.common.privacy.summary import summary_layout
+from fedgant.common.tensors import state_dicts
+from fedgant.common.tensors.layout import Layout, UnusableError
+from fedgant.common.text import printable
+from fedgant.common.wire.chunks import DamagedTransferError
+from fedgant.server.live.ledger import Ledger
+from fedgant.server.logic import events
+from fedgant.server.logic.events import AUDITION
+from fedgant.server.logic.tasks import (
+    ACCEPTED,
+    Verdict,
+    is_unanswered,
+    screen_diff,
+    screen_evidence,
+)
+from fedgant.server.service import validation
+from fedgant.server.storage.blobs import Incoming
+
+
+@dataclass(frozen=True)
+class Upload:
+    size: int
+    pieces: AsyncIterable[bytes]
+
+
+class Uploads:
+    """A client has one upload of a kind at a time, so abandoned ones cannot fill the disk."""
+
+    def __init__(self) -> None:
+        self._open: dict[tuple[str, str], asyncio.Timeout] = {}
+
+    async def receive(self, name: str, kind: str, upload: Upload, file: Incoming) -> None:
+        key, cutoff = (name, kind), asyncio.timeout(None)
+        if (earlier := self._open.get(key)) and not earlier.expired():
+            earlier.reschedule(0)
+        try:
+            async with cutoff:
+                self._open[key] = cutoff
+                await _write(upload, file)
+        except TimeoutError:
+            raise DamagedTransferError("was overtaken by a newer upload") from None
+        finally:
+            if self._open.get(key) is cutoff:
+                del self._open[key]
+        await asyncio.to_thread(file.sync)
+
+
+async def _write(upload: Upload, file: Incoming) -> None:
+    async for piece in upload.pieces:
+        if file.size + len(piece) > upload.size:
+            raise DamagedTransferError(f"was longer than its stated {upload.size:,} bytes")
+        file.write(piece)
+    if file.size < upload.size:
+        raise DamagedTransferError(f"was truncated, at {file.size:,} of {upload.size:,} bytes")
+
+
+_WORDS = {"DUPLICATE": "a duplicate", "STALE": "stale", "REJECTED": "rejected"}
+
+
+@dataclass(frozen=True)
+class Push:
+    round: int
+    base_model: str
+    epoch_losses: tuple[float, ...]
+    base_accuracy: float
+    upload: Upload
+
+
+class Submissions:
+    """An upload is screened before it is read and after each wait, since the run moves on."""
+
+    def __init__(self, ledger: Ledger, diff_layout: Layout) -> None:
+        self._ledger = ledger
+        self._blobs = blobs = ledger.folder.blobs
+        self._plan = ledger.state.charter.plan
+        self._diff_layout = diff_layout
+        self._uploads = Uploads()
+        self._measuring = asyncio.Lock()
+        """One diff at a time, since all of it is then in memory."""
+        self._norm_of = functools.lru_cache(1)(lambda m: state_dicts.norm(load_file(blobs.path(m))))
+
+    async def push_diff(self, name: str, push: Push) -> Verdict:
+        verdict = await self._judge(name, push.round, "diff", self._take_diff(name, push))
+        # An accepted diff, like a repeated one, has its answer on record by now.
+        if is_unanswered(self._ledger.state, name, push.round):
+            rejection = events.DiffRejected(name=name, round=push.round, reason=verdict.reason)
+            self._ledger.record(rejection)
+        else:
+            self._note(name, push.round, "diff", verdict)
+        return verdict
+
+    async def _take_diff(self, name: str, push: Push) -> Verdict:
+        def screen() -> Verdict | None:
+            return screen_diff(self._ledger.state, name, push.round, push.base_model)
+
+        def measure(file: Incoming) -> tuple[float, float | None]:
+            norm = validation.check_diff(file.path, self._diff_layout)
+            try:
+                return norm, self._norm_of(push.base_model)
+            except FileNotFoundError:
+                # The round has closed meanwhile, which the second screening finds.
+                return norm, None
+
+        if verdict := screen():
+            return verdict
+        validation.check_metrics(push.epoch_losses, push.base_accuracy)
+        self._diff_layout.check_size(push.upload.size)
+        with self._blobs.incoming(reuse=True) as file:
+            await self._uploads.receive(name, "diff", push.upload, file)
+            async with self._measuring:
+                norm, base_norm = await asyncio.to_thread(measure, file)
+            if verdict := screen():
+                return verdict
+            # If the run moves on meanwhile, the file is pruned with the round's others.
+            await asyncio.to_thread(self._blobs.keep, file)
+            if verdict := screen():
+                return verdict
+            diff = events.Diff(
+                file=file.digest,
+                size=file.size,
+                norm=norm,
+                epoch_losses=push.epoch_losses,
+                base_accuracy=push.base_accuracy,
+                base_norm=base_norm,
+            )
+            self._ledger.record(events.DiffAccepted(name=name, round=push.round, diff=diff))
+        return ACCEPTED
+
+    async def submit_histogram(self, name: str, counts: Sequence[int]) -> Verdict:
+        async def take() -> Verdict:
+            state = self._ledger.state
+            client = state.clients[name]
+            if verdict := screen_evidence(state, client.histogram is not None, "samples"):
+                return verdict
+            validation.check_histogram(counts, len(self._plan.images.classes), client.samples)
+            self._ledger.record(events.HistogramReceived(name=name, counts=tuple(counts)))
+            return ACCEPTED
+
+        return await self._judge_evidence(name, "histogram", take())
+
+    async def submit_samples(self, name: str, upload: Upload) -> Verdict:
+        size = self._plan.sample_batch_size(self._ledger.state.clients[name].samples)
+        layout = Layout.of_sample_batch(size, self._plan.images)
+
+        def check(file: Incoming) -> events.Event:
+            validation.check_sample_batch(file.path, layout, len(self._plan.images.classes))
+            return events.SamplesReceived(name=name, file=file.digest)
+
+        taking = self._take_evidence(name, "samples", upload, layout, check)
+        return await self._judge_evidence(name, "sample batch", taking)
+
+    async def submit_summary(self, name: str, upload: Upload) -> Verdict:
+        layout = summary_layout(self._plan.images)
+        samples = self._ledger.state.clients[name].samples
+        epsilon = self._ledger.state.settings.scoring.epsilon
+
+        def check(file: Incoming) -> events.Event:
+            histogram = validation.check_summary(file.path, layout, epsilon, samples)
+            return events.SummaryReceived(name=name, file=file.digest, histogram=histogram)
+
+        taking = self._take_evidence(name, "private", upload, layout, check)
+        return await self._judge_evidence(name, "summary", taking)
+
+    async def _take_evidence(
+        self,
+        name: str,
+        kind: str,
+        upload: Upload,
+        layout: Layout,
+        check: Callable[[Incoming], events.Event],
+    ) -> Verdict:
+        def screen() -> Verdict | None:
+            state = self._ledger.state
+            return screen_evidence(state, state.clients[name].evidence is not None, kind)
+
+        if verdict := screen():
+            return verdict
+        layout.check_size(upload.size)
+        with self._blobs.incoming() as file:
+            await self._uploads.receive(name, kind, upload, file)
+            received = await asyncio.to_thread(check, file)
+            if verdict := screen():
+                return verdict
+            self._blobs.keep(file)
+            self._ledger.record(received)
+        return ACCEPTED
+
+    async def _judge_evidence(self, name: str, subject: str, taking: Awaitable[Verdict]) -> Verdict:
+        verdict = await self._judge(name, AUDITION, subject, taking)
+        # A restarted client sends all its evidence again, which is no fault.
+        if verdict.outcome != "DUPLICATE":
+            self._note(name, AUDITION, subject, verdict)
+        return verdict
+
+    async def _judge(
+        self, name: str, number: int, subject: str, taking: Awaitable[Verdict]
+    ) -> Verdict:
+        try:
+            return await taking
+        except UnusableError as problem:
+            return Verdict("REJECTED", printable(str(problem)))
+        except DamagedTransferError as damage:
+            self._ignore(name, number, f"damaged {subject}", f"its {subject} {damage.clause}")
+            raise
+
+    def _note(self, name: str, number: int, subject: str, verdict: Verdict) -> None:
+        if verdict.outcome != "ACCEPTED":
+            fault = f"{verdict.outcome.lower()} {subject}"
+            reason = verdict.reason or "the first one stands"
+            self._ignore(
+                name, number, fault, f"its {subject} was {_WORDS[verdict.outcome]}: {reason}"
+            )
+
+    def _ignore(self, name: str, number: int, fault: str, reason: str) -> None:
+        """A client can add only so many of these, whatever it sends."""
+        state = self._ledger.state
+        number = min(number, len(state.rounds))
+        if (name, number, fault) not in state.ignored and state.phase in ("joining", "training"):
+            ignored = events.PushIgnored(name=name, round=number, fault=fault, reason=reason)
+            self._ledger.record(ignored)

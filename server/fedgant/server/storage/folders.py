@@ -1,0 +1,100 @@
+"""Where everything lies in a result's folder and in a run folder, and who may write there."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+
+from fedgant.common.files import exclusive
+from fedgant.server.storage.blobs import Blobs
+from fedgant.server.storage.invite_list import InviteList
+from fedgant.server.storage.store import Store
+
+
+class ResultsFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.model = path / "model.safetensors"
+        self.report = path / "report.json"
+        self.rounds_table = path / "rounds.csv"
+        self.contributions_table = path / "contributions.csv"
+        self.page = path / "report.html"
+        self.workbook = path / "report.xlsx"
+        self.accuracy_curve = path / "accuracy.png"
+        self.loss_curve = path / "loss.png"
+        self.record = path / "evidence" / "record.json"
+        self.labels = path / "evidence" / "labels.safetensors"
+        self.generator = path / "gant" / "generator.safetensors"
+        self.test_set = path / "gant" / "test_set.safetensors"
+
+    def logits(self, index: int) -> Path:
+        """By a client's place in the report, since a name is never used as a path."""
+        return self.path / "evidence" / f"logits-{index + 1}.safetensors"
+
+    @property
+    def results(self) -> list[Path]:
+        return [self.model, self.report, self.rounds_table, self.contributions_table]
+
+    @property
+    def presentation(self) -> list[Path]:
+        """These are drawn from the report, and can be drawn again."""
+        return [self.page, self.workbook, self.accuracy_curve, self.loss_curve]
+
+    @property
+    def confidential(self) -> list[Path]:
+        """These give the shared samples away."""
+        return [self.generator, self.test_set]
+
+    def name_of(self, file: Path) -> str:
+        return file.relative_to(self.path).as_posix()
+
+
+class RunFolder(ResultsFolder):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.rescored = path / "rescored"
+        self.clients = path / "clients"
+        self.store = Store(path / "state" / "run.sqlite")
+        self.blobs = Blobs(path / "state" / "files")
+        self.log = path / "coordinator.log"
+        self.events = path / "tensorboard" / "events.out.tfevents.fedgant"
+        self.invite_list = InviteList(path / "state" / "access" / "invites.json")
+        self.worker_invite_list = InviteList(path / "state" / "access" / "workers.json")
+        self.server_key = path / "state" / "access" / "server.pem"
+        self.serving = path / "state" / "serving.json"
+        self.stop_request = path / "state" / "stop"
+        self._lock_path = path / "state" / "lock"
+
+    @property
+    def holds_run(self) -> bool:
+        return self.store.path.is_file()
+
+    @classmethod
+    def holding(cls, results: Path) -> "RunFolder | None":
+        """The run that a result lies in. An export has none."""
+        parent = results.resolve().parent
+        places = [results, parent.parent] if parent.name == "rescored" else [results]
+        return next((run for run in map(cls, places) if run.holds_run), None)
+
+    def rescorings(self) -> list[ResultsFolder]:
+        numbered = [path for path in self.rescored.glob("*") if path.name.isdecimal()]
+        return [ResultsFolder(path) for path in sorted(numbered, key=lambda path: int(path.name))]
+
+    def is_in_use(self) -> bool | None:
+        """Whether a coordinator has the folder. None for a user who may not take the lock."""
+        if not self._lock_path.parent.is_dir():
+            return False
+        try:
+            with filelock.FileLock(self._lock_path, blocking=False):
+                return False
+        except filelock.Timeout:
+            return True
+        except OSError:
+            return None
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        with exclusive(self._lock_path, self.path, "coordinator", "--out"):
+            self.blobs.prepare()
+            yield

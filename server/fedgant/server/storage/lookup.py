@@ -1,0 +1,113 @@
+"""Which folder a command means, and whether the run in it is to be resumed."""
+
+import contextlib
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from fedgant.common.config.loader import by_key
+from fedgant.common.config.settings import Settings
+from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.text import Say, listed
+from fedgant.server.logic.state import Charter, State
+from fedgant.server.storage.folders import RunFolder
+
+
+def runs_below(parent: Path) -> list[RunFolder]:
+    """The most recently active first."""
+    folders = [folder for path in parent.glob("*") if (folder := RunFolder(path)).holds_run]
+    return sorted(folders, key=lambda folder: folder.store.path.stat().st_mtime, reverse=True)
+
+
+def _unfinished_below(parent: Path) -> Iterator[tuple[RunFolder, State]]:
+    for folder in runs_below(parent):
+        # A folder that is damaged, or from a newer version, is no reason not to start.
+        with contextlib.suppress(FedgantError):
+            if not (state := folder.store.load()).finished:
+                yield folder, state
+
+
+def folder_to_manage(path: Path) -> RunFolder:
+    """A folder of runs stands for the one that is live or, failing that, the one unfinished."""
+    folder = RunFolder(path)
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path} is a file. Give the run's folder, as in runs/first.")
+    if folder.holds_run:
+        return folder
+    if not (runs := runs_below(path)):
+        # Invites made in here would belong to none of the runs that are about to appear below it.
+        if path.resolve().name == "runs":
+            raise InputError(
+                f"There is no run in {path} yet. Wait until the coordinator says that it listens, "
+                f"or name a folder for a new run, such as {path / 'first'}."
+            )
+        return folder
+    meant = [run for run in runs if run.is_in_use()] or [run for run, _ in _unfinished_below(path)]
+    if len(meant) != 1:
+        raise InputError(
+            f"{path} is a folder of runs, and it is not clear which is meant. Give one, such as "
+            f"{(meant or runs)[0].path}, or a new folder for a run that has not started."
+        )
+    return meant[0]
+
+
+def choose_folder(parent: Path, settings: Settings, sites: Sequence[str], say: Say) -> RunFolder:
+    """The newest idle, unfinished run with these settings, or else a folder for a new one."""
+    passed_over = []
+    for folder, state in _unfinished_below(parent):
+        if folder.is_in_use() is False:
+            if not (changed := differences(state.charter, settings, sites)):
+                return folder
+            passed_over.append(
+                f"Not resuming {folder.path}, whose settings differ: {listed(changed, 3)}"
+            )
+    if passed_over:
+        say(passed_over[0])
+    stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S")
+    names = itertools.chain([stamp], (f"{stamp}-{n}" for n in itertools.count(2)))
+    return RunFolder(next(parent / name for name in names if not (parent / name).exists()))
+
+
+def check_folder(
+    folder: RunFolder, settings: Settings, sites: Sequence[str], allow_finished: bool
+) -> None:
+    """Refuses a folder in which this run would overwrite or continue something else."""
+    if not folder.holds_run:
+        if taken := [path for path in folder.results + folder.presentation if path.exists()]:
+            raise InputError(f"{taken[0]} would be overwritten. Choose another --out.")
+        return
+    state = folder.store.load()
+    if state.finished and not allow_finished:
+        raise InputError(
+            f"{folder.path} holds a finished run, which is never overwritten. Choose another "
+            f"--out, or see its results with: fedgant status {folder.path}"
+        )
+    if changed := differences(state.charter, settings, sites):
+        heading = (
+            f"{folder.path} holds a run with other settings. Restore them to resume it, or choose "
+            "another --out."
+        )
+        raise InputError("\n  ".join([heading, *changed]))
+
+
+def differences(charter: Charter, settings: Settings, sites: Sequence[str]) -> list[str]:
+    before = dict(by_key(charter.settings.model_dump(mode="json")), **{"--data": charter.sites})
+    now = dict(by_key(settings.model_dump(mode="json")), **{"--data": tuple(sites)})
+    # The data may move. What it holds is checked when it is loaded.
+    free = {"data.root"}
+    if not charter.terms:
+        # Format 1 had other defaults for these, which such a run keeps.
+        sections = {
+            "scoring.gant.steps": settings.scoring.gant,
+            "federation.max_weight": settings.federation,
+        }
+        free |= {k for k, s in sections.items() if k.rpartition(".")[2] not in s.model_fields_set}
+    shown = partial(json.dumps, ensure_ascii=False)
+    return [
+        f"{key}: was {shown(before.get(key))}, is now {shown(now.get(key))}"
+        for key in before | now
+        if before.get(key) != now.get(key) and key not in free
+    ]

@@ -1,0 +1,103 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from safetensors.torch import load_file
+
+from fedgant.cli.check.command import CheckOptions, run_check
+from fedgant.common.errors import InputError
+from support.clients import take_part
+from support.datasets import write_folder
+from support.wire import coordinator
+
+CONFIG = """
+data: {classes: [bag, sneaker, trouser], shape: [1, 28, 28]}
+"""
+
+
+@pytest.fixture
+def check(capsys):
+    write_folder("site", bag=20, trouser=12)
+
+    def run(*assignments, config=CONFIG, sites=("site",), model=None, name=None, save=None):
+        path = Path("run.yaml")
+        path.write_text(config)
+        paths = list(map(Path, sites))
+        run_check(CheckOptions(path, assignments, paths, model, "cpu", name, save and Path(save)))
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_it_shows_the_data_the_pace_and_what_would_leave(check):
+    Path("site/bag/notes.txt").touch()
+    output = check()
+    assert output.count("bag/notes.txt") == 1
+    assert "site: 32 images, all readable\n       20  bag\n       12  trouser\n" in output
+    assert "no images of sneaker" in output
+    assert re.search(r"Training works on cpu\. An epoch of 1 step takes", output)
+    assert "unless audition.epochs fixes its length" in output
+    assert "  - 4 of this client's images, with labels" in output
+    assert "--share-samples" in output
+    assert {path.name for path in Path().iterdir()} == {"run.yaml", "site"}
+
+
+def test_the_images_that_it_names_and_saves_are_those_that_a_client_sends(check):
+    named = re.findall(r"^  (site/\S+)$", check(name="north", save="seen"), re.MULTILINE)
+    changes = {"federation.clients": 1, "federation.rounds": 1, "scoring.evidence": "samples"}
+    with coordinator(changes | {"audition.epochs": 1, "scoring.gant.steps": 1}) as served:
+        take_part(served.address, data=Path("site"), name="north", share_samples=True)
+    evidence = served.folder.store.load().clients["north"].evidence
+    sent = load_file(served.folder.blobs.path(evidence))["x"][:, 0].numpy()
+    assert np.array_equal([Image.open(file) for file in sorted(Path("seen").iterdir())], sent)
+    assert {Image.open(file).tobytes() for file in named} == {x.tobytes() for x in sent}
+    with pytest.raises(InputError, match="seen is in use"):
+        check(save="seen")
+
+
+def test_a_diffs_size_leaves_out_frozen_layers(check):
+    # 1,576,003 floats, of which the head has 6,003, and a header.
+    big = "support.models:larger_than_a_message"
+    assert "come to 6.3 MB" in check(model=big)
+    assert "come to 24.2 kB" in check("training.freeze=[backbone]", model=big)
+
+
+def test_a_private_run_sends_no_image(check):
+    output = check("scoring.evidence=private", "scoring.epsilon=9", save="seen")
+    assert "No image is sent" in output
+    assert "--max-epsilon 9" in output
+    assert not Path("seen").exists()
+
+
+@pytest.mark.parametrize("test", ["held-out", "os:abort"])
+def test_a_site_goes_on_without_the_coordinators_files(check, test):
+    config = CONFIG.replace("]}", f"], train: all, test: '{test}'}}") + "weights: start.pt\n"
+    output = check("scoring.cross_check=true", config=config)
+    assert "There is no file or run folder" in output
+    assert "Not checked: data.test, data.train and weights." in output
+    with pytest.raises(InputError, match=r"typo\.pt"):
+        check("weights=typo.pt", config=config)
+
+
+def test_without_data_it_tries_a_shard_or_says_that_it_tried_none(check):
+    output = check("data.train=site", "federation.clients=2", sites=(), name="shard-2")
+    assert "shard-2: 16 images" in output
+    assert "No data was tried" in check(sites=())
+
+
+@pytest.mark.parametrize(
+    ("assignments", "model", "expected"),
+    [
+        (["federation.round=3"], None, "federation.round"),
+        (["data.classes=[bag, hat]"], None, "not classes of this run: 'trouser'"),
+        ([], "support.models:five_outputs", "gives 5 outputs"),
+        ([], "support.models:needs_free_memory", "Training failed .RuntimeError: no kernel"),
+        (["training.lr=1e30", "training.batch_size=4"], None, "Lower training.lr"),
+    ],
+)
+def test_what_would_stop_a_run_stops_the_check(check, assignments, model, expected):
+    Path("gpu-is-full").write_text("no kernel")
+    with pytest.raises(InputError, match=expected):
+        check(*assignments, model=model)

@@ -1,0 +1,116 @@
+"""`fedgant report` and `fedgant compare`, and users' text in the terminal."""
+
+import json
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from fedgant.cli.compare import compare_runs
+from fedgant.cli.output import views
+from fedgant.cli.report import present_folder
+from fedgant.cli.verify import verify_folder
+from fedgant.common.documents.report import read_report
+from fedgant.common.documents.status import ClientStatus, Contribution
+from fedgant.common.errors import FedgantError, InputError
+from fedgant.server.presentation.files import write_page_or_warn
+from fedgant.server.presentation.plots import plot_runs
+from support.commands import fedgant
+from support.reports import AWKWARD_NAMES, folder_with, made_up_report, released
+
+
+def test_an_older_run_gets_its_files_and_still_verifies(capsys):
+    released(3, Path())
+    verify_folder(Path("finished"), [], None)
+    assert "report.html is not there" in capsys.readouterr().out
+    assert "for the coordinator alone" in fedgant("report", "finished")
+    verify_folder(Path("finished"), [], None)
+    assert "report.html shows the report's figures" in capsys.readouterr().out
+    assert Image.open("finished/loss.png").size == (960, 600)
+    assert list(Path("finished/tensorboard").iterdir())
+    present_folder(Path("finished/clients/1"))
+    assert "<img" not in Path("finished/clients/1/report.html").read_text()
+    with pytest.raises(InputError, match="Finish the run first"):
+        present_folder(Path("unfinished"))
+
+
+@pytest.mark.parametrize(
+    ("part", "changes"),
+    [
+        (None, {"clients": [], "rounds": [], "settings": {}}),
+        (None, {"settings": {"scoring": 3, "": {"": [None]}}, "run_id": "\x1b[2J" * 999}),
+        ("clients", {"share": float("nan"), "share_interval": [1e308, -1e308]}),
+        ("clients", {"payout": "NaN", "samples": -(10**400), "class_fractions": [0, 0]}),
+        ("clients", {"payout": "a lot"}),
+        ("clients", {"payout": "1e99999999"}),
+        ("rounds", {"round": 10**30, "loss": 1.7e308, "accuracy": -5, "picked": ["nobody"]}),
+        ("rounds", {"round": 10**400, "loss": float("inf")}),
+    ],
+)
+def test_any_report_gives_a_page_or_a_message(part, changes, caplog):
+    report = made_up_report()
+    (report[part][0] if part else report).update(changes)
+    folder = folder_with(report, Path("result"))
+    if page := write_page_or_warn(folder):
+        assert page.stat().st_size < 50_000
+        assert "\x1b" not in page.read_text()
+    else:
+        assert "Cannot draw the result in result" in caplog.text
+
+
+def test_a_report_that_cannot_be_drawn_gets_a_message():
+    report = made_up_report()
+    report["clients"][0]["payout"] = "a lot"
+    with pytest.raises(FedgantError, match="Cannot draw the result in result"):
+        present_folder(folder_with(report, Path("result")))
+
+
+def test_names_stay_text_in_the_terminal(capsys):
+    names = [*AWKWARD_NAMES, "\x1b[2J"]
+    members = [ClientStatus(name=name, samples=8) for name in names]
+    views.print_scores(members, [Contribution(name=n, share=0.1, flags=(n,)) for n in names], names)
+    output = capsys.readouterr().out
+    assert [name for name in AWKWARD_NAMES if output.count(name) != 4] == []
+    assert "\x1b" not in output
+
+
+def test_runs_are_compared_finished_or_not(capsys):
+    released(4, Path())
+    other = json.loads(Path("finished/report.json").read_text())
+    other["settings"]["training"]["lr"] = 0.123
+    other["rounds"] = [row | {"accuracy": 0.5 / row["round"]} for row in other["rounds"][:2]]
+    paths = [Path("finished"), Path("unfinished"), folder_with(other, Path("_$x^$ [b]"))]
+    compare_runs(paths, Path("new/curves.SVG"), [])
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert any(line.startswith("unfinished 2") and " so far " in line for line in lines)
+    assert any(line.startswith("_$x^$ [b] 2") and " 2 25.0% 50.0% " in line for line in lines)
+    (difference,) = [line for line in lines if line.startswith(("training.", "scoring."))]
+    assert difference.endswith("(finished, unfinished); 0.123 (_$x^$ [b])")
+    assert "<!-- _$x^$ [b] -->" in Path("new/curves.SVG").read_text()
+
+
+def test_each_run_is_one_line_and_dashed_without_a_test_set():
+    untested = made_up_report(rounds=1)
+    untested["rounds"][0] |= {"accuracy": None, "loss": None}
+    reports = {"tested": made_up_report(rounds=2), "untested": untested}
+    runs = {name: read_report(folder_with(r, Path(name))).rounds for name, r in reports.items()}
+    drawn = [(list(x.get_ydata()), x.is_dashed()) for a in plot_runs(runs).axes for x in a.lines]
+    expected = [([0.4, 0.65], False), ([0.1], True), ([1.3, 0.8], False), ([1.7], True)]
+    assert drawn == [(pytest.approx(values), dashed) for values, dashed in expected]
+
+
+@pytest.mark.parametrize(
+    ("folders", "output", "labels", "cause"),
+    [
+        (["a", "missing"], "x.png", [], "Cannot read missing"),
+        (["a", "a"], "x.png", [], "Two runs would be labelled 'a'"),
+        (["a", "a"], "x.png", ["one"], "one --label for each of the 2 folders"),
+        (["a"], "x.jpg", [], "must end in .png, .svg or .pdf"),
+        (["a"], "a/report.json/x.svg", [], "Choose another --output"),
+        (["a"] * 31, "x.png", [], "up to 30 runs"),
+    ],
+)
+def test_what_cannot_be_compared(folders, output, labels, cause):
+    folder_with(made_up_report(), Path("a"))
+    with pytest.raises(InputError, match=cause):
+        compare_runs(list(map(Path, folders)), Path(output), labels)

@@ -1,0 +1,375 @@
+"""`fedgant verify`, `export` and `score`, on a run by real clients over a real socket."""
+
+import contextlib
+import json
+import re
+import shutil
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from pathlib import Path
+
+import openpyxl
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from fedgant.cli.report import present_folder
+from fedgant.cli.score import score_again
+from fedgant.cli.verify import export_folder, verify_folder
+from fedgant.client.join import join
+from fedgant.client.options import ClientOptions
+from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.files import sha256
+from fedgant.common.wire.channel import Destination
+from fedgant.server import results
+from fedgant.server.presentation import files as presentation
+from fedgant.server.presentation.page import gallery
+from fedgant.server.report.build import build_report
+from fedgant.server.report.files import read_marks
+from fedgant.server.report.record import RunRecord
+from fedgant.server.report.tables import contributions_csv
+from fedgant.server.storage.folders import RunFolder
+from support import REPOSITORY
+from support.commands import fedgant, flags, started
+from support.datasets import write_folder
+from support.wire import coordinator
+
+MODEL = "support.models:linear"
+SETTINGS = {
+    "model": MODEL,
+    "data.test": "secret-test",
+    "audition.epochs": 10,
+    "scoring.evidence": "samples",
+    "scoring.budget": "1000.01",
+    "scoring.gant.steps": 5,
+}
+RUN, COPY = Path("run"), Path("copy")
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    with contextlib.chdir(folder := tmp_path_factory.mktemp("audited")):
+        write_folder("secret-test", 200, bag=20, sneaker=20, trouser=20)
+        write_folder("a", bag=40, sneaker=40, trouser=40)
+        write_folder("b", 100, bag=40, sneaker=40)
+        with coordinator(SETTINGS) as served, ThreadPoolExecutor() as pool:
+            shared = {"share_samples": True, "model": MODEL, "device": "cpu"}
+            clients = [
+                ClientOptions(
+                    Destination(served.address), data=Path(n), state=Path(f"{n}-state"), **shared
+                )
+                for n in "ab"
+            ]
+            list(pool.map(lambda options: join(options, lambda _: None), clients))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _a_copy_to_spoil(original):
+    shutil.copytree(original, ".", dirs_exist_ok=True)
+    yield
+    torch.set_num_threads(1)
+
+
+def report_of(folder):
+    return json.loads(Path(folder, "report.json").read_text())
+
+
+@contextlib.contextmanager
+def editing(file):
+    content = json.loads(Path(file).read_text())
+    yield content
+    Path(file).write_text(json.dumps(content))
+
+
+def forge_a_report_to_match(path):
+    """What a careful forger does after changing the evidence."""
+    folder = RunFolder(path)
+    record = RunRecord.model_validate_json(folder.record.read_bytes())
+    files = report_of(path)["files"]
+    files |= {n: sha256((path / n).read_bytes()) for n in files if (path / n).exists()}
+    report = build_report(record, read_marks(folder, record.state()), files)
+    folder.report.write_text(json.dumps(report))
+    for file in folder.presentation:
+        file.unlink(missing_ok=True)
+    folder.contributions_table.write_bytes(contributions_csv(report).encode())
+
+
+def refusal(path=RUN, receipts=(), model=None):
+    with pytest.raises(FedgantError) as failure:
+        verify_folder(path, list(map(Path, receipts)), model)
+    assert failure.value.exit_code == 1
+    return str(failure.value)
+
+
+def test_an_export_verifies_elsewhere_without_the_models_code():
+    assert "were not checked against the models" in fedgant("export", RUN, COPY)
+    shutil.rmtree(RUN)
+    output = fedgant("verify", COPY, "--receipt", "a-state/receipt.json", "--receipt", "b-state")
+    assert "The receipt of b agrees. It covers the terms, 3 of its 3 diffs" in output
+    assert "not that the coordinator was honest" in output
+    assert sum(Decimal(c["payout"]) for c in report_of(COPY)["clients"]) == Decimal("1000.01")
+
+
+def test_an_export_holds_no_secret_no_image_and_no_clients_model():
+    (RUN / "evidence" / "notes.txt").write_text("private")
+    export_folder(RUN, COPY)
+    files = [path for path in COPY.rglob("*") if path.is_file()]
+    assert {path.name for path in files} == {
+        *("model.safetensors", "report.json", "rounds.csv", "contributions.csv", "record.json"),
+        *("labels.safetensors", "logits-1.safetensors", "logits-2.safetensors"),
+        *("report.html", "report.xlsx", "accuracy.png", "loss.png"),
+    }
+    everything = b"".join(path.read_bytes() for path in files)
+    clients = RunFolder(RUN).store.load().clients.values()
+    for secret in ["secret-test", *(s for c in clients for s in (c.ticket_hash, c.fingerprint))]:
+        assert secret.encode() not in everything
+    for path, is_confidential in ((RUN, True), (COPY, False)):
+        page = (path / "report.html").read_text()
+        assert ("<img" in page) == ("Do not hand it out" in page) == is_confidential
+    assert "This copy shows none, because they can look much like" in page
+    for file in COPY.glob("evidence/*.safetensors"):
+        assert all(tensor.shape[1:] in [(), (3,)] for tensor in load_file(file).values())
+    with pytest.raises(InputError, match="already exists"):
+        export_folder(RUN, COPY)
+
+
+def test_what_does_not_verify_is_not_exported():
+    (RUN / "model.safetensors").write_bytes(b"")
+    with pytest.raises(FedgantError, match="does not verify"):
+        export_folder(RUN, COPY)
+    assert not COPY.exists()
+
+
+def test_any_changed_or_missing_file_is_named():
+    unchecked = (
+        "lock",
+        "run.sqlite",
+        "report.json",
+        "coordinator.log",
+        "server.pem",
+        "server.lock",
+        "events.out.tfevents.fedgant",
+        *(file.name for file in RunFolder(RUN).presentation),
+    )
+    for file in [path for path in RUN.rglob("*") if path.is_file() and path.name not in unchecked]:
+        content, name = file.read_bytes(), file.relative_to(RUN)
+        file.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+        assert f"{name} has changed" in refusal()
+        file.unlink()
+        assert f"{name} is missing" in refusal()
+        file.write_bytes(content)
+    verify_folder(RUN, [], None)
+
+
+def test_verify_prints_the_hash_that_the_page_states(capsys):
+    verify_folder(RUN, [], None)
+    output, digest = capsys.readouterr().out, sha256((RUN / "report.json").read_bytes())
+    assert digest in output
+    assert digest in (RUN / "report.html").read_text()
+    assert "report.html shows the report's figures.\nreport.xlsx shows" in output
+    assert "Verified. " in output
+
+
+def test_a_doctored_page_does_not_pass():
+    page = (file := RUN / "report.html").read_text()
+    first, second = re.findall(r"base64,([^\"]+)", page)[:2]
+    for old, new in [
+        (report_of(RUN)["clients"][0]["payout"], "999.99"),
+        ("Do not hand it out", "Hand it out"),
+        ("</body>", "<p>Also pay me.</p></body>"),
+        ("fedgant edition", ""),
+        ('data-class="0"', 'data-class="7"'),
+        (first, second),
+        (first, "AAAA"),
+    ]:
+        assert old in page
+        file.write_text(page.replace(old, new))
+        assert "report.html has changed" in refusal()
+    present_folder(RUN)
+    assert file.read_text() == page
+
+
+def test_a_doctored_workbook_does_not_pass():
+    book = openpyxl.load_workbook(file := RUN / "report.xlsx")
+    book["Scores"]["E2"] = 999
+    book.save(file)
+    assert "report.xlsx has changed" in refusal()
+    file.write_text("no archive")
+    assert "report.xlsx has changed" in refusal()
+
+
+def test_another_editions_page_is_checked_if_it_can_be_and_never_passes_silently(capsys):
+    file = RUN / "report.html"
+    page = re.sub(r"edition \w+", f"edition {'0' * 16}", file.read_text())
+    file.write_text(page)
+    verify_folder(RUN, [], None)
+    assert "Verified. " in capsys.readouterr().out
+    file.write_text(page := page.replace("Who gets what", "The shares"))
+    verify_folder(RUN, [], None)
+    output = capsys.readouterr().out
+    assert "report.html was NOT CHECKED" in output
+    assert "fedgant report run\n" in output
+    assert "Verified, APART FROM run/report.html." in output
+    file.write_text(page.replace(sha256((RUN / "report.json").read_bytes()), "0" * 64))
+    assert "report.html has changed" in refusal()
+
+
+def test_images_that_give_nothing_away_are_exported(monkeypatch, capsys):
+    monkeypatch.setattr(gallery, "are_confidential", lambda _: False)
+    export_folder(RUN, COPY)
+    verify_folder(COPY, [], None)
+    assert (COPY / "report.html").read_text().count("<img") == 3
+    assert "Its generated images were not checked" in capsys.readouterr().out
+
+
+def test_the_coordinator_wrote_each_round_for_tensorboard():
+    events = EventAccumulator(str(RUN / "tensorboard")).Reload()
+    for tag, field in [("accuracy/test", "accuracy"), ("loss/train", "train_loss")]:
+        assert [(point.step, point.value) for point in events.Scalars(tag)] == [
+            (row["round"], pytest.approx(row[field])) for row in report_of(RUN)["rounds"]
+        ]
+
+
+def test_any_changed_figure_is_named():
+    with editing(RUN / "report.json") as report:
+        report["clients"][1] |= {"share": report["clients"][1]["share"] + 1e-6, "payout": "999.00"}
+        report["rounds"][0]["accuracy"] = 0.123
+        report["notes"].append("All is well.")
+        del report["clients"][0]["gant"]
+        report["files"]["extra"] = "hash"
+    found = refusal()
+    for text in [
+        "clients[b].share is",
+        'clients[b].payout is "999.00", and the evidence gives',
+        "rounds[1].accuracy is 0.123",
+        '"clients[a].gant" is missing',
+        "notes is",
+        '"files.extra" has been added',
+    ]:
+        assert f"report.json: {text}" in found
+
+
+@pytest.mark.parametrize("content", ["", "[]", '{"files": {}}', "[" * 100_000])
+def test_a_ruined_report_gets_a_message(content):
+    (RUN / "report.json").write_text(content)
+    assert "report.json" in refusal()
+
+
+def test_ruined_evidence_with_a_matching_hash_gets_a_message():
+    save_file({"audition": torch.zeros(2)}, file := RUN / "evidence" / "logits-1.safetensors")
+    with editing(RUN / "report.json") as report:
+        report["files"]["evidence/logits-1.safetensors"] = sha256(file.read_bytes())
+    assert "evidence/ is not as fedgant writes it" in refusal()
+
+
+def test_forged_logits_are_caught_by_the_models_and_by_a_receipt():
+    logits = load_file(file := RUN / "evidence" / "logits-2.safetensors")
+    save_file(logits | {"audition": logits["audition"].flip(1)}, file)
+    forge_a_report_to_match(RUN)
+    with contextlib.closing(sqlite3.connect(RUN / "state" / "run.sqlite")) as database, database:
+        assert "does not hold the scores and notes of report.json" in refusal()
+        database.execute("DELETE FROM events WHERE json LIKE '%run-scored%'")
+    assert "logits of b are not those of its audition model" in refusal(model=MODEL)
+    assert "report.json: what is here differs from the receipt of 'b'" in refusal(RUN, ["b-state"])
+
+
+def test_a_forged_record_is_caught_by_the_store_and_by_a_receipt():
+    export_folder(RUN, COPY)
+    for path in (RUN, COPY):
+        with editing(path / "evidence" / "record.json") as record:
+            diffs = [e for e in record["events"] if e["kind"] == "diff-accepted"]
+            next(e for e in diffs if (e["name"], e["round"]) == ("a", 2))["diff"]["file"] = "other"
+        forge_a_report_to_match(path)
+    assert "state/run.sqlite has changed" in refusal(RUN)
+    assert "The diff of round 2: what is here differs" in refusal(COPY, ["a-state"])
+
+
+def test_other_settings_cannot_pass_as_official():
+    export_folder(RUN, COPY)
+    with editing(COPY / "evidence" / "record.json") as record:
+        record["scoring"]["budget"] = "5.00"
+    forge_a_report_to_match(COPY)
+    assert "marked official, but its scoring settings are not the run's" in refusal(COPY)
+    with editing(COPY / "evidence" / "record.json") as record:
+        record["charter"]["settings"]["scoring"]["budget"] = "5.00"
+    forge_a_report_to_match(COPY)
+    assert 'were not kept: settings.scoring.budget is "1000.01"' in refusal(COPY)
+
+
+def test_the_class_names_cannot_be_swapped():
+    COPY.mkdir()
+    export_folder(RUN, COPY)
+    with editing(COPY / "evidence" / "record.json") as record:
+        record["charter"]["plan"]["images"]["classes"].reverse()
+    forge_a_report_to_match(COPY)
+    assert 'were not kept: images.classes[0] is "bag"' in refusal(COPY)
+
+
+def test_another_runs_receipt_does_not_pass():
+    with editing("a-state/receipt.json") as receipt:
+        receipt["run_id"] = "other"
+    assert "is for run 'other'" in refusal(RUN, ["a-state"])
+
+
+def test_scoring_again_keeps_the_first_result_and_marks_other_settings_unofficial():
+    before = (RUN / "report.json").read_bytes()
+    score_again(RUN, ["scoring.cross_check=true"], None, "cpu")
+    score_again(RUN, ["scoring.gant.keep=0.5"], None, "cpu")
+    assert (RUN / "report.json").read_bytes() == before
+    first, same, other = map(report_of, [RUN, RUN / "rescored/1", RUN / "rescored/2"])
+    assert (first["official"], same["official"], other["official"]) == (True, True, False)
+    assert other["notes"][0].startswith("This result is unofficial")
+    for old, new in zip(first["clients"], same["clients"], strict=True):
+        assert new["share"] == pytest.approx(old["share"], abs=0.005)
+        assert (old["share_on_test_data"], new["share_on_test_data"] > 0) == (None, True)
+    verify_folder(RUN, [], MODEL)
+    (RUN / "rescored/2/rounds.csv").write_text("")
+    assert "rescored/2 does not verify" in refusal()
+
+
+@pytest.mark.parametrize(("is_older", "official"), [(True, False), (False, True)])
+def test_an_older_run_on_large_images_was_agreed_under_another_method(
+    monkeypatch, is_older, official
+):
+    monkeypatch.setattr(results, "is_large", lambda _: True)
+    if is_older:
+        with contextlib.closing(sqlite3.connect(RUN / "state/run.sqlite")) as store, store:
+            store.execute("UPDATE charter SET json = json_remove(json, '$.frozen')")
+    score_again(RUN, [], None, "cpu")
+    assert report_of(RUN / "rescored/1")["official"] == official
+
+
+@pytest.mark.parametrize(
+    ("assignments", "expected"),
+    [
+        (["seed=1"], "seed shaped the run itself"),
+        (["scoring.evidence=private"], "scoring.evidence shaped the run itself"),
+        (["data.test=a"], "Add --set scoring.cross_check=true"),
+        (["scoring.gant.keep=2"], "scoring.gant.keep"),
+        (["scoring.cross_check=true", "data.test="], "needs real test images"),
+    ],
+)
+def test_settings_that_cannot_be_scored_by(assignments, expected):
+    with pytest.raises(InputError, match=expected):
+        score_again(RUN, assignments, None, "cpu")
+    assert not (RUN / "rescored").exists()
+
+
+def test_a_failure_in_scoring_loses_nothing(monkeypatch, caplog):
+    monkeypatch.setenv("PYTHONPATH", str(REPOSITORY / "tests"))
+    failing = {"model": "support.models:fails_on_generated_images", "data.shape": [1, 28, 28]}
+    run = ["run", "--out=failed", "--data=a", "--device=cpu", *flags(SETTINGS | failing)]
+    with started(*run) as command:
+        output = command.finish(code=1)
+    assert "Scoring failed (ValueError: no such layer). Nothing is lost" in output
+    assert Path("failed/model.safetensors").exists()
+    # Nor does a failure in drawing the result.
+    monkeypatch.setattr(presentation, "render_page", lambda *_: 1 / 0)
+    score_again(Path("failed"), [], MODEL, "cpu")
+    assert "Cannot draw the result in failed (ZeroDivisionError" in caplog.text
+    assert report_of("failed")["official"]
+    assert RunFolder(Path("failed")).store.load().phase == "done"
+    verify_folder(Path("failed"), [], MODEL)

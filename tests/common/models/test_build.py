@@ -1,0 +1,57 @@
+import pytest
+import torch
+
+from fedgant.common.errors import InputError
+from fedgant.common.models.build import build_model
+from fedgant.common.models.classifier import Classifier
+from fedgant.common.plan import ImageSpec
+from fedgant.common.tensors import state_dicts
+
+CPU = torch.device("cpu")
+
+
+def spec(shape=(1, 28, 28), **changes):
+    return ImageSpec(classes=("a", "b", "c"), shape=shape, **changes)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [("cnn", (1, 4, 4)), ("cnn", (3, 33, 100)), ("resnet18", (1, 28, 28))],
+)
+def test_a_model_gets_the_tasks_classes_and_channels(name, shape):
+    classifier = Classifier(build_model(name, spec(shape), 0), spec(shape), CPU)
+    assert classifier.predict(torch.zeros(2, *shape, dtype=torch.uint8)).shape == (2, 3)
+
+
+def test_the_seed_decides_the_initial_model():
+    first, again, other = (
+        state_dicts.encode(state_dicts.snapshot(build_model("cnn", spec(), seed)))
+        for seed in (1, 1, 2)
+    )
+    assert first == again != other
+
+
+def test_a_compiled_model_has_its_plain_keys():
+    compiled = build_model("support.models:compiled", spec(), 0)
+    plain = build_model("support.models:with_batch_norm", spec(), 0)
+    assert list(compiled.state_dict()) == list(plain.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("absent:build", "No module named 'absent'"),
+        ("support.models:absent", "has no attribute 'absent'"),
+        ("support.models:not_a_model", "returned a str"),
+    ],
+)
+def test_a_factory_that_fails_is_explained(name, expected):
+    with pytest.raises(InputError, match=expected):
+        build_model(name, spec(), 0)
+
+
+def test_pixels_are_scaled_and_then_normalised():
+    images = spec((3, 1, 1), mean=(0.5, 0.0, 0.2), std=(0.25, 2.0, 1.0))
+    x = torch.tensor([255, 255, 0], dtype=torch.uint8).view(1, 3, 1, 1)
+    seen = Classifier(torch.nn.Flatten(), images, CPU).predict(x)
+    assert seen[0].tolist() == pytest.approx([2.0, 0.5, -0.2])

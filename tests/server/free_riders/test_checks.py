@@ -1,0 +1,84 @@
+import pytest
+
+from fedgant.common.config.settings import TrainingSettings
+from fedgant.server.free_riders.checks import credit_of
+from fedgant.server.logic import events
+from fedgant.server.logic.state import State
+from support.states import after, auditioned, joined, new_run, opened, plan_for, pushed
+
+
+def credit_for(*rounds, samples=80, plan=(), **compression):
+    """Each round is (norm, novelty, pattern), or None for silence."""
+    run = new_run("samples", compression=compression, rounds=9)
+    charter = run.charter.model_copy(update={"plan": plan_for(run.settings, **dict(plan))})
+    state = after(State.initial(charter), joined("a", samples), *auditioned("a"))
+    for number, sent in enumerate(rounds, start=1):
+        state, found = after(state, opened("a")), {}
+        if sent:
+            state = after(state, pushed("a", number, norm=sent[0]))
+            found = {"a": events.Inspection(novelty=sent[1], pattern=sent[2])} if sent[1:] else {}
+        closed = events.RoundClosed(
+            model="m", evaluation=None, bytes_down=0, at=0, inspections=found
+        )
+        state = after(state, closed)
+    return credit_of(state, "a")
+
+
+WORK, ZERO, COPY, NOISE = (1, 0.5, 20), (0, 0, 0), (1, 1e-7, 20), (1, 0.9, 1)
+
+
+@pytest.mark.parametrize(
+    ("rounds", "credited", "faked", "participation"),
+    [
+        ([], 0, 0, 1),
+        ([WORK, (1,)], 2, 0, 1),
+        ([WORK, WORK, None, ZERO], 2, 0, 0.5),
+        ([WORK, WORK, WORK, NOISE], 3, 1, 0.5),
+        ([WORK, COPY, COPY], 1, 2, 0),
+    ],
+)
+def test_participation_by_hand(rounds, credited, faked, participation):
+    credit = credit_for(*rounds)
+    assert (credit.credited, credit.faked, credit.participation) == (credited, faked, participation)
+    assert (credit.flag is None) == (participation == 1)
+
+
+def test_a_client_of_one_batch_may_be_predictable_but_may_not_send_noise():
+    credit = credit_for(COPY, (1, 1e-3, 1), NOISE, samples=33)
+    assert (credit.credited, credit.faked) == (2, 1)
+
+
+def test_rounding_to_8_bits_is_not_held_against_a_client_of_one_batch():
+    rounded = (1, 0.02, 1)
+    assert credit_for(rounded, NOISE, samples=33, diffs="8-bit").credited == 1
+    assert credit_for(rounded, samples=33, diffs="16-bit").credited == 0
+    assert credit_for(rounded, samples=80, diffs="8-bit").credited == 0
+
+
+@pytest.mark.parametrize(
+    ("training", "model", "samples", "faked"),
+    [
+        ({"optimizer": "adamw", "freeze": "backbone"}, "resnet18", 80, 0),
+        ({"optimizer": "adamw"}, "own:build", 80, 0),
+        ({"optimizer": "adamw"}, "resnet18", 33, 0),
+        ({"optimizer": "adamw"}, "resnet18", 80, 1),
+        ({"freeze": "backbone"}, "own:build", 33, 1),
+    ],
+)
+def test_no_pattern_is_asked_for_where_adamw_leaves_none(training, model, samples, faked):
+    plan = {"training": TrainingSettings(**training), "model": model}
+    assert credit_for(NOISE, samples=samples, plan=plan).faked == faked
+
+
+def test_the_flag_says_what_was_seen_and_what_it_costs():
+    assert credit_for(WORK, WORK, WORK, None, COPY).flag == (
+        "Credited for 3 of the 5 rounds that it was picked for. Its diff was missing or rejected "
+        "in 1 and a copy of earlier diffs or global steps in 1. Each copy or noise also cancels a "
+        "credited round. Its Shapley value counts at 40%."
+    )
+
+
+def test_the_very_same_file_is_a_copy_however_long_ago_it_was_sent():
+    again = pushed("a", events.AUDITION).model_copy(update={"round": 1})
+    state = after(new_run("samples"), joined("a"), *auditioned("a"), opened("a"), again)
+    assert credit_of(state, "a").faked == 1
