@@ -15,7 +15,7 @@ IMAGES_PER_CLASS = {
     "test": dict.fromkeys(LABELS, 80),
 }
 
-source, _ = open_builtin("demo", "train", None, print)
+source, _ = open_builtin("demo", "train", None)
 unused = {name: iter(np.flatnonzero(source.labels == label)) for name, label in LABELS.items()}
 for site, counts in IMAGES_PER_CLASS.items():
     for name, count in counts.items():

@@ -22,7 +22,7 @@ def write_idx(name, array):
 
 def main(root=None):
     for split, prefix, per_class in CUTS:
-        source, _ = open_builtin("fashion-mnist", split, root, print)
+        source, _ = open_builtin("fashion-mnist", split, root)
         firsts = [np.flatnonzero(source.labels == label)[:per_class] for label in range(10)]
         chosen = np.sort(np.concatenate(firsts))
         write_idx(f"{prefix}-images", source.read(chosen)[:, 0])

@@ -3,6 +3,7 @@ import torch
 from hypothesis import settings
 
 from benchmarks.faults.processes import Command
+from support.logs import collecting
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -14,6 +15,13 @@ torch.set_num_threads(1)
 def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def logged():
+    """The lines that this test's own thread logs."""
+    with collecting([]) as lines:
+        yield lines
 
 
 @pytest.fixture

@@ -4,9 +4,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from benchmarks.scores.retraining import accuracy, averaged
 from benchmarks.scores.truth import shapley
-from fedgant.common.models.classifier import accuracy
-from fedgant.server.aggregation.aggregators import fedavg
 
 _VALIDATION_IMAGES = 1000
 
@@ -47,7 +46,7 @@ def _worths(run, base, diffs, counts, coalitions, validation):
     worths = []
     for coalition in coalitions:
         weights = counts * [coalition >> k & 1 for k in range(len(diffs))]
-        model = fedavg(base, diffs, list(weights / weights.sum()), set(base)) if coalition else base
+        model = averaged(base, diffs, list(weights / weights.sum())) if coalition else base
         run.classifier.model.load_state_dict(model)
         worths.append(accuracy(run.classifier.predict(x), y))
     return np.array(worths)

@@ -47,7 +47,7 @@ def open_data_set(name):
         )
         train, test = (open_own(folder / split, spec) for split in ("train", "test"))
     else:
-        (train, spec), (test, _) = (open_builtin(name, s, root, print) for s in ("train", "test"))
+        (train, spec), (test, _) = (open_builtin(name, s, root) for s in ("train", "test"))
         spec = spec.model_copy(update={"mean": (0.5,), "std": (0.5,)})
     order = np.random.RandomState(0).permutation(len(test))
     held_out, validation = order[:_TRUTH_IMAGES], order[-_VALIDATION_IMAGES:]

@@ -19,6 +19,7 @@ from fedgant.common.data.images import Images
 from fedgant.common.files import write_atomically
 from fedgant.common.privacy.summary import summarise
 from fedgant.common.tensors import state_dicts
+from fedgant.server.report.sentences import sentence
 from fedgant.server.scoring.evaluate import logits_of
 from fedgant.server.scoring.score import shares_on
 
@@ -45,10 +46,10 @@ def measure(federation):
     note("Per-round Shapley †", partial(baselines.by_round_shapley, run, data_set.validation))
     note("Per-round leave-one-out †", partial(baselines.by_leave_one_out, run, data_set.validation))
     start = time.process_time()
-    examination = run.examine(_DEFAULT)
-    scores = run.judge(examination, _DEFAULT)
+    evaluation = run.evaluate(_DEFAULT)
+    scores = run.score_clients(evaluation, _DEFAULT)
     seconds = time.process_time() - start
-    by_count = run.judge(examination, ScoringSettings(weigh_by_count=True))
+    by_count = run.score_clients(evaluation, ScoringSettings(weigh_by_count=True))
     for name, values in {
         "Cont_k, last round": [client.gant_last_round for client in scores.clients],
         "Cont_k, audition": [client.gant_audition for client in scores.clients],
@@ -56,8 +57,14 @@ def measure(federation):
         f"{SHARE} with `weigh_by_count`": shares_of(by_count),
     }.items():
         methods[name] = {"values": values, "seconds": seconds}
-    note(f"{SHARE} on a plain GAN's set", lambda: shares_of(run.judge(run.examine(_PLAIN), _PLAIN)))
-    note(f"{SHARE} after one GANT step", lambda: shares_of(run.judge(run.examine(_ONE), _ONE)))
+    note(
+        f"{SHARE} on a plain GAN's set",
+        lambda: shares_of(run.score_clients(run.evaluate(_PLAIN), _PLAIN)),
+    )
+    note(
+        f"{SHARE} after one GANT step",
+        lambda: shares_of(run.score_clients(run.evaluate(_ONE), _ONE)),
+    )
     shared = Images.join([submission.evidence for submission in run.submissions])
     note(f"{SHARE} on the shared samples", partial(_shares_on, run, shared))
     note(f"{SHARE} on real test images †", partial(_shares_on, run, data_set.validation))
@@ -66,10 +73,12 @@ def measure(federation):
         note(f"{SHARE}, private, ε = {epsilon}", partial(_private_shares, run, whole, epsilon))
     return {
         "methods": methods,
-        "notes": scores.notes,
-        "flags": {client.name: client.flags for client in scores.clients if client.flags},
-        "joint_accuracy": examination.findings.joint_accuracy,
-        "near_copies": examination.findings.near_copies / len(examination.images),
+        "notes": list(map(sentence, scores.notes)),
+        "flags": {
+            c.name: list(map(sentence, c.flag_codes)) for c in scores.clients if c.flag_codes
+        },
+        "joint_accuracy": evaluation.findings.joint_accuracy,
+        "near_copies": evaluation.findings.near_copies / len(evaluation.images),
     }
 
 
@@ -99,7 +108,7 @@ def _private_shares(run, submissions, epsilon):
         dataclasses.replace(submission, evidence=summarise(member.data, run.plan.images, epsilon))
         for member, submission in zip(run.members, submissions, strict=True)
     ]
-    return shares_of(run.judge(run.examine(settings, private), settings))
+    return shares_of(run.score_clients(run.evaluate(settings, private), settings))
 
 
 def rank_correlation(values, truth):

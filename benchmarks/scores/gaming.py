@@ -9,6 +9,7 @@ from benchmarks.scores.members import Member, members_of
 from benchmarks.scores.simulation import Run, run_seed
 from benchmarks.scores.tables import print_table
 from fedgant.server.aggregation.aggregators import fedavg_weights
+from fedgant.server.report.sentences import sentence
 
 _CHEAT = 2
 """The middle one of the five."""
@@ -80,8 +81,8 @@ def measure(case):
     return {
         "share": sum(client.share or 0 for client in clients if client.name in names),
         "weight": sum(weights[name] for name in names),
-        "flags": [flag for client in clients if client.name in names for flag in client.flags],
-        "others_flagged": sum(bool(c.flags) for c in clients if c.name not in names),
+        "flags": [sentence(flag) for c in clients if c.name in names for flag in c.flag_codes],
+        "others_flagged": sum(bool(c.flag_codes) for c in clients if c.name not in names),
     }
 
 

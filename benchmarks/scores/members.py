@@ -17,7 +17,7 @@ class Member:
         self.trainer = self.trainer_on(self.data)
 
     def trainer_on(self, data):
-        return Trainer(self.plan, self.name, self.classifier, data, None, lambda _: None)
+        return Trainer(self.plan, self.name, self.classifier, data, None)
 
     def histogram(self):
         return self.data.histogram(len(self.plan.images.classes))

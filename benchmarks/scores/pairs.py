@@ -30,7 +30,7 @@ def measure(federation):
     seed, spec = run_seed(federation), open_data_set(federation.data).spec
     members = members_of(federation, holdings)
     scores = Run(f"pairs/{federation}", small_cnn(spec, seed), members, seed).score()
-    return {"shares": shares_of(scores), "flagged": sum(bool(c.flags) for c in scores.clients)}
+    return {"shares": shares_of(scores), "flagged": sum(bool(c.flag_codes) for c in scores.clients)}
 
 
 def show(results):

@@ -11,9 +11,12 @@ from torch.nn import functional
 
 from fedgant.client.training.loop import batches
 from fedgant.common.config.settings import TrainingSettings
+from fedgant.common.learning_task import SINGLE_LABEL
+from fedgant.common.metrics import ACCURACY
 from fedgant.common.seeds import derive_seed
 from fedgant.common.tensors import state_dicts
 from fedgant.server.aggregation.aggregators import fedavg
+from fedgant.server.aggregation.server_optimizer import ServerSgd
 
 TRAINING = TrainingSettings()
 
@@ -40,7 +43,7 @@ def retrain(classifier, data, trains, rounds, seed):
                 diffs[coalition][k] = state_dicts.subtract(model, models[coalition])
         for coalition, sent in diffs.items():
             weights = [len(data[k]) / sum(len(data[other]) for other in sent) for k in sent]
-            models[coalition] = fedavg(models[coalition], sent.values(), weights, set(start))
+            models[coalition] = averaged(models[coalition], sent.values(), weights)
     return models
 
 
@@ -59,3 +62,12 @@ def _train_together(classifier, models, images, seed):
             (loss * len(models)).backward()
             optimizer.step()
     return [{key: value[i].detach() for key, value in stacked.items()} for i in range(len(models))]
+
+
+def averaged(model, diffs, weights):
+    """The product's FedAvg, for a model with no buffers."""
+    return ServerSgd().apply(model, fedavg(model, diffs, weights, set(model)))
+
+
+def accuracy(logits, labels):
+    return ACCURACY.statistic(SINGLE_LABEL, logits, labels).value

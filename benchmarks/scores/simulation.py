@@ -11,12 +11,13 @@ from fedgant.common.plan import Plan
 from fedgant.common.seeds import derive_seed
 from fedgant.common.tensors import state_dicts
 from fedgant.common.tensors.layout import Layout
-from fedgant.server.aggregation.round import Workshop
+from fedgant.server.aggregation.round import RoundCloser
 from fedgant.server.logic import events
 from fedgant.server.logic.state import Charter, State, apply
-from fedgant.server.scoring.evaluate import client_files, examine
+from fedgant.server.scoring.evaluate import evaluate
+from fedgant.server.scoring.inputs import client_files
 from fedgant.server.scoring.participation import client_histories
-from fedgant.server.scoring.score import judge
+from fedgant.server.scoring.score import score_clients
 from fedgant.server.service.validation import check_diff
 from fedgant.server.storage.folders import RunFolder
 
@@ -55,17 +56,19 @@ class Run:
     def load(self, file):
         return load_file(self.folder.blobs.path(file))
 
-    def examine(self, settings, submissions=None):
+    def evaluate(self, settings, submissions=None):
         models = map(self.load, (self.state.charter.initial_model, self.state.model))
         submissions, seed = submissions or self.submissions, self.plan.seed
-        return examine(self.classifier, *models, submissions, settings, seed, None, lambda _: None)
+        return evaluate(self.classifier, *models, submissions, settings, seed, None, lambda _: None)
 
-    def judge(self, examination, settings):
-        marks, findings, plan = examination.marks, examination.findings, self.plan
-        return judge(self.histories, marks, findings, settings, plan.images.classes, plan.seed)
+    def score_clients(self, evaluation, settings):
+        measured, findings, plan = evaluation.logits, evaluation.findings, self.plan
+        return score_clients(
+            self.histories, measured, findings, settings, plan.images.classes, plan.seed
+        )
 
     def score(self):
-        return self.judge(self.examine(self.settings.scoring), self.settings.scoring)
+        return self.score_clients(self.evaluate(self.settings.scoring), self.settings.scoring)
 
     def _train(self):
         shutil.rmtree(self.folder.path, ignore_errors=True)
@@ -77,9 +80,9 @@ class Run:
             self.state = State.initial(charter)
             for member in self.members:
                 self._admit(member, start)
-            workshop = Workshop(self.folder, self.classifier, None)
+            closer = RoundCloser(self.folder.blobs, self.classifier, None)
             for number in range(1, self.plan.rounds + 1):
-                self._play_round(number, workshop)
+                self._play_round(number, closer)
 
     def _admit(self, member, start):
         member.join(self.plan, self.classifier)
@@ -94,14 +97,14 @@ class Run:
         self._record(events.SamplesReceived(name=name, file=file))
         self._push(name, events.AUDITION, member.audition(start))
 
-    def _play_round(self, number, workshop):
+    def _play_round(self, number, closer):
         self._record(events.RoundOpened(picked=tuple(sorted(self.state.clients)), at=0))
         base = self.load(self.state.model)
         for member in self.members:
             if sent := member.train(number, base):
                 self._push(member.name, number, sent)
         self._record(events.RoundSealed())
-        self._record(workshop.close_round(self.state, self.state.open_round, bytes_down=0))
+        self._record(closer.close(self.state, self.state.open_round))
 
     def _push(self, name, number, sent):
         file = self.folder.blobs.put(content := state_dicts.encode(sent.diff))

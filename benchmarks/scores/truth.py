@@ -10,8 +10,7 @@ import numpy as np
 
 from benchmarks.scores.data_sets import open_data_set, small_cnn
 from benchmarks.scores.federations import CLASSES, ROUNDS
-from benchmarks.scores.retraining import retrain
-from fedgant.common.models.classifier import accuracy
+from benchmarks.scores.retraining import accuracy, retrain
 from fedgant.common.seeds import derive_seed
 
 SEEDS = 3

@@ -14,6 +14,7 @@ import numpy as np
 from benchmarks.faults.processes import FORKS
 from benchmarks.running import CACHE, fedgant_command
 from fedgant.client.options import ClientOptions
+from fedgant.common.process import keep_freed_memory
 from fedgant.common.wire.channel import Destination
 from fedgant.common.wire.network import Address
 
@@ -84,8 +85,11 @@ def flower(folder, clients, rounds):
 
 
 @contextmanager
-def fedgant(folder, clients, rounds, settings=(), *flags):
-    """The real `serve`, and real clients with sixteen images of noise each."""
+def fedgant(folder, clients, rounds, settings=(), *flags, prepare=None):
+    """The real `serve`, and real clients with sixteen images of noise each.
+
+    `prepare` is called first in each of the clients' processes.
+    """
     address = Address("127.0.0.1", free_port())
     settings = {
         "model": "resnet18",
@@ -100,7 +104,9 @@ def fedgant(folder, clients, rounds, settings=(), *flags):
     with started(serve, stdout=subprocess.PIPE) as coordinator, ExitStack() as stack:
         coordinator.address = address
         for index in range(min(_PROCESSES, clients)):
-            worker = FORKS.Process(target=_host, args=[options[index::_PROCESSES]], daemon=True)
+            worker = FORKS.Process(
+                target=_host, args=[options[index::_PROCESSES], prepare], daemon=True
+            )
             worker.start()
             stack.callback(worker.join)
             stack.callback(worker.kill)
@@ -115,7 +121,7 @@ def _client(state, address, seed):
     )
 
 
-def _host(clients):
+def _host(clients, prepare):
     from fedgant.client.client_pool import ClientPool
     from fedgant.client.training import trainer
 
@@ -129,4 +135,7 @@ def _host(clients):
 
     trainer.train = nudge
     trainer.Trainer._accuracy_on = lambda *_: 0.5
+    if prepare:
+        prepare()
+    keep_freed_memory()
     ClientPool(clients).wait()

@@ -12,6 +12,7 @@ import torch
 from torch.nn import functional
 from torchvision import datasets, transforms
 
+from benchmarks.scores.retraining import accuracy
 from benchmarks.scores.tables import print_table
 from fedgant.client.training.loop import train
 from fedgant.common.config import catalogue
@@ -20,7 +21,7 @@ from fedgant.common.data import own
 from fedgant.common.data.builtin import open_builtin
 from fedgant.common.data.partitions import draw_pool
 from fedgant.common.models.build import build_model
-from fedgant.common.models.classifier import Classifier, accuracy
+from fedgant.common.models.classifier import Classifier
 from fedgant.common.models.devices import choose_device
 from fedgant.common.plan import ImageSpec
 from fedgant.common.process import keep_freed_memory
@@ -35,9 +36,7 @@ _TEST_IMAGES = 5_000
 
 def load(name, root, count):
     if name == "mnist":
-        (training, spec), (test, _) = (
-            open_builtin(name, s, root, print) for s in ("train", "test")
-        )
+        (training, spec), (test, _) = (open_builtin(name, s, root) for s in ("train", "test"))
     else:
         folder = root / "cifar10-jpeg"
         spec = ImageSpec(

@@ -18,7 +18,7 @@ from fedgant.common.data.builtin import open_builtin
 @pytest.fixture
 def run_of(monkeypatch, tmp_path):
     monkeypatch.setattr(simulation, "CACHE", tmp_path)
-    source, spec = open_builtin("demo", "train", None, print)
+    source, spec = open_builtin("demo", "train", None)
 
     def run_of(kinds, rounds):
         data = [source.select(np.arange(100 * k, 110 * k + 50)).load() for k in range(len(kinds))]

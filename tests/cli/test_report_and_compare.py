@@ -47,7 +47,7 @@ def test_an_older_run_gets_its_files_and_still_verifies(capsys):
         ("rounds", {"round": 10**400, "loss": float("inf")}),
     ],
 )
-def test_any_report_gives_a_page_or_a_message(part, changes, caplog):
+def test_any_report_gives_a_page_or_a_message(part, changes, logged):
     report = made_up_report()
     (report[part][0] if part else report).update(changes)
     folder = folder_with(report, Path("result"))
@@ -55,7 +55,7 @@ def test_any_report_gives_a_page_or_a_message(part, changes, caplog):
         assert page.stat().st_size < 50_000
         assert "\x1b" not in page.read_text()
     else:
-        assert "Cannot draw the result in result" in caplog.text
+        assert "Cannot draw the result in result" in logged[0]
 
 
 def test_a_report_that_cannot_be_drawn_gets_a_message():

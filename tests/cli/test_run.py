@@ -43,7 +43,7 @@ def test_the_output_is_plain_lines_that_end_in_the_scores(finished):
 
 def test_the_reported_accuracy_is_that_of_the_saved_model(finished):
     folder, _ = finished
-    source, spec = open_builtin("demo", "test", None, print)
+    source, spec = open_builtin("demo", "test", None)
     model, test = build_model("cnn", spec, seed=99), source.load()
     model.load_state_dict(load_file(folder / "model.safetensors"))
     with torch.no_grad():

@@ -20,16 +20,17 @@ from fedgant.cli.score import score_again
 from fedgant.cli.verify import export_folder, verify_folder
 from fedgant.client.join import join
 from fedgant.client.options import ClientOptions
+from fedgant.common.documents.report import encode_report
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.files import sha256
 from fedgant.common.wire.channel import Destination
-from fedgant.server import results
 from fedgant.server.presentation import files as presentation
 from fedgant.server.presentation.page import gallery
 from fedgant.server.report.build import build_report
-from fedgant.server.report.files import read_marks
+from fedgant.server.report.files import read_logits
 from fedgant.server.report.record import RunRecord
-from fedgant.server.report.tables import contributions_csv
+from fedgant.server.report.tables import contributions_table
+from fedgant.server.scoring import methods
 from fedgant.server.storage.folders import RunFolder
 from support import REPOSITORY
 from support.commands import fedgant, flags, started
@@ -62,7 +63,7 @@ def original(tmp_path_factory):
                 )
                 for n in "ab"
             ]
-            list(pool.map(lambda options: join(options, lambda _: None), clients))
+            list(pool.map(join, clients))
     return folder
 
 
@@ -90,11 +91,12 @@ def forge_a_report_to_match(path):
     record = RunRecord.model_validate_json(folder.record.read_bytes())
     files = report_of(path)["files"]
     files |= {n: sha256((path / n).read_bytes()) for n in files if (path / n).exists()}
-    report = build_report(record, read_marks(folder, record.state()), files)
-    folder.report.write_text(json.dumps(report))
+    logits = read_logits(folder, record.state)
+    report = build_report(record, logits, record.score(logits), files)
+    folder.report.write_bytes(encode_report(report))
     for file in folder.presentation:
         file.unlink(missing_ok=True)
-    folder.contributions_table.write_bytes(contributions_csv(report).encode())
+    folder.contributions_table.write_bytes(contributions_table(report).encode())
 
 
 def refusal(path=RUN, receipts=(), model=None):
@@ -252,6 +254,58 @@ def test_any_changed_figure_is_named():
         assert f"report.json: {text}" in found
 
 
+@pytest.fixture
+def flagged():
+    """An export whose report has a note and, since the auditions are short, flags."""
+    score_again(RUN, ["scoring.budget=5"], None, "cpu")
+    export_folder(RUN / "rescored" / "1", COPY)
+    for file in RunFolder(COPY).presentation:
+        file.unlink()
+    report = report_of(COPY)
+    assert report["note_codes"][0] == {"code": "unofficial", "parameters": {}}
+    flag = {"code": "audition-not-converged", "parameters": {"epochs": 10}}
+    assert report["clients"][0]["flag_codes"][0] == flag
+    return report
+
+
+def test_a_reworded_warning_verifies_and_is_shown_as_the_evidence_gives_it(flagged, capsys):
+    with editing(COPY / "report.json") as report:
+        report["notes"][0] = "All is well."
+    verify_folder(COPY, [], None)
+    output = capsys.readouterr().out
+    assert "The report has other words for 1 warning." in output
+    assert f"\n  {flagged['notes'][0]}\n" in output
+
+
+def test_a_warning_cannot_be_dropped_or_given_another_code_or_figure(flagged):
+    with editing(COPY / "report.json") as report:
+        del report["notes"][0]
+        report["note_codes"][0]["code"] = "weak-auditions"
+        report["clients"][0]["flag_codes"][0]["parameters"]["epochs"] = 99
+        report["clients"][1]["flags"] = []
+        del report["clients"][1]["flag_codes"]
+        report["free_rider_checks"][3]["checked"] += 1
+    found = refusal(COPY)
+    for text in [
+        "notes is",
+        'note_codes[0].code is "weak-auditions"',
+        "clients[a].flag_codes[0].parameters.epochs is 99",
+        "clients[b].flags is []",
+        '"clients[b].flag_codes" is missing',
+        "free_rider_checks[3].checked is",
+    ]:
+        assert f"report.json: {text}" in found
+
+
+@pytest.mark.parametrize("change", [{"method": 99}, {"added_fields": ["clients.reason"]}])
+def test_a_newer_result_asks_for_an_upgrade_and_is_not_called_forged(change):
+    with editing(file := RUN / "evidence" / "record.json") as record:
+        record |= change
+    with editing(RUN / "report.json") as report:
+        report["files"]["evidence/record.json"] = sha256(file.read_bytes())
+    assert "from a newer fedgant. Try an upgrade" in refusal()
+
+
 @pytest.mark.parametrize("content", ["", "[]", '{"files": {}}', "[" * 100_000])
 def test_a_ruined_report_gets_a_message(content):
     (RUN / "report.json").write_text(content)
@@ -330,14 +384,16 @@ def test_scoring_again_keeps_the_first_result_and_marks_other_settings_unofficia
     assert "rescored/2 does not verify" in refusal()
 
 
-@pytest.mark.parametrize(("is_older", "official"), [(True, False), (False, True)])
+@pytest.mark.parametrize(("method", "official"), [(3, False), (4, True)])
 def test_an_older_run_on_large_images_was_agreed_under_another_method(
-    monkeypatch, is_older, official
+    monkeypatch, method, official
 ):
-    monkeypatch.setattr(results, "is_large", lambda _: True)
-    if is_older:
-        with contextlib.closing(sqlite3.connect(RUN / "state/run.sqlite")) as store, store:
-            store.execute("UPDATE charter SET json = json_remove(json, '$.frozen')")
+    monkeypatch.setattr(methods, "is_large", lambda _: True)
+    with editing(RUN / "evidence" / "record.json") as record:
+        record["method"] = method
+    # A run may begin under one release and be scored under the next, so its charter is no guide.
+    with contextlib.closing(sqlite3.connect(RUN / "state/run.sqlite")) as store, store:
+        store.execute("UPDATE charter SET json = json_remove(json, '$.frozen')")
     score_again(RUN, [], None, "cpu")
     assert report_of(RUN / "rescored/1")["official"] == official
 
@@ -358,7 +414,7 @@ def test_settings_that_cannot_be_scored_by(assignments, expected):
     assert not (RUN / "rescored").exists()
 
 
-def test_a_failure_in_scoring_loses_nothing(monkeypatch, caplog):
+def test_a_failure_in_scoring_loses_nothing(monkeypatch, logged):
     monkeypatch.setenv("PYTHONPATH", str(REPOSITORY / "tests"))
     failing = {"model": "support.models:fails_on_generated_images", "data.shape": [1, 28, 28]}
     run = ["run", "--out=failed", "--data=a", "--device=cpu", *flags(SETTINGS | failing)]
@@ -369,7 +425,7 @@ def test_a_failure_in_scoring_loses_nothing(monkeypatch, caplog):
     # Nor does a failure in drawing the result.
     monkeypatch.setattr(presentation, "render_page", lambda *_: 1 / 0)
     score_again(Path("failed"), [], MODEL, "cpu")
-    assert "Cannot draw the result in failed (ZeroDivisionError" in caplog.text
+    assert "Cannot draw the result in failed (ZeroDivisionError" in logged[-1]
     assert report_of("failed")["official"]
     assert RunFolder(Path("failed")).store.load().phase == "done"
     verify_folder(Path("failed"), [], MODEL)

@@ -17,7 +17,7 @@ from fedgant.common.wire import network
 from fedgant.common.wire.network import Address
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.server import listener
-from fedgant.server.live import presence
+from fedgant.server.live import ledger
 from fedgant.server.service import sessions
 from support.clients import take_part
 from support.commands import eventually
@@ -52,7 +52,7 @@ def test_an_upload_that_is_cut_is_sent_again_without_training_again(site):
 
 def test_heartbeats_keep_the_connection_and_the_seat_through_long_training(site, monkeypatch):
     monkeypatch.setattr(sessions, "HEARTBEAT_SECONDS", 0.1)
-    monkeypatch.setattr(presence, "SILENCE_SECONDS", 2)
+    monkeypatch.setattr(ledger, "SILENCE_SECONDS", 2)
     model = "support.models:held_in_training"
     Path("hold").touch()
     with (

@@ -1,6 +1,7 @@
 """What is framed by hand, for speed, is what the libraries would have made."""
 
 import io
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -29,7 +30,11 @@ def test_every_dtype_is_read_back():
 
 @pytest.mark.parametrize("size", [0, 1, 120, 127, 128, 1 << 14, chunks.CHUNK_BYTES + 1])
 def test_serialised_chunks_have_protobufs_bytes(size):
-    content = b"\xfe" * size
-    expected = [pb.PushDiffRequest(chunk=chunk) for chunk in chunks.split(io.BytesIO(content))]
-    framed = chunks.serialised(io.BytesIO(content), pb.PushDiffRequest.CHUNK_FIELD_NUMBER)
-    assert list(framed) == [message.SerializeToString() for message in expected]
+    (diff := Path("diff")).write_bytes(content := b"\xfe" * size)
+    header, pieces = pb.PushDiffRequest.Header(size=size), list(chunks.split(io.BytesIO(content)))
+    expected = [pb.PushDiffRequest(header=header), *(pb.PushDiffRequest(chunk=c) for c in pieces)]
+    assert list(chunks.push_requests(header, diff)) == [m.SerializeToString() for m in expected]
+    responses = map(
+        pb.PullModelResponse.FromString, chunks.model_responses(io.BytesIO(content), "h")
+    )
+    assert [(r.chunk, r.sha256) for r in responses] == list(zip(pieces, ["h", ""], strict=False))

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from fedgant.common.tensors.state_dicts import encode
 from fedgant.common.wire import chunks
-from fedgant.server.live import presence
+from fedgant.server.live import ledger
 from fedgant.server.service import sessions
 from support.commands import eventually
 from support.methods import METHODS, outcome_of
@@ -56,7 +56,7 @@ def calls(draw, method, sound):
 def test_any_request_gets_a_stated_answer(method, monkeypatch):
     # A call that waits for news, or for a seat's holder to fall silent, need not wait long here.
     monkeypatch.setattr(sessions, "HEARTBEAT_SECONDS", 0.01)
-    monkeypatch.setattr(presence, "SILENCE_SECONDS", 0.01)
+    monkeypatch.setattr(ledger, "SILENCE_SECONDS", 0.01)
     evidence = "private" if method == "SubmitSummary" else "samples"
     changes = {"model": "support.models:linear", "scoring.evidence": evidence}
     with coordinator(changes | {"federation.clients": 10_000}) as served:

@@ -18,8 +18,8 @@ PEAKS = """
 import json, re, sys, torch
 from pathlib import Path
 from safetensors.torch import load_file
-from fedgant.server.aggregation.fedavg import fedavg
-from fedgant.server.aggregation.robust import trimmed_mean
+from fedgant.server.aggregation.aggregators import fedavg, trimmed_mean
+from fedgant.server.aggregation.server_optimizer import ServerSgd
 
 torch.set_num_threads(1)
 model = {"w": load_file("diff")["w"].clone()}
@@ -30,7 +30,7 @@ rules = {
 
 def peak(rule, count):
     Path("/proc/self/clear_refs").write_text("5")
-    rule([Path("diff")] * count)
+    ServerSgd().apply(model, rule([Path("diff")] * count))
     return int(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1]) << 10
 
 print(json.dumps({name: [peak(rule, 3), peak(rule, 20)] for name, rule in rules.items()}))

@@ -5,6 +5,7 @@ from pathlib import Path
 from fedgant.client.join import join
 from fedgant.client.options import ClientOptions
 from fedgant.common.wire.channel import Destination
+from support.logs import collecting
 
 
 def take_part(where, lines=None, **options):
@@ -12,5 +13,6 @@ def take_part(where, lines=None, **options):
     lines = [] if lines is None else lines
     destination = where if isinstance(where, Destination) else Destination(where)
     options = {"device": "cpu", "state": Path("state")} | options
-    join(ClientOptions(destination, **options), lines.append)
+    with collecting(lines):
+        join(ClientOptions(destination, **options))
     return "\n".join(lines)

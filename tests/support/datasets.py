@@ -13,7 +13,7 @@ LABELS = {"bag": 8, "sneaker": 7, "trouser": 1}
 
 @functools.cache
 def _demo():
-    return open_builtin("demo", "train", None, print)[0]
+    return open_builtin("demo", "train", None)[0]
 
 
 def pictures(name, count, skip=0):

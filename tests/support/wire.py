@@ -68,7 +68,7 @@ class Served:
 def coordinator(changes=(), base=OWN_DATA, port=0, trust="anyone", own=None, tls_host="127.0.0.1"):
     """It listens on `address` as `trust` says, and on `tls` for the invited."""
     settings = load_settings(None, defaults=base | dict(changes))
-    preparation = prepare(settings, [], torch.device("cpu"), print)
+    preparation = prepare(settings, [], torch.device("cpu"))
     folder, ready = RunFolder(Path("run").absolute()), queue.Queue()
 
     async def serve():

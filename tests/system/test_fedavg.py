@@ -21,7 +21,7 @@ SITES = {"a": {"bag": 65, "sneaker": 32}, "b": {"trouser": 33}}
 def local_model(plan, name, initial):
     classifier = Classifier(build_model(MODEL, plan.images, 0), plan.images, torch.device("cpu"))
     data = open_own(Path(name), plan.images).load()
-    Trainer(plan, name, classifier, data, None, print).train_round(1, initial, lambda: None)
+    Trainer(plan, name, classifier, data, None).train_round(1, initial, lambda: None)
     return snapshot(classifier.model)
 
 

@@ -21,7 +21,7 @@ needs_cuda = pytest.mark.skipif(not PRESENT["cuda"], reason="there is no cuda de
 
 
 def demo_on(device, model="cnn"):
-    source, spec = open_builtin("demo", "train", None, print)
+    source, spec = open_builtin("demo", "train", None)
     spec = spec.model_copy(update={"augment": True})
     classifier = Classifier(build_model(model, spec, 0), spec, torch.device(device))
     return classifier, source.load().select(torch.arange(256))

@@ -16,6 +16,7 @@ from benchmarks.scores.large.tasks import TASKS
 from benchmarks.scores.tables import print_table
 from benchmarks.scores.truth import seed_noise
 from fedgant.common.data.images import Images
+from fedgant.server.report.sentences import sentence
 
 _SIDE = 224
 _DRAWS = 2
@@ -44,7 +45,11 @@ def measure(case):
         errors["`share` on the truth's test images †"].append(heads.error_on_real(heads.test))
         errors["The truth, one seed against another"].append(seed_noise(heads.truths))
     histories = [history for heads in (own, *others) for history in heads.run.histories]
-    return {"errors": errors, "samples": len(shared), "flags": [d.flags for d in histories]}
+    return {
+        "errors": errors,
+        "samples": len(shared),
+        "flags": [list(map(sentence, history.flags)) for history in histories],
+    }
 
 
 def show(results):

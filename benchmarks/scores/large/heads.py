@@ -6,17 +6,16 @@ import torch
 from benchmarks.scores.federations import CLASSES, ROUNDS, mislabelled
 from benchmarks.scores.large.backbone import head_classifier, task_features
 from benchmarks.scores.members import Member
-from benchmarks.scores.retraining import retrain
+from benchmarks.scores.retraining import accuracy, retrain
 from benchmarks.scores.simulation import Run, run_seed, shares_of
 from benchmarks.scores.truth import misallocation, shapley
 from fedgant.common.config.settings import ScoringSettings
 from fedgant.common.data.images import Images
-from fedgant.common.models.classifier import accuracy
 from fedgant.common.seeds import derive_seed
 from fedgant.server.scoring.evaluate import logits_of
 from fedgant.server.scoring.gant.test_set import least_doubted
 from fedgant.server.scoring.measurements import ClientLogits, Findings, Logits
-from fedgant.server.scoring.score import judge, shares_on
+from fedgant.server.scoring.score import score_clients, shares_on
 
 _SCALE = 0.35
 """Of the holdings of small images. A pretrained backbone needs fewer, and there are fewer."""
@@ -56,10 +55,10 @@ class Heads:
             s.name: ClientLogits(self._logits(s.audition_model(), generated.x[kept]))
             for s in self.run.submissions
         }
-        marks, plan = Logits(generated.y[kept], joint[kept], answers), self.run.plan
+        measured, plan = Logits(generated.y[kept], joint[kept], answers), self.run.plan
         findings = Findings(joint_accuracy=1, near_copies=0)
-        scores = judge(
-            self.run.histories, marks, findings, _DEFAULT, plan.images.classes, plan.seed
+        scores = score_clients(
+            self.run.histories, measured, findings, _DEFAULT, plan.images.classes, plan.seed
         )
         return self.error_of(shares_of(scores))
 

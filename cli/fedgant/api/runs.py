@@ -19,12 +19,13 @@ from torch.utils.data import Dataset
 from fedgant.cli.hosting import jobs
 from fedgant.cli.hosting.jobs import Job
 from fedgant.cli.hosting.listeners import ListenOptions
-from fedgant.cli.output.terminal import say
+from fedgant.cli.output.terminal import TERMINAL
 from fedgant.cli.report import present_to_client
 from fedgant.cli.workers.local_clients import LocalClients, named
 from fedgant.client.join import join as join_run
 from fedgant.client.options import DEFAULT_WAIT_SECONDS, ClientOptions
 from fedgant.client.training.loop import TrainingStep
+from fedgant.common import logs
 from fedgant.common.config.loader import as_assignment
 from fedgant.common.data.own import OwnData
 from fedgant.common.documents.report import Report, read_report
@@ -34,8 +35,15 @@ from fedgant.common.wire.channel import Destination
 from fedgant.common.wire.network import Address
 from fedgant.server.storage.folders import ResultsFolder
 
+PathLike: TypeAlias = str | os.PathLike[str]
+Config: TypeAlias = PathLike | Mapping[str, Any]
+Data: TypeAlias = PathLike | Dataset[Any]
+Model: TypeAlias = str | nn.Module | Callable[..., nn.Module]
+
 
 class Background:
+    """A coordinator on a thread of its own, since a notebook's already has an event loop."""
+
     def __init__(self, hosted: AbstractContextManager[Job]) -> None:
         """Sets the run up on the caller's thread, where it can be interrupted."""
         self._claim, self._runner = ExitStack(), asyncio.Runner(loop_factory=asyncio.new_event_loop)
@@ -64,12 +72,6 @@ class Background:
             self.outcome.set_result(None)
 
 
-PathLike: TypeAlias = str | os.PathLike[str]
-Config: TypeAlias = PathLike | Mapping[str, Any]
-Data: TypeAlias = PathLike | Dataset[Any]
-Model: TypeAlias = str | nn.Module | Callable[..., nn.Module]
-
-
 @dataclass(frozen=True)
 class Result:
     folder: Path
@@ -93,7 +95,7 @@ class Coordinator:
 
     def wait(self) -> Result:
         """Until the run is over. Interrupting this leaves the coordinator at work."""
-        with _explaining():
+        with _as_call():
             self._background.outcome.result()
         return _result(self.folder)
 
@@ -125,7 +127,7 @@ def run(
     hosted = jobs.running(
         _host_options(config, overrides, test, model, out, str(device)), clients, None, None
     )
-    with _explaining(), _restoring_torch_state(), closing(Background(hosted)) as background:
+    with _as_call(), _restoring_torch_state(), closing(Background(hosted)) as background:
         background.outcome.result()
     return _result(background.folder)
 
@@ -147,7 +149,7 @@ def serve(
         Future[Address](),
     )
     hosted = jobs.serving(options, ListenOptions(listen, insecure), False, address.set_result)
-    with _explaining(), _restoring_torch_state():
+    with _as_call(), _restoring_torch_state():
         background = Background(hosted)
         either: list[Future[Any]] = [address, background.outcome]
         futures.wait(either, return_when=futures.FIRST_COMPLETED)
@@ -175,7 +177,7 @@ def join(
 
     An interrupted client gets its seat back by the same call.
     """
-    with _explaining(), _restoring_torch_state():
+    with _as_call(), _restoring_torch_state():
         options = ClientOptions(
             coordinator=Destination.parse(os.fspath(target)),
             name=name,
@@ -191,7 +193,7 @@ def join(
             wait=wait,
             on_results=present_to_client,
         )
-        return _result(join_run(options, say))
+        return _result(join_run(options))
 
 
 def _host_options(
@@ -235,16 +237,18 @@ def _result(folder: Path) -> Result:
 
 
 @contextmanager
-def _explaining() -> Iterator[None]:
+def _as_call() -> Iterator[None]:
+    """Prints what a command would, and raises its errors as a command would word them."""
     try:
-        yield
+        with logs.sent_to(TERMINAL):
+            yield
     except OSError as error:
         raise explained(error) or error from error
 
 
 @contextmanager
 def _restoring_torch_state() -> Iterator[None]:
-    """A run sets torch's threads and seeds its generator, which the caller may rely on."""
+    """Puts back torch's threads and generator, which a run sets and the caller may rely on."""
     threads = torch.get_num_threads()
     try:
         with torch.random.fork_rng(devices=[]):

@@ -1,15 +1,17 @@
 """`fedgant compare`."""
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fedgant.cli.output.terminal import print_table, say
+from fedgant.common.documents.status import curve_points
 from fedgant.common.errors import InputError
 from fedgant.common.files import write_atomically
-from fedgant.common.text import figure, format_duration, listed
+from fedgant.common.metrics import ACCURACY, LOSS, METRICS, TRAIN_LOSS, Curve, Metric
+from fedgant.common.text import format_duration, listed
 from fedgant.server.presentation.comparison import Run, differing_settings, label_runs, read_run
-from fedgant.server.presentation.curves import ACCURACY, LOSS, Curve
 
 _FORMATS = ("png", "svg", "pdf")
 _MOST_RUNS = 30
@@ -34,26 +36,28 @@ def compare_runs(paths: Sequence[Path], output: Path, labels: Sequence[str]) -> 
 
 
 def _row(label: str, run: Run) -> dict[str, str | None]:
-    def last(curve: Curve) -> float | None:
-        return points[-1][1] if (points := curve.points(run.rounds)) else None
+    def values(curve: Curve) -> list[float]:
+        return [value for _, value in curve_points(curve, run.rounds)]
 
-    accuracies = [value for _, value in ACCURACY.on_test_data.points(run.rounds)]
-    seconds = sum(value for _, value in Curve("duration", "Time").points(run.rounds))
+    def last(metric: Metric, curve: Curve) -> str | None:
+        return metric.format(found[-1]) if (found := values(curve)) else None
+
+    durations = (round_.duration or 0 for round_ in run.rounds)
     return {
         "Run": label,
         "Clients": f"{len(run.samples):,}",
         "Images": f"{sum(run.samples):,}",
         "Rounds": f"{len(run.rounds):,}{'' if run.is_finished else ' so far'}",
-        "Accuracy": figure(last(ACCURACY.on_test_data), ".1%"),
-        "Best": figure(max(accuracies, default=None), ".1%"),
-        "Loss": figure(last(LOSS.on_test_data), ".3f"),
-        "Train loss": figure(last(LOSS.on_own_data), ".3f"),
-        "Time": format_duration(seconds),
+        ACCURACY.title: last(ACCURACY, ACCURACY.on_test_data),
+        "Best": ACCURACY.format(max(values(ACCURACY.on_test_data), default=None)),
+        **{m.title: last(m, m.on_test_data) for m in METRICS if m is not ACCURACY},
+        "Train loss": last(LOSS, TRAIN_LOSS),
+        "Time": format_duration(sum(filter(math.isfinite, durations))),
     }
 
 
 def _is_untested(run: Run) -> bool:
-    return bool(run.rounds) and not ACCURACY.on_test_data.points(run.rounds)
+    return bool(run.rounds) and not curve_points(ACCURACY.on_test_data, run.rounds)
 
 
 def _print_differences(runs: Mapping[str, Run]) -> None:

@@ -37,7 +37,7 @@ def show_predictions(
     problems: list[str] = []
     answers = []
     for file, logits in _logits(classifier, _files(given, problems), problems):
-        answer = _answer(file, logits, classifier.images.classes, top)
+        answer = _answer(file, logits, classifier, top)
         if as_json:
             answers.append(answer)
         else:
@@ -107,10 +107,13 @@ def _logits(
             yield from zip((file for file, _ in sound), classifier.predict(x), strict=True)
 
 
-def _answer(file: Path, logits: Tensor, classes: Sequence[str], top: int) -> dict[str, Any]:
+def _answer(file: Path, logits: Tensor, classifier: Classifier, top: int) -> dict[str, Any]:
     if not logits.isfinite().all():
         raise InputError(f"The model gives NaN or infinity for {file}, so its weights are damaged.")
-    probabilities = logits.softmax(0)
+    classes, probabilities = (
+        classifier.images.classes,
+        classifier.task.probabilities(logits[None])[0],
+    )
     ranked = [
         {"label": classes[index], "probability": float(probabilities[index])}
         for index in logits.argsort(descending=True, stable=True)[:top].tolist()

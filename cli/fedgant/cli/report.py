@@ -5,7 +5,7 @@ from pathlib import Path
 from fedgant.cli.output.terminal import say
 from fedgant.common.errors import InputError
 from fedgant.common.text import listed
-from fedgant.server.presentation.files import gallery_of, present, write_page_or_warn
+from fedgant.server.presentation.files import gallery_of, present_again, write_page_or_warn
 from fedgant.server.presentation.tensorboard import has_tensorboard, write_events
 from fedgant.server.storage.folders import RunFolder
 
@@ -23,7 +23,7 @@ def present_folder(path: Path) -> None:
             advice = "Finish the run first. Until then, `fedgant compare` plots its rounds so far"
         raise InputError(f"There is no report.json in {folder.path}. {advice}.")
     gallery = gallery_of(folder)
-    present(folder, gallery)
+    present_again(folder, gallery)
     written = [file.name for file in folder.presentation if file.exists()]
     if folder.holds_run and has_tensorboard():
         write_events(folder.events, folder.store.load())

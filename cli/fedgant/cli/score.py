@@ -31,9 +31,7 @@ def score_again(path: Path, assignments: Sequence[str], model: str | None, devic
             changes = {"phase": "scoring", "progress": progress, "waiting_for": "the scores"}
             display.show(status.model_copy(update=changes | {"clients": (), "rounds": ()}))
 
-        where, scored = rescore(
-            run, settings, model or settings.model, choose_device(device), say, show
-        )
+        where, scored = rescore(run, settings, model or settings.model, choose_device(device), show)
     views.print_scores(status.clients, scored.contributions, scored.notes)
     if state.scores:
         say(_comparison(state.scores, scored))

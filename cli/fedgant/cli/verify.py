@@ -36,14 +36,22 @@ def verify_result(path: Path, model: str | None) -> Verified:
     report, run = verified.report, RunFolder.holding(path)
     if run:
         require_none(path, sources.store_problems(verified, run))
-    kind = "official" if report["official"] else "UNOFFICIAL"
-    say(f"{path} holds an {kind} result of run {report['run_id']}. No evidence has changed.")
+    kind = "official" if report.official else "UNOFFICIAL"
+    say(f"{path} holds an {kind} result of run {report.run_id}. No evidence has changed.")
     say(f"Its report has the SHA-256 {file_sha256(verified.folder.report)}")
     say(
-        f"The figures of {counted(len(report['clients']), 'client')} and "
-        f"{counted(len(report['rounds']), 'round')} follow from the evidence."
+        f"The figures of {counted(len(report.clients), 'client')} and "
+        f"{counted(len(report.rounds), 'round')} follow from the evidence."
     )
-    if verified.marks:
+    if verified.reworded:
+        say(
+            f"The report has other words for {counted(len(verified.reworded), 'warning')}. Another "
+            "version of fedgant may have written them, or they were edited. Go by these:",
+            "yellow",
+        )
+        for line in verified.reworded:
+            say(f"  {line}", "yellow")
+    if verified.logits:
         say(_check_logits(verified, model, run))
     return verified
 
@@ -93,7 +101,7 @@ def _check_presentation(verified: Verified) -> list[Path]:
 
 def _check_receipt(verified: Verified, receipt: Receipt) -> None:
     require_none(verified.folder.path, receipts.receipt_problems(verified, receipt))
-    on_record = receipts.diffs_on_record(verified.record.state(), receipt.name)
+    on_record = receipts.diffs_on_record(verified.record.state, receipt.name)
     covered = receipt.diffs_sha256.keys() & on_record.keys()
     report = "this very report" if receipt.report_sha256 else "no report, since it collected none"
     say(

@@ -1,25 +1,27 @@
 """Many clients in one process. Each has its own thread, connection, state folder and log."""
 
-import contextlib
+import logging
 import queue
 import traceback
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from threading import Thread
 
 from fedgant.client.join import join
 from fedgant.client.options import ClientOptions
 from fedgant.client.participant import RunFailedError
 from fedgant.client.shared_model import SharedModel
+from fedgant.common import logs
 from fedgant.common.errors import FedgantError, InputError, explained
 from fedgant.common.process import allow_many_open_files
-from fedgant.common.text import printable
+
+_logger = logging.getLogger(__name__)
 
 
 class ClientPool:
+    """Starts each of the clients on a thread. They train in turn, on one more."""
+
     def __init__(self, clients: Sequence[ClientOptions]) -> None:
-        """Starts them."""
         allow_many_open_files()
         self._trainer = ThreadPoolExecutor(1, "trainer")
         self._shared = SharedModel(self._trainer)
@@ -29,13 +31,13 @@ class ClientPool:
             thread.start()
 
     def wait(self) -> None:
-        """Until all have ended. Raises as soon as one cannot go on, and leaves the rest be."""
+        """Waits until all have ended. Raises as soon as one cannot go on, and leaves the rest."""
         for _ in self._threads:
             if error := self._endings.get():
                 raise error
 
     def stop(self) -> None:
-        """For a process that lives on. A client in training finishes its step."""
+        """Ends all clients, in a process that lives on. One in training finishes its step."""
         self._shared.stopping.set_result(None)
         for thread in self._threads:
             thread.join()
@@ -48,24 +50,20 @@ class ClientPool:
 def _take_part(options: ClientOptions, shared: SharedModel) -> FedgantError | None:
     assert options.state
     log = options.state / "client.log"
-    try:
-        log.parent.mkdir(parents=True, exist_ok=True)
-        join(options, lambda line: _write(log, line), shared)
-    except RunFailedError as error:
-        # The coordinator tells the user, and the other clients have yet to hear.
-        _write(log, f"Error: {error}")
-    # An error that ended this thread alone would leave the run waiting.
-    except BaseException as error:
-        known = explained(error)
-        _write(log, f"Error: {known}" if known else traceback.format_exc())
-        kind = InputError if isinstance(error, InputError) else FedgantError
-        ending = kind(f"The client {options.name} stopped (see {log}): {known or repr(error)}")
-        # From Python, the traceback then reaches the user's own code.
-        ending.__cause__ = error.__cause__ if known else error
-        return ending
+    with logs.sent_to(logs.LogFile(log)):
+        try:
+            log.parent.mkdir(parents=True, exist_ok=True)
+            join(options, shared)
+        except RunFailedError as error:
+            # The coordinator tells the user, and the other clients have yet to hear.
+            _logger.error(f"Error: {error}")
+        # An error that ended this thread alone would leave the run waiting.
+        except BaseException as error:
+            known = explained(error)
+            _logger.error(f"Error: {known}" if known else traceback.format_exc())
+            kind = InputError if isinstance(error, InputError) else FedgantError
+            ending = kind(f"The client {options.name} stopped (see {log}): {known or repr(error)}")
+            # From Python, the traceback then reaches the user's own code.
+            ending.__cause__ = error.__cause__ if known else error
+            return ending
     return None
-
-
-def _write(log: Path, text: str) -> None:
-    with contextlib.suppress(OSError), log.open("a", encoding="utf-8") as file:
-        print(printable(text), file=file)

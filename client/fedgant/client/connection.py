@@ -14,10 +14,10 @@ import grpc
 from fedgant.client.retries import Retrier, SupersededError
 from fedgant.client.state_folder import Outgoing
 from fedgant.client.validation import InvalidResponseError, read_plan
+from fedgant.common import logs
 from fedgant.common.files import open_to_overwrite
 from fedgant.common.limits import MAX_REPORT_BYTES
 from fedgant.common.plan import Plan
-from fedgant.common.text import Say
 from fedgant.common.wire import chunks
 from fedgant.common.wire.channel import Destination
 from fedgant.common.wire.network import HEARTBEAT_SECONDS, SILENCE_SECONDS
@@ -27,18 +27,14 @@ from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
 _CALL_SECONDS = 2 * SILENCE_SECONDS
 """For calls that move little data. Join may wait out another client's silence."""
 _LEAVE_SECONDS = 10.0
-_PUSH_DIFF = "/fedgant.v1.Coordinator/PushDiff"
-"""Called without the stub, which takes no serialised messages."""
 
 
 class Connection:
-    def __init__(self, coordinator: Destination, wait: float, say: Say) -> None:
+    def __init__(self, coordinator: Destination, wait: float) -> None:
         self._channel = coordinator.open_channel()
         self._stub = CoordinatorStub(self._channel)
-        self._push: grpc.StreamUnaryMultiCallable[bytes, pb.PushDiffResponse] = (
-            self._channel.stream_unary(_PUSH_DIFF, None, pb.PushDiffResponse.FromString)
-        )
-        self._retrier = Retrier(coordinator, wait, say)
+        self._push = chunks.push_diff_call(self._channel)
+        self._retrier = Retrier(coordinator, wait)
         self._plan_seconds = min(wait, _CALL_SECONDS)
         self.ticket = secrets.token_hex(16)
 
@@ -112,13 +108,9 @@ class Connection:
             epoch_losses=outgoing.epoch_losses,
             base_accuracy=outgoing.base_accuracy,
         )
-
-        def parts() -> Iterator[bytes]:
-            yield pb.PushDiffRequest(header=header).SerializeToString()
-            with outgoing.diff.open("rb") as file:
-                yield from chunks.serialised(file, pb.PushDiffRequest.CHUNK_FIELD_NUMBER)
-
-        return self._retrier.call(lambda: self._push(parts())).verdict
+        return self._retrier.call(
+            lambda: self._push(chunks.push_requests(header, outgoing.diff))
+        ).verdict
 
     def submit_histogram(self, counts: Sequence[int]) -> pb.Verdict:
         request = pb.SubmitHistogramRequest(ticket=self.ticket, counts=counts)
@@ -169,14 +161,16 @@ def _append(subject: str, chunk: pb.Chunk, file: BinaryIO, limit: int) -> bytes:
 
 
 class TaskFeed:
-    """Runs until the connection is closed."""
+    """The client's current task, kept fresh by a thread whose calls are also the heartbeat."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._task = pb.Task()
         self._error: Exception | None = None
         self._changed = threading.Condition()
-        threading.Thread(target=self._follow, name="heartbeat", daemon=True).start()
+        threading.Thread(
+            target=logs.in_this_context(self._follow), name="heartbeat", daemon=True
+        ).start()
 
     def next_after(self, finished: pb.Task) -> pb.Task:
         with self._changed:

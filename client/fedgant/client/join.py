@@ -1,5 +1,6 @@
 """A client from start to end. Whatever can be checked is checked before it takes a seat."""
 
+import logging
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -14,27 +15,32 @@ from fedgant.client.shared_model import SharedModel
 from fedgant.client.state_folder import StateFolder, default_state_path
 from fedgant.client.training.trainer import Trainer
 from fedgant.client.validation import check_seat
-from fedgant.client.voice import Voice
+from fedgant.common import logs
 from fedgant.common.data import own
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.models.devices import choose_device, describe_device, is_out_of_memory
 from fedgant.common.names import check_name
 from fedgant.common.plan import Plan
-from fedgant.common.text import Say, counted, dimensions
+from fedgant.common.text import counted, dimensions
 from fedgant.proto import coordinator_pb2 as pb
 
+_logger = logging.getLogger(__name__)
 
-def join(options: ClientOptions, say: Say, shared: SharedModel | None = None) -> Path:
-    """Gives the state folder, which then holds the results."""
+
+def join(options: ClientOptions, shared: SharedModel | None = None) -> Path:
+    """Takes part in a run, and gives the state folder, which then holds the results."""
     options, shared = _named(options), shared or SharedModel()
     if options.data is not None:
         own.require_data(options.data)
     choose_device(options.device)
-    voice = Voice(say)
-    with closing(Connection(options.coordinator, options.wait, voice)) as connection:
+    # In a context of its own, since it stamps its lines once it has a name.
+    with (
+        logs.sent_to(*logs.current().handlers),
+        closing(Connection(options.coordinator, options.wait)) as connection,
+    ):
         shared.stopping.add_done_callback(lambda _: connection.close())
         try:
-            return _take_part(connection, *connection.get_plan(), options, voice, shared)
+            return _take_part(connection, *connection.get_plan(), options, shared)
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
@@ -61,11 +67,10 @@ def _take_part(
     plan: Plan,
     terms: str,
     options: ClientOptions,
-    say: Voice,
     shared: SharedModel,
 ) -> Path:
     shared.build(consent.permitted_model(plan, options), plan)
-    data = _open_data(plan, options, say, shared)
+    data = _open_data(plan, options, shared)
     with ExitStack() as stack:
         folder, path = None, options.state
         if invite := options.coordinator.invite:
@@ -75,17 +80,18 @@ def _take_part(
             connection.ticket = folder.ticket(options.name)
         held = len(data.images) if isinstance(data, SiteData) else None
         for line in consent.disclosure(plan, options, held):
-            say(line)
+            _logger.info(line)
         seat = _take_seat(connection, plan, options, data)
         check_seat(seat, options.name)
-        say.name = seat.name
+        log = logs.current()
+        log.round, log.client = 0, seat.name
         feed = TaskFeed(connection)
         if not folder:
             path = default_state_path(plan.run_id, seat.name)
             folder = stack.enter_context(StateFolder(path, plan.run_id).claimed())
-        images = data.load(seat, say)
+        images = data.load(seat)
         classifier = shared.classifier(plan, options.device, seat.seat, seat.frozen)
-        say(
+        _logger.info(
             f"Joined run {plan.run_id} as {seat.name}, with {counted(len(images), 'image')} "
             f"({dimensions(plan.images.shape)}) in {len(images.y.unique())} of "
             f"{len(plan.images.classes)} classes. Training on {describe_device(classifier.device)}."
@@ -96,7 +102,6 @@ def _take_part(
             classifier,
             images,
             options.epochs,
-            say,
             shared.frozen,
             options.training_step,
         )
@@ -106,7 +111,7 @@ def _take_part(
             kept = KeptSummary(plan, images, options.state)
             kept.draw_once()
             summary = kept.path
-        Participant(plan, receipt, summary, connection, feed, trainer, shared, folder, say).work()
+        Participant(plan, receipt, summary, connection, feed, trainer, shared, folder).work()
         # Before it leaves, since a client that has left is not started again.
         if options.on_results:
             options.on_results(folder.path)
@@ -135,14 +140,12 @@ def _take_seat(
     return seat
 
 
-def _open_data(
-    plan: Plan, options: ClientOptions, say: Say, shared: SharedModel
-) -> SiteData | LeasedData:
+def _open_data(plan: Plan, options: ClientOptions, shared: SharedModel) -> SiteData | LeasedData:
     if (data := options.data) is not None:
         # Reading a Dataset seeds torch's global generator.
-        source = shared.in_turn(lambda: own.open_site(data, plan.images, say))
+        source = shared.in_turn(lambda: own.open_site(data, plan.images))
         consent.check_sharing(plan, options, len(source))
-        return SiteData(data, source, plan, say)
-    leased = shared.leased(plan, options, say)
+        return SiteData(data, source, plan)
+    leased = shared.leased(plan, options)
     consent.check_sharing(plan, options, None)
     return leased

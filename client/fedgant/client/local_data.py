@@ -10,13 +10,12 @@ from fedgant.common.data.images import Images, Source
 from fedgant.common.data.site_names import site_name
 from fedgant.common.errors import InputError
 from fedgant.common.plan import Plan, Sharding
-from fedgant.common.text import Say
 from fedgant.proto import coordinator_pb2 as pb
 
 
 class SiteData:
-    def __init__(self, data: own.OwnData, source: Source, plan: Plan, say: Say) -> None:
-        self.images = source.load(say)
+    def __init__(self, data: own.OwnData, source: Source, plan: Plan) -> None:
+        self.images = source.load()
         self.fingerprint = self.images.fingerprint(plan.run_id)
         self._name_hint = site_name(data)
 
@@ -25,19 +24,19 @@ class SiteData:
             samples=samples, fingerprint=self.fingerprint, name_hint=self._name_hint
         )
 
-    def load(self, seat: pb.JoinResponse, say: Say) -> Images:
+    def load(self, seat: pb.JoinResponse) -> Images:
         return self.images
 
 
 class LeasedData:
-    def __init__(self, plan: Plan, options: ClientOptions, say: Say) -> None:
+    def __init__(self, plan: Plan, options: ClientOptions) -> None:
         if not plan.sharding:
             raise InputError(
                 "In this run each client brings its own data. Add --data with a folder of class "
                 "folders, an .npz or .csv file, or MODULE:FUNCTION for a torch Dataset."
             )
         self._plan, self._sharding = plan, plan.sharding
-        source = _open_whole_set(plan, plan.sharding, options.data_root, say)
+        source = _open_whole_set(plan, plan.sharding, options.data_root)
         self._pool = partitions.draw_pool(
             source, plan.sharding.data, plan.sharding.limit, plan.seed
         )
@@ -47,18 +46,18 @@ class LeasedData:
                 "coordinator's. Point --data-root at an identical one."
             )
 
-    def load(self, seat: pb.JoinResponse, say: Say) -> Images:
+    def load(self, seat: pb.JoinResponse) -> Images:
         if seat.shard >= self._sharding.shards:
             raise InvalidResponseError("answer", f"there is no shard {seat.shard + 1}")
         classes = len(self._plan.images.classes)
         return partitions.load_shard(
-            self._pool, self._sharding, seat.shard, classes, self._plan.seed, say
+            self._pool, self._sharding, seat.shard, classes, self._plan.seed
         )
 
 
-def _open_whole_set(plan: Plan, sharding: Sharding, root: Path | None, say: Say) -> Source:
+def _open_whole_set(plan: Plan, sharding: Sharding, root: Path | None) -> Source:
     if sharding.data != "custom":
-        source, spec = open_builtin(sharding.data, "train", root, say)
+        source, spec = open_builtin(sharding.data, "train", root)
         if (len(spec.classes), spec.shape) != (len(plan.images.classes), plan.images.shape):
             raise InvalidResponseError(
                 "settings", f"their classes or shape are not {sharding.data}'s"
@@ -72,4 +71,4 @@ def _open_whole_set(plan: Plan, sharding: Sharding, root: Path | None, say: Say)
             f"This run splits {str(train)!r} among its clients. Give the folder that holds your "
             "copy as --data-root, or bring other data with --data."
         )
-    return own.open_files(root / train, plan.images, say)
+    return own.open_files(root / train, plan.images)

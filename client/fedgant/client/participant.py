@@ -1,5 +1,6 @@
 """A seated client doing its tasks, until it has the results."""
 
+import logging
 from collections.abc import Set
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from fedgant.client.shared_model import SharedModel
 from fedgant.client.state_folder import Outgoing, StateFolder
 from fedgant.client.training.trainer import Trained, Trainer
 from fedgant.client.validation import check_task, read_model, read_report
-from fedgant.client.voice import Voice
+from fedgant.common import logs
 from fedgant.common.config.settings import Compression
 from fedgant.common.documents.receipt import Receipt
 from fedgant.common.errors import FedgantError
@@ -20,6 +21,8 @@ from fedgant.common.tensors.compression import compress
 from fedgant.common.tensors.layout import Layout
 from fedgant.common.tensors.state_dicts import Tensors, encode, parameter_names, stream
 from fedgant.proto import coordinator_pb2 as pb
+
+_logger = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 10.0
 
@@ -39,7 +42,6 @@ class Participant:
         trainer: Trainer,
         shared: SharedModel,
         folder: StateFolder,
-        say: Voice,
     ) -> None:
         """`summary` is the private summary's file, if the coordinator still needs it."""
         self._plan = plan
@@ -51,7 +53,6 @@ class Participant:
         self._trainer = trainer
         self._shared = shared
         self._folder = folder
-        self._say = say
 
     def work(self) -> None:
         task = pb.Task()
@@ -60,9 +61,10 @@ class Participant:
                 self._connection.leave()
                 raise RunFailedError(f"The run has failed. {task.reason}")
             check_task(task, self._plan)
-            self._say.round = task.round or self._say.round
+            if task.round:
+                logs.current().round = task.round
             if task.kind == pb.Task.TRAIN and task.reason:
-                self._say(
+                _logger.info(
                     f"Round {task.round - 1}: the diff does not count, because {task.reason}."
                 )
             try:
@@ -71,7 +73,7 @@ class Participant:
                 if task.kind in (pb.Task.AUDITION, pb.Task.TRAIN):
                     self._train_and_push(task)
             except SupersededError:
-                self._say(f"{_title(task)} closed before this client had finished.")
+                _logger.info(f"{_title(task)} closed before this client had finished.")
             if task.kind == pb.Task.WAIT and self._feed.stays(task, _IDLE_SECONDS):
                 self._folder.free_space()
         self._collect(task)
@@ -93,21 +95,21 @@ class Participant:
 
     def _train_and_push(self, task: pb.Task) -> None:
         if outgoing := self._folder.find_unsent(self._name, task):
-            self._say(f"{_title(task)}: sending the diff from before the restart.")
+            _logger.info(f"{_title(task)}: sending the diff from before the restart.")
         else:
             held = self._shared.frozen if self._shared.holds_frozen else frozenset()
             layout = self._pull_model(task, self._plan.compression.model, held)
             outgoing = self._shared.in_turn(lambda: self._make_diff(task, layout))
         verdict = self._connection.push_diff(self._plan.run_id, task, outgoing)
         if self._counts(f"{_title(task)}: the diff", verdict):
-            self._say(f"{_title(task)}: the coordinator has the diff.")
+            _logger.info(f"{_title(task)}: the coordinator has the diff.")
             self._receipt.diffs_sha256[task.round] = outgoing.sha256
             self._folder.save_receipt(self._receipt)
         self._folder.drop_unsent()
         if task.kind == pb.Task.AUDITION:
-            self._say("Waiting for round 1, which starts when every client has auditioned.")
+            _logger.info("Waiting for round 1, which starts when every client has auditioned.")
         elif task.round == self._plan.rounds:
-            self._say("Waiting for the results.")
+            _logger.info("Waiting for the results.")
 
     def _pull_model(self, task: pb.Task, level: Compression, left_out: Set[str]) -> Layout:
         """Into the state folder. Gives the form that it must have."""
@@ -145,7 +147,7 @@ class Participant:
     def _counts(self, subject: str, verdict: pb.Verdict) -> bool:
         if verdict.outcome in (pb.Verdict.ACCEPTED, pb.Verdict.DUPLICATE):
             return True
-        self._say(f"{subject} does not count, because {verdict.reason}.")
+        _logger.info(f"{subject} does not count, because {verdict.reason}.")
         return False
 
     def _collect(self, task: pb.Task) -> None:
@@ -157,12 +159,12 @@ class Participant:
         self._folder.save_receipt(self._receipt)
         if own.share is not None:
             payout = f", which is {own.payout} of the budget" if own.payout else ""
-            self._say(f"The share of {own.name} is {own.share:.1%}{payout}.")
+            _logger.info(f"The share of {own.name} is {own.share:.1%}{payout}.")
         if own.gant is not None:
-            self._say(f"Its GANT score is {own.gant:.3f}.")
+            _logger.info(f"Its GANT score is {own.gant:.3f}.")
         for line in (*own.flags, *notes):
-            self._say(line)
-        self._say(f"The final model, the report and the receipt are in {self._folder.path}")
+            _logger.info(line)
+        _logger.info(f"The final model, the report and the receipt are in {self._folder.path}")
 
 
 def _title(task: pb.Task) -> str:

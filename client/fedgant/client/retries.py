@@ -1,5 +1,6 @@
 """Repeating calls through outages. gRPC's own retries buffer too little for an upload."""
 
+import logging
 import random
 import threading
 import time
@@ -9,9 +10,11 @@ from typing import TypeVar
 import grpc
 
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.text import Say, format_duration
+from fedgant.common.text import format_duration
 from fedgant.common.wire.channel import Destination
 from fedgant.common.wire.chunks import DamagedTransferError
+
+_logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
@@ -37,11 +40,10 @@ class SupersededError(FedgantError):
 
 
 class Retrier:
-    def __init__(self, coordinator: Destination, wait: float, say: Say) -> None:
+    def __init__(self, coordinator: Destination, wait: float) -> None:
         self._coordinator = coordinator
         self._address = coordinator.address
         self._patience = wait
-        self._say = say
         self._has_connected = False
         self._in_outage = False
         self._closed = threading.Event()
@@ -85,11 +87,11 @@ class Retrier:
         if not self._closed.is_set() and not self._in_outage:
             self._in_outage = True
             news = "Lost the coordinator" if self._has_connected else "No coordinator yet"
-            self._say(f"{news} at {self._address}. Trying for up to {patience}.")
+            _logger.info(f"{news} at {self._address}. Trying for up to {patience}.")
 
     def _note_contact(self) -> None:
         if self._in_outage and self._has_connected:
-            self._say("Reconnected.")
+            _logger.info("Reconnected.")
         self._in_outage, self._has_connected = False, True
         self._patience = max(self._patience, OUTAGE_SECONDS)
 

@@ -10,20 +10,19 @@ import torch
 from fedgant.client.local_data import LeasedData
 from fedgant.client.options import ClientOptions
 from fedgant.client.validation import read_frozen
+from fedgant.common import logs
 from fedgant.common.config.user_code import ModelSource
 from fedgant.common.models.build import build_model
 from fedgant.common.models.classifier import Classifier
 from fedgant.common.models.devices import choose_device
 from fedgant.common.models.layers import freeze
 from fedgant.common.plan import Plan
-from fedgant.common.process import keep_freed_memory
-from fedgant.common.text import Say
 
 Result = TypeVar("Result")
 
 
 class SharedModel:
-    """Its clients are of one run, and differ in name and data alone."""
+    """The model of one process's clients, which are of one run and differ in name and data."""
 
     def __init__(self, trainer: Executor | None = None) -> None:
         """`trainer` has one thread, on which several clients take turns."""
@@ -41,7 +40,6 @@ class SharedModel:
     def build(self, source: ModelSource, plan: Plan) -> None:
         with self._setting_up:
             if self._model is None:
-                keep_freed_memory()
                 torch.set_num_threads(plan.training.threads)
                 self._model = build_model(source, plan.images, plan.seed)
 
@@ -54,11 +52,13 @@ class SharedModel:
                 self._classifier = Classifier(self._model, plan.images, choose_device(device, seat))
             return self._classifier
 
-    def leased(self, plan: Plan, options: ClientOptions, say: Say) -> LeasedData:
+    def leased(self, plan: Plan, options: ClientOptions) -> LeasedData:
         with self._setting_up:
-            self._leased = self._leased or LeasedData(plan, options, say)
+            self._leased = self._leased or LeasedData(plan, options)
             return self._leased
 
     def in_turn(self, work: Callable[[], Result]) -> Result:
-        """For all that uses the model, or torch's global generator."""
-        return self._trainer.submit(work).result() if self._trainer else work()
+        """Runs work that uses the model or torch's global generator, one client at a time."""
+        return (
+            self._trainer.submit(logs.in_this_context(work)).result() if self._trainer else work()
+        )

@@ -100,7 +100,8 @@ def read_report(content: bytes, name: str) -> tuple[Contribution, list[str]]:
     """This client's entry, and the notes."""
     try:
         report = _Report.model_validate_json(content)
-        entry = next((entry for entry in report.clients if entry.get("name") == name), None)
-        return Contribution.of(entry or {"name": name}), report.notes
+        entry = next((e for e in report.clients if e.get("name") == name), {"name": name})
+        given = {key: value for key, value in entry.items() if value is not None}
+        return Contribution.model_validate(given), report.notes
     except ValidationError:
         raise InvalidResponseError("report", "it is not a report") from None

@@ -1,17 +1,101 @@
-"""The form of a log line, which is the same on the coordinator and on a client."""
+"""Where the lines of Python's `logging` go, and the form that they take.
 
+One process can hold a coordinator and many clients, each with a log of its own. So modules log to
+their own loggers as usual, and a record goes to the handlers of the context that it was made in.
+A new thread keeps its maker's context only through `in_this_context`.
+"""
+
+import contextvars
+import functools
 import json
+import logging
 import re
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
 
 from fedgant.common.text import printable
 
+_logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+
+@dataclass
+class LogContext:
+    handlers: tuple[logging.Handler, ...] = ()
+    round: int | None = None
+    """Once it is set, each line says when, in which round, and for which client."""
+    client: str | None = None
+
+
+_CONTEXT = contextvars.ContextVar[LogContext]("log")
+
+
+def current() -> LogContext:
+    return _CONTEXT.get(LogContext())
+
+
+@contextmanager
+def sent_to(*handlers: logging.Handler) -> Iterator[LogContext]:
+    """Meanwhile, records go to these handlers alone. With none, they go nowhere."""
+    token = _CONTEXT.set(context := LogContext(handlers))
+    try:
+        yield context
+    finally:
+        _CONTEXT.reset(token)
+
+
+def in_this_context(work: Callable[[], Result]) -> Callable[[], Result]:
+    """The same work, for another thread, logging as this one does."""
+    return functools.partial(contextvars.copy_context().run, work)
+
 
 def log_line(round_number: int, client: str | None, text: str) -> str:
-    """Round 0 is all that comes before round 1, and `-` is no client in particular."""
+    """The form on both sides. Round 0 is all before round 1, and `-` is no client in particular."""
     name = client or "-"
     if client and not re.fullmatch(r"\w[\w.-]*", client):
         name = json.dumps(client, ensure_ascii=False)
     stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     text = " ".join(line.strip() for line in text.splitlines())
     return printable(f"{stamp} round={round_number} client={name} {text}")
+
+
+class LineHandler(logging.Handler):
+    """A handler that formats a record as its context says."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        context, text = current(), record.getMessage()
+        if context.round is None:
+            return printable(text)
+        return log_line(context.round, context.client, text)
+
+
+class LogFile(LineHandler):
+    """Appends to a file, which it does not hold open, since one process may have a thousand."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._path = path
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # A full disk must not undo what has just been committed.
+        with suppress(OSError), self._path.open("a", encoding="utf-8") as file:
+            print(self.format(record), file=file)
+
+
+class _ByContext(logging.Handler):
+    def handle(self, record: logging.LogRecord) -> bool:
+        for handler in current().handlers:
+            handler.handle(record)
+        return True
+
+
+_logger = logging.getLogger("fedgant")
+_logger.setLevel(logging.INFO)
+_logger.addHandler(_ByContext())
+# A library that sets up the root logger would otherwise have every line printed twice.
+_logger.propagate = False

@@ -1,5 +1,6 @@
 """What a client is told about a run. The rest of the config stays with the coordinator."""
 
+import json
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -11,7 +12,13 @@ from fedgant.common.config.settings import AuditionSettings, CompressionSettings
 MIN_SAMPLES = 8
 """The fewest images that a client may hold: enough for an eighth of them to be one."""
 
-_FIRST_TRAINING_KEYS = {"epochs", "batch_size", "lr", "momentum", "threads"}
+_ALWAYS_SENT: Any = {
+    "images": {"mean", "std", "augment"},
+    "sharding": {"partition"},
+    "training": {"epochs", "batch_size", "lr", "momentum", "threads"},
+    "audition": {"epochs", "lr", "momentum", "timeout"},
+}
+"""The keys with defaults that every released client knows. It never grows."""
 
 
 class ImageSpec(Section):
@@ -60,16 +67,11 @@ class Plan(Section):
         return self
 
     def to_wire(self) -> str:
-        """Older clients refuse keys that they do not know, so the newer are there only if used."""
-        training = self.training.model_dump(exclude_defaults=True)
-        unused: Any = {
-            "epsilon": not self.epsilon or set(),
-            "compression": self.compression == CompressionSettings() or set(),
-            "training": TrainingSettings.model_fields.keys()
-            - training.keys()
-            - _FIRST_TRAINING_KEYS,
-        }
-        return self.model_dump_json(exclude=unused)
+        """The plan as JSON. Older clients refuse unknown keys, so newer ones go only if used."""
+        sent = self.model_dump(mode="json", exclude_defaults=True)
+        for section, always in self.model_dump(mode="json", include=_ALWAYS_SENT).items():
+            sent[section] = always and sent[section] | always
+        return json.dumps(sent)
 
     @property
     def has_public_shards(self) -> bool:

@@ -1,4 +1,8 @@
-"""Settings of glibc's allocator, for the whole process. Other C libraries are left as they are."""
+"""Settings for a whole process: glibc's allocator, and the limit on open files.
+
+The allocator's are only for a process that fedgant starts, and never for a user's own through the
+Python API. Other C libraries are left as they are.
+"""
 
 import ctypes
 import platform
@@ -9,12 +13,12 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def share_one_heap() -> None:
-    """Each of gRPC's threads would have a heap that stays at its own peak: 200 MB in all."""
+    """Saves 200 MB, since each of gRPC's threads would have a heap that stays at its own peak."""
     _set(_M_ARENA_MAX, 1)
 
 
 def keep_freed_memory() -> None:
-    """Each training step would hand its tensors' pages back, and fault them in again."""
+    """Speeds up training, whose every step would hand its pages back and fault them in again."""
     _set(_M_MMAP_THRESHOLD, 32 << 20)
     _set(_M_TRIM_THRESHOLD, 256 << 20)
 
@@ -25,7 +29,7 @@ def _set(option: int, value: int) -> None:
 
 
 def allow_many_open_files() -> None:
-    """Under the usual soft limit of 1,024, connections could leave none for files."""
+    """Raises the soft limit. At the usual 1,024, connections could leave none for files."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

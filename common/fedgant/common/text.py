@@ -1,10 +1,7 @@
 """Text for people: counts, lists and durations, as they read in a sentence."""
 
 import re
-from collections.abc import Callable, Iterable
-
-Say = Callable[[str], None]
-"""Tells the user one line."""
+from collections.abc import Iterable
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:

@@ -93,7 +93,7 @@ class Listener:
                     self.trust = "invited"
                     await self._start()
                     news = f"The run now has invites, so {self.address} takes only those, over TLS"
-                    self._coordinator.ledger.log(None, news)
+                    self._coordinator.log.write(None, news)
         except (FedgantError, OSError) as error:
             self._coordinator.note_fault(error)
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from fedgant.common.errors import InputError
 from fedgant.common.files import write_atomically
+from fedgant.server.logic.early_stopping import early_stop
 from fedgant.server.logic.events import Event
-from fedgant.server.logic.rounds import early_stop
 from fedgant.server.logic.state import State, apply
 from fedgant.server.storage.folders import RunFolder
 

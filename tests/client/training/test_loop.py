@@ -75,7 +75,7 @@ def test_a_users_own_model_is_trained_by_plain_sgd():
     data = Images(torch.zeros(2, 1, 1, 1, dtype=torch.uint8), torch.tensor([0, 0]))
     changes = {"model": "own:model", "training": TrainingSettings(epochs=2, lr=1, momentum=0.5)}
     plan, model = new_run().charter.plan.model_copy(update=changes), Unusual()
-    trainer = Trainer(plan, "a", Classifier(model, spec, torch.device("cpu")), data, None, print)
+    trainer = Trainer(plan, "a", Classifier(model, spec, torch.device("cpu")), data, None)
     diff = trainer.train_round(1, snapshot(model), int).diff
     # After a first step of 1/2 for two of them, the gradient is 1 - sigmoid(2).
     for name, step in {"sliced": 0.869203, "sparse.weight": 0.869203, "late": 0.119203}.items():

@@ -31,7 +31,7 @@ def trainer(request):
         spec = ImageSpec(classes=("a", "b"), shape=(1, 1, 1))
         white = Images(torch.full((2, 1, 1, 1), 255, dtype=torch.uint8), torch.tensor([0, 0]))
         classifier = Classifier(model, spec, torch.device("cpu"))
-        return Trainer(plan_for(settings), "a", classifier, white, None, print, step=step)
+        return Trainer(plan_for(settings), "a", classifier, white, None, step=step)
 
     return make
 

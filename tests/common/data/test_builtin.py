@@ -15,9 +15,9 @@ from fedgant.common.errors import FedgantError, InputError
 
 
 def test_the_demo_data_is_small_balanced_and_credited():
-    train, spec = open_builtin("demo", "train", None, print)
+    train, spec = open_builtin("demo", "train", None)
     assert train.load().histogram(10) == [300] * 10
-    assert len(open_builtin("demo", "test", None, print)[0]) == 2000
+    assert len(open_builtin("demo", "test", None)[0]) == 2000
     assert (spec.shape, spec.classes[9]) == ((1, 28, 28), "Ankle boot")
     assert sum(path.stat().st_size for path in DEMO_FOLDER.iterdir()) <= 4_000_000
     assert "Zalando" in (DEMO_FOLDER / "LICENSE").read_text()
@@ -33,13 +33,13 @@ def test_idx_files_in_torchvisions_layout(name, folder):
     images = struct.pack(">4I", 2051, 3, 28, 28) + pixels.tobytes()
     (raw / "train-images-idx3-ubyte").write_bytes(images)
     (raw / "train-labels-idx1-ubyte").write_bytes(struct.pack(">2I3B", 2049, 3, 7, 0, 9))
-    loaded = open_builtin(name, "train", ".", print)[0].load()
+    loaded = open_builtin(name, "train", ".")[0].load()
     assert np.array_equal(loaded.x, pixels)
     assert loaded.y.tolist() == [7, 0, 9]
 
     (raw / "train-images-idx3-ubyte").write_bytes(images[:-1])
     with pytest.raises(InputError, match="incomplete or damaged"):
-        open_builtin(name, "train", ".", print)
+        open_builtin(name, "train", ".")
 
 
 def publish_cifar(name, monkeypatch):
@@ -82,7 +82,7 @@ def publish_cifar(name, monkeypatch):
 @pytest.mark.parametrize("name", ["cifar10", "cifar100"])
 def test_cifar_is_fetched_and_read_as_torchvision_reads_it(name, split, monkeypatch):
     kind, _, _ = publish_cifar(name, monkeypatch)
-    source, spec = open_builtin(name, split, "data", print)
+    source, spec = open_builtin(name, split, "data")
     expected = kind("data", train=split == "train")
     assert np.array_equal(source.load().x.permute(0, 2, 3, 1), expected.data)
     assert source.labels.tolist() == expected.targets
@@ -92,7 +92,7 @@ def test_cifar_is_fetched_and_read_as_torchvision_reads_it(name, split, monkeypa
 def test_clients_that_start_together_fetch_once(monkeypatch):
     _, _, fetches = publish_cifar("cifar10", monkeypatch)
     with ThreadPoolExecutor(4) as pool:
-        sizes = pool.map(lambda _: len(open_builtin("cifar10", "train", None, print)[0]), range(4))
+        sizes = pool.map(lambda _: len(open_builtin("cifar10", "train", None)[0]), range(4))
     assert (list(sizes), len(fetches)) == ([20] * 4, 1)
 
 
@@ -100,10 +100,10 @@ def test_a_failed_fetch_leaves_nothing_and_says_what_to_do(monkeypatch):
     _, archive, _ = publish_cifar("cifar10", monkeypatch)
     archive.unlink()
     with pytest.raises(FedgantError, match=r"(?s)could not be fetched.*data\.root"):
-        open_builtin("cifar10", "train", "data", print)
+        open_builtin("cifar10", "train", "data")
     assert not [path for path in Path("data").iterdir() if path.is_dir()]
 
 
 def test_every_class_name_can_be_a_folders():
-    names = open_builtin("demo", "test", None, print)[1].classes
+    names = open_builtin("demo", "test", None)[1].classes
     assert [Path(name).name for name in names] == list(names)

@@ -59,7 +59,7 @@ def test_large_data_is_mapped_from_a_private_file(form):
 
 def test_images_are_decoded_once_until_a_file_changes(decoded):
     site = write_folder("site", bag=8)
-    check_sites([site], SPEC, print)
+    check_sites([site], SPEC)
     with ThreadPoolExecutor(3) as clients:
         first, *_ = clients.map(lambda _: open_own(site, SPEC).load(), range(3))
         assert len(decoded) == 8
@@ -127,17 +127,17 @@ def test_a_disk_that_fills_up_is_explained(monkeypatch):
     assert entries() == []
 
 
-def test_without_a_cache_folder_the_images_are_held_in_memory(monkeypatch):
-    site, said = write_npz("site.npz", bag=8), []
+def test_without_a_cache_folder_the_images_are_held_in_memory(monkeypatch, logged):
+    site = write_npz("site.npz", bag=8)
     monkeypatch.setenv("XDG_CACHE_HOME", str(site.absolute()))
-    assert np.array_equal(open_own(site, SPEC).load(said.append).x[:, 0], X[:8])
-    assert "is held in memory" in said[0]
+    assert np.array_equal(open_own(site, SPEC).load().x[:, 0], X[:8])
+    assert "is held in memory" in logged[0]
 
 
-def test_slow_reading_shows_progress(monkeypatch):
-    monkeypatch.setattr(images, "_SECONDS_BETWEEN_WORDS", -1)
-    open_own(write_npz("site.npz", bag=70), SPEC).load((said := []).append)
-    assert said[-1] == "Reading site.npz: 64 of 70 images"
+def test_slow_reading_shows_progress(monkeypatch, logged):
+    monkeypatch.setattr(images, "_SECONDS_BETWEEN_LINES", -1)
+    open_own(write_npz("site.npz", bag=70), SPEC).load()
+    assert logged[-1] == "Reading site.npz: 64 of 70 images"
 
 
 def test_noise_added_in_chunks_is_that_of_one_draw():

@@ -11,6 +11,7 @@ from fedgant.common.data.own import infer_classes, open_own
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
 from support.datasets import pictures, write_folder
+from support.logs import collecting
 
 SPEC = ImageSpec(classes=("bag", "sneaker", "trouser"), shape=(1, 28, 28))
 SITE = Path("site")
@@ -18,8 +19,8 @@ GREY = pictures("bag", 1)[0]
 COLOUR = pictures("sneaker", 3).transpose(1, 2, 0)
 
 
-def loaded(spec=SPEC, say=print):
-    return open_own(SITE, spec, say).load()
+def loaded(spec=SPEC):
+    return open_own(SITE, spec).load()
 
 
 def decoded(image, name, shape=(3, 28, 28), **options):
@@ -103,19 +104,20 @@ def test_a_messy_folder_loads_as_a_clean_one():
         (SITE / link).symlink_to(target)
     (SITE / "caf\u00e9").rename(SITE / "cafe\u0301")
     (SITE / "trouser").rename(SITE / "Trouser")
-    messy = loaded(spec, pytest.fail)
+    with collecting([]) as logged:
+        messy = loaded(spec)
+    assert logged == []
     assert torch.equal(messy.x, clean.x)
     assert messy.y.tolist() == [0, 0, 0, 1, 1, 2, 2]
 
 
-def test_what_is_left_out_is_named():
+def test_what_is_left_out_is_named(logged):
     write_folder(SITE, bag=2)
     for name in ("cover.png", "bag/000.CR2", "bag/scan"):
         shutil.copy(SITE / "bag/000.png", SITE / name)
-    said = []
-    assert len(loaded(say=said.append)) == 2
-    assert "in no class folder: cover.png" in said[0]
-    assert "bag/000.CR2 and bag/scan" in said[1]
+    assert len(loaded()) == 2
+    assert "in no class folder: cover.png" in logged[0]
+    assert "bag/000.CR2 and bag/scan" in logged[1]
 
 
 def test_a_folder_that_could_be_either_of_two_classes_is_refused():

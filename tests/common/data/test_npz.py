@@ -7,6 +7,7 @@ from fedgant.common.data.own import open_own
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
 from support.datasets import pictures
+from support.logs import collecting
 
 SPEC = ImageSpec(classes=("bag", "caf\u00e9", "trouser"), shape=(1, 28, 28))
 X, Y = pictures("bag", 8), np.arange(8) % 3
@@ -93,5 +94,6 @@ def test_classes_named_by_numbers():
     for y in (Y, Y + 1, (Y + 1).astype(str)):
         assert loaded(spec, x=X, y=y)[1] == Y.tolist()
     np.savez(FILE, x=X, y=Y % 2 + 1)
-    assert open_own(FILE, spec, (said := []).append).labels.tolist() == (Y % 2 + 1).tolist()
+    with collecting([]) as said:
+        assert open_own(FILE, spec).labels.tolist() == (Y % 2 + 1).tolist()
     assert "They are taken as indices, so 1 is the class '2'" in said[0]

@@ -44,7 +44,7 @@ def test_the_problems_of_all_sites_are_named_at_once():
         Path(file).write_bytes(b"\x89PNG")
     Path("c/bag").rename("c/hat")
     with pytest.raises(InputError, match="has 4 problems") as caught:
-        check_sites(sites, SPEC, print)
+        check_sites(sites, SPEC)
     for culprit in ("a/bag/000.png", "a/bag/069.png", "b/bag/003.png", "'hat'"):
         assert culprit in str(caught.value)
 

@@ -14,6 +14,7 @@ from fedgant.common.data.own import infer_classes, open_files, open_own
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
 from support.datasets import pictures, write_folder
+from support.logs import collecting
 
 SPEC = ImageSpec(classes=("bag", "sneaker", "trouser"), shape=(1, 28, 28))
 X, Y = pictures("bag", 4), [0, 2, 1, 2]
@@ -34,8 +35,9 @@ class Stream(IterableDataset):
         Stream(),
     ],
 )
-def test_every_kind_of_item_gives_the_same_images(dataset):
-    images = open_own(dataset, SPEC, pytest.fail).load()
+def test_every_kind_of_item_gives_the_same_images(dataset, logged):
+    images = open_own(dataset, SPEC).load()
+    assert logged == []
     assert np.array_equal(images.x[:, 0], X)
     assert images.y.tolist() == Y
 
@@ -66,7 +68,8 @@ def test_random_transforms_repeat_and_leave_the_users_generators_alone():
     dataset, said, prints = ImageFolder(write_folder("a", bag=4), shaken), [], []
 
     def read():
-        prints.append(open_own(dataset, SPEC, said.append).load().fingerprint(""))
+        with collecting(said):
+            prints.append(open_own(dataset, SPEC).load().fingerprint(""))
 
     for seed in (1, 2):
         assert draws_after(seed, read) == draws_after(seed, list)

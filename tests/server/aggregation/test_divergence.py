@@ -1,11 +1,12 @@
 """Real training at a ruinous rate stops with a reason, and at a feeble one does not."""
 
+import math
+
 import pytest
 import torch
 
 from fedgant.common.errors import FedgantError
 from fedgant.server.aggregation.divergence import DivergedError, check_health
-from fedgant.server.logic.events import Evaluation
 from support.clients import take_part
 from support.datasets import write_folder
 from support.states import after, in_round_one, pushed
@@ -50,26 +51,51 @@ def round_with(*losses):
 def test_an_exploded_loss_counts_only_with_weights_that_have_blown_up():
     with pytest.raises(DivergedError, match=r"the loss is 500, where guessing gives 1\.1"):
         check_health(
-            round_with(1, 500, 900), VARIED, None, growth=2, logits_before=lambda: CONSTANT
+            round_with(1, 500, 900),
+            VARIED,
+            None,
+            growth=2,
+            guessing=math.log(3),
+            logits_before=lambda: CONSTANT,
         )
     with pytest.raises(DivergedError, match="the loss is 700"):
         check_health(
             round_with(1, 1, 1),
             VARIED,
-            Evaluation(accuracy=0.3, loss=700),
+            {"accuracy": 0.3, "loss": 700},
             growth=2,
+            guessing=math.log(3),
             logits_before=lambda: CONSTANT,
         )
     check_health(
-        round_with(500, 500, 500), CONSTANT, None, growth=1.1, logits_before=lambda: CONSTANT
+        round_with(500, 500, 500),
+        CONSTANT,
+        None,
+        growth=1.1,
+        guessing=math.log(3),
+        logits_before=lambda: CONSTANT,
     )
     # One client's word does not stop a run.
-    check_health(round_with(1, 1, 1e30), VARIED, None, growth=2, logits_before=lambda: CONSTANT)
+    check_health(
+        round_with(1, 1, 1e30),
+        VARIED,
+        None,
+        growth=2,
+        guessing=math.log(3),
+        logits_before=lambda: CONSTANT,
+    )
 
 
 def test_a_model_that_could_see_must_not_go_blind_even_with_small_weights():
     with pytest.raises(DivergedError, match="the same answer"):
-        check_health(round_with(1, 1, 1), CONSTANT, None, growth=0.1, logits_before=lambda: VARIED)
+        check_health(
+            round_with(1, 1, 1),
+            CONSTANT,
+            None,
+            growth=0.1,
+            guessing=math.log(3),
+            logits_before=lambda: VARIED,
+        )
 
 
 def test_a_failed_run_keeps_no_spent_diffs():
@@ -79,8 +105,8 @@ def test_a_failed_run_keeps_no_spent_diffs():
             task = a.await_task("TRAIN", number)
             a.push(task, a.filled(task, number * 1e-4))
         task = a.await_task("TRAIN", 3)
-        assert list(served.folder.path.rglob("*.partial"))
-        # It is rejected unread, and so takes no spare.
         a.push(task, b"", epoch_losses=[])
         a.await_task("ABANDON")
-    assert not list(served.folder.path.rglob("*.partial"))
+    assert list(served.folder.blobs.path("").parent.glob("*.partial")) == []
+    # The initial model and the last good one.
+    assert len(list(served.folder.blobs.path("").parent.iterdir())) == 2

@@ -7,6 +7,7 @@ from torch import tensor
 from fedgant.common.config.settings import FederationSettings
 from fedgant.common.tensors.state_dicts import add, subtract
 from fedgant.server.aggregation.aggregators import fedavg, fedavg_weights
+from fedgant.server.aggregation.server_optimizer import ServerSgd
 
 MODEL = {"weight": tensor([1.0, 2.0]), "variance": tensor([4.0]), "count": tensor(10)}
 DEFAULT = FederationSettings()
@@ -16,11 +17,15 @@ DIFFS = [
 ]
 
 
+def averaged(model, *round_):
+    return ServerSgd().apply(model, fedavg(model, *round_))
+
+
 def aggregate(lambda_):
     weights = fedavg_weights(
         {"a": 30, "b": 10, "idle": 50}, ["a", "b"], FederationSettings(**{"lambda": lambda_})
     )
-    return {name: t.tolist() for name, t in fedavg(MODEL, DIFFS, weights, {"weight"}).items()}
+    return {name: t.tolist() for name, t in averaged(MODEL, DIFFS, weights, {"weight"}).items()}
 
 
 def test_by_sample_count():
@@ -50,7 +55,7 @@ def test_the_median_of_an_even_number_of_counts_is_the_mean_of_the_middle_two():
 
 def test_small_steps_add_up_in_float32_and_the_dtype_is_kept():
     model = {"w": torch.zeros(1, dtype=torch.bfloat16)}
-    result = fedavg(model, [{"w": model["w"] + 1}] * 1024, [1 / 1024] * 1024, {"w"})["w"]
+    result = averaged(model, [{"w": model["w"] + 1}] * 1024, [1 / 1024] * 1024, {"w"})["w"]
     assert (result.item(), result.dtype) == (1.0, torch.bfloat16)
 
 
@@ -61,7 +66,7 @@ def test_booleans_and_bytes_take_the_largest_value():
         {"mask": tensor([False, True]), "level": tensor([2, 0], dtype=torch.uint8)},
     ]
     diffs = [subtract(local, model) for local in locals_]
-    result = fedavg(model, diffs, [0.5, 0.5], set())
+    result = averaged(model, diffs, [0.5, 0.5], set())
     assert (result["mask"].tolist(), result["level"].tolist()) == ([False, True], [2, 200])
     assert add(model, diffs[0])["level"].tolist() == [1, 200]
 
@@ -70,7 +75,7 @@ def test_booleans_and_bytes_take_the_largest_value():
 def test_a_variance_stays_positive_under_any_lambda(variances, lambda_):
     model = {"variance": tensor(50.0)}
     diffs = [subtract({"variance": tensor(value)}, model) for value in variances]
-    assert fedavg(model, diffs, [lambda_] * len(diffs), set())["variance"] > 0
+    assert averaged(model, diffs, [lambda_] * len(diffs), set())["variance"] > 0
 
 
 @given(st.lists(st.integers(8, 10**9), min_size=1, max_size=9))

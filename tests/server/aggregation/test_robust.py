@@ -14,6 +14,7 @@ from fedgant.common.config.settings import FederationSettings
 from fedgant.common.errors import InputError
 from fedgant.server.aggregation import aggregators
 from fedgant.server.aggregation.aggregators import dropped_at_each_end, trimmed_mean
+from fedgant.server.aggregation.server_optimizer import ServerSgd
 
 
 def aggregate(model, diffs, **federation):
@@ -22,7 +23,7 @@ def aggregate(model, diffs, **federation):
         for diff, file in zip(diffs, files, strict=True):
             save_file(diff, file)
         dropped = dropped_at_each_end(len(diffs), FederationSettings(**federation))
-        return trimmed_mean(model, files, dropped)
+        return ServerSgd().apply(model, trimmed_mean(model, files, dropped))
 
 
 def moved(values, **federation):

@@ -1,13 +1,14 @@
 import pytest
 
 from fedgant.common.config.settings import TrainingSettings
-from fedgant.server.free_riders.checks import credit_of
+from fedgant.server.free_riders.checks import check_coverage, credit_of
 from fedgant.server.logic import events
 from fedgant.server.logic.state import State
+from fedgant.server.report.sentences import sentence
 from support.states import after, auditioned, joined, new_run, opened, plan_for, pushed
 
 
-def credit_for(*rounds, samples=80, plan=(), **compression):
+def run_with(*rounds, samples=80, plan=(), **compression):
     """Each round is (norm, novelty, pattern), or None for silence."""
     run = new_run("samples", compression=compression, rounds=9)
     charter = run.charter.model_copy(update={"plan": plan_for(run.settings, **dict(plan))})
@@ -21,7 +22,11 @@ def credit_for(*rounds, samples=80, plan=(), **compression):
             model="m", evaluation=None, bytes_down=0, at=0, inspections=found
         )
         state = after(state, closed)
-    return credit_of(state, "a")
+    return state
+
+
+def credit_for(*rounds, **options):
+    return credit_of(run_with(*rounds, **options), "a")
 
 
 WORK, ZERO, COPY, NOISE = (1, 0.5, 20), (0, 0, 0), (1, 1e-7, 20), (1, 0.9, 1)
@@ -71,7 +76,7 @@ def test_no_pattern_is_asked_for_where_adamw_leaves_none(training, model, sample
 
 
 def test_the_flag_says_what_was_seen_and_what_it_costs():
-    assert credit_for(WORK, WORK, WORK, None, COPY).flag == (
+    assert sentence(credit_for(WORK, WORK, WORK, None, COPY).flag) == (
         "Credited for 3 of the 5 rounds that it was picked for. Its diff was missing or rejected "
         "in 1 and a copy of earlier diffs or global steps in 1. Each copy or noise also cancels a "
         "credited round. Its Shapley value counts at 40%."
@@ -82,3 +87,27 @@ def test_the_very_same_file_is_a_copy_however_long_ago_it_was_sent():
     again = pushed("a", events.AUDITION).model_copy(update={"round": 1})
     state = after(new_run("samples"), joined("a"), *auditioned("a"), opened("a"), again)
     assert credit_of(state, "a").faked == 1
+
+
+ADAMW_HEAD = {"training": TrainingSettings(optimizer="adamw", freeze="backbone")}
+
+
+@pytest.mark.parametrize(
+    ("sent", "options", "skipped"),
+    [
+        (WORK, {}, {}),
+        ((1,), {}, {"copy": "not-measured", "noise": "not-measured"}),
+        ((1, 0.5, None), {}, {"noise": "small-head"}),
+        (WORK, {"plan": ADAMW_HEAD}, {"noise": "adamw"}),
+        (WORK, {"samples": 33}, {"copy": "one-batch"}),
+        (COPY, {"samples": 33}, {"copy": "one-batch", "noise": "one-batch"}),
+    ],
+)
+def test_the_report_says_which_checks_did_not_apply_and_why(sent, options, skipped):
+    coverage = check_coverage(run_with(sent, None, sent, **options))
+    assert [row.check for row in coverage] == ["zero", "resent", "copy", "noise"]
+    for row in coverage:
+        reason = skipped.get(row.check)
+        assert row.checked == (0 if reason else 2)
+        found = [(part.reason, part.diffs, part.clients) for part in row.skipped]
+        assert found == ([(reason, 2, ("a",))] if reason else [])

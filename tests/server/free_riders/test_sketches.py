@@ -46,7 +46,7 @@ def test_what_is_unexplained_by_hand():
 )
 @pytest.mark.parametrize("level", ["none", "8-bit"])
 def test_training_passes_and_its_imitations_do_not(model, size, label, level):
-    source, spec = open_builtin("demo", "train", None, print)
+    source, spec = open_builtin("demo", "train", None)
     data = source.load()
     other = data.select(torch.arange(2000, 2200))
     own = data.select((data.y == label if label else data.y >= 0).nonzero()[:size, 0])

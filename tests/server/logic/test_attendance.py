@@ -5,8 +5,9 @@ import pytest
 from fedgant.server.logic import events
 from fedgant.server.logic.admission import Applicant, Contested, admit
 from fedgant.server.logic.attendance import Attendance
+from fedgant.server.logic.early_stopping import early_stop
 from fedgant.server.logic.refusal import RefusalError
-from fedgant.server.logic.rounds import Score, Wait, early_stop, next_step
+from fedgant.server.logic.rounds import Score, Wait, next_step
 from support.states import after, auditioned, closed, in_round_one, joined, new_run, opened, pushed
 
 WITHOUT_C = Attendance(connected={"a", "b"})

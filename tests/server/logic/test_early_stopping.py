@@ -23,7 +23,7 @@ def test_rounds_since_the_lowest_loss(losses, min_improvement, expected):
 def played(losses, test_losses=None, **federation):
     state = after(new_run(clients=1, **{"rounds": 9} | federation), joined("a"))
     for index, loss in enumerate(losses):
-        evaluation = test_losses and events.Evaluation(accuracy=0.5, loss=test_losses[index])
+        evaluation = test_losses and {"accuracy": 0.5, "loss": test_losses[index]}
         closed = events.RoundClosed(model="m", evaluation=evaluation, bytes_down=0, at=1)
         state = after(state, opened("a"), pushed("a", index + 1, losses=(loss,)), closed)
     return state

@@ -1,5 +1,5 @@
 from fedgant.common.documents.status import RoundStatus
-from fedgant.server.presentation.curves import LOSS
+from fedgant.common.metrics import LOSS
 from fedgant.server.presentation.page.charts import MARKS, attendance, line_chart
 
 

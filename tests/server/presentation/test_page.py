@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
-from fedgant.server.presentation.files import gallery_of, present, write_page_or_warn
+from fedgant.server.presentation.files import gallery_of, present_again, write_page_or_warn
 from fedgant.server.storage.folders import RunFolder
 from support.reports import AWKWARD_NAMES, folder_with, made_up_report, released
 
@@ -121,7 +121,7 @@ def test_a_hundred_clients_are_all_listed_and_print_compactly(tab):
 @pytest.mark.parametrize("version", [1, 4])
 def test_a_released_run_gets_a_page_with_its_images(tab, version):
     run = RunFolder(released(version, Path()) / "finished")
-    present(run, gallery_of(run))
+    present_again(run, gallery_of(run))
     visit(tab, run.page)
     assert tab.evaluate("[...document.images].map(image => image.naturalHeight)") == [32, 32]
     assert "fedgant export" in texts(tab, "#confidential")[0]

@@ -15,10 +15,12 @@ from fedgant.common.plan import ImageSpec
 from fedgant.common.privacy.summary import summarise
 from fedgant.common.tensors.state_dicts import encode, snapshot
 from fedgant.server.free_riders.checks import Credit
-from fedgant.server.scoring.evaluate import ClientFiles, examine, head_start, logits_of
+from fedgant.server.report.sentences import sentence
+from fedgant.server.scoring.evaluate import evaluate, head_start, logits_of
 from fedgant.server.scoring.gant import test_set
+from fedgant.server.scoring.inputs import ClientFiles
 from fedgant.server.scoring.participation import ClientHistory
-from fedgant.server.scoring.score import judge
+from fedgant.server.scoring.score import score_clients
 from support.datasets import LABELS, pictures
 
 SPEC = ImageSpec(classes=tuple(LABELS), shape=(1, 28, 28))
@@ -58,21 +60,23 @@ def scored(joint, submissions, gant=(), real_test=None, model="cnn", start=None,
     settings = ScoringSettings(gant={"steps": 10, **dict(gant)}, **settings)
     fresh = classifier(model)
     start = start or snapshot(fresh.model)
-    found = examine(fresh, start, joint, submissions, settings, 0, real_test, lambda _: None)
+    found = evaluate(fresh, start, joint, submissions, settings, 0, real_test, lambda _: None)
     histories = [
-        ClientHistory(s.name, tuple(images(HOLDINGS[s.name][0], 1).histogram(3)), 1, Credit(2, 2))
+        ClientHistory(
+            s.name, 80, tuple(images(HOLDINGS[s.name][0], 1).histogram(3)), 1, Credit(2, 2)
+        )
         for s in submissions
     ]
-    return found, judge(histories, found.marks, found.findings, settings, SPEC.classes, 0)
+    return found, score_clients(histories, found.logits, found.findings, settings, SPEC.classes, 0)
 
 
 def test_the_generated_set_covers_each_class_and_ranks_the_clients(joint, submissions):
     real = images(3, 60)
     found, scores = scored(joint, submissions, {"steps": 40}, real, budget=100)
     everything, two, one = scores.clients
-    assert min(found.marks.sizes(found.marks.labels)) > 500
+    assert min(found.logits.sizes(found.logits.labels)) > 500
     for label in range(3):
-        generated = found.images[found.marks.labels == label].float().mean(0)
+        generated = found.images[found.logits.labels == label].float().mean(0)
         distances = [(real.x[real.y == n].float().mean(0) - generated).norm() for n in range(3)]
         assert min(distances) == distances[label]
     assert everything.share > two.share > one.share
@@ -80,7 +84,7 @@ def test_the_generated_set_covers_each_class_and_ranks_the_clients(joint, submis
     assert sum(float(client.payout) for client in scores.clients) == pytest.approx(100)
     for client in scores.clients:
         assert client.share == pytest.approx(client.share_on_test_data, abs=0.08)
-        assert client.flags == ()
+        assert client.flag_codes == ()
     assert everything.share != everything.share_on_test_data
     assert scores.notes == ()
 
@@ -136,10 +140,10 @@ def test_large_images_keep_detail_that_a_working_image_cannot_hold(monkeypatch, 
     blind, seeing = snapshot(Grain(0.0)), snapshot(Grain(50.0))
     alone = [ClientFiles("a", samples, lambda: seeing, None)]
     settings = ScoringSettings(gant={"steps": 2})
-    found = examine(reader, blind, seeing, alone, settings, 0, None, lambda _: None)
+    found = evaluate(reader, blind, seeing, alone, settings, 0, None, lambda _: None)
     assert found.images.shape == (270, 1, side, side)
-    assert found.marks.labels.equal(found.marks.asked)
-    assert logits_of(reader, seeing, found.images).equal(found.marks.joint)
+    assert found.logits.labels.equal(found.logits.asked)
+    assert logits_of(reader, seeing, found.images).equal(found.logits.joint)
     assert (found.findings.near_copies, found.findings.head_start) == (270, pytest.approx(0.5))
 
 
@@ -160,13 +164,13 @@ def test_local_model_chooses_the_gant_field(joint, submissions):
 def test_a_weak_joint_model_and_the_classes_it_misses_are_named(submissions):
     knows_only_bags = submissions[2].audition_model()
     weak, gap = scored(knows_only_bags, submissions)[1].notes
-    assert weak.startswith("The joint model is too weak for these shares to be trusted")
-    assert "sneaker (0) and trouser (0)" in gap
+    assert sentence(weak).startswith("The joint model is too weak for these shares to be trusted")
+    assert "sneaker (0) and trouser (0)" in sentence(gap)
 
 
 def test_starting_weights_that_already_know_the_task_are_named(joint, submissions):
     (note,) = scored(joint, submissions, start=joint)[1].notes
-    assert note.startswith("The starting weights already know this task")
+    assert sentence(note).startswith("The starting weights already know this task")
 
 
 def test_the_head_start_is_the_class_balanced_probability_of_the_label():
@@ -177,7 +181,7 @@ def test_the_head_start_is_the_class_balanced_probability_of_the_label():
 def test_a_held_class_that_nobody_shared_is_named(joint, submissions):
     no_trousers = dataclasses.replace(submissions[0], evidence=images(2, 20))
     (note,) = scored(joint, [no_trousers, *submissions[1:]])[1].notes
-    assert note.startswith("The generated test set has few or no images of trouser (0)")
+    assert sentence(note).startswith("The generated test set has few or no images of trouser (0)")
 
 
 def test_a_mislabelled_batch_is_flagged_and_buys_nothing(joint, submissions):
@@ -185,6 +189,8 @@ def test_a_mislabelled_batch_is_flagged_and_buys_nothing(joint, submissions):
     cheat = dataclasses.replace(submissions[1], evidence=Images(batch.x, 1 - batch.y))
     honest = scored(joint, submissions)[1].clients
     clients = scored(joint, [submissions[0], cheat, submissions[2]])[1].clients
-    assert clients[1].flags[0].startswith("Its shared samples do not look like what it trained on")
+    assert sentence(clients[1].flag_codes[0]).startswith(
+        "Its shared samples do not look like what it trained on"
+    )
     assert clients[1].share < honest[1].share + 0.02
-    assert clients[0].flags == clients[2].flags == ()
+    assert clients[0].flag_codes == clients[2].flag_codes == ()

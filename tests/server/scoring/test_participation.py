@@ -6,7 +6,8 @@ import torch
 
 from fedgant.common.tensors.state_dicts import encode
 from fedgant.server.logic import events
-from fedgant.server.scoring.evaluate import client_files
+from fedgant.server.report.sentences import sentence
+from fedgant.server.scoring.inputs import client_files
 from fedgant.server.scoring.participation import client_histories
 from fedgant.server.storage.blobs import Blobs
 from support.states import after, auditioned, closed, joined, new_run, opened, pushed
@@ -32,26 +33,28 @@ def test_both_local_models_are_a_diff_on_its_own_base():
 def test_the_same_images_under_two_names_are_flagged():
     twin = joined("b").model_copy(update={"fingerprint": "a"})
     (flag,) = history(*auditioned("a", LEVEL), twin).flags
-    assert flag.startswith("It joined with the very same images as b.")
+    assert sentence(flag).startswith("It joined with the very same images as b.")
 
 
 def test_an_audition_that_did_not_near_convergence_is_flagged():
     (flag,) = history(*auditioned("a", (1.0, 0.7, 0.4))).flags
-    assert flag.startswith("Its audition did not near convergence in 3 epochs")
+    assert sentence(flag).startswith("Its audition did not near convergence in 3 epochs")
 
 
 def test_an_auto_audition_that_ran_out_of_epochs_while_improving_is_flagged():
     # The last window of 22 epochs gains 2% of the whole.
     slowing = tuple(2.3 * 0.993**epoch for epoch in range(440))
     (flag,) = history(*auditioned("a", slowing)).flags
-    assert flag.startswith("Its audition did not near convergence in 440 epochs")
+    assert sentence(flag).startswith("Its audition did not near convergence in 440 epochs")
 
 
 @pytest.mark.parametrize(("reporters", "weighed_as"), [("abc", 18), ("ab", 50), ("bc", None)])
 def test_a_count_is_flagged_as_the_rounds_really_capped_it(reporters, weighed_as):
     others = joined("b", samples=10), joined("c", samples=8)
     round_ = opened(reporters), *(pushed(name, 1) for name in reporters)
-    flags = [flag[:37] for flag in history(*auditioned("a", LEVEL), *others, *round_).flags]
+    flags = [
+        sentence(flag)[:37] for flag in history(*auditioned("a", LEVEL), *others, *round_).flags
+    ]
     assert flags == ([f"Its 80 images weighed as little as {weighed_as}"] if weighed_as else [])
 
 
@@ -70,4 +73,6 @@ def test_a_noisy_count_does_not_make_a_converged_audition_look_short():
 def test_a_rejected_audition_is_not_scored():
     found = history(events.DiffRejected(name="a", round=events.AUDITION, reason="it is NaN"))
     assert found.histogram is None
-    assert found.flags == ("Not scored: its audition was rejected, because it is NaN.",)
+    assert tuple(map(sentence, found.flags)) == (
+        "Not scored: its audition was rejected, because it is NaN.",
+    )

@@ -5,30 +5,31 @@ import torch
 
 from fedgant.common.config.settings import ScoringSettings
 from fedgant.server.free_riders.checks import Credit
+from fedgant.server.report.sentences import sentence
 from fedgant.server.scoring.measurements import BatchCheck, ClientLogits, Findings, Logits
 from fedgant.server.scoring.participation import ClientHistory
-from fedgant.server.scoring.score import judge
+from fedgant.server.scoring.score import score_clients
 
 LABELS = torch.arange(600) % 3
 WORKED = Credit(4, 4)
 
 
-def judged(skills, credits=None, counts=None, histogram=(1, 1, 1), **settings):
+def scored(skills, credits=None, counts=None, histogram=(1, 1, 1), **settings):
     random = torch.Generator().manual_seed(0)
     noise = torch.randn(len(skills), 600, 3, generator=random)
     logits = noise + torch.tensor(skills).view(-1, 1, 1) * torch.eye(3)[LABELS]
-    marks = Logits(
+    measured = Logits(
         LABELS, torch.eye(3)[LABELS], {str(k): ClientLogits(x) for k, x in enumerate(logits)}
     )
     histories = [
         ClientHistory(
-            str(k), histogram, counts[k] if counts else 1, credits[k] if credits else WORKED
+            str(k), 80, histogram, counts[k] if counts else 1, credits[k] if credits else WORKED
         )
         for k in range(len(skills))
     ]
-    return judge(
+    return score_clients(
         histories,
-        marks,
+        measured,
         Findings(joint_accuracy=1, near_copies=0),
         ScoringSettings(**settings),
         "abc",
@@ -37,11 +38,11 @@ def judged(skills, credits=None, counts=None, histogram=(1, 1, 1), **settings):
 
 
 def shares(*arguments, **options):
-    return [client.share for client in judged(*arguments, **options).clients]
+    return [client.share for client in scored(*arguments, **options).clients]
 
 
 def test_a_share_is_the_shapley_value_times_the_participation():
-    scores = judged([2, 1, 1], credits=[WORKED, Credit(4, 2), Credit(4, 3, faked=2)])
+    scores = scored([2, 1, 1], credits=[WORKED, Credit(4, 2), Credit(4, 3, faked=2)])
     earned = [c.shapley * part for c, part in zip(scores.clients, [1, 0.5, 0.25], strict=True)]
     assert [c.share for c in scores.clients] == pytest.approx([e / sum(earned) for e in earned])
     assert scores.notes == ()
@@ -63,15 +64,15 @@ def test_a_share_uses_no_number_that_a_client_claims_unless_asked_to():
     ],
 )
 def test_the_notes_say_when_the_shares_mean_little(skills, expected):
-    (note,) = judged(skills).notes
-    assert note.startswith(expected)
+    (note,) = scored(skills).notes
+    assert sentence(note).startswith(expected)
 
 
 def test_without_an_audition_there_are_no_scores():
-    scores = judge(
-        [ClientHistory("late", None, 1, WORKED)], None, None, ScoringSettings(), "abc", 0
+    scores = score_clients(
+        [ClientHistory("late", 80, None, 1, WORKED)], None, None, ScoringSettings(), "abc", 0
     )
-    assert "no client completed its audition" in scores.notes[0]
+    assert "no client completed its audition" in sentence(scores.notes[0])
     assert scores.clients[0].share is None
 
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgant.server.scoring import shapley
-from fedgant.server.scoring.shapley import exact_shapley, sampled_shapley, shapley_by_image
-from fedgant.server.scoring.votes import margins
+from fedgant.server.scoring.shapley import exact_shapley, sampled_shapley, shapley_values
+from fedgant.server.scoring.votes import VotingGame, margins
 
 LABELS = torch.arange(60) % 3
 
@@ -17,6 +17,10 @@ def federation(clients, seed):
     noise = torch.randn(clients, 60, 3, generator=torch.Generator().manual_seed(seed))
     logits = noise + torch.linspace(0, 2, clients).view(-1, 1, 1) * torch.eye(3)[LABELS]
     return torch.stack([margins(own, LABELS) for own in logits])
+
+
+def game(votes):
+    return VotingGame(votes, 1 / 3), len(votes)
 
 
 def worth(members):
@@ -30,12 +34,15 @@ def test_three_clients_by_hand():
     a = (1 / 2) / 3 + 0 / 6 + 1 / 6 + 0 / 3
     b = 0 / 3 + (-1 / 2) / 6 + (1 / 2) / 6 + (-1 / 2) / 3
     c = (-1 / 2) / 3 + 0 / 6 + 0 / 6 + 0 / 3
-    by_image = shapley_by_image(ahead[:, None], chance=0.5, seed=0)
+    by_image = shapley_values(VotingGame(ahead[:, None], chance=0.5), 3, seed=0)
     assert by_image.mean(1).tolist() == pytest.approx([a, b, c])
 
 
 def test_a_model_with_no_opinion_is_never_right():
-    assert exact_shapley(margins(torch.zeros(60, 3), LABELS)[None], 0).count_nonzero() == 0
+    assert (
+        exact_shapley(VotingGame(margins(torch.zeros(60, 3), LABELS)[None], 0), 1).count_nonzero()
+        == 0
+    )
 
 
 @given(st.integers(1, 4), st.integers(0, 999))
@@ -44,12 +51,12 @@ def test_it_is_the_mean_gain_over_all_orders(clients, seed):
     for order in map(list, itertools.permutations(range(clients))):
         for place, client in enumerate(order):
             gains[client].append(worth(votes[order[: place + 1]]) - worth(votes[order[:place]]))
-    values = exact_shapley(votes, 1 / 3).mean(1)
+    values = exact_shapley(*game(votes)).mean(1)
     assert values.tolist() == pytest.approx([sum(g) / len(g) for g in gains], abs=1e-9)
 
 
 def test_twins_are_worth_the_same():
-    values = exact_shapley(federation(3, 0)[[0, 2, 1, 2]], 1 / 3).mean(1)
+    values = exact_shapley(*game(federation(3, 0)[[0, 2, 1, 2]])).mean(1)
     assert float(values[1]) == pytest.approx(float(values[3]))
 
 
@@ -57,18 +64,43 @@ def test_twins_are_worth_the_same():
 def test_sampling_is_close_to_exact(monkeypatch, places):
     monkeypatch.setattr(shapley, "_PLACES", places)
     votes = federation(8, 0)
-    sampled = sampled_shapley(votes, 1 / 3, orders=200, seed=0).mean(1)
-    assert sampled.tolist() == pytest.approx(exact_shapley(votes, 1 / 3).mean(1).tolist(), abs=0.01)
+    sampled = sampled_shapley(*game(votes), orders=200, seed=0).mean(1)
+    assert sampled.tolist() == pytest.approx(exact_shapley(*game(votes)).mean(1).tolist(), abs=0.01)
 
 
 def test_a_large_federation_shares_out_exactly_what_it_gained():
     votes = federation(100, 0)
-    values = shapley_by_image(votes, 1 / 3, seed=0).mean(1)
+    values = shapley_values(*game(votes), seed=0).mean(1)
     assert float(values.sum()) == pytest.approx(worth(votes) - 1 / 3)
 
 
-def test_the_work_grows_in_step_with_the_clients(monkeypatch):
+def test_the_work_grows_in_step_with_the_players():
     calls = []
-    monkeypatch.setattr(shapley, "is_right", lambda _: calls.append(0) or 0.0)
-    shapley_by_image(torch.zeros(300, 1, 1, dtype=torch.int32), 0, seed=0)
-    assert len(calls) <= 300 * 2 * 128
+    shapley_values(lambda coalition: calls.append(coalition) or torch.zeros(()), 300, seed=0)
+    # One more finds the shape of a worth.
+    assert len(calls) <= 300 * 2 * 128 + 1
+
+
+def test_the_glove_game_by_hand():
+    # Player 0 has a left glove, and the others a right one each. A pair is worth 1.
+    def pair(coalition):
+        return torch.tensor(float(coalition & 1 and coalition > 1)).double()
+
+    assert exact_shapley(pair, 3).tolist() == pytest.approx([2 / 3, 1 / 6, 1 / 6])
+
+
+@pytest.mark.parametrize("players", [4, 30], ids=["exact", "sampled"])
+def test_where_worths_add_up_each_player_gets_its_own(players):
+    def total(coalition):
+        return torch.tensor(7.0 + sum(k for k in range(players) if coalition >> k & 1)).double()
+
+    assert shapley_values(total, players, seed=0).tolist() == pytest.approx(list(range(players)))
+
+
+@given(st.lists(st.integers(0, 31), min_size=1, max_size=12))
+def test_the_voting_game_gives_the_same_worth_in_any_order_of_asking(coalitions):
+    votes = federation(5, 0)
+    utility, _ = game(votes)
+    for coalition in coalitions:
+        members = [client for client in range(5) if coalition >> client & 1]
+        assert float(utility(coalition).mean()) == pytest.approx(worth(votes[members]))

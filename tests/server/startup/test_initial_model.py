@@ -10,12 +10,14 @@ from fedgant.common.config.loader import load_settings
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.tensors import state_dicts
 from fedgant.server.startup.preparation import prepare
+from support.logs import collecting
 
 
 def prepared(classes="abc", channels=1, said=None, **changes):
     task = {"data.classes": list(classes), "data.shape": [channels, 28, 28]}
     settings = load_settings(None, defaults=task | changes)
-    return prepare(settings, [], torch.device("cpu"), print if said is None else said.append)
+    with collecting([] if said is None else said):
+        return prepare(settings, [], torch.device("cpu"))
 
 
 def initial(**arguments):

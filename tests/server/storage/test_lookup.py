@@ -20,7 +20,7 @@ def folder():
 
 
 def is_resumed(folder, settings=SETTINGS, sites=()):
-    return choose_folder(RUNS, settings, sites, print).path == folder.path
+    return choose_folder(RUNS, settings, sites).path == folder.path
 
 
 def test_only_an_idle_unfinished_run_with_the_same_settings_is_resumed(folder):
@@ -44,11 +44,9 @@ def test_a_changed_setting_is_named(folder):
         check_folder(folder, new_run(rounds=3).settings, [], allow_finished=False)
 
 
-def test_a_run_that_is_passed_over_is_named_with_its_difference(folder, capsys):
+def test_a_run_that_is_passed_over_is_named_with_its_difference(folder, logged):
     assert not is_resumed(folder, new_run(rounds=3).settings)
-    assert (
-        "runs/earlier, whose settings differ: federation.rounds: was 2" in capsys.readouterr().out
-    )
+    assert "runs/earlier, whose settings differ: federation.rounds: was 2" in logged[0]
 
 
 def test_a_folder_of_runs_stands_for_its_one_unfinished_run(folder):

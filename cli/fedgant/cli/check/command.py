@@ -1,6 +1,6 @@
 """`fedgant check`: what a client would do with a config, a model and data, short of joining."""
 
-import functools
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,16 +10,17 @@ import torch
 from fedgant.cli.check.disclosure import Site, show_what_leaves
 from fedgant.cli.check.settings import settings_here
 from fedgant.cli.check.trial import try_training
-from fedgant.cli.output.terminal import say
+from fedgant.cli.output.terminal import TerminalHandler, say
 from fedgant.cli.workers.local_clients import named
 from fedgant.client.local_data import LeasedData
 from fedgant.client.options import ClientOptions
+from fedgant.common import logs
 from fedgant.common.config.settings import Settings
 from fedgant.common.data import own
 from fedgant.common.errors import InputError
 from fedgant.common.models.devices import choose_device
 from fedgant.common.names import check_name, shard_name
-from fedgant.common.text import Say, counted, dimensions, listed
+from fedgant.common.text import counted, dimensions, listed
 from fedgant.common.wire.channel import Destination
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.server.startup.preparation import Preparation, prepare
@@ -39,6 +40,24 @@ class CheckOptions:
 
 
 def run_check(options: CheckOptions) -> None:
+    # The data is opened twice, and would give its notes twice.
+    terminal = TerminalHandler()
+    terminal.addFilter(_FirstTime())
+    with logs.sent_to(terminal):
+        _check(options)
+
+
+class _FirstTime(logging.Filter):
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        is_new = record.getMessage() not in self._seen
+        self._seen.add(record.getMessage())
+        return is_new
+
+
+def _check(options: CheckOptions) -> None:
     _check_flags(options)
     device = choose_device(options.device)
     assignments = [*options.assignments, *([f"model={options.model}"] if options.model else [])]
@@ -46,12 +65,10 @@ def run_check(options: CheckOptions) -> None:
     for key, reason in left_out.items():
         say(f"Going on without {key}, which only the coordinator needs. {reason}", "yellow")
     torch.set_num_threads(settings.training.threads)
-    # The data is opened twice, and would give its notes twice.
-    say_once = functools.cache(say)
-    preparation = prepare(settings, options.sites, device, say_once)
+    preparation = prepare(settings, options.sites, device)
     _show_run(settings, preparation, bool(options.sites))
     names: list[str] = []
-    for site in _sites(options, preparation, say_once):
+    for site in _sites(options, preparation):
         say()
         _show_counts(site, preparation.plan.images.classes)
         say()
@@ -97,23 +114,23 @@ def _show_run(settings: Settings, preparation: Preparation, has_sites: bool) -> 
         say("data.classes is not set, so these are the classes seen here. A run's may differ.")
 
 
-def _sites(options: CheckOptions, preparation: Preparation, note: Say) -> Iterator[Site]:
+def _sites(options: CheckOptions, preparation: Preparation) -> Iterator[Site]:
     """Named as `run` and `join` name them. Of a split set, one shard stands for the rest."""
     plan = preparation.plan
     # It is never dialled.
     client = ClientOptions(Destination.parse("127.0.0.1:50051"), data_root=preparation.data_root)
     for default_name, path in zip(named(options.sites), options.sites, strict=True):
-        source = own.open_site(path, plan.images, note)
+        source = own.open_site(path, plan.images)
         yield Site(
             options.name or default_name,
-            source.load(note),
+            source.load(),
             source.files,
             replace(client, data=path),
         )
     if sharding := plan.sharding:
         shards = [shard_name(shard) for shard in range(sharding.shards)]
         shard = shards.index(options.name) if options.name in shards else 0
-        images = LeasedData(plan, client, note).load(pb.JoinResponse(shard=shard), note)
+        images = LeasedData(plan, client).load(pb.JoinResponse(shard=shard))
         yield Site(options.name or shards[shard], images, (), client)
 
 

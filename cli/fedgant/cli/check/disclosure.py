@@ -41,7 +41,7 @@ def show_what_leaves(site: Site, preparation: Preparation, save_to: Path | None)
         if save_to:
             say(f"No image is sent, so there are none to save in {save_to}.")
         return
-    trainer = Trainer(plan, site.name, preparation.classifier, site.images, None, say)
+    trainer = Trainer(plan, site.name, preparation.classifier, site.images, None)
     samples, _ = trainer.split_for_audition()
     if not plan.has_public_shards:
         _name_samples(samples, site, plan.seed)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedgant.cli.commands.shared import Assignments, Config, Device, Model, Out, Runs, plain_errors
+from fedgant.cli.commands.shared import Assignments, Config, Device, Model, Out, Runs, as_command
 
 
 def run(
@@ -30,7 +30,7 @@ def run(
     ] = None,
 ) -> None:
     """Run a coordinator and its clients."""
-    with plain_errors():
+    with as_command():
         from fedgant.cli.hosting.jobs import HostOptions, in_foreground, running
         from fedgant.cli.workers.local_clients import LocalClients, named
 
@@ -68,7 +68,7 @@ def serve(
     ] = False,
 ) -> None:
     """Run a coordinator, for clients to join."""
-    with plain_errors():
+    with as_command():
         from fedgant.cli.hosting.jobs import HostOptions, in_foreground, serving
         from fedgant.cli.hosting.listeners import ListenOptions
 
@@ -90,7 +90,7 @@ def init(
     assignments: Assignments = None,
 ) -> None:
     """Write a config with every setting explained."""
-    with plain_errors():
+    with as_command():
         from fedgant.cli.init import write_config
 
         write_config(config, data or [], assignments or [])
@@ -148,8 +148,7 @@ def join(
     ] = "2m",
 ) -> None:
     """Join a run as one client."""
-    with plain_errors():
-        from fedgant.cli.output.terminal import say
+    with as_command():
         from fedgant.client.options import ClientOptions
         from fedgant.common.errors import InputError
         from fedgant.common.text import parse_duration
@@ -175,8 +174,10 @@ def join(
         )
         from fedgant.cli.report import present_to_client
         from fedgant.client.join import join as join_run
+        from fedgant.common.process import keep_freed_memory
 
-        join_run(replace(options, on_results=present_to_client), say)
+        keep_freed_memory()
+        join_run(replace(options, on_results=present_to_client))
 
 
 COMMANDS = (init, run, serve, join)

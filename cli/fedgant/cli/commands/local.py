@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedgant.cli.commands.shared import Assignments, Config, Device, Model, plain_errors
+from fedgant.cli.commands.shared import Assignments, Config, Device, Model, as_command
 
 
 def check(
@@ -34,7 +34,7 @@ def check(
     ] = None,
 ) -> None:
     """Try a config, a model and data, and show what would leave this machine."""
-    with plain_errors():
+    with as_command():
         from fedgant.cli.check.command import CheckOptions, run_check
 
         run_check(
@@ -58,7 +58,7 @@ def predict(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Label images with a run's final model."""
-    with plain_errors():
+    with as_command():
         from fedgant.cli.predict import show_predictions
 
         show_predictions(folder, images, model, device, top, as_json)

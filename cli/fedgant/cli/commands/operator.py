@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedgant.cli.commands.shared import Managed, plain_errors
+from fedgant.cli.commands.shared import Managed, as_command
 
 
 def status(
@@ -27,7 +27,7 @@ def status(
     ] = False,
 ) -> None:
     """Show a run's rounds and scores."""
-    with plain_errors():
+    with as_command():
         from fedgant.cli.status import show_status
 
         show_status(target, round_number, watch, as_json)
@@ -61,7 +61,7 @@ def invite(
     ] = None,
 ) -> None:
     """Write the one file that a remote host needs to join."""
-    with plain_errors():
+    with as_command():
         from fedgant.cli.invite import InviteOptions, write_invite
         from fedgant.common.wire.network import Address
 
@@ -74,7 +74,7 @@ def revoke(
     name: Annotated[str, typer.Argument(metavar="NAME", help="Whose invite it is.")],
 ) -> None:
     """Withdraw an invite, at once."""
-    with plain_errors():
+    with as_command():
         from fedgant.cli.invite import revoke_invite
 
         revoke_invite(folder, name)
@@ -87,7 +87,7 @@ def stop(
     ] = False,
 ) -> None:
     """End a run after this round, and then score it."""
-    with plain_errors():
+    with as_command():
         from fedgant.cli.stop import stop_run
 
         stop_run(folder, now)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedgant.cli.commands.shared import Assignments, Device, Model, Results, plain_errors
+from fedgant.cli.commands.shared import Assignments, Device, Model, Results, as_command
 
 
 def report(
@@ -15,7 +15,7 @@ def report(
     ],
 ) -> None:
     """Make report.html, report.xlsx and the curves anew from report.json."""
-    with plain_errors():
+    with as_command():
         from fedgant.cli.report import present_folder
 
         present_folder(folder)
@@ -35,7 +35,7 @@ def compare(
     ] = None,
 ) -> None:
     """Plot the accuracy and loss of several runs together, and say how their settings differ."""
-    with plain_errors():
+    with as_command():
         from fedgant.cli.compare import compare_runs
 
         compare_runs(folders, output, label or [])
@@ -48,7 +48,7 @@ def score(
     device: Device = "auto",
 ) -> None:
     """Score a run again. The earlier result is kept."""
-    with plain_errors():
+    with as_command():
         from fedgant.cli.score import score_again
 
         score_again(folder, assignments or [], model, device)
@@ -63,7 +63,7 @@ def verify(
     model: Model = None,
 ) -> None:
     """Recompute a report from its evidence, and name anything that has changed."""
-    with plain_errors():
+    with as_command():
         from fedgant.cli.verify import verify_folder
 
         verify_folder(folder, receipt or [], model)
@@ -74,7 +74,7 @@ def export(
     target: Annotated[Path, typer.Argument(metavar="TARGET", help="A new or empty folder.")],
 ) -> None:
     """Make a copy of the results that is safe to hand out, and that verifies."""
-    with plain_errors():
+    with as_command():
         from fedgant.cli.verify import export_folder
 
         export_folder(folder, target)

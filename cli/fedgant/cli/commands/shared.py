@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from fedgant.common import logs
 from fedgant.common.errors import explained
 from fedgant.common.text import printable
 
@@ -41,14 +42,18 @@ Results = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder, or a
 
 
 @contextmanager
-def plain_errors() -> Iterator[None]:
+def as_command() -> Iterator[None]:
+    """Logs to the terminal, and turns an error into one message and an exit code."""
     # `docker stop` and `kill` end a command as Ctrl-C does, also when it runs in the background.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     # Python would otherwise spend its last second collecting torch's objects.
     atexit.register(gc.freeze)
     try:
-        yield
+        from fedgant.cli.output.terminal import TERMINAL
+
+        with logs.sent_to(TERMINAL):
+            yield
     except KeyboardInterrupt:
         _exit("Stopped.", 1)
     except BrokenPipeError:

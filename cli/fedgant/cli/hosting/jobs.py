@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from fedgant.cli.hosting.listeners import ListenOptions, plan_listeners
 from fedgant.cli.output.suggestions import as_argument
-from fedgant.cli.output.terminal import say
 from fedgant.cli.workers.local_clients import LocalClients
 from fedgant.common.config.loader import ConfigSource, default_config, load_settings
 from fedgant.common.config.settings import Settings
@@ -157,10 +156,8 @@ def _hosting(
 
     out, device, site_paths = options.out, choose_device(options.device), clients.identities
     torch.set_num_threads(coordinator_threads(settings))
-    preparation = prepare(
-        settings, [*clients.sites.values()], device, say, options.model, options.test
-    )
-    folder = RunFolder(out) if out else choose_folder(options.runs, settings, site_paths, say)
+    preparation = prepare(settings, [*clients.sites.values()], device, options.model, options.test)
+    folder = RunFolder(out) if out else choose_folder(options.runs, settings, site_paths)
     with folder.claimed():
         # Again, now that no other coordinator can change the answer.
         check_folder(folder, settings, site_paths, allow_finished)

@@ -10,7 +10,7 @@ from fedgant.cli.hosting.listeners import Listeners
 from fedgant.cli.output import views
 from fedgant.cli.output.progress import ProgressDisplay
 from fedgant.cli.output.suggestions import as_argument, invite_line, join_line
-from fedgant.cli.output.terminal import say
+from fedgant.cli.output.terminal import TERMINAL, say
 from fedgant.cli.workers.backends import Workers
 from fedgant.cli.workers.local_clients import LocalClients
 from fedgant.common.errors import FedgantError
@@ -36,7 +36,9 @@ class Runner:
         in_background: Callable[[Address], None] | None = None,
     ) -> None:
         """`in_background` is told the address. The terminal is then left to the caller."""
-        coordinator = Coordinator(self.folder, self._preparation, clients_outlive=True, echo=say)
+        coordinator = Coordinator(
+            self.folder, self._preparation, clients_outlive=True, echo=TERMINAL
+        )
         self._print_run(coordinator)
         coordinator.start()
         async with contextlib.AsyncExitStack() as stack:
@@ -76,7 +78,7 @@ class Runner:
     async def _drive(self, coordinator: Coordinator, display: ProgressDisplay) -> None:
         async def show_progress() -> None:
             with display:
-                async for status in coordinator.ledger.statuses():
+                async for status in coordinator.status.changes():
                     display.show(status)
 
         try:
@@ -84,7 +86,7 @@ class Runner:
         except BaseException:
             say(f"The run is saved in {self.folder.path}, and the same command resumes it.")
             raise
-        status = coordinator.ledger.status()
+        status = coordinator.status.now()
         if status.phase == "done":
             views.print_outcome(status)
             say(f"The model, the report and the tables are in {self.folder.path}")

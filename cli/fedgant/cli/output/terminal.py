@@ -1,5 +1,6 @@
 """Output. Users' text is printed as it is, never read as markup."""
 
+import logging
 import sys
 from collections.abc import Container, Iterable
 from typing import Any
@@ -9,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from fedgant.common.logs import LineHandler
 from fedgant.common.text import printable
 
 # A file, a pipe or a notebook gets plain lines, and nothing is wrapped or cut there.
@@ -20,6 +22,16 @@ console = Console(
 
 def say(text: str = "", style: str | None = None) -> None:
     console.print(printable(text), style=style, soft_wrap=True)
+
+
+class TerminalHandler(LineHandler):
+    """Prints log records among a command's other output, above any live display."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        say(self.format(record), "yellow" if record.levelno >= logging.WARNING else None)
+
+
+TERMINAL = TerminalHandler()
 
 
 def print_table(entries: Iterable[dict[str, str | None]], text_columns: Container[str]) -> None:

@@ -12,6 +12,7 @@ from fedgant.common.documents.status import (
     RoundStatus,
     RunStatus,
 )
+from fedgant.common.metrics import ACCURACY, LOSS, METRICS
 from fedgant.common.text import counted, figure, format_duration
 
 
@@ -60,8 +61,8 @@ def ignored_lines(status: RunStatus) -> list[str]:
 
 def print_outcome(status: RunStatus) -> None:
     print_scores(status.clients, status.contributions, status.notes)
-    accuracy = status.rounds[-1].accuracy
-    result = "" if accuracy is None else f", at {accuracy:.1%} test accuracy"
+    reached = ACCURACY.format(status.rounds[-1].value(ACCURACY.on_test_data))
+    result = f", at {reached} test {ACCURACY.label}" if reached else ""
     say(f"Done after {counted(len(status.rounds), 'round')}{result}.", style="bold")
 
 
@@ -119,9 +120,8 @@ def _print_rounds(rounds: Sequence[RoundStatus]) -> None:
             "Round": str(round_.round),
             "State": round_.state,
             "Reported": f"{len(round_.reported)}/{len(round_.picked)}",
-            "Accuracy": figure(round_.accuracy, ".1%"),
-            "Loss": figure(round_.loss, ".3f"),
-            "Train loss": figure(round_.train_loss, ".3f"),
+            **{m.title: m.format(round_.value(m.on_test_data)) for m in METRICS},
+            "Train loss": LOSS.format(round_.train_loss),
             "Time": None if round_.duration is None else format_duration(round_.duration),
             "Moved": decimal(round_.bytes_up + round_.bytes_down),
         }

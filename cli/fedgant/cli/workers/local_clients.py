@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedgant.client.options import ClientOptions
+from fedgant.common import logs
 from fedgant.common.config.user_code import ModelSource, is_factory
 from fedgant.common.data.site_names import identity, site_name, title
 from fedgant.common.errors import InputError
@@ -78,7 +79,9 @@ class LocalClients:
 
         plan = state.charter.plan
         for name in sorted(self.sites.keys() & state.clients.keys()):
-            images = open_site(self.sites[name], plan.images).load()
+            # Its notes have been logged once already.
+            with logs.sent_to():
+                images = open_site(self.sites[name], plan.images).load()
             if images.fingerprint(plan.run_id) != state.clients[name].fingerprint:
                 raise InputError(
                     f"{title(self.sites[name])} has changed since the run in {run} began. Restore "

@@ -6,6 +6,7 @@ import sys
 import threading
 
 from fedgant.common.errors import FedgantError
+from fedgant.common.process import keep_freed_memory
 
 
 def _exit_with_parent() -> None:
@@ -19,6 +20,7 @@ def main() -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     from fedgant.client.client_pool import ClientPool
 
+    keep_freed_memory()
     try:
         ClientPool(clients).wait()
     except FedgantError as error:

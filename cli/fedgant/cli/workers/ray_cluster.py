@@ -14,6 +14,7 @@ from fedgant.cli.workers.placement import Placement
 from fedgant.client.client_pool import ClientPool
 from fedgant.client.options import ClientOptions
 from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.process import keep_freed_memory
 from fedgant.common.wire.channel import Destination
 from fedgant.common.wire.network import Address
 from fedgant.server.access.invites import invite_workers
@@ -117,6 +118,7 @@ def _work(pool: Sequence[ClientOptions], directory: Path) -> FedgantError | None
     try:
         directory.mkdir(parents=True, exist_ok=True)
         os.chdir(directory)
+        keep_freed_memory()
         ClientPool(pool).wait()
     except (FedgantError, OSError) as error:
         kind = InputError if isinstance(error, InputError) else FedgantError

@@ -6,13 +6,13 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from fedgant.client.training.augmentation import Augmenter
 from fedgant.client.training.centres import Centres, on_single_points
 from fedgant.client.training.optimizer import make_optimizer
 from fedgant.common.config.settings import TrainingSettings
 from fedgant.common.data.images import Images
+from fedgant.common.learning_task import LearningTask
 from fedgant.common.models.classifier import Classifier
 from fedgant.common.models.devices import has_room
 from fedgant.common.seeds import derive_seed
@@ -52,7 +52,10 @@ def train(
     optimizer = make_optimizer([*trained, *centres.weights.values()], settings, fused=is_known)
     is_mixed, augmenter = settings.precision == "bfloat16", Augmenter(classifier.images)
     x, y = data.x.to(device if has_room(device, data.x.nbytes) else "cpu"), data.y.to(device)
-    rows, step = torch.arange(len(data)) if rows is None else rows, step or _cross_entropy
+    rows, step = (
+        torch.arange(len(data)) if rows is None else rows,
+        step or _default_step(classifier.task),
+    )
     for _ in range(settings.epochs):
         classifier.train()
         total = torch.zeros((), device=device)
@@ -72,8 +75,8 @@ def train(
         yield float(total) / len(rows)
 
 
-def _cross_entropy(model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
-    return functional.cross_entropy(model(images).float(), labels)
+def _default_step(task: LearningTask) -> TrainingStep:
+    return lambda model, images, labels: task.loss(model(images).float(), labels)
 
 
 def _epoch(

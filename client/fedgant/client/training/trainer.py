@@ -1,5 +1,6 @@
 """Turns a base model into this client's diff, for a round or for the audition."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Set
@@ -14,12 +15,15 @@ from fedgant.client.training.optimizer import scheduled_lr
 from fedgant.common.config.settings import TrainingSettings
 from fedgant.common.config.user_code import is_factory
 from fedgant.common.data.images import Images
-from fedgant.common.models.classifier import Classifier, accuracy
+from fedgant.common.metrics import ACCURACY
+from fedgant.common.models.classifier import Classifier
 from fedgant.common.models.convergence import Convergence
 from fedgant.common.plan import Plan
 from fedgant.common.seeds import derive_seed
 from fedgant.common.tensors.state_dicts import Tensors, subtract, without
-from fedgant.common.text import Say, format_duration
+from fedgant.common.text import format_duration
+
+_logger = logging.getLogger(__name__)
 
 _ACCURACY_IMAGES = 1000
 """The base model's accuracy is measured on at most this many of the client's images."""
@@ -44,7 +48,6 @@ class Trainer:
         classifier: Classifier,
         data: Images,
         epochs: int | None,
-        say: Say,
         frozen: Set[str] = frozenset(),
         step: TrainingStep | None = None,
     ) -> None:
@@ -55,7 +58,6 @@ class Trainer:
         self.data = data
         self.model = classifier.model
         self._epochs = epochs or plan.training.epochs
-        self._say = say
         self._frozen = frozen
         self._step = step
 
@@ -113,7 +115,7 @@ class Trainer:
             losses.append(loss)
             epoch = f"{len(losses)}" if until else f"{len(losses)}/{settings.epochs}"
             took, start = format_duration(time.monotonic() - start), time.monotonic()
-            self._say(f"{label}  epoch {epoch}  loss {loss:.4f}  {took}")
+            _logger.info(f"{label}  epoch {epoch}  loss {loss:.4f}  {took}")
             if not math.isfinite(loss) or (until and until.is_reached(losses)):
                 break
         diff = without(subtract(self.model.state_dict(), base), self._frozen)
@@ -123,6 +125,7 @@ class Trainer:
         random = torch.Generator().manual_seed(seed)
         count = min(_ACCURACY_IMAGES, max(_ACCURACY_VALUES // self.data.x[0].numel(), 1))
         probe = self.data.select(rows[torch.randperm(len(rows), generator=random)[:count]])
-        fraction = accuracy(self._classifier.predict(probe.x), probe.y)
+        logits = self._classifier.predict(probe.x)
+        fraction = ACCURACY.statistic(self._classifier.task, logits, probe.y).value
         # In full, the fraction would give away the number of images.
         return round(fraction * _COARSE_STEPS) / _COARSE_STEPS if self._plan.epsilon else fraction

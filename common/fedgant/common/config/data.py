@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from fedgant.common.config.catalogue import IMAGENET_MEAN, IMAGENET_STD
-from fedgant.common.config.section import Fraction, Section, standard_spelling
+from fedgant.common.config.section import Fraction, LocalPath, Section, standard_spelling
 from fedgant.common.config.user_code import is_factory_path
 from fedgant.common.text import listed
 
@@ -102,7 +102,7 @@ class DataSettings(Section):
     name: DataName = "demo"
     """`demo`, `mnist`, `fashion-mnist`, `cifar10`, `cifar100` or `custom`. The default is `custom`
     once `classes`, `shape` or `train` is given."""
-    root: str | None = None
+    root: LocalPath = None
     """Holds built-in sets in torchvision's layout, and a missing one is fetched. Null is
     `~/.cache/fedgant`. Relative `train` and `test` paths start from a given root too."""
     partition: Partition = Iid()
@@ -116,9 +116,9 @@ class DataSettings(Section):
     shape: tuple[int, int, int] | None = None
     """Custom data: the channels (1 or 3), height and width (4 to 1,024) to which every image is
     converted. Null is `[3, 32, 32]`."""
-    train: str | None = None
+    train: LocalPath = None
     """Custom data: one folder, .npz or CSV file to split among the clients."""
-    test: str | None = None
+    test: LocalPath = None
     """Images for the accuracy curve, in any form that `--data` takes. The shares never use them.
     Null is a built-in set's own."""
     mean: tuple[float, ...] | None = None

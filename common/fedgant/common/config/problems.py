@@ -8,17 +8,14 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from fedgant.common.config.data import Partition
-from fedgant.common.config.section import Section
+from fedgant.common.config.section import Section, declared
 from fedgant.common.config.settings import Settings
 
 _PARTITIONS = {kind().name: kind for kind in get_args(get_args(Partition)[0])}
 
 
 def known_keys(section: type[Section] = Settings, prefix: str = "") -> Iterator[str]:
-    for name, field in section.model_fields.items():
-        yield (key := prefix + (field.alias or name))
-        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
-            yield from known_keys(field.annotation, f"{key}.")
+    return (key for key, _ in declared(section, prefix))
 
 
 def describe(error: ValidationError, spellings: Mapping[str, str]) -> list[str]:

@@ -1,17 +1,18 @@
 """The config reference and the template of `fedgant init`, from the settings' docstrings."""
 
-import ast
-import inspect
 import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 
 import yaml
 
 from fedgant.common.config.loader import by_key
-from fedgant.common.config.section import Section
+from fedgant.common.config.section import declared, section_of
 from fedgant.common.config.settings import Settings
+
+_HEADING = """\
+# A fedgant config, which the coordinator alone needs. Every key has a default.
+# To change a setting, remove the "# " before its key. `fedgant check` tries the result."""
 
 
 @dataclass(frozen=True)
@@ -22,15 +23,14 @@ class Entry:
     meaning: str
 
 
-def entries(section: type[Section] = Settings, prefix: str = "") -> Iterator[Entry]:
-    meanings, defaults = _docstrings(section), section().model_dump(mode="json")
-    for name, field in section.model_fields.items():
-        key = field.alias or name
-        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
-            yield from entries(field.annotation, f"{prefix}{key}.")
-        else:
-            default = defaults[key]["name"] if key == "partition" else defaults[key]
-            yield Entry(prefix + key, as_yaml(default), meanings[name])
+def entries() -> Iterator[Entry]:
+    defaults = dict(by_key(Settings().model_dump(mode="json")))
+    for key, field in declared(Settings):
+        if not section_of(field):
+            assert field.description, f"{key} needs a docstring"
+            # A partition is given by its name.
+            default = defaults[key] if key in defaults else defaults[f"{key}.name"]
+            yield Entry(key, as_yaml(default), " ".join(field.description.split()))
 
 
 def as_yaml(value: object) -> str:
@@ -44,23 +44,6 @@ def as_yaml(value: object) -> str:
 def markdown_table() -> str:
     rows = (f"| `{entry.key}` | `{entry.default}` | {entry.meaning} |" for entry in entries())
     return "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows])
-
-
-def _docstrings(section: type[Section]) -> dict[str, str]:
-    # pydantic can do this, but would then do it at the start of every command.
-    (definition,) = ast.parse(inspect.getsource(section)).body
-    assert isinstance(definition, ast.ClassDef)
-    found = {}
-    for pair in pairwise(definition.body):
-        match pair:
-            case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                found[name] = " ".join(text.split())
-    return found
-
-
-_HEADING = """\
-# A fedgant config, which the coordinator alone needs. Every key has a default.
-# To change a setting, remove the "# " before its key. `fedgant check` tries the result."""
 
 
 def commented_config(settings: Settings) -> str:

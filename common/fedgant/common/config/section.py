@@ -1,8 +1,10 @@
 """The base of every group of settings, and the value types that several share."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic.fields import FieldInfo
 
 from fedgant.common.text import parse_duration
 
@@ -27,9 +29,19 @@ Words = Annotated[
 """A list that may also be written without brackets, or left empty."""
 
 
+LOCAL_PATH = object()
+"""Marks a setting that names a place on the coordinator's machine, which clients are not told."""
+LocalPath = Annotated[str | None, LOCAL_PATH]
+
+
 class Section(BaseModel):
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, serialize_by_alias=True, defer_build=True
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        serialize_by_alias=True,
+        defer_build=True,
+        use_attribute_docstrings=True,
     )
 
     @model_validator(mode="before")
@@ -37,3 +49,17 @@ class Section(BaseModel):
     def _empty_means_defaults(cls, value: Any) -> Any:
         # A heading whose keys are all commented out reads as null.
         return {} if value is None else value
+
+
+def declared(section: type[Section], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Each key in a section and the sections within it, dotted, with its declaration."""
+    for name, field in section.model_fields.items():
+        yield (key := prefix + (field.alias or name)), field
+        if inner := section_of(field):
+            yield from declared(inner, f"{key}.")
+
+
+def section_of(field: FieldInfo) -> type[Section] | None:
+    """The section that a key is the heading of, if it is one."""
+    kind = field.annotation
+    return kind if isinstance(kind, type) and issubclass(kind, Section) else None

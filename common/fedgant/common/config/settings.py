@@ -1,6 +1,7 @@
 """Every setting, with its default and its limits.
 
-Each docstring is shown to users, in the config reference and by `fedgant init`.
+Each docstring is shown to users, in the config reference and by `fedgant init`. A new setting's
+default must be what runs did without it, since that is what older run folders are read with.
 
 Checks against this machine, such as whether a file exists, run only when validation is given a
 context. The settings of a stored run are read without one.
@@ -21,7 +22,15 @@ from pydantic import (
 )
 
 from fedgant.common.config.data import IMAGENET, DataSettings
-from fedgant.common.config.section import Fraction, Keyword, Momentum, Seconds, Section, Words
+from fedgant.common.config.section import (
+    Fraction,
+    Keyword,
+    LocalPath,
+    Momentum,
+    Seconds,
+    Section,
+    Words,
+)
 from fedgant.common.config.user_code import check_model_name
 from fedgant.common.limits import MAX_CLIENTS
 
@@ -213,7 +222,7 @@ class Settings(Section):
     """Decides every random draw."""
     model: str = "cnn"
     """`cnn` (a small network), a torchvision classifier such as `resnet18`, or module:function."""
-    weights: str | None = None
+    weights: LocalPath = None
     """Starting weights: a .safetensors or PyTorch file, an earlier run's folder, or `imagenet` for
     a torchvision model's own. A head of another size starts afresh."""
     data: DataSettings = DataSettings()

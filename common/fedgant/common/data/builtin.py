@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import lzma
 import pickle
 import struct
@@ -18,15 +19,15 @@ from fedgant.common.data.images import Source, Split
 from fedgant.common.data.pixels import Pixels
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.plan import ImageSpec
-from fedgant.common.text import Say
+
+_logger = logging.getLogger(__name__)
+
 
 DEMO_FOLDER = Path(__file__).with_name("demo")
 
 
-def open_builtin(
-    name: str, split: Split, root: str | Path | None, say: Say
-) -> tuple[Source, ImageSpec]:
-    folder = DEMO_FOLDER if name == "demo" else _fetch(name, _root_or_cache(root), say)
+def open_builtin(name: str, split: Split, root: str | Path | None) -> tuple[Source, ImageSpec]:
+    folder = DEMO_FOLDER if name == "demo" else _fetch(name, _root_or_cache(root))
     try:
         if name.startswith("cifar"):
             return _read_cifar(folder, name, split)
@@ -42,14 +43,14 @@ def _root_or_cache(root: str | Path | None) -> Path:
     return Path(root or cache.user_folder()).expanduser()
 
 
-def _fetch(name: str, root: Path, say: Say) -> Path:
+def _fetch(name: str, root: Path) -> Path:
     download = catalogue.DOWNLOADS[name]
     folder = root / download.folder
     if folder.exists():
         return folder
     import torchvision
 
-    say(f"Fetching {name} into {root}")
+    _logger.info(f"Fetching {name} into {root}")
     try:
         root.mkdir(parents=True, exist_ok=True)
         # torchvision takes no lock and writes in place, so it works in a folder of its own.

@@ -1,16 +1,20 @@
 """A folder with one subfolder of images per class."""
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from fedgant.common import logs
 from fedgant.common.data.image_files import FOREIGN_SUFFIXES, SUFFIXES, is_picture, source_of_files
-from fedgant.common.data.images import Source, quiet
+from fedgant.common.data.images import Source
 from fedgant.common.data.labels import Vocabulary, composed, loose, match_names
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
-from fedgant.common.text import Say, counted, listed, printable
+from fedgant.common.text import counted, listed, printable
+
+_logger = logging.getLogger(__name__)
 
 _LITTER = {
     *("__macosx", "__pycache__", "@eadir", "@recycle", "#recycle", "$recycle.bin", "lost+found"),
@@ -20,7 +24,9 @@ _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
 def folder_vocabulary(folder: Path) -> Vocabulary:
-    found = _list_classes(folder, quiet)
+    # What is left out is logged when the folder is opened.
+    with logs.sent_to():
+        found = _list_classes(folder)
     _refuse_splits(folder, found)
     if garbled := [repr(name) for name in found if printable(name) != name]:
         raise InputError(
@@ -30,8 +36,8 @@ def folder_vocabulary(folder: Path) -> Vocabulary:
     return Vocabulary(found)
 
 
-def open_folder(folder: Path, spec: ImageSpec, say: Say) -> Source:
-    found = _list_classes(folder, say)
+def open_folder(folder: Path, spec: ImageSpec) -> Source:
+    found = _list_classes(folder)
     indices = match_names(found, spec.classes)
     problems = []
     if unknown := [name for name in found if name not in indices]:
@@ -66,7 +72,7 @@ def pictures_below(folder: Path) -> tuple[list[Path], list[Path]]:
     return [f for f in files if is_wanted(f)], [f for f in files if not is_wanted(f)]
 
 
-def _list_classes(folder: Path, say: Say) -> dict[str, list[Path]]:
+def _list_classes(folder: Path) -> dict[str, list[Path]]:
     files, subfolders = _entries(folder)
     found, others = {}, []
     for subfolder in subfolders:
@@ -83,10 +89,10 @@ def _list_classes(folder: Path, say: Say) -> dict[str, list[Path]]:
             f"The images may be {', '.join(SUFFIXES)}."
         )
     if stray := [file.name for file in files if is_picture(file.name)]:
-        say(f"Left out of {folder}, as in no class folder: {listed(stray)}.")
+        _logger.info(f"Left out of {folder}, as in no class folder: {listed(stray)}.")
     if others:
         names = (str(file.relative_to(folder)) for file in others)
-        say(f"Left out of {folder}, as not images that can be read: {listed(names)}.")
+        _logger.info(f"Left out of {folder}, as not images that can be read: {listed(names)}.")
     return found
 
 

@@ -1,6 +1,7 @@
 """Labelled images, in memory or still on disk."""
 
 import hashlib
+import logging
 import math
 import time
 import warnings
@@ -17,31 +18,29 @@ from torch import Tensor
 from fedgant.common.data import cache
 from fedgant.common.data.pixels import Pixels, Shape
 from fedgant.common.errors import DataError, FedgantError, noted_in
-from fedgant.common.text import Say
+
+_logger = logging.getLogger(__name__)
+
 
 Indices = NDArray[np.int64]
 Split = Literal["train", "test"]
 
 CHUNK = 64
 """Images that are worked on at a time."""
-_SECONDS_BETWEEN_WORDS = 5
-
-
-def quiet(_: str) -> None:
-    pass
+_SECONDS_BETWEEN_LINES = 5
 
 
 class ReadingProgress:
-    """Says nothing unless reading is slow."""
+    """Logs how far reading has got, if it is slow."""
 
-    def __init__(self, title: str, total: int | None, say: Say) -> None:
-        self._title, self._total, self._say = title, total, say
+    def __init__(self, title: str, total: int | None) -> None:
+        self._title, self._total = title, total
         self._last = time.monotonic()
 
     def reached(self, count: int) -> None:
-        if time.monotonic() - self._last > _SECONDS_BETWEEN_WORDS:
+        if time.monotonic() - self._last > _SECONDS_BETWEEN_LINES:
             of = f" of {self._total:,}" if self._total else ""
-            self._say(f"Reading {self._title}: {count:,}{of} images")
+            _logger.info(f"Reading {self._title}: {count:,}{of} images")
             self._last = time.monotonic()
 
 
@@ -118,18 +117,18 @@ class Source:
         origin = self.origin and replace(self.origin, name=f"{self.origin.name} {_hash(indices)}")
         return Source(self.labels[indices], lambda inner: self.read(indices[inner]), origin)
 
-    def load(self, say: Say = quiet) -> Images:
+    def load(self) -> Images:
         """A large source is mapped from the disk cache."""
         if not (origin := self.origin):
             pixels = self.read(np.arange(len(self))) if self.pixels is None else self.pixels
             return Images.of(pixels, self.labels)
-        shape, chunks = (len(self), *origin.shape), self._chunks(origin, say)
+        shape, chunks = (len(self), *origin.shape), self._chunks(origin)
         if self.is_large:
             if cache.is_usable():
                 return Images.of(
                     cache.kept(origin.name, origin.version, shape, chunks), self.labels
                 )
-            say(
+            _logger.info(
                 f"{cache.folder()} cannot be written, so {origin.title} is held in memory. Set "
                 "XDG_CACHE_HOME to keep it on a disk."
             )
@@ -147,10 +146,10 @@ class Source:
     def fingerprint(self) -> str:
         return _hash(self.labels)
 
-    def _chunks(self, origin: Origin, say: Say) -> Iterator[Pixels]:
+    def _chunks(self, origin: Origin) -> Iterator[Pixels]:
         """Reads on after a broken image, so as to name them all."""
         problems: list[str] = []
-        progress = ReadingProgress(origin.title, len(self), say)
+        progress = ReadingProgress(origin.title, len(self))
         for start in range(0, len(self), CHUNK):
             progress.reached(start)
             try:
@@ -163,13 +162,13 @@ class Source:
             raise DataError(problems)
 
 
-def check_sources(sources: Sequence[Source], say: Say) -> None:
+def check_sources(sources: Sequence[Source]) -> None:
     """Decodes every image, which also fills the disk cache, and names all that are broken."""
     problems: list[str] = []
     for source in sources:
         if source.origin:
             with noted_in(problems):
-                source.load(say)
+                source.load()
     if problems:
         raise DataError(list(dict.fromkeys(problems)))
 

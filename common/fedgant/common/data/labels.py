@@ -1,5 +1,6 @@
 """From the labels that users write to the indices of a run's classes."""
 
+import logging
 import re
 import unicodedata
 from collections import defaultdict
@@ -11,7 +12,9 @@ from numpy.typing import NDArray
 
 from fedgant.common.config.data import MAX_CLASSES
 from fedgant.common.errors import InputError
-from fedgant.common.text import Say, listed
+from fedgant.common.text import listed
+
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ def indices_of_text(labels: Sequence[str], classes: Sequence[str], where: str) -
 
 
 def indices_of_numbers(
-    labels: NDArray[np.int64], classes: Sequence[str], where: str, say: Say
+    labels: NDArray[np.int64], classes: Sequence[str], where: str
 ) -> NDArray[np.int64]:
     """They are indices, unless the classes are named by numbers and only the names fit."""
     numbers = [str(number) for number in np.unique(labels)]
@@ -96,7 +99,7 @@ def indices_of_numbers(
         )
     if are_names and any(int(number) != index for number, index in as_names.items()):
         first = next(number for number in numbers if int(number) != as_names[number])
-        say(
+        _logger.info(
             f"Warning: the labels in {where} could be the names of this run's classes or their "
             f"indices from 0. They are taken as indices, so {first} is the class "
             f"{classes[int(first)]!r}. If they are names, stop and save them as y.astype(str)."

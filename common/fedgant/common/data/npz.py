@@ -20,7 +20,7 @@ from fedgant.common.data.images import CHUNK, Indices, Source, Split
 from fedgant.common.data.labels import Vocabulary, indices_of_numbers, indices_of_text
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.plan import ImageSpec
-from fedgant.common.text import Say, dimensions, listed
+from fedgant.common.text import dimensions, listed
 
 _HOW_TO_SAVE = "Save it with numpy.savez(path, x=images, y=labels)."
 _IMAGE_WORDS = ("x", "images", "image", "imgs", "data", "features", "arr0")
@@ -125,9 +125,9 @@ def npz_vocabulary(path: Path) -> Vocabulary:
     return Vocabulary(highest_index=labels.shape[1] - 1 if labels.ndim == 2 else int(labels.max()))
 
 
-def open_npz(path: Path, spec: ImageSpec, split: Split, say: Say) -> Source:
+def open_npz(path: Path, spec: ImageSpec, split: Split) -> Source:
     x, y = images_and_labels(path, split)
-    labels = _indices(y, spec.classes, say)
+    labels = _indices(y, spec.classes)
     if x.shape[:1] != labels.shape:
         raise InputError(
             f"{path} has {math.prod(x.shape[:1]):,} images in `{x.key}` but {len(labels):,} labels "
@@ -188,12 +188,12 @@ def _read_labels(y: Member) -> NDArray[Any]:
     )
 
 
-def _indices(y: Member, classes: Sequence[str], say: Say) -> Indices:
+def _indices(y: Member, classes: Sequence[str]) -> Indices:
     labels = _read_labels(y)
     if labels.dtype.kind == "U":
         return indices_of_text(labels.tolist(), classes, str(y))
     if labels.ndim == 1:
-        return indices_of_numbers(labels, classes, str(y), say)
+        return indices_of_numbers(labels, classes, str(y))
     if labels.shape[1] != len(classes):
         raise InputError(
             f"{y} is one-hot with {labels.shape[1]} columns, but this run has {len(classes)} "

@@ -9,7 +9,7 @@ from torch.utils.data import Dataset
 from fedgant.common.config.data import MAX_CLASSES
 from fedgant.common.config.user_code import is_factory_path
 from fedgant.common.data.folders import folder_vocabulary, open_folder
-from fedgant.common.data.images import Source, Split, check_sources, quiet
+from fedgant.common.data.images import Source, Split, check_sources
 from fedgant.common.data.labels import Vocabulary, pooled_classes
 from fedgant.common.data.npz import npz_vocabulary, open_npz
 from fedgant.common.data.site_names import title
@@ -17,7 +17,7 @@ from fedgant.common.data.tables import TABLE_SUFFIXES, open_table, table_vocabul
 from fedgant.common.data.torch_dataset import dataset_vocabulary, open_dataset
 from fedgant.common.errors import DataError, InputError, noted_in
 from fedgant.common.plan import MIN_SAMPLES, ImageSpec
-from fedgant.common.text import Say, counted, listed
+from fedgant.common.text import counted, listed
 
 OwnData: TypeAlias = Path | Dataset[Any]
 """A path may be MODULE:FUNCTION, so it must come from the user's own command line or config."""
@@ -28,14 +28,14 @@ def require_data(data: OwnData) -> None:
         _require_files(data)
 
 
-def open_own(data: OwnData, spec: ImageSpec, say: Say = quiet, split: Split = "train") -> Source:
+def open_own(data: OwnData, spec: ImageSpec, split: Split = "train") -> Source:
     """`split` chooses within an .npz file that has both."""
     if isinstance(data, Path) and not is_factory_path(data):
-        return _open_path(data, spec, say, split)
-    return open_dataset(data, spec, say)
+        return _open_path(data, spec, split)
+    return open_dataset(data, spec)
 
 
-def open_files(path: Path, spec: ImageSpec, say: Say = quiet) -> Source:
+def open_files(path: Path, spec: ImageSpec) -> Source:
     """Never imports anything, so it is for data.train, which the coordinator names to clients."""
     if is_factory_path(path):
         raise InputError(
@@ -43,12 +43,12 @@ def open_files(path: Path, spec: ImageSpec, say: Say = quiet) -> Source:
             "coordinator names. Give a folder, an .npz or a .csv file, or give each client its "
             "own Dataset with --data."
         )
-    return _open_path(path, spec, say, "train")
+    return _open_path(path, spec, "train")
 
 
-def open_site(data: OwnData, spec: ImageSpec, say: Say = quiet) -> Source:
+def open_site(data: OwnData, spec: ImageSpec) -> Source:
     """All that one client trains on."""
-    source = open_own(data, spec, say)
+    source = open_own(data, spec)
     if len(source) < MIN_SAMPLES:
         raise InputError(
             f"Too little data: {title(data)} holds {counted(len(source), 'image')}. A client needs "
@@ -57,12 +57,12 @@ def open_site(data: OwnData, spec: ImageSpec, say: Say = quiet) -> Source:
     return source
 
 
-def check_sites(sites: Sequence[OwnData], spec: ImageSpec, say: Say) -> None:
+def check_sites(sites: Sequence[OwnData], spec: ImageSpec) -> None:
     """Decodes every image, which also fills the disk cache, and names all problems at once."""
     problems: list[str] = []
     for site in sites:
         with noted_in(problems):
-            check_sources([open_site(site, spec, say)], say)
+            check_sources([open_site(site, spec)])
     if problems:
         raise DataError(problems)
 
@@ -89,12 +89,12 @@ def _vocabulary(data: OwnData) -> Vocabulary:
     return table_vocabulary(data) if is_table else npz_vocabulary(data)
 
 
-def _open_path(path: Path, spec: ImageSpec, say: Say, split: Split) -> Source:
+def _open_path(path: Path, spec: ImageSpec, split: Split) -> Source:
     _require_files(path)
     if path.is_dir():
-        return open_folder(path, spec, say)
+        return open_folder(path, spec)
     is_table = path.suffix.lower() in TABLE_SUFFIXES
-    return open_table(path, spec) if is_table else open_npz(path, spec, split, say)
+    return open_table(path, spec) if is_table else open_npz(path, spec, split)
 
 
 def _require_files(path: Path) -> None:

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 
 from fedgant.common.config import data as config
 from fedgant.common.data import cache
-from fedgant.common.data.images import CHUNK, Images, Indices, Source, quiet
+from fedgant.common.data.images import CHUNK, Images, Indices, Source
 from fedgant.common.errors import InputError
 from fedgant.common.plan import MIN_SAMPLES, Sharding
 from fedgant.common.seeds import derive_seed
-from fedgant.common.text import Say, counted
+from fedgant.common.text import counted
 
 _DIRICHLET_DRAWS = 100
 
@@ -55,10 +55,8 @@ def split(labels: Indices, sharding: Sharding, classes: int, seed: int) -> list[
     return shards
 
 
-def load_shard(
-    pool: Source, sharding: Sharding, shard: int, classes: int, seed: int, say: Say = quiet
-) -> Images:
-    images = pool.select(split(pool.labels, sharding, classes, seed)[shard]).load(say)
+def load_shard(pool: Source, sharding: Sharding, shard: int, classes: int, seed: int) -> Images:
+    images = pool.select(split(pool.labels, sharding, classes, seed)[shard]).load()
     generator = torch.Generator().manual_seed(derive_seed(seed, "noise", shard))
     severity = shard / max(sharding.shards - 1, 1)
     match sharding.partition:

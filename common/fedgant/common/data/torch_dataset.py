@@ -1,6 +1,7 @@
 """A torch Dataset, given as it is or as MODULE:FUNCTION. It is read once, from start to end."""
 
 import bisect
+import logging
 import random
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
@@ -20,7 +21,9 @@ from fedgant.common.data.images import Indices, ReadingProgress, Source
 from fedgant.common.data.labels import Vocabulary, indices_of_numbers, indices_of_text, match_names
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
-from fedgant.common.text import Say, dimensions, listed
+from fedgant.common.text import dimensions, listed
+
+_logger = logging.getLogger(__name__)
 
 _GENERATORS_IN_USE = threading.RLock()
 
@@ -38,13 +41,13 @@ def dataset_vocabulary(data: object) -> Vocabulary:
     return Vocabulary.of_text(map(str, labels))
 
 
-def open_dataset(data: object, spec: ImageSpec, say: Say) -> Source:
+def open_dataset(data: object, spec: ImageSpec) -> Source:
     title = site_names.title(data)
     labels: list[int | str] = []
 
     def images(dataset: Any) -> Iterator[bytes]:
         is_sized = isinstance(dataset, Sized) and not isinstance(dataset, IterableDataset)
-        progress = ReadingProgress(title, len(dataset) if is_sized else None, say)
+        progress = ReadingProgress(title, len(dataset) if is_sized else None)
         for number, image, label in _items(dataset, title):
             progress.reached(number)
             labels.append(label)
@@ -57,11 +60,11 @@ def open_dataset(data: object, spec: ImageSpec, say: Say) -> Source:
         before = generator_states()
         pixels = cache.gathered(images(dataset)).reshape(-1, *spec.shape)
         if generator_states() != before:
-            say(
+            _logger.info(
                 f"Reading {title} draws random numbers. It is read once, so a random transform "
                 "gives each image one fixed look. Leave those out, and set data.augment instead."
             )
-    indices = _indices(dataset, labels, spec.classes, title, say)
+    indices = _indices(dataset, labels, spec.classes, title)
     return Source(indices, pixels.__getitem__, pixels=pixels)
 
 
@@ -123,16 +126,14 @@ def _named(dataset: Any, number: int, label: int | str) -> int | str:
     return str(names[label]) if names and isinstance(label, int) and label < len(names) else label
 
 
-def _indices(
-    dataset: Any, labels: list[int | str], classes: Sequence[str], title: str, say: Say
-) -> Indices:
+def _indices(dataset: Any, labels: list[int | str], classes: Sequence[str], title: str) -> Indices:
     own = [str(name) for name in _classes_of(dataset, None) or ()]
     is_counted = list(classes) == [str(index) for index in range(len(own))]
     # A run that only counts its classes has no names to match.
     if not is_counted or match_names(own, classes):
         labels = [_named(dataset, number, label) for number, label in enumerate(labels)]
     if all(isinstance(label, int) for label in labels):
-        return indices_of_numbers(np.array(labels, np.int64), classes, title, say)
+        return indices_of_numbers(np.array(labels, np.int64), classes, title)
     return indices_of_text([str(label) for label in labels], classes, title)
 
 

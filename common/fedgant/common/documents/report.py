@@ -1,5 +1,6 @@
 """report.json as objects. Accuracies and shares are fractions, and what does not apply is None."""
 
+import json
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -15,6 +16,34 @@ class _Part(BaseModel):
     """Unknown fields are ignored, so that the report of a later release reads too."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Notice(_Part):
+    """A note or a flag as data, which stays the same when its sentence is reworded."""
+
+    code: str
+    parameters: dict[str, Any] = {}
+
+    @classmethod
+    def of(cls, code: str, **parameters: object) -> Self:
+        return cls(code=code, parameters=parameters)
+
+
+class SkippedDiffs(_Part):
+    """Diffs that a free-rider check was not applied to, for one reason."""
+
+    reason: str
+    diffs: int
+    clients: tuple[str, ...]
+
+
+class FreeRiderCheck(_Part):
+    """How much of the run one check for work that was not done has covered."""
+
+    check: str
+    checked: int
+    """The number of the rounds' accepted diffs that it was applied to."""
+    skipped: tuple[SkippedDiffs, ...] = ()
 
 
 class ClientResult(_Part):
@@ -50,6 +79,8 @@ class ClientResult(_Part):
     class_accuracy_last_round: list[float | None] | None = None
     flags: tuple[str, ...] = ()
     """Anything amiss with this client, in words."""
+    flag_codes: tuple[Notice, ...] = ()
+    """The same flags as data."""
 
 
 class ImageFormat(_Part):
@@ -84,6 +115,9 @@ class Report(_Part):
     """How many of them are close to a shared sample."""
     notes: tuple[str, ...] = ()
     """What a reader of the scores should know, in words."""
+    note_codes: tuple[Notice, ...] = ()
+    """The same notes as data."""
+    free_rider_checks: tuple[FreeRiderCheck, ...] = ()
     files: dict[str, str] = {}
     """The SHA-256 of the model and of each file of evidence."""
 
@@ -102,6 +136,11 @@ class Report(_Part):
         if any(x is not None and len(x) != expected for x in [*lists, self.test_set_sizes]):
             raise ValueError("a list by class does not have one figure for each class")
         return self
+
+
+def encode_report(report: Report) -> bytes:
+    """The content of report.json."""
+    return f"{json.dumps(report.model_dump(mode='json'), indent=2, allow_nan=False)}\n".encode()
 
 
 def read_report(path: str | PathLike[str]) -> Report:

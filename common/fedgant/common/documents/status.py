@@ -1,11 +1,13 @@
 """A run's status. The fields are explained in coordinator.proto, whose messages mirror these."""
 
-from collections.abc import Mapping
-from typing import Any, Literal, Self
+import math
+from collections.abc import Iterable
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from fedgant.common.text import figure, format_duration
+from fedgant.common.metrics import LOSS, METRICS, Curve
+from fedgant.common.text import format_duration
 
 Phase = Literal["joining", "training", "scoring", "done", "failed"]
 RoundStage = Literal["training", "aggregating", "done"]
@@ -59,16 +61,25 @@ class RoundStatus(_Message):
     bytes_up: int = 0
     bytes_down: int = 0
 
+    def value(self, curve: Curve) -> float | None:
+        value: float | None = getattr(self, curve.field)
+        return value
+
     def summary(self, total_rounds: int) -> str:
         figures = {
-            "accuracy": figure(self.accuracy, ".1%"),
-            "loss": figure(self.loss, ".3f"),
-            "train loss": figure(self.train_loss, ".3f"),
+            **{metric.label: metric.format(self.value(metric.on_test_data)) for metric in METRICS},
+            "train loss": LOSS.format(self.train_loss),
             "reported": f"{len(self.reported)}/{len(self.picked)}",
             "in": format_duration(self.duration or 0),
         }
         title = f"Round {self.round:>{len(str(total_rounds))}}/{total_rounds}"
         return "  ".join([title, *(f"{label} {text}" for label, text in figures.items() if text)])
+
+
+def curve_points(curve: Curve, rounds: Iterable[RoundStatus]) -> list[tuple[int, float]]:
+    """The rounds in which the curve has a finite value, each with that value."""
+    values = ((round_.round, round_.value(curve)) for round_ in rounds)
+    return [(number, y) for number, y in values if y is not None and math.isfinite(y)]
 
 
 class Contribution(_Message):
@@ -79,11 +90,6 @@ class Contribution(_Message):
     flags: tuple[str, ...] = ()
     share_interval: tuple[float, ...] = ()
     share_on_test_data: float | None = None
-
-    @classmethod
-    def of(cls, entry: Mapping[str, Any]) -> Self:
-        """From a client's entry in report.json."""
-        return cls.model_validate({key: value for key, value in entry.items() if value is not None})
 
 
 class RunStatus(_Message):

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from fedgant.common.learning_task import SINGLE_LABEL, LearningTask
 from fedgant.common.plan import ImageSpec
 
 _VALUES_IN_CACHE = 1 << 18
@@ -24,6 +25,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.model = model
         self.images = images
+        self.task: LearningTask = SINGLE_LABEL
         self.device = device
         self.batch_size = batch_size(images.shape, device)
         self.register_buffer("mean", torch.tensor(images.mean).view(-1, 1, 1))
@@ -58,7 +60,3 @@ def batch_size(shape: tuple[int, int, int], device: torch.device) -> int:
     if device.type != "cpu":
         return max(_VALUES_ON_A_GPU // values, 2)
     return max(_VALUES_IN_CACHE // values, min(_FEW_IMAGES, _VALUES_ON_A_CPU // values), 2)
-
-
-def accuracy(logits: Tensor, labels: Tensor) -> float:
-    return int((logits.argmax(1) == labels).sum()) / len(labels)

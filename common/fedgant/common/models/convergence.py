@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, pstdev
 
+from fedgant.common.learning_task import SINGLE_LABEL
+
 _MIN_WINDOW_EPOCHS = 2
 _MIN_WINDOW_STEPS = 64
 _MAX_WINDOWS = 20
@@ -43,6 +45,6 @@ class Convergence:
             return math.inf
         last = fmean(epoch_losses[-self.window :])
         before = fmean(epoch_losses[-2 * self.window : -self.window])
-        gained = math.log(self.classes) - last
+        gained = SINGLE_LABEL.loss_of_guessing(self.classes) - last
         is_steady = pstdev(epoch_losses[-2 * self.window :]) < _STEADY_BELOW * gained
         return abs(before - last) / gained if is_steady else math.inf

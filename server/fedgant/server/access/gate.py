@@ -14,7 +14,7 @@ from grpc_health.v1 import health
 
 from fedgant.common import limits
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.wire.chunks import DamagedTransferError
+from fedgant.common.wire.chunks import DamagedTransferError, serialise
 from fedgant.server.access.policy import Call, Policy
 from fedgant.server.logic.refusal import Refusal, RefusalError
 
@@ -63,7 +63,7 @@ class Gate(grpc.aio.ServerInterceptor):
             await self._answer(call, handler, raw_requests, context)
 
         # On the wire every call is a stream. As one, it can be refused before any of it is read.
-        return grpc.stream_stream_rpc_method_handler(answer, response_serializer=_serialised)
+        return grpc.stream_stream_rpc_method_handler(answer, response_serializer=serialise)
 
     async def _answer(
         self, call: Call, handler: Any, raw: AsyncIterator[bytes], context: Context
@@ -92,7 +92,7 @@ class Gate(grpc.aio.ServerInterceptor):
     async def _exchange(
         self, call: Call, handler: Any, raw: AsyncIterator[bytes], context: Context
     ) -> None:
-        """The token is checked again at each message, so revoking it ends a call in flight."""
+        """Carries the call. Its token is checked at each message, so revoking that ends it."""
 
         async def requests() -> AsyncIterator[Any]:
             messages = aiter(raw)
@@ -125,14 +125,10 @@ class Gate(grpc.aio.ServerInterceptor):
                 await respond(response)
 
     async def _yield_after_chunk(self, message: Message | bytes) -> None:
-        """One chunk in each pass of the event loop, of which a status call needs several."""
+        """Lets one chunk through in each pass of the event loop, to keep status calls quick."""
         if isinstance(message, bytes) and len(message) >= _LARGE_BYTES:
             async with self._chunk_lock:
                 await asyncio.sleep(0)
-
-
-def _serialised(response: Message | bytes) -> bytes:
-    return response if isinstance(response, bytes) else response.SerializeToString()
 
 
 async def _next_message(messages: AsyncIterator[bytes]) -> bytes | None:

@@ -1,8 +1,9 @@
-"""FedAvg over whole state dicts.
+"""The aggregators, which combine a round's diffs into one step for the server optimizer.
 
-Weighted by sample count, it is the rule of McMahan et al., "Communication-efficient learning of
+FedAvg weighted by sample count is the rule of McMahan et al., "Communication-efficient learning of
 deep networks from decentralized data" (2017). With a fixed lambda, it is that of *Practicing
-Federated Learning*.
+Federated Learning*. The coordinate median and trimmed mean, which a minority of diffs cannot drag
+far, are those of Yin et al., "Byzantine-robust distributed learning" (2018).
 """
 
 import math
@@ -16,11 +17,32 @@ from safetensors import safe_open
 from torch import Tensor
 
 from fedgant.common.config.settings import FederationSettings
-from fedgant.common.tensors.compression import BLOCK, SCALES, scaled
-from fedgant.common.tensors.state_dicts import Tensors, diff_dtype
+from fedgant.common.tensors.compression import BLOCK, SCALES, load_diff, scaled
+from fedgant.common.tensors.state_dicts import OnDemand, Tensors, diff_dtype, form_of_diff
 
 COUNT_CAP = 5
 """No sample count weighs more than this many times the federation's median."""
+_VALUES_AT_ONCE = 1 << 21
+"""From all the diffs together, so memory does not grow with their number."""
+
+
+def aggregate(
+    model: Tensors,
+    parameters: Set[str],
+    diffs: Mapping[str, Path],
+    samples: Mapping[str, int],
+    federation: FederationSettings,
+) -> Tensors:
+    """The step of the run's aggregator, with a tensor for each of the model's.
+
+    `diffs` has each reporter's file. They are taken in name order, so that a run repeats.
+    """
+    reporters = sorted(diffs)
+    files = [diffs[name] for name in reporters]
+    if federation.aggregator != "mean":
+        return trimmed_mean(model, files, dropped_at_each_end(len(files), federation))
+    weights = fedavg_weights(samples, reporters, federation)
+    return fedavg(model, map(load_diff, files), weights, parameters)
 
 
 def capped_counts(
@@ -49,7 +71,7 @@ def fedavg_weights(
 def fedavg(
     model: Tensors, diffs: Iterable[Tensors], weights: Sequence[float], parameters: Set[str]
 ) -> dict[str, Tensor]:
-    """G + sum(w * diff), holding one diff at a time. What is not in `parameters` is a buffer."""
+    """sum(w * diff), holding one diff at a time. What is not in `parameters` is a buffer."""
     # Weights above 1 in all would overshoot, and could turn a BatchNorm variance negative.
     buffer_scale = 1 / max(1.0, sum(weights))
     steps: dict[str, Tensor] = {}
@@ -67,15 +89,11 @@ def fedavg(
     remaining = iter(diffs)
     for weight in weights:
         add(weight, next(remaining))
-    return {name: steps[name].add_(tensor).to(tensor.dtype) for name, tensor in model.items()}
-
-
-_VALUES_AT_ONCE = 1 << 21
-"""From all the diffs together, so memory does not grow with their number."""
+    return steps
 
 
 def dropped_at_each_end(diffs: int, federation: FederationSettings) -> int:
-    """The median is the trimmed mean that keeps only the middle one or two."""
+    """How many values are trimmed. The median keeps only the middle one or two."""
     most = (diffs - 1) // 2
     if federation.aggregator == "median":
         return most
@@ -83,20 +101,27 @@ def dropped_at_each_end(diffs: int, federation: FederationSettings) -> int:
     return min(math.ceil(Fraction(str(federation.trim)) * diffs), most)
 
 
-def trimmed_mean(model: Tensors, diffs: Sequence[Path], dropped: int) -> dict[str, Tensor]:
-    """G + the mean of each coordinate's middle values. Whole numbers take the lower median."""
-    step = max(_VALUES_AT_ONCE // len(diffs) // BLOCK, 1) * BLOCK
-    result = {}
-    for name, tensor in model.items():
-        new = tensor.flatten().clone()
-        for start in range(0, len(new), step):
-            part = new[start : start + step]
-            values = torch.empty(len(part), len(diffs), dtype=diff_dtype(tensor))
+def trimmed_mean(model: Tensors, diffs: Sequence[Path], dropped: int) -> Tensors:
+    """The mean of each coordinate's middle values. Whole numbers take the lower median."""
+    length = max(_VALUES_AT_ONCE // len(diffs) // BLOCK, 1) * BLOCK
+    form = {
+        name: torch.empty(t.shape, dtype=torch.float64, device="meta")
+        if t.is_floating_point()
+        else t
+        for name, t in form_of_diff(model).items()
+    }
+
+    def step_of(name: str) -> Tensor:
+        step = torch.empty(form[name].numel(), dtype=form[name].dtype)
+        for start in range(0, len(step), length):
+            part = step[start : start + length]
+            values = torch.empty(len(part), len(diffs), dtype=diff_dtype(model[name]))
             for index, diff in enumerate(diffs):
-                values[:, index] = _slice(diff, name, start, start + step)
-            part.copy_(_middle(values.sort().values, dropped) + part)
-        result[name] = new.view(tensor.shape)
-    return result
+                values[:, index] = _slice(diff, name, start, start + length)
+            part.copy_(_middle(values.sort().values, dropped))
+        return step.view(form[name].shape)
+
+    return OnDemand(form, step_of)
 
 
 def _slice(diff: Path, name: str, start: int, stop: int) -> Tensor:

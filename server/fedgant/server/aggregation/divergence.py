@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from fedgant.common.errors import FedgantError
+from fedgant.common.metrics import LOSS, MetricValues
 from fedgant.common.plan import ImageSpec
-from fedgant.server.logic.events import Evaluation
 from fedgant.server.logic.state import Round
 
 _BLOWN_UP = 1.5
 """Times the initial weights' norm. A slow start can look as bad, but has hardly moved them."""
-_BLIND_BELOW = 0.01
-_SIGHTED_ABOVE = 0.5
+_CONSTANT_BELOW = 0.01
+_VARIED_ABOVE = 0.5
 _EXPLODED_ABOVE = 100
 """Times the loss of guessing."""
 _PROBES = 16
@@ -38,20 +38,23 @@ def probe_images(images: ImageSpec) -> Tensor:
 def check_health(
     round_: Round,
     logits: Tensor,
-    evaluation: Evaluation | None,
+    evaluation: MetricValues | None,
     growth: float,
+    guessing: float,
     logits_before: Callable[[], Tensor],
 ) -> None:
-    """`logits` are the new model's. `growth` is its weights' norm over the initial model's."""
-    test_loss = evaluation.loss if evaluation else 0
+    """Raises DivergedError if the new model, whose `logits` these are, is ruined.
+
+    `growth` is its weights' norm over the initial model's, and `guessing` the loss of guessing.
+    """
+    test_loss = evaluation[LOSS.name] if evaluation else 0
     if not (logits.isfinite().all() and math.isfinite(test_loss)):
         raise DivergedError(round_.number, "the new model gives NaN or infinity")
-    is_blind = len(logits) > 1 and _spread(logits) < _BLIND_BELOW
-    if is_blind and (growth >= _BLOWN_UP or _spread(logits_before()) > _SIGHTED_ABOVE):
+    is_constant = len(logits) > 1 and _spread(logits) < _CONSTANT_BELOW
+    if is_constant and (growth >= _BLOWN_UP or _spread(logits_before()) > _VARIED_ABOVE):
         raise DivergedError(round_.number, "the new model gives the same answer for every image")
     if growth < _BLOWN_UP:
         return
-    guessing = math.log(logits.shape[1])
     loss = max(test_loss, median_low(diff.epoch_losses[-1] for diff in round_.diffs.values()))
     if loss > _EXPLODED_ABOVE * guessing:
         symptom = f"the loss is {loss:.3g}, where guessing gives {guessing:.3g}"

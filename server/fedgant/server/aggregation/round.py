@@ -1,113 +1,104 @@
-"""The coordinator's tensor work. It blocks, so it is run off the event loop."""
+"""Closing a round: aggregating its diffs, stepping the model, and testing the result.
 
-import threading
+This blocks, so the coordinator runs it off the event loop.
+"""
+
 import time
 from collections.abc import Set
 
-import torch
 from safetensors.torch import load_file
-from torch.nn import functional
+from torch import Tensor
 
 from fedgant.common.data.images import Images
-from fedgant.common.errors import FedgantError
-from fedgant.common.models.classifier import Classifier, accuracy
-from fedgant.common.tensors import state_dicts
-from fedgant.common.tensors.compression import load_diff
-from fedgant.common.tensors.state_dicts import stream
-from fedgant.server.aggregation.aggregators import (
-    dropped_at_each_end,
-    fedavg,
-    fedavg_weights,
-    trimmed_mean,
+from fedgant.common.metrics import MetricValues, measure
+from fedgant.common.models.classifier import Classifier
+from fedgant.common.tensors.state_dicts import (
+    Tensors,
+    first_non_finite,
+    norm,
+    parameter_names,
+    stream,
+    without,
 )
+from fedgant.server.aggregation.aggregators import aggregate
 from fedgant.server.aggregation.divergence import DivergedError, check_health, probe_images
+from fedgant.server.aggregation.server_optimizer import ServerOptimizer, ServerSgd
 from fedgant.server.free_riders.sketches import Inspector
-from fedgant.server.logic.events import Evaluation, Inspection, RoundClosed, RunScored
+from fedgant.server.logic.events import Inspection, RoundClosed
 from fedgant.server.logic.state import Round, State
-from fedgant.server.results import Scorer
-from fedgant.server.scoring.evaluate import Show
-from fedgant.server.storage.folders import RunFolder
+from fedgant.server.storage.blobs import Blobs
 
 
-class Workshop:
+class RoundCloser:
     def __init__(
         self,
-        folder: RunFolder,
+        blobs: Blobs,
         classifier: Classifier,
         test: Images | None,
         frozen: Set[str] = frozenset(),
     ) -> None:
-        self._folder = folder
-        self._blobs = folder.blobs
+        self._blobs = blobs
         self._classifier = classifier
         self._test = test
         self._frozen = frozen
-        self._parameters = state_dicts.parameter_names(classifier.model)
-        self._inspector = Inspector(folder.blobs, classifier.model)
+        self._parameters = parameter_names(classifier.model)
+        self._optimizer: ServerOptimizer = ServerSgd()
+        self._inspector = Inspector(blobs, classifier.model)
         self._initial_norm: float | None = None
-        self._abandoned = threading.Event()
-        # All long work passes through the model, so this is where it can be stopped.
-        classifier.register_forward_pre_hook(lambda *_: self._stop_if_abandoned())
 
-    def abandon(self) -> None:
-        self._abandoned.set()
-
-    def _stop_if_abandoned(self) -> None:
-        if self._abandoned.is_set():
-            raise FedgantError("The coordinator is stopping.")
-
-    def close_round(self, state: State, round_: Round, bytes_down: int) -> RoundClosed:
-        model, evaluation = self._aggregate(state, round_)
+    def close(self, state: State, round_: Round) -> RoundClosed:
+        """Stores the round's new global model, and gives the event that names it."""
+        model = self._next_model(state, round_)
+        evaluation = self._test_and_check(state, round_, model)
+        stored = self._blobs.put(stream(model))
         inspections: dict[str, Inspection] = {}
         sketches = None
         if state.settings.scoring.enabled:
             inspections, sketches = self._inspector.inspect_round(state, round_)
         return RoundClosed(
-            model=model,
+            model=stored,
             evaluation=evaluation,
-            bytes_down=bytes_down,
             at=time.time(),
             inspections=inspections,
             sketches=sketches,
         )
 
-    def _aggregate(self, state: State, round_: Round) -> tuple[str, Evaluation | None]:
-        """Stores the round's new global model, and gives its name and test results."""
-        if self._initial_norm is None:
-            initial = self._blobs.path(state.charter.initial_model)
-            self._initial_norm = self._weights_norm(load_file(initial))
-        base = self._blobs.path(round_.base_model)
-        model = load_file(base)
-        model |= self._combine(state, round_, state_dicts.without(model, self._frozen))
-        if name := state_dicts.first_non_finite(model):
+    def _next_model(self, state: State, round_: Round) -> Tensors:
+        base = self._load(round_.base_model)
+        step = aggregate(
+            without(base, self._frozen),
+            self._parameters,
+            {name: self._blobs.path(diff.file) for name, diff in round_.diffs.items()},
+            {name: client.samples for name, client in state.clients.items()},
+            state.settings.federation,
+        )
+        return base | self._optimizer.apply(base, step)
+
+    def _test_and_check(self, state: State, round_: Round, model: Tensors) -> MetricValues | None:
+        """The model's metrics on the test set, if there is one. Raises if the model is ruined."""
+        if name := first_non_finite(model):
             raise DivergedError(round_.number, f"the new model's {name} holds NaN or infinity")
-        logits, evaluation = self._evaluate(model)
-        growth = self._weights_norm(model) / self._initial_norm if self._initial_norm else 1
-        check_health(round_, logits, evaluation, growth, lambda: self._evaluate(load_file(base))[0])
-        return self._blobs.put(stream(model)), evaluation
+        if self._initial_norm is None:
+            self._initial_norm = self._weights_norm(self._load(state.charter.initial_model))
+        task, logits = self._classifier.task, self._logits(model)
+        evaluation = measure(task, logits, self._test.y) if self._test else None
+        check_health(
+            round_,
+            logits,
+            evaluation,
+            growth=self._weights_norm(model) / self._initial_norm if self._initial_norm else 1,
+            guessing=task.loss_of_guessing(logits.shape[1]),
+            logits_before=lambda: self._logits(self._load(round_.base_model)),
+        )
+        return evaluation
 
-    def _combine(
-        self, state: State, round_: Round, base: state_dicts.Tensors
-    ) -> state_dicts.Tensors:
-        federation, reporters = state.settings.federation, sorted(round_.diffs)
-        diffs = [self._blobs.path(round_.diffs[name].file) for name in reporters]
-        if federation.aggregator != "mean":
-            return trimmed_mean(base, diffs, dropped_at_each_end(len(diffs), federation))
-        samples = {name: client.samples for name, client in state.clients.items()}
-        weights = fedavg_weights(samples, reporters, federation)
-        return fedavg(base, map(load_diff, diffs), weights, self._parameters)
-
-    def _evaluate(self, model: state_dicts.Tensors) -> tuple[torch.Tensor, Evaluation | None]:
+    def _logits(self, model: Tensors) -> Tensor:
         self._classifier.model.load_state_dict(model)
-        if not self._test:
-            return self._classifier.predict(probe_images(self._classifier.images)), None
-        logits = self._classifier.predict(self._test.x)
-        loss = float(functional.cross_entropy(logits, self._test.y))
-        return logits, Evaluation(accuracy=accuracy(logits, self._test.y), loss=loss)
+        x = self._test.x if self._test else probe_images(self._classifier.images)
+        return self._classifier.predict(x)
 
-    def _weights_norm(self, model: state_dicts.Tensors) -> float:
-        return state_dicts.norm({name: model[name] for name in model.keys() & self._parameters})
+    def _load(self, model: str) -> dict[str, Tensor]:
+        return load_file(self._blobs.path(model))
 
-    def conclude(self, state: State, show: Show) -> RunScored:
-        scorer = Scorer(self._folder, self._classifier, self._test, show)
-        return scorer.score_into(self._folder, state.settings.scoring, official=True)
+    def _weights_norm(self, model: Tensors) -> float:
+        return norm({name: model[name] for name in model.keys() & self._parameters})

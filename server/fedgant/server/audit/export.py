@@ -7,7 +7,7 @@ from pathlib import Path
 from fedgant.common.errors import InputError
 from fedgant.common.files import rename_durably
 from fedgant.server.audit.verify import Verified, verify_arithmetic
-from fedgant.server.presentation.files import gallery_of, present
+from fedgant.server.presentation.files import gallery_of, present_again
 from fedgant.server.presentation.page.gallery import Gallery
 from fedgant.server.report.files import public_files
 from fedgant.server.storage.folders import ResultsFolder
@@ -29,12 +29,12 @@ def export(verified: Verified, gallery: Gallery | None, target: Path) -> None:
     # An existing target may be a mount point, which cannot be replaced or written beside.
     draft = (target if target.exists() else target.parent) / f"export-{uuid.uuid4().hex}.partial"
     try:
-        for file in {*source.results, *public_files(source, verified.record.state())}:
+        for file in {*source.results, *public_files(source, verified.record.state)}:
             copy = draft / source.name_of(file)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
         verify_arithmetic(ResultsFolder(draft))
-        present(ResultsFolder(draft), gallery)
+        present_again(ResultsFolder(draft), gallery)
         if target.exists():
             for entry in list(draft.iterdir()):
                 entry.rename(target / entry.name)

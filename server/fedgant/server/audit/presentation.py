@@ -6,13 +6,12 @@ import zipfile
 from pathlib import Path
 from typing import Literal
 
-from fedgant.common.documents.report import read_report
 from fedgant.common.files import file_sha256
 from fedgant.server.audit.verify import Verified
-from fedgant.server.presentation.files import PATTERN, edition
+from fedgant.server.presentation.files import EDITION_PATTERN, edition, workbook_edition
 from fedgant.server.presentation.page.gallery import gallery_in, is_cut_from
 from fedgant.server.presentation.page.render import render_page
-from fedgant.server.presentation.workbook.render import render_workbook, workbook_edition
+from fedgant.server.presentation.workbook.render import render_workbook
 
 Soundness = Literal["sound", "sound but for its images", "absent", "of another edition", "changed"]
 
@@ -33,8 +32,8 @@ def check_presentation(verified: Verified) -> dict[Path, Soundness]:
 def _check_page(verified: Verified) -> Soundness:
     folder = verified.folder
     page = folder.page.read_bytes().decode(errors="replace")
-    report, digest = read_report(folder.report), file_sha256(folder.report)
-    stated, gallery = _edition_in(page), gallery_in(page, verified.record.state())
+    report, digest = verified.report, file_sha256(folder.report)
+    stated, gallery = _edition_in(page), gallery_in(page, verified.record.state)
     if not stated or (gallery and max(gallery.strips) >= len(report.images.classes)):
         return "changed"
     if page != render_page(report, digest, gallery, stated):
@@ -53,7 +52,7 @@ def _check_workbook(verified: Verified) -> Soundness:
     parts = _parts(folder.workbook.read_bytes())
     if not (stated := _edition_in(parts.get("docProps/core.xml", ""))):
         return "changed"
-    report, digest = read_report(folder.report), file_sha256(folder.report)
+    report, digest = verified.report, file_sha256(folder.report)
     if parts == _parts(render_workbook(report, digest, stated)):
         return "sound"
     is_of_this_report = any(digest in part for part in parts.values())
@@ -61,7 +60,7 @@ def _check_workbook(verified: Verified) -> Soundness:
 
 
 def _edition_in(text: str) -> str | None:
-    return found[0] if (found := re.search(PATTERN, text)) else None
+    return found[0] if (found := re.search(EDITION_PATTERN, text)) else None
 
 
 def _parts(workbook: bytes) -> dict[str, str]:

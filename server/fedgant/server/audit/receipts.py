@@ -36,7 +36,7 @@ def diffs_on_record(state: State, name: str) -> dict[int, str]:
 
 
 def receipt_problems(verified: Verified, receipt: Receipt) -> Iterator[str]:
-    state, whose = verified.record.state(), f"the receipt of {receipt.name!r}"
+    state, whose = verified.record.state, f"the receipt of {receipt.name!r}"
     if receipt.run_id != (run_id := state.charter.plan.run_id):
         yield f"This is run {run_id!r}, and {whose} is for run {receipt.run_id!r}"
         return
@@ -45,7 +45,7 @@ def receipt_problems(verified: Verified, receipt: Receipt) -> Iterator[str]:
         return
     diffs = diffs_on_record(state, receipt.name)
     claims = {
-        "The terms": (receipt.terms_sha256, verified.report["terms_sha256"]),
+        "The terms": (receipt.terms_sha256, verified.report.terms_sha256),
         "The histogram": (receipt.histogram, list(client.histogram or ())),
         "The sample batch or summary": (receipt.evidence_sha256, client.evidence),
         "model.safetensors": (receipt.model_sha256, state.model),

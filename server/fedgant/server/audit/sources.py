@@ -10,9 +10,10 @@ from fedgant.common.models.classifier import Classifier
 from fedgant.common.tensors.state_dicts import Tensors
 from fedgant.server.audit.verify import Verified
 from fedgant.server.logic.state import files_needed, replay
-from fedgant.server.report.build import as_event
+from fedgant.server.report.build import scored_event
 from fedgant.server.report.record import public_charter, public_events
-from fedgant.server.scoring.evaluate import client_files, logits_of
+from fedgant.server.scoring.evaluate import logits_of
+from fedgant.server.scoring.inputs import client_files
 from fedgant.server.storage.folders import RunFolder
 
 _TOLERANCE = 0.02
@@ -28,9 +29,9 @@ def store_problems(verified: Verified, run: RunFolder) -> Iterator[str]:
     shown = state.scores if verified.folder.path == run.path else None
     if (public_charter(charter), stored) != (record.charter, record.events):
         yield f"{store} has changed: it does not hold the events of evidence/record.json"
-    elif shown and shown != as_event(verified.report, record.scoring):
+    elif shown and shown != scored_event(verified.report, record.scoring.enabled):
         yield f"{store} has changed: it does not hold the scores and notes of report.json"
-    for digest in sorted(files_needed(record.state())):
+    for digest in sorted(files_needed(record.state)):
         if not (file := run.blobs.path(digest)).is_file():
             yield f"{run.name_of(file)} is missing"
         elif file_sha256(file) != digest:
@@ -38,8 +39,8 @@ def store_problems(verified: Verified, run: RunFolder) -> Iterator[str]:
 
 
 def logits_problems(verified: Verified, classifier: Classifier, run: RunFolder) -> Iterator[str]:
-    folder, marks = verified.folder, verified.marks
-    assert marks
+    folder, kept = verified.folder, verified.logits
+    assert kept
     x = load_file(folder.test_set)["x"]
 
     def gives(model: Tensors, stored: Tensor) -> bool:
@@ -47,12 +48,12 @@ def logits_problems(verified: Verified, classifier: Classifier, run: RunFolder) 
         allowed = _TOLERANCE * logits.abs().max() + 1e-4
         return logits.shape == stored.shape and bool((logits - stored).abs().max() <= allowed)
 
-    if not gives(load_file(folder.model), marks.joint):
+    if not gives(load_file(folder.model), kept.joint):
         yield "evidence/labels.safetensors: these are not the joint model's logits"
-    for submission in client_files(verified.record.state(), run.blobs):
-        answers = marks.answers[submission.name]
-        if not gives(submission.audition_model(), answers.audition):
-            yield f"The stored logits of {submission.name} are not those of its audition model"
-        load, stored = submission.last_round_model, answers.last_round
+    for files in client_files(verified.record.state, run.blobs):
+        own = kept.clients[files.name]
+        if not gives(files.audition_model(), own.audition):
+            yield f"The stored logits of {files.name} are not those of its audition model"
+        load, stored = files.last_round_model, own.last_round
         if load and (stored is None or not gives(load(), stored)):
-            yield f"The stored logits of {submission.name} are not those of its last-round model"
+            yield f"The stored logits of {files.name} are not those of its last-round model"

@@ -2,24 +2,26 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
 from safetensors import SafetensorError
 
+from fedgant.common.documents.report import Report
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.files import file_sha256
 from fedgant.server.logic.terms import state_terms
 from fedgant.server.report.build import build_report
-from fedgant.server.report.files import public_files, read_marks
-from fedgant.server.report.record import METHOD, RunRecord, pays_alike
-from fedgant.server.report.tables import contributions_csv, rounds_csv
+from fedgant.server.report.files import public_files, read_logits
+from fedgant.server.report.record import RunRecord, pays_alike, read_record
+from fedgant.server.report.tables import contributions_table, rounds_table
 from fedgant.server.scoring.measurements import Logits
 from fedgant.server.storage.folders import ResultsFolder, RunFolder
 
+_TOLERANCE = 1e-9
+"""Machines add floats up in different orders."""
 _MALFORMED = (
     ArithmeticError,
     AttributeError,
@@ -45,33 +47,39 @@ class MismatchError(FedgantError):
 class Verified:
     folder: ResultsFolder
     record: RunRecord
-    marks: Logits | None
-    report: dict[str, Any]
+    logits: Logits | None
+    report: Report
+    reworded: list[str]
+    """The warnings that the evidence gives, where the report has other words for them."""
 
 
 def verify_arithmetic(folder: ResultsFolder) -> Verified:
     """Raises MismatchError, unless every file and every figure is as the evidence says."""
-    report = _read_report(folder)
-    hashes = report["files"]
+    stated = _read_report(folder)
+    hashes = stated["files"]
     require_none(folder.path, _changed_files(folder, [folder.record], hashes))
-    record = _read_record(folder)
+    record = read_record(folder.record)
     try:
-        state = record.state()
-        files = public_files(folder, state)
+        files = public_files(folder, record.state)
         if folder.labels in files and RunFolder.holding(folder.path):
             files += folder.confidential
         require_none(folder.path, _changed_files(folder, files, hashes))
-        marks = read_marks(folder, state)
-        listed = {
-            folder.name_of(file) for file in [*files, *(folder.confidential if marks else ())]
-        }
-        known = {name: hashes.get(name) for name in listed} | {folder.model.name: state.model}
-        recomputed = build_report(record, marks, known)
-        require_none(folder.path, _wrong_figures(folder, record, report, recomputed))
+        logits = read_logits(folder, record.state)
+        listed = [*files, *(folder.confidential if logits else ())]
+        known = {name: str(hashes.get(name)) for name in map(folder.name_of, listed)}
+        known[folder.model.name] = record.state.model
+        recomputed = build_report(record, logits, record.score(logits), known)
+        expected = _without(recomputed.model_dump(mode="json"), record.later_fields())
+        reworded = _adopt_wording(stated, expected)
+        wrong = [f"report.json: {line}" for line in differences(stated, expected)]
+        report = Report.model_validate(expected if wrong else stated)
+        require_none(
+            folder.path, [*wrong, *_wrong_tables(folder, record, report), *_broken_terms(record)]
+        )
     except _MALFORMED as error:
         problem = f"evidence/ is not as fedgant writes it ({type(error).__name__}: {error})"
         raise MismatchError(folder.path, [f"{problem:.300}"]) from None
-    return Verified(folder, record, marks, report)
+    return Verified(folder, record, logits, report, reworded)
 
 
 def require_none(path: Path, problems: Iterable[str]) -> None:
@@ -102,16 +110,6 @@ def _read_report(folder: ResultsFolder) -> dict[str, Any]:
     raise InputError(f"{folder.path} was written by a fedgant that kept no evidence. {advice}")
 
 
-def _read_record(folder: ResultsFolder) -> RunRecord:
-    try:
-        record = RunRecord.model_validate_json(folder.record.read_bytes())
-    except ValidationError:
-        record = None
-    if not record or not 1 <= record.method <= METHOD:
-        raise FedgantError(f"{folder.record} is damaged, or from a newer fedgant. Try an upgrade.")
-    return record
-
-
 def _changed_files(
     folder: ResultsFolder, files: list[Path], hashes: dict[str, str]
 ) -> Iterator[str]:
@@ -123,17 +121,47 @@ def _changed_files(
             yield f"{name} has changed: its hash is not the one in report.json"
 
 
-def _wrong_figures(
-    folder: ResultsFolder, record: RunRecord, report: dict[str, Any], recomputed: dict[str, Any]
-) -> Iterator[str]:
-    if wrong := list(differences(report, recomputed)):
-        yield from (f"report.json: {line}" for line in wrong)
-    tables = {folder.rounds_table: rounds_csv, folder.contributions_table: contributions_csv}
+def _without(tree: Any, fields: Set[str], prefix: str = "") -> Any:
+    """A report's JSON as an older release wrote it, without these dotted fields."""
+    if isinstance(tree, list):
+        return [_without(item, fields, prefix) for item in tree]
+    if not (isinstance(tree, dict) and any(field.startswith(prefix) for field in fields)):
+        return tree
+    kept = (key for key in tree if prefix + key not in fields)
+    return {key: _without(tree[key], fields, f"{prefix}{key}.") for key in kept}
+
+
+def _adopt_wording(stated: dict[str, Any], expected: dict[str, Any]) -> list[str]:
+    """Lets `expected` have the report's words for each warning, and gives those that it had.
+
+    Another release may word a warning otherwise, but the report must have one sentence for each.
+    """
+    places = [(stated, expected, "notes", "")]
+    if isinstance(clients := stated.get("clients"), list):
+        pairs = zip(clients, expected["clients"], strict=False)
+        places += [(theirs, ours, "flags", f"{ours['name']}: ") for theirs, ours in pairs]
+    reworded = []
+    for theirs, ours, key, whose in places:
+        words = theirs.get(key) if isinstance(theirs, dict) else None
+        is_text = isinstance(words, list) and all(isinstance(one, str) for one in words)
+        if words and is_text and len(words) == len(ours[key]):
+            reworded += [
+                whose + own for own, one in zip(ours[key], words, strict=True) if own != one
+            ]
+            ours[key] = words
+    return reworded
+
+
+def _wrong_tables(folder: ResultsFolder, record: RunRecord, report: Report) -> Iterator[str]:
+    tables = {folder.rounds_table: rounds_table, folder.contributions_table: contributions_table}
     for file, make in tables.items():
         if not file.is_file():
             yield f"{file.name} is missing"
-        elif file.read_bytes() != make(recomputed if wrong else report).encode():
+        elif file.read_bytes() != make(report, record.later_fields()).encode():
             yield f"{file.name} has changed: it does not hold the report's figures"
+
+
+def _broken_terms(record: RunRecord) -> Iterator[str]:
     charter = record.charter
     used = state_terms(charter)
     for line in differences(json.loads(charter.terms), json.loads(used), only_stated=True):
@@ -142,14 +170,10 @@ def _wrong_figures(
         yield "The result is marked official, but its scoring settings are not the run's"
 
 
-_TOLERANCE = 1e-9
-"""Machines add floats up in different orders."""
-
-
 def differences(
     stated: Any, found: Any, path: str = "", only_stated: bool = False
 ) -> Iterator[str]:
-    """With `only_stated`, `found` may have more keys."""
+    """Where two JSON values differ, in words. With `only_stated`, `found` may have more keys."""
     if isinstance(stated, dict) and isinstance(found, dict):
         for key in stated if only_stated else stated | found:
             inner = f"{path}.{key}".removeprefix(".")
@@ -159,7 +183,9 @@ def differences(
                 yield f"{_shown(inner)} {'has been added' if key in stated else 'is missing'}"
     elif isinstance(stated, list) and isinstance(found, list) and len(stated) == len(found):
         for index, (one, other) in enumerate(zip(stated, found, strict=True)):
-            label = other.get("name", other.get("round")) if isinstance(other, dict) else index
+            label = (
+                other.get("name", other.get("round", index)) if isinstance(other, dict) else index
+            )
             yield from differences(one, other, f"{path}[{label}]", only_stated)
     elif not _is_same(stated, found):
         yield f"{path} is {_shown(stated)}, and the evidence gives {_shown(found)}"

@@ -1,102 +1,168 @@
-"""Which of a client's rounds count as work, and what the rest cost it."""
+"""Which free-rider checks apply to a run, and which of a client's rounds they credit as work.
+
+There are four checks: that a diff is not all `zero`, not `resent` byte for byte, not a `copy` mixed
+from what its client already had, and not `noise`. The last two go by the measurements of
+sketches.py. Honest diffs would fail them in some runs, and every such exemption is decided here.
+"""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
 
 from fedgant.common.config.user_code import is_factory
-from fedgant.common.plan import Plan
+from fedgant.common.documents.report import FreeRiderCheck, Notice, SkippedDiffs
+from fedgant.common.names import natural_order
 from fedgant.common.privacy.summary import COUNT_WEIGHT, deviation
-from fedgant.common.text import counted, listed
+from fedgant.server.logic.events import Inspection
 from fedgant.server.logic.state import State
+
+Check = Literal["zero", "resent", "copy", "noise"]
+Exemption = Literal["not-measured", "one-batch", "small-head", "adamw"]
+_Outcome = Literal["credited", "missing", "zero", "copy", "noise"]
 
 MIN_NOVELTY = 1e-4
 MIN_PATTERN = 5.5
+
+_MIN_MOVEMENT = 1e-4
+_VALUES_PER_REFERENCE = 4
+_MIN_HEAD_WEIGHTS = 1000
 _PREDICTABLE = 0.01
 _PREDICTABLE_IN_8_BITS = 0.03
 """Rounding alone leaves about 0.01 of a diff unexplained."""
+_COUNT_DEVIATIONS = 4
 
-_Outcome = Literal["credited", "missing", "zero", "copy", "noise"]
-_SEEN: dict[_Outcome, str] = {
-    "missing": "missing or rejected",
-    "zero": "all zero",
-    "copy": "a copy of earlier diffs or global steps",
-    "noise": "noise, apart from what earlier diffs and global steps explain",
-}
+
+def can_measure_round(movement: float) -> bool:
+    """Not once the model moves by so small a part of itself that honest diffs repeat too."""
+    return movement >= _MIN_MOVEMENT
+
+
+def can_measure_layer(values: int, references: int) -> bool:
+    """Not if it is so small that taking the references out would leave nothing of any diff."""
+    return values >= _VALUES_PER_REFERENCE * (references + 1)
+
+
+def can_measure_pattern(watched_weights: int, has_frozen_layers: bool) -> bool:
+    """Not in a small head on a frozen backbone, whose honest diffs often pass for noise."""
+    return watched_weights >= _MIN_HEAD_WEIGHTS or not has_frozen_layers
+
+
+@dataclass(frozen=True)
+class _ClientRules:
+    """What the run's settings and a client's size mean for the checks on its diffs."""
+
+    has_one_batch: bool
+    """With one batch an epoch nothing is random, so honest diffs can follow from earlier ones."""
+    predictable_below: float
+    adamw_hides_pattern: bool
+    """AdamW scales each weight's step alone, which wipes out the pattern of a head or a batch."""
+
+    @classmethod
+    def of(cls, state: State, name: str) -> "_ClientRules":
+        plan = state.charter.plan
+        has_one_batch = plausible_sizes(state, name)[0] <= plan.training.batch_size + 1
+        is_coarse = "8-bit" in state.settings.compression.model_dump().values()
+        # A user's own model may have frozen all but its head by itself.
+        may_be_a_head = bool(plan.training.freeze) or is_factory(plan.model)
+        return cls(
+            has_one_batch,
+            _PREDICTABLE_IN_8_BITS if is_coarse else _PREDICTABLE,
+            plan.training.optimizer == "adamw" and (may_be_a_head or has_one_batch),
+        )
+
+    def exemptions(self, inspection: Inspection | None) -> dict[Check, Exemption]:
+        """The checks that do not apply to one diff, each with the reason."""
+        if not inspection:
+            return {"copy": "not-measured", "noise": "not-measured"}
+        exempt: dict[Check, Exemption] = {"copy": "one-batch"} if self.has_one_batch else {}
+        if inspection.pattern is None:
+            exempt["noise"] = "small-head"
+        elif self.adamw_hides_pattern:
+            exempt["noise"] = "adamw"
+        elif self.has_one_batch and inspection.novelty < self.predictable_below:
+            exempt["noise"] = "one-batch"
+        return exempt
+
+
+def check_coverage(state: State) -> tuple[FreeRiderCheck, ...]:
+    """For the report: how many of the rounds' diffs each check applied to, and why not the rest."""
+    rules = {name: _ClientRules.of(state, name) for name in state.clients}
+    senders = {check: defaultdict[Exemption, list[str]](list) for check in get_args(Check)}
+    for round_ in state.rounds:
+        for name in round_.diffs:
+            for check, reason in rules[name].exemptions(round_.inspections.get(name)).items():
+                senders[check][reason].append(name)
+    total = sum(len(round_.diffs) for round_ in state.rounds)
+    return tuple(
+        FreeRiderCheck(
+            check=check,
+            checked=total - sum(map(len, by_reason.values())),
+            skipped=tuple(
+                SkippedDiffs(
+                    reason=reason,
+                    diffs=len(names),
+                    clients=tuple(sorted({*names}, key=natural_order)),
+                )
+                for reason, names in sorted(by_reason.items())
+            ),
+        )
+        for check, by_reason in senders.items()
+    )
 
 
 @dataclass(frozen=True)
 class Credit:
+    """A client's rounds: those that it was picked for, was credited with, and faked."""
+
     picked: int = 0
     credited: int = 0
     faked: int = 0
-    flag: str | None = None
+    flag: Notice | None = None
 
     @property
     def participation(self) -> float:
-        """A faked diff is averaged into the model, so it costs more than a missing one."""
+        """What its Shapley value counts at. A faked diff is averaged in, so it costs double."""
         return max(self.credited - self.faked, 0) / self.picked if self.picked else 1.0
 
 
 def credit_of(state: State, name: str) -> Credit:
     outcomes = Counter(_outcomes(state, name))
-    picked, credited = outcomes.total(), outcomes["credited"]
-    credit = Credit(picked, credited, outcomes["copy"] + outcomes["noise"])
-    if credited == picked:
+    credit = Credit(outcomes.total(), outcomes["credited"], outcomes["copy"] + outcomes["noise"])
+    if credit.credited == credit.picked:
         return credit
-    seen = [f"{text} in {outcomes[kind]}" for kind, text in _SEEN.items() if outcomes[kind]]
-    penalty = " Each copy or noise also cancels a credited round." if credit.faked else ""
-    flag = (
-        f"Credited for {credited} of the {counted(picked, 'round')} that it was picked for. Its "
-        f"diff was {listed(seen)}.{penalty} Its Shapley value counts at {credit.participation:.0%}."
+    counts = {outcome: outcomes[outcome] for outcome in get_args(_Outcome)}
+    flag = Notice.of(
+        "rounds-not-credited", picked=credit.picked, **counts, participation=credit.participation
     )
-    return Credit(picked, credited, credit.faked, flag)
+    return replace(credit, flag=flag)
 
 
 def _outcomes(state: State, name: str) -> Iterator[_Outcome]:
-    audition = state.clients[name].audition
-    # With one batch an epoch nothing is random, so honest diffs can follow from earlier ones.
-    may_repeat = plausible_sizes(state, name)[0] <= state.charter.plan.training.batch_size + 1
-    is_coarse = "8-bit" in state.settings.compression.model_dump().values()
-    predictable = _PREDICTABLE_IN_8_BITS if is_coarse else _PREDICTABLE
-    expects_pattern = _leaves_a_pattern(state.charter.plan, may_repeat)
-    sent = {audition.file} if audition and not may_repeat else set()
+    rules, audition = _ClientRules.of(state, name), state.clients[name].audition
+    sent = {audition.file} if audition and not rules.has_one_batch else set()
     for round_ in (r for r in state.rounds if name in r.picked):
-        diff, inspection = round_.diffs.get(name), round_.inspections.get(name)
-        if not diff:
+        if not (diff := round_.diffs.get(name)):
             yield "missing"
             continue
-        if may_repeat and inspection and inspection.novelty < predictable:
-            inspection = None
-        pattern = inspection.pattern if inspection else None
+        found = round_.inspections.get(name)
+        exempt = rules.exemptions(found)
         if diff.norm == 0:
             yield "zero"
-        elif diff.file in sent or (inspection and inspection.novelty < MIN_NOVELTY):
+        elif diff.file in sent or (found and "copy" not in exempt and found.novelty < MIN_NOVELTY):
             yield "copy"
-        elif expects_pattern and pattern is not None and pattern < MIN_PATTERN:
+        elif found and "noise" not in exempt and (found.pattern or 0) < MIN_PATTERN:
             yield "noise"
         else:
             yield "credited"
         sent.add(diff.file)
 
 
-def _leaves_a_pattern(plan: Plan, has_one_batch: bool) -> bool:
-    """AdamW scales each weight's step alone, which wipes out the pattern of a head or of one batch.
-
-    A user's own model may have frozen all but its head by itself.
-    """
-    may_be_a_head = bool(plan.training.freeze) or is_factory(plan.model)
-    return plan.training.optimizer != "adamw" or not (may_be_a_head or has_one_batch)
-
-
-_DEVIATIONS = 4
-
-
 def plausible_sizes(state: State, name: str) -> range:
+    """How many images a client may really hold, since a private count on record is noisy."""
     plan, samples, slack = state.charter.plan, state.clients[name].samples, 0
     if plan.epsilon:
         noise = deviation(plan.epsilon) / COUNT_WEIGHT * math.sqrt(len(plan.images.classes))
-        slack = math.ceil(_DEVIATIONS * noise)
+        slack = math.ceil(_COUNT_DEVIATIONS * noise)
     return range(max(samples - slack, 1), samples + slack + 1)

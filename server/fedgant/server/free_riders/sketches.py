@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from fedgant.common.tensors.compression import SCALES, expand
 from fedgant.common.tensors.state_dicts import Tensors, encode
+from fedgant.server.free_riders import checks
 from fedgant.server.logic.events import Inspection
 from fedgant.server.logic.state import REMEMBERED_ROUNDS, Round, State
 from fedgant.server.storage.blobs import Blobs
@@ -21,13 +22,14 @@ from fedgant.server.storage.blobs import Blobs
 _LAYERS = 4
 _ROWS = 32
 _VALUES = 4096
-_MIN_HEAD = 1000
-_VALUES_PER_REFERENCE = 4
-"""Taking many references out of a small layer would leave nothing, whatever the diff."""
+_BASE = "base"
 
 
 def watched_layers(model: nn.Module) -> list[str]:
-    """A few trainable matrices, the first and last among them. 16-bit rounding looks like noise."""
+    """A few trainable matrices, the first and last among them.
+
+    Those in 16 bits are left out, since their rounding looks like noise.
+    """
     names = [
         name
         for name, weight in model.named_parameters()
@@ -35,12 +37,6 @@ def watched_layers(model: nn.Module) -> list[str]:
         if weight.ndim >= 2 and 1 < len(weight) < weight.numel()
     ]
     return [names[index] for index in _spread(len(names), _LAYERS)]
-
-
-def can_show_a_pattern(model: nn.Module) -> bool:
-    """A small head on a frozen backbone cannot: its honest diffs often pass for noise."""
-    watched = sum(model.get_parameter(name).numel() for name in watched_layers(model))
-    return watched >= _MIN_HEAD or all(weight.requires_grad for weight in model.parameters())
 
 
 def sketch(layers: Tensors) -> dict[str, Tensor]:
@@ -53,11 +49,11 @@ def sketch(layers: Tensors) -> dict[str, Tensor]:
 
 
 def inspect(diff: Tensors, known: Sequence[Tensors]) -> Inspection | None:
-    """All are sketches. None if no layer is large enough to judge by."""
+    """What is new in a diff's sketch beside the known ones. None if no layer is large enough."""
     rests = {
         name: unexplained(grid, [earlier[name] for earlier in known])
         for name, grid in diff.items()
-        if grid.numel() >= _VALUES_PER_REFERENCE * (len(known) + 1)
+        if checks.can_measure_layer(grid.numel(), len(known))
     }
     if not rests:
         return None
@@ -96,16 +92,17 @@ def _spread(size: int, most: int) -> list[int]:
     return torch.linspace(0, size - 1, min(size, most)).round().long().tolist()
 
 
-_BASE = "base"
-_MIN_MOVEMENT = 1e-4
-"""When the model moves by less than this part of itself, honest diffs repeat themselves too."""
-
-
 class Inspector:
+    """Measures a round's diffs against what each client already had, which it keeps as sketches."""
+
     def __init__(self, blobs: Blobs, model: nn.Module) -> None:
         self._blobs = blobs
         self._layers = watched_layers(model)
-        self._unjudged = {} if can_show_a_pattern(model) else {"pattern": None}
+        watched = sum(model.get_parameter(name).numel() for name in self._layers)
+        has_frozen = not all(weight.requires_grad for weight in model.parameters())
+        self._unmeasured = (
+            {} if checks.can_measure_pattern(watched, has_frozen) else {"pattern": None}
+        )
 
     def inspect_round(self, state: State, round_: Round) -> tuple[dict[str, Inspection], str]:
         """Gives the findings, and the file in which it has stored the round's sketches."""
@@ -117,13 +114,13 @@ class Inspector:
         models += [self._recall(r, _BASE) for r in recent]
         last_reports = {name: r for r in earlier for name in r.diffs}
         inspections = {}
-        if not recent or _movement(models[-1], base) >= _MIN_MOVEMENT:
+        if not recent or checks.can_measure_round(_movement(models[-1], base)):
             for name, diff in diffs.items():
                 reports = [r for r in recent if name in r.diffs]
                 if not reports and name in last_reports:
                     reports = [last_reports[name]]
                 if found := inspect(diff, [*models, *self._own(state, name, reports)]):
-                    inspections[name] = found.model_copy(update=self._unjudged)
+                    inspections[name] = found.model_copy(update=self._unmeasured)
         return inspections, self._store({_BASE: base} | {_key(n): d for n, d in diffs.items()})
 
     def _own(self, state: State, name: str, reports: Sequence[Round]) -> Iterator[Tensors]:

@@ -4,85 +4,84 @@ import asyncio
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import Callable, Iterable
 
-from fedgant.common.documents.status import Progress, RunStatus
-from fedgant.server.live.log import Logbook
-from fedgant.server.live.presence import Presence
+from fedgant.common.wire.network import SILENCE_SECONDS
 from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.events import Event, RoundClosed
-from fedgant.server.logic.state import apply
-from fedgant.server.logic.status import run_status
+from fedgant.server.logic.state import State, apply
 from fedgant.server.logic.tasks import task_for
-from fedgant.server.presentation.tensorboard import LiveEvents
 from fedgant.server.storage.folders import RunFolder
 
-_WATCH_PAUSE_SECONDS = 0.1
-_WATCH_LOAD = 0.02
-"""The part of its time that the coordinator spends on one watcher of a large run."""
-_WATCH_REFRESH_SECONDS = 1.0
-"""Time left, and who has fallen silent, change without any event."""
+Observer = Callable[[Event, State, State], None]
+"""Is told each event once it is stored, with the state before and after. It must not raise."""
+
+
+class Presence:
+    """Which clients are alive. It is kept in memory only."""
+
+    def __init__(self) -> None:
+        self._heard_at: dict[str, float] = {}
+        self.departed: set[str] = set()
+        """Those that said that they were leaving."""
+
+    def hear(self, name: str, now: float) -> None:
+        self._heard_at[name] = now
+
+    def lose(self, name: str) -> None:
+        self._heard_at.pop(name, None)
+
+    def connected(self, now: float) -> set[str]:
+        return {name for name, at in self._heard_at.items() if now - at < SILENCE_SECONDS}
+
+    def all_heard_since(self, names: Iterable[str], moment: float) -> bool:
+        return all(self._heard_at.get(name, moment) > moment for name in names)
 
 
 class Ledger:
-    """Used from the event loop alone. `record` never yields, so check-then-record cannot race."""
+    """Stores each event, applies it, and tells the observers and whoever is waiting.
 
-    def __init__(self, folder: RunFolder, logbook: Logbook) -> None:
+    It is used from the event loop alone. `record` never yields, so check-then-record cannot race.
+    """
+
+    def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
-        self.logbook = logbook
         self.state = folder.store.load()
         self.presence = Presence()
-        self.bytes_down = 0
-        """Of the models pulled in this round."""
-        self._live_events = LiveEvents(folder.events, lambda text: self.log(None, text))
-        self._scoring: Progress | None = None
+        self.observers: list[Observer] = []
+        self.version = 0
+        """Rises with every change, be it an event or not."""
+        self._bytes_down = 0
         self._changed = asyncio.Event()
         self._tasks_changed = defaultdict[str, asyncio.Event](asyncio.Event)
 
     def record(self, event: Event) -> None:
-        """The event is on disk before anybody can see its effect."""
-        state = apply(self.state, event)
-        self.folder.store.append(event)
-        self.logbook.write_event(event, self.state, state)
-        before, self.state = self.state, state
+        """Makes an event happen. It is on disk before anybody can see its effect."""
         if isinstance(event, RoundClosed):
-            self._live_events.catch_up(state)
+            event, self._bytes_down = event.model_copy(update={"bytes_down": self._bytes_down}), 0
+        before, after = self.state, apply(self.state, event)
+        self.folder.store.append(event)
+        self.state = after
+        for observer in self.observers:
+            observer(event, before, after)
         # An event that names a client changes the task of no other.
         names = [event.name] if hasattr(event, "name") else list(self._tasks_changed)
         for name in names:
-            if name in self._tasks_changed and task_for(before, name) != task_for(state, name):
+            if name in self._tasks_changed and task_for(before, name) != task_for(after, name):
                 self._tasks_changed.pop(name).set()
         self.notify()
 
-    def log(self, client: str | None, text: str) -> None:
-        self.logbook.write(len(self.state.rounds), client, text)
+    def count_download(self, size: int) -> None:
+        """Adds bytes to the open round, whose closing event stores their sum."""
+        if self.state.open_round:
+            self._bytes_down += size
 
     def attendance(self) -> Attendance:
         return self.folder.invite_list.attendance(self.presence.connected(time.time()))
 
-    def show_scoring(self, progress: Progress) -> None:
-        self._scoring = progress
-        self.notify()
-
-    def status(self) -> RunStatus:
-        return run_status(self.state, time.time(), self.attendance(), self._scoring)
-
-    async def statuses(self) -> AsyncIterator[RunStatus]:
-        """The status now and as it changes, until the run is over. Bursts are merged."""
-        last = None
-        while True:
-            next_change, start = self._changed, time.thread_time()
-            status = self.status()
-            cost = time.thread_time() - start
-            if status != last:
-                yield (last := status)
-            if status.is_over:
-                return
-            await asyncio.sleep(max(_WATCH_PAUSE_SECONDS, cost / _WATCH_LOAD))
-            if not next_change.is_set():
-                await self.changed(within=_WATCH_REFRESH_SECONDS)
-
     def notify(self) -> None:
+        """Wakes all who wait for a change."""
+        self.version += 1
         self._changed.set()
         self._changed = asyncio.Event()
 
@@ -91,7 +90,10 @@ class Ledger:
         await _wait_for(self._changed, within)
 
     async def task_changed(self, name: str, within: float) -> None:
-        """Waking every client at every change would take time in the square of their number."""
+        """Returns when this client's task changes, or after `within` seconds.
+
+        Waking every client at every change would take time in the square of their number.
+        """
         await _wait_for(self._tasks_changed[name], within)
 
 

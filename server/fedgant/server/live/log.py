@@ -1,12 +1,13 @@
 """The coordinator's log: a line for each thing that happens, with its round and client."""
 
 import contextlib
+import logging
 import time
-from pathlib import Path
+from collections.abc import Iterator
 from typing import assert_never
 
-from fedgant.common.logs import log_line
-from fedgant.common.text import Say, counted, listed
+from fedgant.common import logs
+from fedgant.common.text import counted, listed
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.logic import events
 from fedgant.server.logic.attendance import Attendance
@@ -14,35 +15,76 @@ from fedgant.server.logic.outliers import oversized
 from fedgant.server.logic.state import State
 from fedgant.server.logic.status import round_status
 
+_logger = logging.getLogger(__name__)
+
 _REFUSALS_PER_MINUTE = 20
 """Anyone can be refused, and must not fill the disk that way."""
+_REMINDER_SECONDS = 60.0
 
 
-class Logbook:
-    def __init__(self, path: Path, echo: Say | None) -> None:
-        self._path = path
-        self._echo = echo
+class RunLog:
+    """Observes the ledger, and also logs what changes without an event."""
+
+    def __init__(self, ledger: Ledger, echo: logging.Handler | None) -> None:
+        """Each line goes to the run folder's log, and to `echo`."""
+        self._ledger = ledger
+        self._handlers = [logs.LogFile(ledger.folder.log), *([echo] if echo else [])]
         self._minute, self._refusals = 0, 0
+        self._attendance = ledger.attendance()
+        self._lost: set[str] = set()
+        self._wait, self._wait_since = "", 0.0
 
-    def write(self, round_number: int, client: str | None, text: str) -> None:
-        line = log_line(round_number, client, text)
-        # A full disk or a closed terminal must not undo what has just been committed.
-        with contextlib.suppress(OSError), self._path.open("a", encoding="utf-8") as file:
-            print(line, file=file)
-        if self._echo:
-            with contextlib.suppress(OSError):
-                self._echo(line)
+    def write(self, client: str | None, text: str, round_number: int | None = None) -> None:
+        with self.capturing(client, round_number):
+            _logger.info(text)
 
-    def write_refusal(self, round_number: int, client: str | None, text: str) -> None:
+    @contextlib.contextmanager
+    def capturing(
+        self, client: str | None = None, round_number: int | None = None
+    ) -> Iterator[None]:
+        """Meanwhile, whatever is logged goes into this log."""
+        # A closed terminal must not undo what has just been committed.
+        with logs.sent_to(*self._handlers) as line, contextlib.suppress(OSError):
+            line.round = len(self._ledger.state.rounds) if round_number is None else round_number
+            line.client = client
+            yield
+
+    def observe(self, event: events.Event, before: State, after: State) -> None:
+        text = _describe(event, before, after)
+        self.write(getattr(event, "name", None), text, getattr(event, "round", None))
+
+    def note_refusal(self, client: str | None, text: str) -> None:
         if (minute := int(time.monotonic() // 60)) != self._minute:
             self._minute, self._refusals = minute, 0
         self._refusals += 1
         if self._refusals <= _REFUSALS_PER_MINUTE:
-            self.write(round_number, client, text)
+            self.write(client, text)
 
-    def write_event(self, event: events.Event, before: State, after: State) -> None:
-        round_number = getattr(event, "round", len(after.rounds))
-        self.write(round_number, getattr(event, "name", None), _describe(event, before, after))
+    def note_attendance(self, now: Attendance) -> bool:
+        """Logs who has come, gone, been invited or been revoked. Gives whether anything changed."""
+        before, self._attendance = self._attendance, now
+        if now == before:
+            return False
+        was, is_now = before.connected or set(), now.connected or set()
+        for name in sorted(set(now.expected) - set(before.expected)):
+            self.write(name, "Invited")
+        for name in sorted(set(before.expected) - set(now.expected)):
+            self.write(name, "Its invite is revoked")
+        for name in sorted(was - is_now):
+            self._lost.add(name)
+            self.write(name, "Not connected any more")
+        for name in sorted(self._lost & is_now):
+            self._lost.remove(name)
+            self.write(name, "Connected again")
+        return True
+
+    def note_wait(self, reason: str) -> None:
+        """Logs a reminder for each minute that the same wait goes on."""
+        if reason != self._wait:
+            self._wait, self._wait_since = reason, time.monotonic()
+        elif time.monotonic() - self._wait_since > _REMINDER_SECONDS:
+            self._wait_since = time.monotonic()
+            self.write(None, f"Still waiting for {reason}")
 
 
 def _describe(event: events.Event, before: State, after: State) -> str:
@@ -95,38 +137,3 @@ def _describe(event: events.Event, before: State, after: State) -> str:
         case events.RunFailed():
             return f"The run has failed. {event.reason}"
     assert_never(event)
-
-
-_REMINDER_SECONDS = 60.0
-
-
-class Lookout:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        self._before = ledger.attendance()
-        self._lost: set[str] = set()
-        self._wait, self._wait_since = "", 0.0
-
-    def note_attendance(self, now: Attendance) -> None:
-        before, self._before = self._before, now
-        if now == before:
-            return
-        log, was, is_now = self._ledger.log, before.connected or set(), now.connected or set()
-        for name in sorted(set(now.expected) - set(before.expected)):
-            log(name, "Invited")
-        for name in sorted(set(before.expected) - set(now.expected)):
-            log(name, "Its invite is revoked")
-        for name in sorted(was - is_now):
-            self._lost.add(name)
-            log(name, "Not connected any more")
-        for name in sorted(self._lost & is_now):
-            self._lost.remove(name)
-            log(name, "Connected again")
-        self._ledger.notify()
-
-    def note_wait(self, reason: str) -> None:
-        if reason != self._wait:
-            self._wait, self._wait_since = reason, time.monotonic()
-        elif time.monotonic() - self._wait_since > _REMINDER_SECONDS:
-            self._wait_since = time.monotonic()
-            self._ledger.log(None, f"Still waiting for {reason}")

@@ -1,17 +1,36 @@
-"""Early stopping: whether the loss has ceased to fall."""
+"""Ending a run before its last round: for the operator, or because the loss has ceased to fall."""
 
 import math
 from collections.abc import Sequence
 
+from fedgant.common.metrics import LOSS
+from fedgant.server.logic.events import RunFailed, RunStopped
 from fedgant.server.logic.state import State
 
 
-def has_run_out(state: State) -> bool:
-    """Between rounds."""
+def early_stop(state: State, at_once: bool = False) -> RunStopped | None:
+    """What `fedgant stop` means now. None if it would change nothing, or leave no round."""
+    last_round = state.rounds_done if state.failure or at_once else len(state.rounds)
+    if not last_round or last_round == state.stopped_after or state.phase in ("scoring", "done"):
+        return None
+    return RunStopped(last_round=last_round)
+
+
+def failed_round(state: State, reason: str) -> RunStopped | RunFailed:
+    """What a failed round means. A run that was to end anyway goes without it."""
+    if state.stopped_after and state.rounds_done:
+        return RunStopped(last_round=state.rounds_done)
+    return RunFailed(reason=reason)
+
+
+def has_stopped_improving(state: State) -> bool:
+    """Whether `federation.patience` rounds have passed with no new lowest loss."""
     federation = state.settings.federation
     if not federation.patience:
         return False
-    losses = [r.evaluation.loss if r.evaluation else state.train_loss(r) for r in state.rounds]
+    losses = [
+        r.evaluation[LOSS.name] if r.evaluation else state.train_loss(r) for r in state.rounds
+    ]
     return rounds_since_lowest(losses, federation.min_improvement) >= federation.patience
 
 

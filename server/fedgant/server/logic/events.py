@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from fedgant.common.documents.status import Contribution
+from fedgant.common.metrics import MetricValues
 
 AUDITION = 0
 """The round number under which an audition is pushed."""
@@ -34,11 +35,6 @@ class Inspection(Record):
     """Its length, as a part of the diff's."""
     pattern: float | None
     """How far it is from noise, in standard deviations. None where that cannot be told."""
-
-
-class Evaluation(Record):
-    accuracy: float
-    loss: float
 
 
 class RunStarted(Record):
@@ -139,8 +135,10 @@ class RoundSealed(Record):
 class RoundClosed(Record):
     kind: Literal["round-closed"] = "round-closed"
     model: str
-    evaluation: Evaluation | None
-    bytes_down: int
+    evaluation: MetricValues | None
+    """On the test set, if the run has one."""
+    bytes_down: int = 0
+    """Of the models that clients pulled in the round. The ledger fills it in."""
     at: float
     inspections: dict[str, Inspection] = {}
     sketches: str | None = None

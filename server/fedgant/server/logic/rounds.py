@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from fedgant.common.seeds import derive_seed
 from fedgant.common.text import counted, format_duration, listed
-from fedgant.server.logic import early_stopping
 from fedgant.server.logic.attendance import UNKNOWN, Attendance
+from fedgant.server.logic.early_stopping import failed_round, has_stopped_improving
 from fedgant.server.logic.events import (
     DiffExcluded,
     RoundOpened,
@@ -56,28 +56,13 @@ def next_step(state: State, now: float, attendance: Attendance = UNKNOWN) -> Ste
             return _while_joining(state, now, attendance)
         case "training" if state.open_round:
             return _during_round(state, state.open_round, now, attendance)
-        case "training" if early_stopping.has_run_out(state):
+        case "training" if has_stopped_improving(state):
             return RunStopped(last_round=state.rounds_done, cause="patience")
         case "training":
             return _open_round(state, now)
         case "scoring":
             return Score()
     return None
-
-
-def early_stop(state: State, at_once: bool = False) -> RunStopped | None:
-    """What `fedgant stop` means now. None if it would change nothing, or leave no round."""
-    last_round = state.rounds_done if state.failure or at_once else len(state.rounds)
-    if not last_round or last_round == state.stopped_after or state.phase in ("scoring", "done"):
-        return None
-    return RunStopped(last_round=last_round)
-
-
-def failed_round(state: State, reason: str) -> RunStopped | RunFailed:
-    """A run that was to end anyway goes without its last round."""
-    if state.stopped_after and state.rounds_done:
-        return RunStopped(last_round=state.rounds_done)
-    return RunFailed(reason=reason)
 
 
 def pick_clients(names: Iterable[str], count: int, seed: int, round_number: int) -> tuple[str, ...]:

@@ -3,14 +3,14 @@
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from statistics import fmean
 from typing import assert_never
 
 from fedgant.common.config.settings import Settings
 from fedgant.common.documents.status import Phase, RoundStage
+from fedgant.common.metrics import Mean, MetricValues
 from fedgant.common.plan import Plan
 from fedgant.server.logic import events
-from fedgant.server.logic.events import AUDITION, Diff, Evaluation, Event, Inspection, Record
+from fedgant.server.logic.events import AUDITION, Diff, Event, Inspection, Record
 
 REMEMBERED_ROUNDS = 8
 """How many rounds back a diff is compared with, beyond its client's audition and latest diff."""
@@ -61,7 +61,7 @@ class Round:
     rejections: Mapping[str, str] = field(default_factory=dict)
     excluded: Mapping[str, Diff] = field(default_factory=dict)
     """Accepted, and then rejected for their size."""
-    evaluation: Evaluation | None = None
+    evaluation: MetricValues | None = None
     duration: float | None = None
     bytes_down: int = 0
     inspections: Mapping[str, Inspection] = field(default_factory=dict)
@@ -121,9 +121,9 @@ class State:
         return "training" if self.rounds else "joining"
 
     def mean_over(self, round_: Round, figure: Callable[[Diff], float]) -> float | None:
-        """Of the round's diffs, weighted by sample count."""
-        samples = [self.clients[name].samples for name in round_.diffs]
-        return fmean(list(map(figure, round_.diffs.values())), samples) if samples else None
+        """A figure that each client sent with its diff, over all their images."""
+        parts = [Mean.of(figure(d), self.clients[name].samples) for name, d in round_.diffs.items()]
+        return Mean.merge(*parts).value if parts else None
 
     def train_loss(self, round_: Round) -> float | None:
         return self.mean_over(round_, lambda diff: diff.epoch_losses[-1])

@@ -54,13 +54,12 @@ def round_status(state: State, round_: Round) -> RoundStatus:
         picked=tuple(sorted(round_.picked, key=natural_order)),
         reported=tuple(sorted(round_.diffs, key=natural_order)),
         rejected=tuple(Rejection(name=n, reason=r) for n, r in sorted(round_.rejections.items())),
-        accuracy=round_.evaluation.accuracy if round_.evaluation else None,
-        loss=round_.evaluation.loss if round_.evaluation else None,
         train_loss=state.train_loss(round_),
         client_accuracy=state.mean_over(round_, lambda diff: diff.base_accuracy),
         duration=round_.duration,
         bytes_up=sum(diff.size for diff in round_.diffs.values()),
         bytes_down=round_.bytes_down,
+        **(round_.evaluation or {}),
     )
 
 

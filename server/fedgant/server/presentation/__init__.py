@@ -1,1 +1,4 @@
 """Results as people see them: the page, the workbook and the curves."""
+
+# From Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")

@@ -6,59 +6,83 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fedgant.common import text
+import xlsxwriter
+
+from fedgant.common import metrics, text
 from fedgant.common.documents import report, status
 from fedgant.common.documents.report import Report, read_report
 from fedgant.common.errors import FedgantError, explained
 from fedgant.common.files import file_sha256, write_atomically
-from fedgant.common.text import printable
-from fedgant.server.presentation.curve_images import curve_image
-from fedgant.server.presentation.curves import ACCURACY, LOSS
-from fedgant.server.presentation.page.charts import line_chart
+from fedgant.common.metrics import METRICS
+from fedgant.server.logic.state import State
 from fedgant.server.presentation.page.gallery import Gallery, make_gallery
 from fedgant.server.presentation.page.render import render_page
-from fedgant.server.presentation.workbook.render import render_workbook, workbook_edition
+from fedgant.server.presentation.workbook.render import render_workbook
 from fedgant.server.storage.folders import ResultsFolder, RunFolder
 
+_logger = logging.getLogger(__name__)
 
-def present(folder: ResultsFolder, gallery: Gallery | None) -> None:
-    """Writes them all from report.json, which may be anybody's."""
+
+EDITION_PATTERN = "fedgant edition [0-9a-f]{16}"
+
+
+def present(
+    folder: ResultsFolder, report: Report, report_sha256: str, gallery: Gallery | None
+) -> None:
     with _drawing(folder):
-        report = read_report(folder.report)
-        _write_page(folder, report, gallery)
-        workbook = render_workbook(report, file_sha256(folder.report), workbook_edition())
-        write_atomically(folder.workbook, workbook)
-        for measure, file in ((ACCURACY, folder.accuracy_curve), (LOSS, folder.loss_curve)):
-            if chart := line_chart(measure, report.rounds):
-                write_atomically(file, curve_image(chart))
+        _write_page(folder, report, report_sha256, gallery)
+        write_atomically(
+            folder.workbook, render_workbook(report, report_sha256, workbook_edition())
+        )
+        _write_curves(folder, report)
+
+
+def present_again(folder: ResultsFolder, gallery: Gallery | None) -> None:
+    """Draws them all from the folder's report.json, which may be anybody's."""
+    present(folder, read_report(folder.report), file_sha256(folder.report), gallery)
+
+
+def _write_curves(folder: ResultsFolder, report: Report) -> None:
+    # A client draws only the page, and need not wait for matplotlib.
+    from fedgant.server.presentation.plots import encode_figure, plot_metric
+
+    for metric in METRICS:
+        if figure := plot_metric(metric, report.rounds):
+            write_atomically(folder.curves(metric), encode_figure(figure, "png"))
 
 
 def gallery_of(folder: ResultsFolder) -> Gallery | None:
-    """Only a run folder has the generated images."""
-    if not (folder.test_set.is_file() and (run := RunFolder.holding(folder.path))):
-        return None
-    with _drawing(folder):
-        return make_gallery(folder.test_set, run.store.load())
+    """The generated images for the page. Only a run folder has them."""
+    run = RunFolder.holding(folder.path)
+    return _gallery(folder, run.store.load()) if run else None
 
 
-def present_or_warn(folder: ResultsFolder) -> None:
-    """For a result that is safely written, and must not fail for the sake of a drawing."""
+def present_or_warn(
+    folder: ResultsFolder, report: Report, report_sha256: str, state: State
+) -> None:
+    """Draws a result that is safely written, and must not fail for the sake of a drawing."""
     with _warning_of_failure():
-        present(folder, gallery_of(folder))
+        present(folder, report, report_sha256, _gallery(folder, state))
 
 
 def write_page_or_warn(path: Path) -> Path | None:
     """The page alone, for a client that has just saved its report.json in `path`."""
     folder = ResultsFolder(path)
     with _warning_of_failure(), _drawing(folder):
-        _write_page(folder, read_report(folder.report), None)
+        _write_page(folder, read_report(folder.report), file_sha256(folder.report), None)
         return folder.page
     return None
 
 
-def _write_page(folder: ResultsFolder, report: Report, gallery: Gallery | None) -> None:
-    page = render_page(report, file_sha256(folder.report), gallery, edition())
-    write_atomically(folder.page, page.encode())
+def _gallery(folder: ResultsFolder, state: State) -> Gallery | None:
+    with _drawing(folder):
+        return make_gallery(folder.test_set, state) if folder.test_set.is_file() else None
+
+
+def _write_page(
+    folder: ResultsFolder, report: Report, report_sha256: str, gallery: Gallery | None
+) -> None:
+    write_atomically(folder.page, render_page(report, report_sha256, gallery, edition()).encode())
 
 
 @contextmanager
@@ -78,18 +102,22 @@ def _warning_of_failure() -> Iterator[None]:
         yield
     except FedgantError as error:
         advice = "The result is safe, and `fedgant report` on its folder draws it again."
-        logging.getLogger("fedgant").warning(printable(f"Warning: {error} {advice}"))
-
-
-PATTERN = "fedgant edition [0-9a-f]{16}"
+        _logger.warning(f"Warning: {error} {advice}")
 
 
 def edition(*library_versions: str) -> str:
-    """A hash of the source, so that no change to it can be left unmarked."""
+    """The mark of the code that draws a page. Only the same edition must give the same bytes.
+
+    It is a hash of the source, so that no change to that can be left unmarked.
+    """
     here = Path(__file__).parent
     own = sorted(file for file in here.rglob("*") if file.suffix in (".py", ".html", ".css"))
-    borrowed = [Path(str(module.__file__)) for module in (report, status, text)]
+    borrowed = [Path(str(module.__file__)) for module in (metrics, report, status, text)]
     digest = hashlib.sha256(repr(library_versions).encode())
     for file in [*own, *borrowed]:
         digest.update(file.read_bytes())
     return f"fedgant edition {digest.hexdigest()[:16]}"
+
+
+def workbook_edition() -> str:
+    return edition(xlsxwriter.__version__)

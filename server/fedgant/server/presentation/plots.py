@@ -1,4 +1,7 @@
-"""Several runs in one matplotlib figure. There is no pyplot here, so any thread may draw."""
+"""The curves as matplotlib figures: those of one run, or several runs side by side.
+
+There is no pyplot here, so any thread may draw.
+"""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -9,29 +12,48 @@ from matplotlib.font_manager import fontManager
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from fedgant.common.documents.status import RoundStatus
+from fedgant.common.documents.status import RoundStatus, curve_points
+from fedgant.common.metrics import METRICS, Metric
 from fedgant.common.text import printable
-from fedgant.server.presentation.curves import COLOURS, MEASURES, Measure
+from fedgant.server.presentation import COLOURS
 
+_DPI = 130
 _MARKERS = "os^Dv"
 _MOST_MARKED = 30
 _LONGEST_LABEL = 40
 _CJK_FONTS = ("Noto Sans CJK JP", "Hiragino Sans", "PingFang SC", "Droid Sans Fallback")
 
 
+def plot_metric(metric: Metric, rounds: Sequence[RoundStatus]) -> Figure | None:
+    """One run's curves of a metric. The clients' own figures are dashed. None if it has none."""
+    curves = {curve: points for curve in metric.curves if (points := curve_points(curve, rounds))}
+    if not curves:
+        return None
+    figure = Figure(figsize=(960 / _DPI, 600 / _DPI))
+    # Fixed margins, since working them out would draw the figure twice.
+    axes = figure.add_axes((0.1, 0.25, 0.86, 0.65))
+    for curve, points in curves.items():
+        line = _draw(axes, points, metric.curves.index(curve), curve == metric.on_own_data)
+        line.set_label(f"{curve.legend}: {metric.format(points[-1][1]):.20} in the last round")
+    _style_axes(axes, metric)
+    axes.set_ylim(0, 1.02 if metric.is_fraction else None)
+    figure.legend(loc="lower left", bbox_to_anchor=(0.085, 0), frameon=False)
+    return figure
+
+
 def plot_runs(runs: Mapping[str, Sequence[RoundStatus]]) -> Figure:
-    """Accuracy and loss side by side, with a line for each run under its label.
+    """The metrics side by side, with a line for each run under its label.
 
     A run with no test set is dashed, and shows what its clients measured on their own images.
     """
-    figure = Figure(figsize=(10, 4.2 + 0.08 * len(runs)), layout="constrained")
-    lines = {}
-    for axes, measure in zip(figure.subplots(1, 2), MEASURES, strict=True):
+    figure = Figure(figsize=(5 * len(METRICS), 4.2 + 0.08 * len(runs)), layout="constrained")
+    lines: dict[str, Line2D] = {}
+    for axes, metric in zip(figure.subplots(1, len(METRICS)), METRICS, strict=True):
         for place, (label, rounds) in enumerate(runs.items()):
-            tested = measure.on_test_data.points(rounds)
-            points = tested or measure.on_own_data.points(rounds)
-            lines[label] = _draw(axes, points, place, is_dashed=not tested)
-        _style_axes(axes, measure)
+            tested = curve_points(metric.on_test_data, rounds)
+            points = tested or curve_points(metric.curves[-1], rounds)
+            lines.setdefault(label, _draw(axes, points, place, is_dashed=not tested))
+        _style_axes(axes, metric)
     # Labels are set afterwards, since a legend leaves out those that start with an underscore.
     legend = figure.legend(
         list(lines.values()), [""] * len(lines), loc="outside lower center", ncols=3, frameon=False
@@ -47,7 +69,7 @@ def plot_runs(runs: Mapping[str, Sequence[RoundStatus]]) -> Figure:
 
 def encode_figure(figure: Figure, file_format: str) -> bytes:
     content = io.BytesIO()
-    figure.savefig(content, format=file_format, dpi=130)
+    figure.savefig(content, format=file_format, dpi=_DPI)
     return content.getvalue()
 
 
@@ -64,12 +86,12 @@ def _draw(axes: Axes, points: Sequence[tuple[int, float]], place: int, is_dashed
     return line
 
 
-def _style_axes(axes: Axes, measure: Measure) -> None:
-    axes.set_title(measure.name, loc="left", fontweight="bold", y=1.01)
+def _style_axes(axes: Axes, metric: Metric) -> None:
+    axes.set_title(metric.title, loc="left", fontweight="bold", y=1.01)
     axes.set_xlabel("Round")
     axes.xaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-    if measure.is_fraction:
+    if metric.is_fraction:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(axis="y", color="#dde3e9")
     axes.spines[["top", "right"]].set_visible(False)

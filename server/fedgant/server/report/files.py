@@ -1,27 +1,28 @@
-"""The generated test set, and the labels and logits under `evidence/`, written and read back."""
+"""A result's files: the model, the evidence, the tables and the report, written and read back."""
 
-import json
-from collections.abc import Iterator
+import hashlib
 from pathlib import Path
-from typing import Any
 
 from safetensors.torch import load_file
 from torch import Tensor
 
-from fedgant.common.files import read_in_pieces, sha256, write_atomically
+from fedgant.common.documents.report import Report, encode_report
+from fedgant.common.files import Content, pieces_of, read_in_pieces, sha256, write_atomically
 from fedgant.common.names import natural_order
-from fedgant.common.tensors.state_dicts import encode
+from fedgant.common.tensors.state_dicts import Tensors, stream
 from fedgant.server.logic.state import State
-from fedgant.server.report.build import build_report
 from fedgant.server.report.record import RunRecord
-from fedgant.server.report.tables import contributions_csv, rounds_csv
-from fedgant.server.scoring.measurements import ClientLogits, Examination, Logits
+from fedgant.server.report.tables import contributions_table, rounds_table
+from fedgant.server.scoring.measurements import ClientLogits, Evaluation, Logits
 from fedgant.server.storage.blobs import Blobs
 from fedgant.server.storage.folders import ResultsFolder
 
+Evidence = dict[Path, Content]
+"""The content of each file that a report rests on, but for the model."""
+
 
 def logits_files(folder: ResultsFolder, state: State) -> dict[str, Path]:
-    """For each client that is scored."""
+    """The file of each client that is scored."""
     names = sorted(state.clients, key=natural_order)
     return {n: folder.logits(i) for i, n in enumerate(names) if state.clients[n].has_auditioned}
 
@@ -32,51 +33,56 @@ def public_files(folder: ResultsFolder, state: State) -> list[Path]:
     return [folder.model, folder.record, *([folder.labels] if logits else []), *logits]
 
 
-def encode_examination(
-    folder: ResultsFolder, state: State, examination: Examination
-) -> Iterator[tuple[Path, bytes]]:
-    marks = examination.marks
-    yield folder.generator, encode(examination.generator)
-    yield folder.test_set, encode({"x": examination.images, "y": marks.labels})
-    yield folder.labels, _encode_tensors_of(marks)
-    for name, file in logits_files(folder, state).items():
-        yield file, _encode_tensors_of(marks.answers[name])
+def encode_evidence(
+    folder: ResultsFolder, record: RunRecord, evaluation: Evaluation | None
+) -> Evidence:
+    """Tensors are not copied: their pieces are views of the evaluation's own memory."""
+    files: dict[Path, Tensors] = {}
+    if evaluation:
+        logits = evaluation.logits
+        files[folder.generator] = evaluation.generator
+        files[folder.test_set] = {"x": evaluation.images, "y": logits.labels}
+        files[folder.labels] = _tensors_of(logits)
+        for name, file in logits_files(folder, record.state).items():
+            files[file] = _tensors_of(logits.clients[name])
+    pieces = {file: list(stream(tensors)) for file, tensors in files.items()}
+    return {folder.record: record.model_dump_json().encode(), **pieces}
 
 
-def read_marks(folder: ResultsFolder, state: State) -> Logits | None:
-    files = logits_files(folder, state)
-    answers = {name: ClientLogits(**load_file(file)) for name, file in files.items()}
-    return Logits(answers=answers, **load_file(folder.labels)) if answers else None
-
-
-def _encode_tensors_of(holder: Logits | ClientLogits) -> bytes:
-    return encode({key: value for key, value in vars(holder).items() if isinstance(value, Tensor)})
+def hashes_of(folder: ResultsFolder, state: State, evidence: Evidence) -> dict[str, str]:
+    """The report's `files`."""
+    hashes = {folder.name_of(folder.model): state.model}
+    for file, content in evidence.items():
+        digest = hashlib.sha256()
+        for piece in pieces_of(content):
+            digest.update(piece)
+        hashes[folder.name_of(file)] = digest.hexdigest()
+    return hashes
 
 
 def write_model(folder: ResultsFolder, blobs: Blobs, state: State) -> None:
     write_atomically(folder.model, read_in_pieces(blobs.path(state.model)))
 
 
-def write_results(
-    folder: ResultsFolder, record: RunRecord, examination: Examination | None
-) -> dict[str, Any]:
-    """Gives the report, which is written last: where it is, its evidence is too."""
-    state = record.state()
-    files = {folder.name_of(folder.model): state.model}
-
-    def write(file: Path, content: bytes) -> None:
-        file.parent.mkdir(exist_ok=True)
-        write_atomically(file, content)
-        files[folder.name_of(file)] = sha256(content)
-
+def write_result(folder: ResultsFolder, evidence: Evidence, report: Report) -> str:
+    """Gives the report's hash. The report is written last: where it is, its evidence is too."""
     # An interrupted scoring may have left these, and they show another report.
     for file in folder.presentation:
         file.unlink(missing_ok=True)
-    write(folder.record, record.model_dump_json().encode())
-    for file, content in encode_examination(folder, state, examination) if examination else ():
-        write(file, content)
-    report = build_report(record, examination.marks if examination else None, files)
-    write_atomically(folder.rounds_table, rounds_csv(report).encode())
-    write_atomically(folder.contributions_table, contributions_csv(report).encode())
-    write_atomically(folder.report, f"{json.dumps(report, indent=2, allow_nan=False)}\n".encode())
-    return report
+    for file, content in evidence.items():
+        file.parent.mkdir(exist_ok=True)
+        write_atomically(file, content)
+    write_atomically(folder.rounds_table, rounds_table(report).encode())
+    write_atomically(folder.contributions_table, contributions_table(report).encode())
+    write_atomically(folder.report, encoded := encode_report(report))
+    return sha256(encoded)
+
+
+def read_logits(folder: ResultsFolder, state: State) -> Logits | None:
+    files = logits_files(folder, state)
+    clients = {name: ClientLogits(**load_file(file)) for name, file in files.items()}
+    return Logits(clients=clients, **load_file(folder.labels)) if clients else None
+
+
+def _tensors_of(holder: Logits | ClientLogits) -> Tensors:
+    return {key: value for key, value in vars(holder).items() if isinstance(value, Tensor)}

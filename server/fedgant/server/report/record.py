@@ -1,22 +1,41 @@
-"""The round records that go with a report: the run's charter and events, less all secrets."""
+"""A result's record: the run's charter and events less all secrets, and how it was scored."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from importlib.metadata import version
+from pathlib import Path
+from typing import get_args
+
+from pydantic import BaseModel, ValidationError
 
 from fedgant.common.config.settings import ScoringSettings
+from fedgant.common.documents.report import Report
+from fedgant.common.errors import FedgantError
 from fedgant.server.logic import events
 from fedgant.server.logic.events import Event, Record
 from fedgant.server.logic.state import Charter, State, replay
 from fedgant.server.logic.terms import public_settings, terms_of
-from fedgant.server.scoring.measurements import Findings
+from fedgant.server.scoring.measurements import Findings, Logits
+from fedgant.server.scoring.methods import CURRENT_METHOD, METHODS
+from fedgant.server.scoring.score import Scores
 
-METHOD = 4
-"""The arithmetic from evidence to report. Whoever changes it keeps the old for `fedgant verify`."""
-FORMAT_OF_METHOD = {1: 2, 2: 3, 3: 4, 4: 5}
-"""So far, the methods differ only in which format's settings the report lists."""
+_FIRST_FIELDS = {
+    "": "run_id fedgant_version official model_sha256 terms_sha256 settings images rounds clients "
+    "test_set_sizes near_copies notes files",
+    "images.": "classes shape mean std augment",
+    "rounds.": "round state picked reported rejected accuracy loss train_loss client_accuracy "
+    "duration bytes_up bytes_down",
+    "rounds.rejected.": "name reason",
+    "clients.": "name samples share share_interval payout shapley rounds_picked rounds_credited "
+    "rounds_faked audition_accuracy share_on_test_data gant gant_audition gant_last_round "
+    "class_coverage class_fractions class_accuracy_audition class_accuracy_last_round flags",
+}
+"""What every report with a record has. It never grows, since a record lists the later fields."""
 
 
 class RunRecord(Record):
+    """evidence/record.json. The report follows from it and the logits alone."""
+
     method: int
     fedgant_version: str
     charter: Charter
@@ -25,9 +44,20 @@ class RunRecord(Record):
     """As used for this result. The charter has those that the clients joined under."""
     official: bool
     findings: Findings | None
+    added_fields: tuple[str, ...] = ()
+    """Those that its report has beyond the first ones, as in `clients.flag_codes`."""
 
+    @cached_property
     def state(self) -> State:
         return replay(self.charter, self.events)
+
+    def score(self, logits: Logits | None) -> Scores:
+        """By the method whose number it holds."""
+        return METHODS[self.method].score(self.state, self.scoring, logits, self.findings)
+
+    def later_fields(self) -> set[str]:
+        """The fields that reports have gained since this one was made."""
+        return {*_added_fields()} - {*self.added_fields}
 
 
 def make_record(
@@ -38,18 +68,44 @@ def make_record(
     findings: Findings | None,
 ) -> RunRecord:
     return RunRecord(
-        method=METHOD,
+        method=CURRENT_METHOD,
         fedgant_version=version("fedgant"),
         charter=public_charter(charter),
         events=tuple(public_events(history)),
-        scoring=scoring,
+        # With every key given, as it will be once it is read back.
+        scoring=ScoringSettings.model_validate(scoring.model_dump()),
         official=official,
         findings=findings,
+        added_fields=_added_fields(),
     )
 
 
+def read_record(path: Path) -> RunRecord:
+    try:
+        record = RunRecord.model_validate_json(path.read_bytes())
+    except ValidationError:
+        record = None
+    if not record or record.method not in METHODS or {*record.added_fields} - {*_added_fields()}:
+        raise FedgantError(f"{path} is damaged, or from a newer fedgant. Try an upgrade.")
+    return record
+
+
+def _added_fields() -> tuple[str, ...]:
+    first = {prefix + name for prefix, names in _FIRST_FIELDS.items() for name in names.split()}
+    return tuple(field for field in _fields_in(Report, "") if field not in first)
+
+
+def _fields_in(annotation: object, prefix: str) -> Iterator[str]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for name, field in annotation.model_fields.items():
+            yield prefix + name
+            yield from _fields_in(field.annotation, f"{prefix}{name}.")
+    for inner in get_args(annotation):
+        yield from _fields_in(inner, prefix)
+
+
 def pays_alike(one: ScoringSettings, other: ScoringSettings) -> bool:
-    """The cross-check changes no score."""
+    """Whether both give the same payouts. They may differ in the cross-check, which moves none."""
     return one.model_copy(update={"cross_check": other.cross_check}) == other
 
 
@@ -61,7 +117,10 @@ def public_charter(charter: Charter) -> Charter:
 
 
 def public_events(history: Sequence[Event]) -> Iterator[Event]:
-    """A data fingerprint becomes the name of its first holder, which still shows who shares it."""
+    """The events up to the scoring, without tickets.
+
+    A data fingerprint becomes the name of its first holder, which still shows who shares it.
+    """
     holders: dict[str, str] = {}
     for event in history:
         if isinstance(event, events.ClientJoined):

@@ -1,9 +1,11 @@
-"""The report's rounds and clients as CSV."""
+"""The report's rounds and clients as CSV. A new column goes last, since programs read these."""
 
 import csv
 import io
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence, Set
+
+from fedgant.common.documents.report import Report
+from fedgant.common.metrics import METRICS
 
 _ROUND_COLUMNS = (
     "round",
@@ -37,23 +39,25 @@ _CLIENT_COLUMNS = (
 )
 
 
-def rounds_csv(report: Mapping[str, Any]) -> str:
+def rounds_table(report: Report, without: Set[str] = frozenset()) -> str:
+    """`without` has fields that an older report lacks, as in `rounds.loss`."""
+    columns = dict.fromkeys([*_ROUND_COLUMNS, *(c.field for m in METRICS for c in m.curves)])
     rows = (
-        row | {"rejected": [f"{r['name']}: {r['reason']}" for r in row["rejected"]]}
-        for row in report["rounds"]
+        vars(round_) | {"rejected": tuple(f"{r.name}: {r.reason}" for r in round_.rejected)}
+        for round_ in report.rounds
     )
-    return _csv(_ROUND_COLUMNS, rows)
+    return _csv([column for column in columns if f"rounds.{column}" not in without], rows)
 
 
-def contributions_csv(report: Mapping[str, Any]) -> str:
+def contributions_table(report: Report, without: Set[str] = frozenset()) -> str:
     rows = []
-    for row in report["clients"]:
-        low, high = row["share_interval"] or (None, None)
-        rows.append(row | {"share_low": low, "share_high": high})
-    return _csv(_CLIENT_COLUMNS, rows)
+    for client in report.clients:
+        low, high = client.share_interval or (None, None)
+        rows.append(vars(client) | {"share_low": low, "share_high": high})
+    return _csv([column for column in _CLIENT_COLUMNS if f"clients.{column}" not in without], rows)
 
 
-def _csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
+def _csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(columns)
@@ -62,7 +66,7 @@ def _csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
 
 
 def _cell(value: object) -> object:
-    if isinstance(value, list):
+    if isinstance(value, tuple):
         value = " | ".join(value)
     # A spreadsheet would run such a name as a formula.
     if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):

@@ -6,11 +6,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from fedgant.common.learning_task import SINGLE_LABEL
+
 
 def class_accuracy(logits: Tensor, labels: Tensor) -> list[float | None]:
     """acc(M_k, D_i) for each class i, or None where D_i is empty."""
     classes = logits.shape[1]
-    right = torch.bincount(labels[logits.argmax(1) == labels], minlength=classes).tolist()
+    right = torch.bincount(
+        labels[SINGLE_LABEL.is_right(logits, labels)], minlength=classes
+    ).tolist()
     sizes = torch.bincount(labels, minlength=classes).tolist()
     return [hits / size if size else None for hits, size in zip(right, sizes, strict=True)]
 

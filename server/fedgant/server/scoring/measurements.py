@@ -1,4 +1,4 @@
-"""What running the models yields. The scores follow from the marks and findings by arithmetic."""
+"""What running the models yields: logits and findings, from which the scores are arithmetic."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
+from fedgant.common.learning_task import SINGLE_LABEL
 from fedgant.common.tensors.state_dicts import Tensors
 
 _MIN_SKILL = 0.3
@@ -25,24 +26,29 @@ class ClientLogits:
 
 @dataclass(frozen=True)
 class Logits:
+    """Every model's answers on the generated test set, and that set's labels."""
+
     asked: Tensor
     """The class that the generator was asked for, which `share` takes as an image's label."""
     joint: Tensor
     """The joint model's logits."""
-    answers: Mapping[str, ClientLogits]
+    clients: Mapping[str, ClientLogits]
     test_labels: Tensor | None = None
 
     @property
     def labels(self) -> Tensor:
         """The paper's labels, which `gant` takes: the joint model's top class."""
-        return self.joint.argmax(1)
+        return SINGLE_LABEL.labels(self.joint)
 
     def sizes(self, labels: Tensor) -> list[int]:
         return torch.bincount(labels, minlength=self.joint.shape[1]).tolist()
 
 
 class BatchCheck(BaseModel):
-    """Both figures are accuracies, as a part of the way from guessing to always being right."""
+    """How well a client's samples match what it trained on.
+
+    Both figures are accuracies, as a part of the way from guessing to always being right.
+    """
 
     read_by_others: float
     """Of other clients' audition models on this client's samples."""
@@ -58,7 +64,7 @@ class BatchCheck(BaseModel):
 
 
 class Findings(BaseModel):
-    """Measured on evidence that an export leaves out, so taken on trust there."""
+    """Figures for the warnings. An export lacks the images behind them, and takes them on trust."""
 
     joint_accuracy: float
     """Class-balanced, on the shared samples or the summaries' mean images."""
@@ -68,14 +74,12 @@ class Findings(BaseModel):
     """Null where no sample was shared."""
     batches: dict[str, BatchCheck] = {}
 
-    @property
-    def is_private(self) -> bool:
-        return self.near_copies is None
-
 
 @dataclass(frozen=True)
-class Examination:
-    marks: Logits
+class Evaluation:
+    """All that `evaluate` gives. The generator and its images are for the coordinator alone."""
+
+    logits: Logits
     findings: Findings
     generator: Tensors
     images: Tensor

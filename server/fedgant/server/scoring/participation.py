@@ -1,12 +1,15 @@
-"""What the run's records say about each client. It takes no files, so an export can repeat it."""
+"""How each client took part, by the run's events: its credit, its weight and its flags.
+
+It takes no files, so an export can repeat it.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from fedgant.common.documents.report import Notice
 from fedgant.common.models.convergence import Convergence
 from fedgant.common.names import natural_order
-from fedgant.common.text import counted, listed
 from fedgant.server.aggregation.aggregators import COUNT_CAP, capped_counts
 from fedgant.server.free_riders.checks import Credit, credit_of, plausible_sizes
 from fedgant.server.logic.state import Client, State
@@ -18,12 +21,13 @@ _SIZES_TRIED = 32
 @dataclass(frozen=True)
 class ClientHistory:
     name: str
+    samples: int
     histogram: tuple[int, ...] | None
     """None for a client with no complete audition, which is not scored."""
     weight: float
     """Its sample count, as FedAvg caps it."""
     credit: Credit
-    flags: tuple[str, ...] = ()
+    flags: tuple[Notice, ...] = ()
 
 
 def client_histories(state: State) -> list[ClientHistory]:
@@ -38,35 +42,28 @@ def client_histories(state: State) -> list[ClientHistory]:
         client, credit = state.clients[name], credit_of(state, name)
         flags = [*_audition_flags(state, client), *filter(None, [credit.flag])]
         if least[name] < client.samples:
-            flags.append(
-                f"Its {client.samples:,} images weighed as little as {least[name]:,.0f} in FedAvg, "
-                f"which caps a count at {COUNT_CAP} times the median and at federation.max_weight. "
-                "Nothing is deducted for this."
-            )
+            figures = {"samples": client.samples, "least": float(least[name]), "cap": COUNT_CAP}
+            flags.append(Notice.of("weight-capped", **figures))
         if client.fingerprint and (twins := [n for n in holders[client.fingerprint] if n != name]):
-            flags.append(
-                f"It joined with the very same images as {listed(twins)}. Each is paid in full, so "
-                "check that they are not one owner."
-            )
+            flags.append(Notice.of("same-images", others=twins))
         histogram = client.histogram if client.has_auditioned else None
-        histories.append(ClientHistory(name, histogram, weight, credit, tuple(flags)))
+        histories.append(
+            ClientHistory(name, client.samples, histogram, weight, credit, tuple(flags))
+        )
     return histories
 
 
-def _audition_flags(state: State, client: Client) -> Iterator[str]:
+def _audition_flags(state: State, client: Client) -> Iterator[Notice]:
     if client.audition_rejection:
-        yield f"Not scored: its audition was rejected, because {client.audition_rejection}."
+        yield Notice.of("audition-rejected", reason=client.audition_rejection)
     elif not (client.audition and client.has_auditioned):
-        yield "Not scored: it had not auditioned when round 1 began."
+        yield Notice.of("audition-missed")
     elif not _has_converged(state, client.name, losses := client.audition.epoch_losses):
-        yield (
-            f"Its audition did not near convergence in {counted(len(losses), 'epoch')}, so its "
-            "share may be off. Raise audition.epochs or audition.lr."
-        )
+        yield Notice.of("audition-not-converged", epochs=len(losses))
 
 
 def _has_converged(state: State, name: str, losses: Sequence[float]) -> bool:
-    """The client's windows depend on how many images it auditioned on, which it alone knows."""
+    """Whether its audition converged, on any number of images that it may have trained on."""
     plan, sizes = state.charter.plan, plausible_sizes(state, name)
     batch_size, set_aside = plan.training.batch_size, plan.sample_batch_size(sizes[-1])
     # Up to half of the rest may have been left out, as copies of shared images.

@@ -11,8 +11,9 @@ from statistics import fmean
 import torch
 
 from fedgant.common.data.images import Images
+from fedgant.common.learning_task import SINGLE_LABEL
 from fedgant.common.models.classifier import Classifier
-from fedgant.server.scoring.evaluate import ClientFiles, Show, tracked
+from fedgant.server.scoring.inputs import ClientFiles, Show, tracked
 from fedgant.server.scoring.measurements import BatchCheck
 
 _NEIGHBOURS = 3
@@ -22,9 +23,9 @@ _MIN_READINGS = 30
 
 
 def check_sample_batches(
-    classifier: Classifier, submissions: Sequence[ClientFiles], show: Show
+    classifier: Classifier, sent: Sequence[ClientFiles], show: Show
 ) -> dict[str, BatchCheck]:
-    sharers = [(s, s.evidence) for s in submissions if isinstance(s.evidence, Images)]
+    sharers = [(s, s.evidence) for s in sent if isinstance(s.evidence, Images)]
     if len(sharers) < 2:
         return {}
     by_others, of_others = defaultdict[str, list[float]](list), defaultdict[str, list[float]](list)
@@ -36,12 +37,12 @@ def check_sample_batches(
         near = {(place + step) % len(sharers) for step in range(-_NEIGHBOURS, _NEIGHBOURS + 1)}
         for owner, batch in (sharers[other] for other in near - {place}):
             if len(asked := batch.select(torch.isin(batch.y, own.y))):
-                is_right = classifier.predict(asked.x).argmax(1) == asked.y
+                is_right = SINGLE_LABEL.is_right(classifier.predict(asked.x), asked.y)
                 skills = ((is_right.double() - chance) / (1 - chance)).tolist()
                 by_others[owner.name] += skills
                 of_others[reader.name] += skills
     return {
         name: BatchCheck(read_by_others=fmean(by_others[name]), reads_others=fmean(of_others[name]))
-        for name in (submission.name for submission in submissions)
+        for name in (files.name for files in sent)
         if min(len(by_others[name]), len(of_others[name])) >= _MIN_READINGS
     }

@@ -1,80 +1,77 @@
-"""Shapley values of the game in which a coalition's members add up their votes.
+"""Shapley estimators: each player's mean gain to a coalition, for any utility function.
 
-A coalition's value is a weighted mean of whether it gets each image right, and Shapley values are
-linear in the game. So they are found image by image, which also makes a bootstrap cheap.
-
-`margins` is clients x classes x images, and each result is clients x images.
+A utility may give a coalition a whole tensor of worths, such as one for each test image. Shapley
+values are linear in the utility, so each entry is a game of its own, and a result is players x that
+tensor's shape.
 """
 
 import itertools
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from numpy.random import RandomState
 from torch import Tensor
 
-MAX_EXACT_CLIENTS = 10
+Coalition = int
+"""A set of players, in which bit k is set if player k is a member. 0 is the empty coalition."""
+Utility = Callable[[Coalition], Tensor]
+"""A coalition's worth, in float64."""
+
+MAX_EXACT_PLAYERS = 10
 _SAMPLED_GAINS = 10_000
 _PLACES = 64
 """How many first places of an order all count, and how many later ones stand in for the rest."""
 
 
-def shapley_by_image(margins: Tensor, chance: float, seed: int) -> Tensor:
-    """The empty coalition scores `chance`."""
-    clients = len(margins)
-    if clients <= MAX_EXACT_CLIENTS:
-        return exact_shapley(margins, chance)
-    orders = math.ceil(_SAMPLED_GAINS / clients / min(clients, 2 * _PLACES))
-    return sampled_shapley(margins, chance, orders, seed)
+def shapley_values(utility: Utility, players: int, seed: int) -> Tensor:
+    """Exact for a few players, and sampled for more."""
+    if players <= MAX_EXACT_PLAYERS:
+        return exact_shapley(utility, players)
+    orders = math.ceil(_SAMPLED_GAINS / players / min(players, 2 * _PLACES))
+    return sampled_shapley(utility, players, orders, seed)
 
 
-def is_right(summed_margins: Tensor) -> Tensor:
-    """A tie is wrong."""
-    return (summed_margins.amin(0) > 0).double()
-
-
-def exact_shapley(margins: Tensor, chance: float) -> Tensor:
-    clients, _, images = margins.shape
-    values = torch.zeros(clients, images, dtype=torch.float64)
-    for coalition in range(1 << clients):
-        inside = torch.tensor([bool(coalition >> client & 1) for client in range(clients)])
-        size = coalition.bit_count()
-        worth = is_right(margins[inside].sum(0, dtype=margins.dtype)) if size else chance
+def exact_shapley(utility: Utility, players: int) -> Tensor:
+    """From the worth of every coalition."""
+    values = torch.zeros(players, *utility(0).shape, dtype=torch.float64)
+    for coalition in range(1 << players):
+        inside = torch.tensor([bool(coalition >> player & 1) for player in range(players)])
+        size, worth = coalition.bit_count(), utility(coalition)
         # The coalition is "with" for each member, and "without" for each of the others.
         if size:
-            values[inside] += worth / (clients * math.comb(clients - 1, size - 1))
-        if size < clients:
-            values[~inside] -= worth / (clients * math.comb(clients - 1, size))
+            values[inside] += worth / (players * math.comb(players - 1, size - 1))
+        if size < players:
+            values[~inside] -= worth / (players * math.comb(players - 1, size))
     return values
 
 
-def sampled_shapley(margins: Tensor, chance: float, orders: int, seed: int) -> Tensor:
-    """Rotates each random order through all its starts, so every client leads equally often.
+def sampled_shapley(utility: Utility, players: int, orders: int, seed: int) -> Tensor:
+    """From random orders, each rotated through all its starts so that all lead equally often.
 
-    Most of the value goes to whoever is first, so that removes most of the sampling noise.
+    Most of the value goes to whoever is first, so that removes most of the sampling noise. Nearly
+    every coalition that it asks for differs from the one before by one player.
     """
-    clients, _, images = margins.shape
     # NumPy's RandomState gives the same draws in every version, which `fedgant verify` relies on.
     random = RandomState(seed)
-    values = torch.zeros(clients, images, dtype=torch.float64)
+    values = torch.zeros(players, *utility(0).shape, dtype=torch.float64)
     for _ in range(orders):
-        order = random.permutation(clients).tolist()
-        for place, stands_for in _places(clients, random):
-            votes = torch.zeros_like(margins[0])
-            for client in order[clients - place :]:
-                votes += margins[client]
-            # The window of the `place` clients before each one slides once around the order.
-            for index, client in enumerate(order):
-                before = is_right(votes) if place else chance
-                values[client] += stands_for * (is_right(votes.add_(margins[client])) - before)
-                votes -= margins[order[index - place]]
-    return values / (orders * clients)
+        order = random.permutation(players).tolist()
+        for place, stands_for in _places(players, random):
+            window = sum(1 << player for player in order[players - place :])
+            # The window of the `place` players before each one slides once around the order.
+            for index, player in enumerate(order):
+                before = utility(window)
+                window |= 1 << player
+                values[player] += stands_for * (utility(window) - before)
+                window ^= 1 << order[index - place]
+    return values / (orders * players)
 
 
-def _places(clients: int, random: RandomState) -> list[tuple[int, int]]:
-    """Each with how many places it stands for. Their number is bounded, so the cost is linear."""
-    early = min(clients, _PLACES)
-    edges = np.linspace(early, clients, min(clients - early, _PLACES) + 1).round().astype(int)
+def _places(players: int, random: RandomState) -> list[tuple[int, int]]:
+    """The places to try, each with how many it stands for. A bound keeps the cost linear."""
+    early = min(players, _PLACES)
+    edges = np.linspace(early, players, min(players - early, _PLACES) + 1).round().astype(int)
     late = [(random.randint(a, b), int(b - a)) for a, b in itertools.pairwise(edges)]
     return [*((place, 1) for place in range(early)), *late]

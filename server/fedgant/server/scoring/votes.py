@@ -1,10 +1,16 @@
-"""How a member's logits become its vote in a coalition, and what each test image weighs.
+"""The voting game, in which a coalition's members add up their votes on each test image.
 
+It says how a member's logits become its vote, and what each test image weighs.
 Votes are whole numbers, so that every machine adds them up to the same result.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
+
+from fedgant.common.learning_task import SINGLE_LABEL
+from fedgant.server.scoring.shapley import Coalition
 
 _SPREAD = 3.0
 _UNKNOWN_CLASS_VOTE = 0.7
@@ -12,6 +18,32 @@ _KNOWN_RECALL = 0.2
 _DISPUTED_WEIGHT = 0.25
 _WHOLE_VOTE = 2**16
 """The votes of 10,000 clients still add up within 32 bits."""
+
+
+class VotingGame:
+    """A utility function: for each image, 1 if a coalition's votes get it right, and 0 if not."""
+
+    def __init__(self, margins: Tensor, chance: float) -> None:
+        """`margins` is clients x classes x images. The empty coalition is worth `chance`."""
+        self._margins = margins
+        self._empty = torch.full(margins.shape[2:], chance, dtype=torch.float64)
+        self._coalition, self._summed = 0, torch.zeros_like(margins[0])
+
+    @classmethod
+    def of(cls, logits: Sequence[Tensor], labels: Tensor, counts: Sequence[float]) -> "VotingGame":
+        """Each client's votes weigh in proportion to its count."""
+        table = torch.empty(len(logits), logits[0].shape[1], len(labels), dtype=torch.int32)
+        for place, (own, count) in enumerate(zip(logits, counts, strict=True)):
+            table[place] = margins(own, labels, count / max(counts))
+        return cls(table, 1 / len(labels.unique()))
+
+    def __call__(self, coalition: Coalition) -> Tensor:
+        """A tie is wrong. Only the members that differ from the last coalition's cost any time."""
+        while changed := coalition ^ self._coalition:
+            client = changed.bit_length() - 1
+            self._summed.add_(self._margins[client], alpha=1 if coalition >> client & 1 else -1)
+            self._coalition ^= 1 << client
+        return (self._summed.amin(0) > 0).double() if coalition else self._empty
 
 
 def calibrated(logits: Tensor) -> Tensor:
@@ -29,7 +61,7 @@ def say_by_class(logits: Tensor, labels: Tensor) -> Tensor:
 
     In FedAvg, a client that never saw a class only dilutes it, and does not vote it down.
     """
-    classes, is_right = logits.shape[1], logits.argmax(1) == labels
+    classes, is_right = logits.shape[1], SINGLE_LABEL.is_right(logits, labels)
     hits = torch.bincount(labels[is_right], minlength=classes).double()
     recall = hits / torch.bincount(labels, minlength=classes).clamp_min(1)
     known = (recall / _KNOWN_RECALL).clamp_max(1)

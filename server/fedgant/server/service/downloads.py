@@ -28,19 +28,16 @@ class Downloads:
         self._smaller: dict[tuple[str, Compression, bool], tuple[bytes, str]] = {}
         """The latest model's contents and hashes. They can be made again, so are not stored."""
 
-    async def model(self, request: pb.PullModelRequest) -> AsyncIterator[bytes]:
-        """Serialised responses."""
+    async def model(self, request: pb.PullModelRequest) -> AsyncIterator[chunks.Framed]:
         level = self._level if request.compressed else "none"
         is_partial = request.without_frozen and bool(self.frozen)
         file, digest = await self._open(request.model, level, is_partial)
-        # Joined end to end, two messages are read as one.
-        sent, rest = 0, pb.PullModelResponse(sha256=digest).SerializeToString()
+        sent = 0
         with file:
-            for response in chunks.serialised(file, pb.PullModelResponse.CHUNK_FIELD_NUMBER):
-                if self._ledger.state.open_round:
-                    self._ledger.bytes_down += file.tell() - sent
-                yield response if sent else response + rest
+            for response in chunks.model_responses(file, digest):
+                self._ledger.count_download(file.tell() - sent)
                 sent = file.tell()
+                yield response
 
     async def _open(self, model: str, level: Compression, is_partial: bool) -> tuple[BinaryIO, str]:
         if level == "none" and not is_partial:

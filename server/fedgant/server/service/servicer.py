@@ -13,6 +13,7 @@ from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorServicer
 from fedgant.server.access.gate import INVITED_NAME, Context
 from fedgant.server.live.ledger import Ledger
+from fedgant.server.live.status_feed import StatusFeed
 from fedgant.server.logic.admission import Applicant, DataOffer, earlier_self
 from fedgant.server.logic.refusal import Refusal, RefusalError
 from fedgant.server.logic.tasks import Task, Verdict, owes_audition
@@ -27,10 +28,13 @@ Parts: TypeAlias = AsyncIterator[
 
 
 class Servicer(CoordinatorServicer):
-    def __init__(self, ledger: Ledger, intake: Submissions, downloads: Downloads) -> None:
+    def __init__(
+        self, ledger: Ledger, status: StatusFeed, submissions: Submissions, downloads: Downloads
+    ) -> None:
         self._ledger = ledger
         self._sessions = Sessions(ledger)
-        self._submissions = intake
+        self._submissions = submissions
+        self._status = status
         self._downloads = downloads
 
     def _identify(self, ticket: str) -> str:
@@ -126,7 +130,7 @@ class Servicer(CoordinatorServicer):
     async def GetStatus(
         self, request: pb.GetStatusRequest, context: Context
     ) -> pb.GetStatusResponse:
-        status = self._ledger.status()
+        status = self._status.now()
         if request.HasField("round"):
             status = status.only_round(request.round)
             if not status.rounds:
@@ -136,14 +140,14 @@ class Servicer(CoordinatorServicer):
     async def WatchStatus(
         self, request: pb.WatchStatusRequest, context: Context
     ) -> AsyncIterator[pb.WatchStatusResponse]:
-        async for status in self._ledger.statuses():
+        async for status in self._status.changes():
             yield pb.WatchStatusResponse(status=to_message(status))
 
     async def GetContributions(
         self, request: pb.GetContributionsRequest, context: Context
     ) -> pb.GetContributionsResponse:
         self._require_done()
-        status = to_message(self._ledger.status())
+        status = to_message(self._status.now())
         return pb.GetContributionsResponse(contributions=status.contributions, notes=status.notes)
 
     def _require_done(self) -> None:

@@ -1,5 +1,6 @@
 """The coordinator's copy of the model: at a run's start, or rebuilt for a finished one."""
 
+import logging
 from pathlib import Path
 
 import torch
@@ -13,8 +14,10 @@ from fedgant.common.models.classifier import Classifier
 from fedgant.common.models.layers import freeze, frozen_tensors
 from fedgant.common.plan import ImageSpec
 from fedgant.common.tensors.layout import Layout, UnusableError
-from fedgant.common.text import Say, dimensions
+from fedgant.common.text import dimensions
 from fedgant.server.startup.starting_weights import StartingWeights
+
+_logger = logging.getLogger(__name__)
 
 _PRETRAINED = (
     "Warning: pretrained weights can make every audition good, and so even out the shares. Read "
@@ -36,22 +39,22 @@ def build_initial_model(
     return classifier
 
 
-def start_from(
-    weights: StartingWeights, classifier: Classifier, settings: Settings, say: Say
-) -> None:
+def start_from(weights: StartingWeights, classifier: Classifier, settings: Settings) -> None:
     has_head = weights.load_into(classifier.model, classifier.images.classes)
-    say(f"Starting from the weights of {weights.origin}{'' if has_head else ', with a new head'}")
+    _logger.info(
+        f"Starting from the weights of {weights.origin}{'' if has_head else ', with a new head'}"
+    )
     if settings.scoring.enabled and has_head:
-        say(
+        _logger.warning(
             "Warning: these weights include a head for the run's classes. If they already know "
             "the task, every audition will look alike, whatever its client's data, and the shares "
             "will say little. For scores to pay by, start from weights of another task."
         )
     elif settings.scoring.enabled:
-        say(_PRETRAINED)
+        _logger.warning(_PRETRAINED)
 
 
-def freeze_layers(classifier: Classifier, settings: Settings, say: Say) -> frozenset[str]:
+def freeze_layers(classifier: Classifier, settings: Settings) -> frozenset[str]:
     model = classifier.model
     frozen = frozen_tensors(model, settings.training.freeze, len(classifier.images.classes))
     freeze(model, frozen)
@@ -61,12 +64,16 @@ def freeze_layers(classifier: Classifier, settings: Settings, say: Say) -> froze
         raise InputError(f"The model {settings.model} has no parameters to train.{advice}")
     if frozen:
         total = sum(weight.numel() for weight in model.parameters())
-        say(f"{trained:,} of the model's {total:,} parameters are trained. The rest are frozen")
+        _logger.info(
+            f"{trained:,} of the model's {total:,} parameters are trained. The rest are frozen"
+        )
     if frozen and not settings.weights:
         if not is_factory(settings.model):
-            say("Warning: with no `weights`, the frozen layers keep their random values.")
+            _logger.warning(
+                "Warning: with no `weights`, the frozen layers keep their random values."
+            )
         elif settings.scoring.enabled:
-            say(_PRETRAINED)
+            _logger.warning(_PRETRAINED)
     return frozen
 
 

@@ -1,5 +1,6 @@
 """From settings to what a run starts with: its plan, its model and its test set."""
 
+import logging
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,9 +19,10 @@ from fedgant.common.data.own import OwnData
 from fedgant.common.errors import InputError
 from fedgant.common.models.classifier import Classifier
 from fedgant.common.plan import ImageSpec, Plan, Sharding
-from fedgant.common.text import Say
 from fedgant.server.startup.initial_model import build_initial_model, freeze_layers, start_from
 from fedgant.server.startup.starting_weights import StartingWeights, read_starting_weights
+
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,6 @@ def prepare(
     settings: Settings,
     sites: Sequence[OwnData],
     device: torch.device,
-    say: Say,
     model: ModelSource | None = None,
     test_data: OwnData | None = None,
 ) -> Preparation:
@@ -51,24 +52,24 @@ def prepare(
     train = None
     if data.name == "custom":
         images = _custom_images(settings, [*sites, *([] if test_data is None else [test_data])])
-        train = own.open_files(data.locate(data.train), images, say) if data.train else None
+        train = own.open_files(data.locate(data.train), images) if data.train else None
     else:
-        train, images = open_builtin(data.name, "train", data.root, say)
+        train, images = open_builtin(data.name, "train", data.root)
     weights = read_starting_weights(settings.weights, settings.model) if settings.weights else None
     images = _with_preprocessing(images, settings, weights)
     classifier = build_initial_model(
         settings.model if isinstance(model, str | None) else model, images, settings.seed, device
     )
     if weights:
-        start_from(weights, classifier, settings, say)
-    frozen = freeze_layers(classifier, settings, say)
-    own.check_sites(sites, images, say)
-    test = load_test_set(settings, images, say, test_data)
-    sharding, shard_sizes = (
-        _shard(train, settings, images, say) if train and not sites else (None, ())
-    )
+        start_from(weights, classifier, settings)
+    frozen = freeze_layers(classifier, settings)
+    own.check_sites(sites, images)
+    test = load_test_set(settings, images, test_data)
+    sharding, shard_sizes = _shard(train, settings, images) if train and not sites else (None, ())
     if data.limit and not sharding:
-        say("data.limit has no effect here: it cuts a set that is split, and not a client's own.")
+        _logger.info(
+            "data.limit has no effect here: it cuts a set that is split, and not a client's own."
+        )
     plan = Plan(
         run_id=uuid.uuid4().hex[:12],
         seed=settings.seed,
@@ -88,15 +89,15 @@ def prepare(
 
 
 def load_test_set(
-    settings: Settings, images: ImageSpec, say: Say, given: OwnData | None = None
+    settings: Settings, images: ImageSpec, given: OwnData | None = None
 ) -> Images | None:
     data = settings.data
     if given is None and data.test:
         given = data.locate(data.test)
     if given is not None:
-        return own.open_own(given, images, say, "test").load(say)
+        return own.open_own(given, images, "test").load()
     if data.name != "custom":
-        return open_builtin(data.name, "test", data.root, say)[0].load()
+        return open_builtin(data.name, "test", data.root)[0].load()
     if settings.scoring.cross_check:
         raise InputError("scoring.cross_check needs real test images. Give them as data.test.")
     return None
@@ -133,7 +134,7 @@ def _with_preprocessing(
 
 
 def _shard(
-    train: Source, settings: Settings, images: ImageSpec, say: Say
+    train: Source, settings: Settings, images: ImageSpec
 ) -> tuple[Sharding, tuple[int, ...]]:
     data = settings.data
     pool = partitions.draw_pool(train, data.name, data.limit, settings.seed)
@@ -146,7 +147,7 @@ def _shard(
         fingerprint=pool.fingerprint(),
     )
     shards = partitions.split(pool.labels, sharding, len(images.classes), settings.seed)
-    check_sources([pool.select(shard) for shard in shards], say)
+    check_sources([pool.select(shard) for shard in shards])
     return sharding, tuple(map(len, shards))
 
 

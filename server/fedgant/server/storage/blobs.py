@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from fedgant.common.files import Content, open_to_overwrite, pieces_of, rename_durably
+from fedgant.common.files import Content, pieces_of, rename_durably
 
 
 class Incoming:
@@ -30,7 +30,6 @@ class Incoming:
         self.size += len(data)
 
     def sync(self) -> None:
-        self._file.truncate()
         self._file.flush()
         os.fsync(self._file.fileno())
 
@@ -38,24 +37,19 @@ class Incoming:
 class Blobs:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._spares: list[Path] = []
-        """Spent diffs to write over, which takes a fraction of the time that a new file does."""
 
     def path(self, digest: str) -> Path:
         return self._folder / f"{digest}.safetensors"
 
     @contextmanager
-    def incoming(self, reuse: bool = False) -> Iterator[Incoming]:
-        """The file is deleted at the end, unless it was kept."""
-        path = self._spares.pop() if reuse and self._spares else self._new_partial()
+    def incoming(self) -> Iterator[Incoming]:
+        """A new file to write, which is deleted at the end unless it was kept."""
+        path = self._folder / f"{uuid.uuid4().hex}.partial"
         try:
-            with open_to_overwrite(path) as file:
+            with path.open("wb") as file:
                 yield Incoming(path, file)
         finally:
             path.unlink(missing_ok=True)
-
-    def _new_partial(self) -> Path:
-        return self._folder / f"{uuid.uuid4().hex}.partial"
 
     def keep(self, synced: Incoming) -> str:
         rename_durably(synced.path, self.path(synced.digest))
@@ -68,20 +62,11 @@ class Blobs:
             incoming.sync()
             return self.keep(incoming)
 
-    def prune(self, needed: Set[str], reusable: Set[str] = frozenset()) -> None:
-        """Of the files not needed, the `reusable` become the spares."""
-        self.drop_spares()
+    def prune(self, needed: Set[str]) -> None:
+        """Deletes all other files."""
         for path in self._folder.glob("*.safetensors"):
-            if path.stem in needed:
-                continue
-            if path.stem in reusable:
-                self._spares.append(path.rename(self._new_partial()))
-            else:
+            if path.stem not in needed:
                 path.unlink()
-
-    def drop_spares(self) -> None:
-        while self._spares:
-            self._spares.pop().unlink(missing_ok=True)
 
     def prepare(self) -> None:
         """Makes the folder, and clears away uploads that a crash cut short."""

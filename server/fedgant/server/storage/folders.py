@@ -7,6 +7,7 @@ from pathlib import Path
 import filelock
 
 from fedgant.common.files import exclusive
+from fedgant.common.metrics import METRICS, Metric
 from fedgant.server.storage.blobs import Blobs
 from fedgant.server.storage.invite_list import InviteList
 from fedgant.server.storage.store import Store
@@ -21,12 +22,13 @@ class ResultsFolder:
         self.contributions_table = path / "contributions.csv"
         self.page = path / "report.html"
         self.workbook = path / "report.xlsx"
-        self.accuracy_curve = path / "accuracy.png"
-        self.loss_curve = path / "loss.png"
         self.record = path / "evidence" / "record.json"
         self.labels = path / "evidence" / "labels.safetensors"
         self.generator = path / "gant" / "generator.safetensors"
         self.test_set = path / "gant" / "test_set.safetensors"
+
+    def curves(self, metric: Metric) -> Path:
+        return self.path / f"{metric.name}.png"
 
     def logits(self, index: int) -> Path:
         """By a client's place in the report, since a name is never used as a path."""
@@ -39,7 +41,7 @@ class ResultsFolder:
     @property
     def presentation(self) -> list[Path]:
         """These are drawn from the report, and can be drawn again."""
-        return [self.page, self.workbook, self.accuracy_curve, self.loss_curve]
+        return [self.page, self.workbook, *map(self.curves, METRICS)]
 
     @property
     def confidential(self) -> list[Path]:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import logging
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
@@ -11,9 +12,11 @@ from pathlib import Path
 from fedgant.common.config.loader import by_key
 from fedgant.common.config.settings import Settings
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.text import Say, listed
+from fedgant.common.text import listed
 from fedgant.server.logic.state import Charter, State
 from fedgant.server.storage.folders import RunFolder
+
+_logger = logging.getLogger(__name__)
 
 
 def runs_below(parent: Path) -> list[RunFolder]:
@@ -54,7 +57,7 @@ def folder_to_manage(path: Path) -> RunFolder:
     return meant[0]
 
 
-def choose_folder(parent: Path, settings: Settings, sites: Sequence[str], say: Say) -> RunFolder:
+def choose_folder(parent: Path, settings: Settings, sites: Sequence[str]) -> RunFolder:
     """The newest idle, unfinished run with these settings, or else a folder for a new one."""
     passed_over = []
     for folder, state in _unfinished_below(parent):
@@ -65,7 +68,7 @@ def choose_folder(parent: Path, settings: Settings, sites: Sequence[str], say: S
                 f"Not resuming {folder.path}, whose settings differ: {listed(changed, 3)}"
             )
     if passed_over:
-        say(passed_over[0])
+        _logger.info(passed_over[0])
     stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S")
     names = itertools.chain([stamp], (f"{stamp}-{n}" for n in itertools.count(2)))
     return RunFolder(next(parent / name for name in names if not (parent / name).exists()))

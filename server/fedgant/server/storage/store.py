@@ -15,7 +15,8 @@ from fedgant.server.logic.events import Event, RunStarted, RunStopped
 from fedgant.server.logic.state import Charter, State, replay
 
 FORMAT_VERSION = 5
-"""Each format so far only adds fields and events, so all are read with the same code."""
+"""It rises only when an older reader would go wrong. A reader ignores a field of an event that it
+does not know, and refuses an unknown setting or kind of event. All formats share this code."""
 
 _SCHEMA = f"""
     PRAGMA user_version = {FORMAT_VERSION};
@@ -24,19 +25,29 @@ _SCHEMA = f"""
 """
 
 _EVENT: TypeAdapter[Event] = TypeAdapter(Event)
+_UNKNOWN_NAMES = ("extra_forbidden", "literal_error", "union_tag_invalid")
+"""pydantic's errors for an unknown key, an unknown choice and an unknown kind of event."""
 
 
 def _upgraded(charter: Charter) -> Charter:
-    """A run of format 1 has no federation.max_weight, and goes on without that cap."""
-    federation = charter.settings.federation
-    if "max_weight" in federation.model_fields_set:
+    """A charter of format 1, with the settings of format 2, in which its terms are stated.
+
+    It goes on without the cap of federation.max_weight.
+    """
+    settings = charter.settings
+    if "max_weight" in settings.federation.model_fields_set:
         return charter
-    uncapped = {"federation": federation.model_copy(update={"max_weight": 1.0})}
-    return charter.model_copy(update={"settings": charter.settings.model_copy(update=uncapped)})
+    added = {
+        "federation": settings.federation.model_copy(update={"max_weight": 1.0}),
+        "scoring": settings.scoring.model_copy(
+            update={"weigh_by_count": False, "cross_check": False}
+        ),
+    }
+    return charter.model_copy(update={"settings": settings.model_copy(update=added)})
 
 
 class Store:
-    """Uses SQLite's rollback journal, since a WAL file cannot be read without write access."""
+    """One run's store. It uses SQLite's rollback journal, since WAL needs write access to read."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -77,7 +88,12 @@ class Store:
             return _upgraded(Charter.model_validate_json(charter)), [
                 _EVENT.validate_json(r) for (r,) in rows
             ]
-        except ValidationError:
+        except ValidationError as error:
+            if all(problem["type"] in _UNKNOWN_NAMES for problem in error.errors()):
+                raise InputError(
+                    f"{self.path} has a setting or an event that this fedgant does not know. "
+                    "Upgrade fedgant. If no newer one wrote it, the store is damaged."
+                ) from None
             raise FedgantError(f"The store {self.path} is damaged: it has a bad record.") from None
 
     @contextmanager

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fedgant.common.documents.status import RoundStatus
-from fedgant.server.presentation.curves import Measure
+from fedgant.common.documents.status import RoundStatus, curve_points
+from fedgant.common.metrics import Metric
 
 _MOST_POINTS = 500
 _MOST_MARKED = 20
@@ -32,13 +32,13 @@ class LineChart:
     y_ticks: dict[str, float]
 
 
-def line_chart(measure: Measure, rounds: Sequence[RoundStatus]) -> LineChart | None:
-    curves = {curve: points for curve in measure.curves if (points := curve.points(rounds))}
+def line_chart(metric: Metric, rounds: Sequence[RoundStatus]) -> LineChart | None:
+    curves = {curve: points for curve in metric.curves if (points := curve_points(curve, rounds))}
     if not curves:
         return None
     numbers, values = zip(*(point for points in curves.values() for point in points), strict=True)
     first, last = min(numbers), max(numbers)
-    highest = 1 if measure.is_fraction else max(*values, 1e-6)
+    highest = 1 if metric.is_fraction else max(*values, 1e-6)
     y_step = _round_step(highest / 5)
     y_steps = math.ceil(highest / y_step)
     x_step = max(1, int(_round_step(max(last - first, 1) / 7)))
@@ -51,20 +51,20 @@ def line_chart(measure: Measure, rounds: Sequence[RoundStatus]) -> LineChart | N
 
     lines = [
         Line(
-            curve.label,
-            curve == measure.on_test_data,
+            curve.legend,
+            curve == metric.on_test_data,
             [(across(number), down(value)) for number, value in _thinned(points)],
-            measure.format(points[-1][1]),
+            metric.format(points[-1][1]),
         )
         for curve, points in curves.items()
     ]
     x_ticks = range(-(-first // x_step) * x_step, last + 1, x_step)
     y_ticks = (y_step * step for step in range(y_steps + 1))
     return LineChart(
-        measure.name,
+        metric.title,
         lines,
         {f"{tick:,}": across(tick) for tick in x_ticks},
-        {format(tick, ".0%" if measure.is_fraction else "g"): down(tick) for tick in y_ticks},
+        {format(tick, ".0%" if metric.is_fraction else "g"): down(tick) for tick in y_ticks},
     )
 
 

@@ -11,8 +11,10 @@ import jinja2
 from fedgant.common.config.data import is_large
 from fedgant.common.config.loader import by_key
 from fedgant.common.documents.report import Report
+from fedgant.common.documents.status import curve_points
+from fedgant.common.metrics import ACCURACY, METRICS
 from fedgant.common.text import counted, printable
-from fedgant.server.presentation.curves import ACCURACY, MEASURES
+from fedgant.server.presentation.free_riders import describe_check
 from fedgant.server.presentation.page.charts import MARKS, attendance, line_chart
 from fedgant.server.presentation.page.gallery import Gallery
 from fedgant.server.presentation.ranking import Ranking
@@ -22,14 +24,15 @@ _MOST_PAID = 1000
 _MOST_EXPLAINED = 100
 _MOST_CLASS_CELLS = 2000
 _MOST_CLASSES = 200
+_MOST_CHECKS = 20
 
 
 def render_page(report: Report, report_sha256: str, gallery: Gallery | None, made_by: str) -> str:
-    standing = Ranking.of(report.clients)
-    explained = standing.ranked[:_MOST_EXPLAINED]
+    ranking = Ranking.of(report.clients)
+    explained = ranking.ranked[:_MOST_EXPLAINED]
     classes = min(len(report.images.classes), _MOST_CLASSES)
     settings = dict(by_key(report.settings))
-    accuracies = ACCURACY.on_test_data.points(report.rounds[-1:])
+    accuracies = curve_points(ACCURACY.on_test_data, report.rounds[-1:])
     style = _templates().get_template("style.css").render(report_sha256=report_sha256)
     page = _templates().get_template("page.html")
     return page.render(
@@ -43,12 +46,13 @@ def render_page(report: Report, report_sha256: str, gallery: Gallery | None, mad
         accuracy=accuracies[0][1] if accuracies else None,
         is_crowd=len(report.clients) > _MOST_BEFORE_A_CROWD,
         has_large_images=is_large(report.images.shape),
-        standing=standing,
-        paid=standing.ranked[:_MOST_PAID],
+        ranking=ranking,
+        paid=ranking.ranked[:_MOST_PAID],
         explained=explained,
         shown_classes=range(min(classes, _MOST_CLASS_CELLS // max(len(explained), 1))),
         gallery=gallery,
-        charts=[chart for measure in MEASURES if (chart := line_chart(measure, report.rounds))],
+        checks=list(map(describe_check, report.free_rider_checks[:_MOST_CHECKS])),
+        charts=[chart for metric in METRICS if (chart := line_chart(metric, report.rounds))],
         attendance=attendance(report.rounds, [client.name for client in explained]),
         rejections=[(r.round, rejection) for r in report.rounds for rejection in r.rejected],
         marks=MARKS,

@@ -4,7 +4,8 @@ from typing import Any
 
 from xlsxwriter import Workbook
 
-from fedgant.server.presentation.curves import COLOURS, Curve, Measure
+from fedgant.common.metrics import Curve, Metric
+from fedgant.server.presentation import COLOURS
 from fedgant.server.presentation.workbook.sheets import Sheet
 
 _MOST_BARS = 100
@@ -33,24 +34,24 @@ def share_chart(book: Workbook, scores: Sheet) -> Any:
     return chart
 
 
-def curve_chart(book: Workbook, rounds: Sheet, measure: Measure, headings: dict[Curve, str]) -> Any:
+def curve_chart(book: Workbook, rounds: Sheet, metric: Metric, curves: list[Curve]) -> Any:
     chart = book.add_chart({"type": "line"})
-    for curve, heading in headings.items():
-        colour = {"color": COLOURS[measure.curves.index(curve)]}
-        dash = "dash" if curve == measure.on_own_data else "solid"
+    for curve in curves:
+        colour = {"color": COLOURS[metric.curves.index(curve)]}
+        dash = "dash" if curve == metric.on_own_data else "solid"
         marker = {"type": "circle", "size": 5, "fill": colour, "border": colour}
         chart.add_series(
             {
-                "name": curve.label,
+                "name": curve.legend,
                 "categories": rounds.cells("Round"),
-                "values": rounds.cells(heading),
+                "values": rounds.cells(curve.heading),
                 "line": colour | {"width": 1.75, "dash_type": dash},
                 "marker": marker if rounds.height <= _MOST_MARKED else {"type": "none"},
             }
         )
-    _set_title(chart, measure.name)
+    _set_title(chart, metric.title)
     chart.set_x_axis({"name": "Round", "name_font": {"bold": False}})
-    number_format = "0%" if measure.is_fraction else "General"
+    number_format = "0%" if metric.is_fraction else "General"
     chart.set_y_axis({"num_format": number_format, "min": 0, "major_gridlines": _GRID})
     chart.set_legend({"position": "bottom"})
     chart.set_size({"width": 560, "height": 320})

@@ -4,13 +4,12 @@ import io
 from collections.abc import Iterator
 from datetime import datetime
 
-import xlsxwriter
 from xlsxwriter import Workbook
 
 from fedgant.common.documents.report import ClientResult, Report
-from fedgant.common.documents.status import RoundStatus
-from fedgant.server.presentation.curves import MEASURES
-from fedgant.server.presentation.files import edition
+from fedgant.common.documents.status import RoundStatus, curve_points
+from fedgant.common.metrics import METRICS
+from fedgant.server.presentation.free_riders import describe_check
 from fedgant.server.presentation.ranking import Ranking
 from fedgant.server.presentation.workbook.charts import curve_chart, share_chart
 from fedgant.server.presentation.workbook.sheets import Cell, Column, Sheet
@@ -33,10 +32,11 @@ _SCORE_COLUMNS = (
     Column("Flags", width=50),
 )
 _CURVE_COLUMNS = {
-    "accuracy": Column("Test accuracy", _PERCENT, 14),
-    "loss": Column("Test loss", _DECIMAL),
-    "client_accuracy": Column("Clients' accuracy", _PERCENT),
-    "train_loss": Column("Training loss", _DECIMAL),
+    curve: Column(curve.heading, _PERCENT if metric.is_fraction else _DECIMAL, width)
+    for metric, curve, width in [
+        *((m, m.on_test_data, max(len(m.on_test_data.heading) + 1, 12)) for m in METRICS),
+        *((m, m.on_own_data, 12) for m in METRICS if m.on_own_data),
+    ]
 }
 _ROUND_COLUMNS = (
     Column("Round", "0", 8),
@@ -47,21 +47,17 @@ _ROUND_COLUMNS = (
 )
 
 
-def workbook_edition() -> str:
-    return edition(xlsxwriter.__version__)
-
-
 def render_workbook(report: Report, report_sha256: str, made_by: str) -> bytes:
-    content, standing = io.BytesIO(), Ranking.of(report.clients)
+    content, ranking = io.BytesIO(), Ranking.of(report.clients)
     with Workbook(content, {"in_memory": True}) as book:
         # With a fixed date, the same report gives the same file.
         book.set_properties({"created": datetime(2000, 1, 1), "comments": made_by})
-        scores = Sheet(book, "Scores", _SCORE_COLUMNS, [_score_row(c) for c in standing.ranked])
-        if standing.sharing:
+        scores = Sheet(book, "Scores", _SCORE_COLUMNS, [_score_row(c) for c in ranking.ranked])
+        if ranking.sharing:
             place = (scores.height + 2, 0) if scores.height <= 20 else (1, scores.width + 1)
             scores.worksheet.insert_chart(*place, share_chart(book, scores))
         _add_rounds(book, report)
-        _add_classes(book, report, [c for c in standing.ranked if c.class_fractions])
+        _add_classes(book, report, [c for c in ranking.ranked if c.class_fractions])
         columns = Column("About", width=20), Column("This result", width=110)
         about = Sheet(book, "About", columns, list(_about(report, report_sha256)))
         if report.notes:
@@ -89,10 +85,10 @@ def _score_row(client: ClientResult) -> list[Cell]:
 
 def _add_rounds(book: Workbook, report: Report) -> None:
     rounds = Sheet(book, "Rounds", _ROUND_COLUMNS, [_round_row(r) for r in report.rounds])
-    for place, measure in enumerate(MEASURES):
-        drawn = [curve for curve in measure.curves if curve.points(report.rounds)]
-        if headings := {curve: _CURVE_COLUMNS[curve.field].heading for curve in drawn}:
-            chart = curve_chart(book, rounds, measure, headings)
+    for place, metric in enumerate(METRICS):
+        drawn = [curve for curve in metric.curves if curve_points(curve, report.rounds)]
+        if drawn:
+            chart = curve_chart(book, rounds, metric, drawn)
             if rounds.height <= 20:
                 rounds.worksheet.insert_chart(rounds.height + 2, 7 * place, chart)
             else:
@@ -103,7 +99,7 @@ def _round_row(round_: RoundStatus) -> list[Cell]:
     answered = {*round_.reported, *(rejection.name for rejection in round_.rejected)}
     return [
         round_.round,
-        *(getattr(round_, field) for field in _CURVE_COLUMNS),
+        *map(round_.value, _CURVE_COLUMNS),
         round_.duration,
         len(round_.picked),
         len(round_.reported),
@@ -143,5 +139,7 @@ def _about(report: Report, report_sha256: str) -> Iterator[list[str]]:
         "A 95% interval. It covers only the luck of which test images were generated, and the "
         "other errors are larger. report.html says more, and how to verify this result.",
     ]
+    for catches, coverage in map(describe_check, report.free_rider_checks):
+        yield ["Free-rider check", f"{catches}. {coverage}"]
     if (shown := _shown_classes(report)) < len(report.images.classes):
         yield ["Classes", f"These sheets have the first {shown:,}. The rest are in report.json."]

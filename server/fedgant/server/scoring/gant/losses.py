@@ -11,13 +11,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedgant.common.config.settings import GantSettings
+from fedgant.common.learning_task import SINGLE_LABEL
 
 _MIN_SAMPLE_WEIGHT = 1e-3
 
 
 def doubt(probabilities: Tensor) -> Tensor:
     """Y(x) = min_c |M(x) - c|. The nearest one-hot vector is that of the top class."""
-    nearest = functional.one_hot(probabilities.argmax(1), probabilities.shape[1])
+    nearest = functional.one_hot(SINGLE_LABEL.labels(probabilities), probabilities.shape[1])
     distances: Tensor = torch.linalg.vector_norm(probabilities - nearest, dim=1)
     return distances.detach()
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from fedgant.common.config.data import is_large
 from fedgant.common.data.images import Images
 from fedgant.common.data.working_images import Shape, from_working
+from fedgant.common.learning_task import SINGLE_LABEL
 from fedgant.common.models.classifier import Classifier
 from fedgant.common.seeds import derive_seed
 from fedgant.server.scoring.gant.drafts import SharedSamples
@@ -54,7 +55,7 @@ def generate_test_set(
     workload = workload_for(joint.images.shape, len(generator.drafts.classes))
     images, is_near_copy = generate(generator, workload, seed)
     logits = joint.predict(images.x).nan_to_num(0, 0, 0)
-    kept = least_doubted(logits.softmax(1), keep)
+    kept = least_doubted(SINGLE_LABEL.probabilities(logits), keep)
     return GeneratedSet(images.x[kept], images.y[kept], logits[kept], is_near_copy[kept])
 
 
@@ -79,7 +80,7 @@ def generate(generator: Generator, workload: Workload, seed: int) -> tuple[Image
 
 def least_doubted(probabilities: Tensor, keep: float) -> Tensor:
     """Filters within each class, since one threshold on Y would empty the hard classes."""
-    labels, doubts = probabilities.argmax(1), doubt(probabilities)
+    labels, doubts = SINGLE_LABEL.labels(probabilities), doubt(probabilities)
     kept = []
     for label in labels.unique():
         members = (labels == label).nonzero()[:, 0]

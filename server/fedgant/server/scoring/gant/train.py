@@ -15,15 +15,16 @@ from fedgant.common.config.settings import GantSettings, ScoringSettings
 from fedgant.common.data.images import Images
 from fedgant.common.data.working_images import Shape, from_working, to_working
 from fedgant.common.errors import FedgantError
+from fedgant.common.learning_task import SINGLE_LABEL
 from fedgant.common.models.classifier import Classifier
 from fedgant.common.privacy.summary import Summary
 from fedgant.common.seeds import derive_seed
-from fedgant.server.scoring.evaluate import ClientFiles
 from fedgant.server.scoring.gant import losses
 from fedgant.server.scoring.gant.drafts import Blends, Crops, SharedSamples
 from fedgant.server.scoring.gant.networks import Discriminator, Generator, distort
 from fedgant.server.scoring.gant.prototypes import Prototypes
 from fedgant.server.scoring.gant.test_set import workload_for
+from fedgant.server.scoring.inputs import ClientFiles
 from fedgant.server.scoring.measurements import BatchCheck
 
 
@@ -40,15 +41,15 @@ class GantInput:
 
 def gant_input(
     joint: Classifier,
-    submissions: Sequence[ClientFiles],
+    sent: Sequence[ClientFiles],
     batches: Mapping[str, BatchCheck],
     settings: ScoringSettings,
 ) -> GantInput:
-    shape, evidence = joint.images.shape, [submission.evidence for submission in submissions]
+    shape, evidence = joint.images.shape, [files.evidence for files in sent]
 
     def view_of(images: Images) -> tuple[Tensor, Tensor]:
-        probabilities = joint.predict(images.x).nan_to_num(0, 0, 0).softmax(1)
-        return losses.doubt(probabilities), probabilities.argmax(1) == images.y
+        probabilities = SINGLE_LABEL.probabilities(joint.predict(images.x).nan_to_num(0, 0, 0))
+        return losses.doubt(probabilities), SINGLE_LABEL.is_right(probabilities, images.y)
 
     if summaries := [part for part in evidence if isinstance(part, Summary)]:
         prototypes = Prototypes(summaries, shape, settings.epsilon)
@@ -61,7 +62,7 @@ def gant_input(
     sizes = torch.tensor([len(part) for part in evidence if isinstance(part, Images)])
     batch_weights = (sizes.double().quantile(0.5) / sizes).clamp_max(1)
     batch_weights *= torch.tensor(
-        [batches[s.name].credibility if s.name in batches else 1 for s in submissions]
+        [batches[s.name].credibility if s.name in batches else 1 for s in sent]
     )
     weights = batch_weights.repeat_interleave(sizes) * losses.sample_weights(
         is_recognised, settings.gant
@@ -173,7 +174,7 @@ def _joint_feedback(
         pixels = part.detach().requires_grad_()
         scaled = functional.interpolate(pixels, joint.images.shape[1:], mode="bilinear")
         logits = joint((scaled + 1) * 127.5).to(fake.device)
-        doubts.append(losses.doubt(logits.nan_to_num(0, 0, 0).softmax(1)))
+        doubts.append(losses.doubt(SINGLE_LABEL.probabilities(logits.nan_to_num(0, 0, 0))))
         # A backbone that runs under no_grad passes nothing back, and so does not steer.
         if settings.beta and logits.requires_grad:
             losses.steering_losses(logits, asked, settings).sum().backward(inputs=[pixels])

@@ -1,0 +1,72 @@
+"""What each of the client's two shortcuts gains on its own: with it and without, in turns."""
+
+import argparse
+import time
+from functools import partial
+from statistics import median
+from unittest import mock
+
+import torch
+
+from benchmarks.scores.tables import print_table
+from benchmarks.speed import contenders, rounds
+from fedgant.client import connection, state_folder
+from fedgant.client.training import loop
+from fedgant.common.config.settings import TrainingSettings
+from fedgant.common.data.images import Images
+from fedgant.common.models.build import build_model
+from fedgant.common.models.classifier import Classifier
+from fedgant.common.plan import ImageSpec
+from fedgant.common.process import keep_freed_memory
+
+_IMAGES = 640
+
+
+def train_resnet(with_shortcut):
+    """The seconds that ResNet-18 takes for an epoch of 32x32 images."""
+    keep_freed_memory()
+    torch.set_num_threads(1)
+    spec = ImageSpec(classes=tuple("0123456789"), shape=(3, 32, 32), augment=True)
+    x = torch.randint(256, (_IMAGES, *spec.shape), dtype=torch.uint8)
+    data = Images(x, torch.arange(_IMAGES) % 10)
+    classifier = Classifier(build_model("resnet18", spec, 0), spec, torch.device("cpu"))
+    layers = loop.on_single_points if with_shortcut else lambda _: []
+    with mock.patch.object(loop, "on_single_points", layers):
+        start = time.monotonic()
+        list(loop.train(classifier, data, TrainingSettings(epochs=1, lr=0.003), 0, int, True))
+        return time.monotonic() - start
+
+
+def play_rounds(with_shortcut):
+    """The seconds that a round of ten ResNet-18 clients takes."""
+    contender = partial(contenders.fedgant, prepare=None if with_shortcut else _use_new_files)
+    return rounds.measure(contender, clients=10, rounds=8)["seconds"]
+
+
+def _use_new_files():
+    def open_anew(path):
+        path.unlink(missing_ok=True)
+        return path.open("wb")
+
+    connection.open_to_overwrite = state_folder.open_to_overwrite = open_anew
+
+
+SHORTCUTS = {"kernel-centres": train_resnet, "reused-files": play_rounds}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=SHORTCUTS, default=SHORTCUTS)
+    parser.add_argument("--trials", type=int, default=5)
+    arguments = parser.parse_args()
+    rows = []
+    for name in arguments.only:
+        pairs = [(SHORTCUTS[name](True), SHORTCUTS[name](False)) for _ in range(arguments.trials)]
+        gains = sorted(without / with_it - 1 for with_it, without in pairs)
+        seconds = (f"{median(column):.2f}" for column in zip(*pairs, strict=True))
+        rows.append([name, *seconds, f"{median(gains):.0%} ({gains[0]:.0%} to {gains[-1]:.0%})"])
+    print_table(["Shortcut", "Seconds with", "Without", "Faster by"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+"""The metrics that say how good a model is, each declared once for all that measures or shows it.
+
+A metric turns logits and labels into a statistic, and statistics merge: those of separate sets of
+images give the statistic of all of them together. This module loads without torch.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol, Self
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fedgant.common.learning_task import LearningTask
+
+MetricValues = dict[str, float]
+"""By the metric's name."""
+
+
+class Statistic(Protocol):
+    @property
+    def value(self) -> float: ...
+
+    def merge(self, *others: Self) -> Self: ...
+
+
+@dataclass(frozen=True)
+class Mean:
+    """A mean over images."""
+
+    total: float
+    images: int
+
+    @classmethod
+    def of(cls, value: float, images: int) -> "Mean":
+        return cls(value * images, images)
+
+    @property
+    def value(self) -> float:
+        return self.total / self.images
+
+    def merge(self, *others: "Mean") -> "Mean":
+        parts = (self, *others)
+        return Mean(math.fsum(part.total for part in parts), sum(part.images for part in parts))
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A figure that each round has, and what it is called where it is shown."""
+
+    field: str
+    """Of `RoundStatus`."""
+    heading: str
+    legend: str
+    tag: str
+    """For TensorBoard."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    """Under this name, a round's value on the test set is stored, and is in `RoundStatus`."""
+    statistic: "Callable[[LearningTask, Tensor, Tensor], Statistic]"
+    """From the task, the logits and the labels."""
+    is_fraction: bool
+    on_own_data: Curve | None = None
+    """What the clients report of it, which is all that a run with no test set has."""
+
+    @property
+    def label(self) -> str:
+        return self.name.replace("_", " ")
+
+    @property
+    def title(self) -> str:
+        return self.label.capitalize()
+
+    @property
+    def on_test_data(self) -> Curve:
+        return Curve(self.name, f"Test {self.label}", "On real test images", f"{self.name}/test")
+
+    @property
+    def curves(self) -> tuple[Curve, ...]:
+        return (self.on_test_data, self.on_own_data) if self.on_own_data else (self.on_test_data,)
+
+    def format(self, value: float | None) -> str:
+        """Empty where there is no value."""
+        return "" if value is None else format(value, ".1%" if self.is_fraction else ".3f")
+
+
+def _accuracy(task: "LearningTask", logits: "Tensor", labels: "Tensor") -> Mean:
+    return Mean(int(task.is_right(logits, labels).sum()), len(labels))
+
+
+def _loss(task: "LearningTask", logits: "Tensor", labels: "Tensor") -> Mean:
+    return Mean.of(float(task.loss(logits, labels)), len(labels))
+
+
+CLIENT_ACCURACY = Curve(
+    field="client_accuracy",
+    heading="Clients' accuracy",
+    legend="On the clients' images, before the round",
+    tag="accuracy/clients",
+)
+TRAIN_LOSS = Curve(
+    field="train_loss",
+    heading="Training loss",
+    legend="On the clients' images, in training",
+    tag="loss/train",
+)
+
+ACCURACY = Metric("accuracy", _accuracy, is_fraction=True, on_own_data=CLIENT_ACCURACY)
+LOSS = Metric("loss", _loss, is_fraction=False, on_own_data=TRAIN_LOSS)
+METRICS = (ACCURACY, LOSS)
+
+
+def measure(task: "LearningTask", logits: "Tensor", labels: "Tensor") -> MetricValues:
+    return {metric.name: metric.statistic(task, logits, labels).value for metric in METRICS}

@@ -1,0 +1,27 @@
+"""The server optimizer, which turns the global model and an aggregator's step into the next model.
+
+The split is that of Reddi et al., "Adaptive federated optimization" (2021), who treat the step as
+a negative gradient.
+"""
+
+from typing import Protocol
+
+from torch import Tensor
+
+from fedgant.common.tensors.state_dicts import Tensors
+
+
+class ServerOptimizer(Protocol):
+    def apply(self, model: Tensors, step: Tensors) -> dict[str, Tensor]:
+        """The next model's tensors, in the model's dtypes, for each name in the step.
+
+        A step has no frozen tensors, and has buffers as well as parameters. Its dtypes may be wider
+        than the model's. It may be written over, which spares a copy of the model.
+        """
+
+
+class ServerSgd:
+    """SGD at a rate of 1, which adds the whole step, as FedAvg does."""
+
+    def apply(self, model: Tensors, step: Tensors) -> dict[str, Tensor]:
+        return {name: step[name].add_(model[name]).to(model[name].dtype) for name in step}

@@ -1,0 +1,29 @@
+"""What the page and the workbook say about which free-rider checks applied."""
+
+from fedgant.common.documents.report import FreeRiderCheck
+from fedgant.common.text import counted, listed
+
+_CHECKS = {
+    "zero": "Sending no change",
+    "resent": "Sending the same file again",
+    "copy": "Mixing earlier work",
+    "noise": "Sending random noise",
+}
+_REASONS = {
+    "not-measured": "the model had almost stopped changing, or has no layer that suits the check",
+    "one-batch": "with only one batch of images, honest work repeats itself too",
+    "small-head": "the trained part of the model is so small that honest work looks like noise",
+    "adamw": "with the AdamW optimizer, honest work in this run can look like noise",
+}
+
+
+def describe_check(check: FreeRiderCheck) -> tuple[str, str]:
+    """What it catches, and how much it covered. A later release's code is shown as it is."""
+    total = check.checked + sum(part.diffs for part in check.skipped)
+    sentences = [f"Checked in {check.checked:,} of {counted(total, 'diff')}."]
+    sentences += [
+        f"Not checked in {part.diffs:,} from {listed(part.clients)}, because "
+        f"{_REASONS.get(part.reason, part.reason)}."
+        for part in check.skipped
+    ]
+    return _CHECKS.get(check.check, check.check), " ".join(sentences)

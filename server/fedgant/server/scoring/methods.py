@@ -1,0 +1,36 @@
+"""The scoring methods, by the number that a result records.
+
+A result is always verified by its own method, so a released entry never changes. A new number is
+for a change in what the evidence gives: a figure, or which warnings apply. Rewording a warning,
+or adding a setting or an optional field, needs none.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fedgant.common.config.data import is_large
+from fedgant.common.config.settings import ScoringSettings
+from fedgant.server.logic.state import State
+from fedgant.server.scoring.measurements import Findings, Logits
+from fedgant.server.scoring.score import Scores, score_by_votes
+
+
+@dataclass(frozen=True)
+class Method:
+    score: Callable[[State, ScoringSettings, Logits | None, Findings | None], Scores]
+    crops_large_images: bool
+    """Whether its test set of large images is made from crops, and not from small blends."""
+
+    def is_current_for(self, shape: tuple[int, int, int]) -> bool:
+        """Whether it scores a run on images of this shape as the current method does."""
+        current = METHODS[CURRENT_METHOD]
+        is_same_set = not is_large(shape) or self.crops_large_images == current.crops_large_images
+        return is_same_set and self.score == current.score
+
+
+METHODS = {
+    **dict.fromkeys((1, 2, 3), Method(score_by_votes, crops_large_images=False)),
+    # A release that knows only method 4 would take the codes in a report of method 5 for forged.
+    **dict.fromkeys((4, 5), Method(score_by_votes, crops_large_images=True)),
+}
+CURRENT_METHOD = max(METHODS)
