@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/fedgant run
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-docker: .venv/installed-dev
 	$(BIN)/pytest -m docker

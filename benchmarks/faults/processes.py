@@ -4,13 +4,26 @@ Each is forked from one process that has imported torch, and has opened nothing.
 would spend nearly all of a small run on imports, and so would the kills.
 """
 
+import gc
 import multiprocessing
 import os
 import sys
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
-    ["fedgant.cli", "fedgant.server.coordinator", "fedgant.client.join", "torch._dynamo"]
+    [
+        "fedgant.cli.main",
+        "fedgant.cli.hosting.runner",
+        "fedgant.cli.hosting.jobs",
+        "fedgant.cli.report",
+        "fedgant.cli.score",
+        "fedgant.cli.verify",
+        "fedgant.server.presentation.plots",
+        "matplotlib.backends.backend_agg",
+        "tensorboard.compat.proto.event_pb2",
+        "tensorboard.summary.writer.record_writer",
+        "torch._dynamo",
+    ]
 )
 
 
@@ -26,6 +39,10 @@ class Command:
         self._process = FORKS.Process(target=_run, args=self._setup, daemon=True)
         self._process.start()
         return self
+
+    @property
+    def pid(self):
+        return self._process.pid
 
     @property
     def code(self):
@@ -51,6 +68,8 @@ class Command:
 
 
 def _run(folder, log, arguments, prepare):
+    # A collection would copy every page of the parent's objects.
+    gc.freeze()
     os.chdir(folder)
     with log.open("ab") as file:
         for stream in (sys.stdout, sys.stderr):

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from fedgant.common.data.builtin import open_builtin
 from fedgant.common.models.build import build_model
-from support.commands import LEARNING, eventually, fedgant, flags, started
+from support.commands import LEARNING, await_output, eventually, family, fedgant, flags
 from support.datasets import write_folder
 
 RUN = ["run", "--device=cpu", *flags(LEARNING)]
@@ -22,7 +22,7 @@ RUN = ["run", "--device=cpu", *flags(LEARNING)]
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("finished") / "run"
-    return folder, fedgant(*RUN, "--out", folder)
+    return folder, fedgant(*RUN, "--workers=2", "--out", folder)
 
 
 def report_of(folder):
@@ -98,17 +98,15 @@ def test_a_finished_run_is_never_overwritten(finished):
     assert "holds a finished run" in fedgant(*RUN, "--out", finished[0], code=2)
 
 
-def test_ctrl_c_and_kill_leave_no_process_and_the_resumed_run_is_identical(finished):
-    with started(*RUN, "--workers=5") as run:
-        run.expect("shard-1 joined")
-        assert len(run.family()) == 3
-        os.killpg(run.process.pid, signal.SIGINT)
-        assert run.finish(code=1).endswith("the same command resumes it.\nStopped.\n")
-        assert run.family() == []
-    with started(*RUN) as run:
-        run.expect(r"(?s)Resuming run.*Round  1/12")
-        run.process.kill()
-        eventually(lambda: not run.family(), patience=30)
+def test_ctrl_c_and_kill_leave_no_process_and_the_resumed_run_is_identical(finished, launch):
+    await_output(run := launch(*RUN, "--workers=5"), "shard-1 joined")
+    assert len(family(run)) == 3
+    os.killpg(run.pid, signal.SIGINT)
+    assert run.finish(code=1).endswith("the same command resumes it.\nStopped.\n")
+    assert family(run) == []
+    await_output(run := launch(*RUN, "--workers=1"), r"(?s)Resuming run.*Round  1/12")
+    run.kill()
+    eventually(lambda: not family(run), patience=30)
     assert "Starting 1 worker" in fedgant(*RUN, "--workers=1")
     (resumed,), undisturbed = Path("runs").iterdir(), finished[0]
     model = "model.safetensors"
@@ -116,12 +114,12 @@ def test_ctrl_c_and_kill_leave_no_process_and_the_resumed_run_is_identical(finis
     assert report_of(resumed)["clients"] == report_of(undisturbed)["clients"]
 
 
-def test_a_resume_names_the_site_whose_data_has_changed():
+def test_a_resume_names_the_site_whose_data_has_changed(launch):
     write_folder("north", bag=10, trouser=10)
     command = ["run", "--data=north", "--set=federation.rounds=10000", "--set=data.limit=9"]
-    with started(*command) as run:
-        run.expect("(?s)data.limit has no effect.*north joined with 20 images")
-        os.killpg(run.process.pid, signal.SIGINT)
-        run.finish(code=1)
+    run = launch(*command)
+    await_output(run, "(?s)data.limit has no effect.*north joined with 20 images")
+    os.killpg(run.pid, signal.SIGINT)
+    run.finish(code=1)
     next(Path("north/bag").iterdir()).unlink()
     assert "north has changed since the run in runs/" in fedgant(*command, code=2)

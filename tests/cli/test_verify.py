@@ -32,8 +32,7 @@ from fedgant.server.report.record import RunRecord
 from fedgant.server.report.tables import contributions_table
 from fedgant.server.scoring import methods
 from fedgant.server.storage.folders import RunFolder
-from support import REPOSITORY
-from support.commands import fedgant, flags, started
+from support.commands import fedgant, flags
 from support.datasets import write_folder
 from support.wire import coordinator
 
@@ -415,11 +414,9 @@ def test_settings_that_cannot_be_scored_by(assignments, expected):
 
 
 def test_a_failure_in_scoring_loses_nothing(monkeypatch, logged):
-    monkeypatch.setenv("PYTHONPATH", str(REPOSITORY / "tests"))
     failing = {"model": "support.models:fails_on_generated_images", "data.shape": [1, 28, 28]}
     run = ["run", "--out=failed", "--data=a", "--device=cpu", *flags(SETTINGS | failing)]
-    with started(*run) as command:
-        output = command.finish(code=1)
+    output = fedgant(*run, code=1)
     assert "Scoring failed (ValueError: no such layer). Nothing is lost" in output
     assert Path("failed/model.safetensors").exists()
     # Nor does a failure in drawing the result.

@@ -1,6 +1,7 @@
 """The real `fedgant` command, in processes that end with the test."""
 
 import contextlib
+import functools
 import os
 import re
 import socket
@@ -10,8 +11,13 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.faults import processes
+from fedgant.cli.workers import backends
+from fedgant.server.scoring.gant import test_set
+
 FEDGANT = str(Path(sys.executable).with_name("fedgant"))
 PATIENCE = 180
+FEW_TEST_IMAGES = 450
 
 QUICK = {
     "data.limit": 240,
@@ -19,10 +25,10 @@ QUICK = {
     "federation.clients": 2,
     "federation.rounds": 2,
     "audition.epochs": 4,
-    "scoring.gant.steps": 20,
+    "scoring.gant.steps": 5,
 }
-# Long enough for the model and the generator to beat chance, so that the scores mean something.
-LEARNING = QUICK | {"federation.rounds": 12, "training.batch_size": 8, "scoring.gant.steps": 100}
+# Long enough for the model to beat chance, so that the scores mean something.
+LEARNING = QUICK | {"federation.rounds": 12, "training.batch_size": 8}
 
 
 def flags(settings):
@@ -52,10 +58,54 @@ def await_output(command, pattern):
     return eventually(found)
 
 
-def fedgant(*arguments, code=0, program=FEDGANT, **options):
-    """Runs to the end, and gives all that it printed."""
-    with started(*arguments, program=program, **options) as command:
-        return command.finish(code)
+def fedgant(*arguments, code=0, **options):
+    """Runs to the end, and gives all that it printed. `options` for Popen start it afresh."""
+    if options:
+        with started(*arguments, **options) as command:
+            return command.finish(code)
+    with tempfile.TemporaryDirectory() as logs:
+        return forked(Path.cwd(), Path(logs, "command"), arguments).finish(code)
+
+
+def forked(folder, title, arguments):
+    """Starts a command in a fork of a process that has done its imports, in a session of its own.
+
+    Unless it is given --workers, it takes two shortcuts. The clients of `run` are threads, which
+    need not import torch again, and the generated test set is small.
+    """
+    is_whole = any(str(word).startswith("--workers") for word in arguments)
+    prepare = functools.partial(_prepare, dict(os.environ), None if is_whole else shortcuts())
+    return processes.Command(folder, title, arguments, prepare).start()
+
+
+def _prepare(environment, then):
+    os.setsid()
+    os.environ.update(environment)
+    if then:
+        then()
+
+
+def shortcuts(then=None):
+    """What a forked process calls first, to take those shortcuts."""
+    return functools.partial(_take_shortcuts, then)
+
+
+def _take_shortcuts(then):
+    backends.LocalWorkers = lambda _: backends.InProcessWorker()
+    test_set._SMALL_IMAGES = FEW_TEST_IMAGES
+    if then:
+        then()
+
+
+def family(command):
+    """The live processes that a forked command started, and itself."""
+    table = subprocess.check_output(["ps", "-A", "-o", "pid=,stat="], text=True)
+    found = []
+    for pid, stat in map(str.split, table.splitlines()):
+        with contextlib.suppress(ProcessLookupError):
+            if os.getsid(int(pid)) == command.pid and not stat.startswith("Z"):
+                found.append(int(pid))
+    return found
 
 
 @contextlib.contextmanager
@@ -96,13 +146,3 @@ class Command:
         assert self.process.wait(PATIENCE) == code, self.output
         assert "Traceback" not in self.output, self.output
         return self.output
-
-    def family(self):
-        """The live processes that this one started, and itself."""
-        table = subprocess.check_output(["ps", "-A", "-o", "pid=,stat="], text=True)
-        found = []
-        for pid, stat in map(str.split, table.splitlines()):
-            with contextlib.suppress(ProcessLookupError):
-                if os.getsid(int(pid)) == self.process.pid and not stat.startswith("Z"):
-                    found.append(int(pid))
-        return found

@@ -3,7 +3,7 @@
 from benchmarks.faults.commit_points import crashing
 from benchmarks.faults.trial import Trial
 from fedgant.server.logic import events
-from support.commands import QUICK
+from support.commands import QUICK, shortcuts
 from support.datasets import write_npz
 
 
@@ -11,8 +11,10 @@ def test_a_crash_at_each_commit_point_changes_nothing(tmp_path):
     images = write_npz(tmp_path / "images.npz", bag=40, sneaker=40).absolute()
     settings = QUICK | {"data.train": images, "data.shape": "[1,8,8]", "scoring.gant.steps": 2}
     join = ["--share-samples", f"--data-root={tmp_path}"]
-    undisturbed = Trial(tmp_path / "undisturbed", settings, None, join).play()
-    crashed = Trial(tmp_path / "crashed", settings, crashing(tmp_path / "visited"), join).play()
+    undisturbed = Trial(tmp_path / "undisturbed", settings, shortcuts(), join).play()
+    crashed = Trial(
+        tmp_path / "crashed", settings, shortcuts(crashing(tmp_path / "visited")), join
+    ).play()
     assert crashed.differences(undisturbed) == []
     assert crashed.acknowledged()
 

@@ -87,6 +87,6 @@ def test_the_mnist_config_runs_on_a_stand_in(launch):
         "federation.rounds": 1,
         "scoring.evidence": "none",
     }
-    launch("run", "examples/mnist.yaml", "--out=run", "--workers=1", *flags(quick)).finish()
+    launch("run", "examples/mnist.yaml", "--out=run", *flags(quick)).finish()
     (round_,) = api.read_report("run").rounds
     assert len(round_.reported) == 10

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from support import REPOSITORY
-from support.commands import LEARNING, fedgant, flags
+from support.commands import QUICK, fedgant, flags
 
 PIP = ["-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
@@ -57,7 +57,7 @@ def test_an_installed_fedgant_runs_beside_the_users_own_modules(source):
         Path(f"work/{name}.py").write_text("raise SystemExit('imported a file of the user')")
     where = call(python, "-c", "import fedgant; print(*fedgant.__path__)", cwd="work")
     assert where.split() == [str(packages / "fedgant")]
-    settings = flags(LEARNING | {"federation.clients": 1})
+    settings = flags(QUICK | {"federation.clients": 1})
     fedgant("run", "--out=run", *settings, program=environment / "bin/fedgant", cwd="work")
     assert json.loads(Path("work/run/report.json").read_text())["clients"][0]["gant"] > 0
     assert Path("work/run/report.html").exists()

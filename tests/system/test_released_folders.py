@@ -43,9 +43,7 @@ def test_a_finished_run_shows_what_it_reported():
 
 def test_an_unfinished_run_resumes_and_keeps_its_rounds(format_version, launch):
     before = json.loads(fedgant("status", "unfinished", "--json"))
-    assert (
-        "Resuming run" in launch("run", "config.yaml", "--out=unfinished", "--workers=1").finish()
-    )
+    assert "Resuming run" in launch("run", "config.yaml", "--out=unfinished").finish()
     report = report_of("unfinished")
     assert_holds(report["rounds"][:2], before["rounds"][:2])
     assert len(report["rounds"]) == 6

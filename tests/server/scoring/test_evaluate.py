@@ -70,6 +70,7 @@ def scored(joint, submissions, gant=(), real_test=None, model="cnn", start=None,
     return found, score_clients(histories, found.logits, found.findings, settings, SPEC.classes, 0)
 
 
+@pytest.mark.usefixtures("whole_test_set")
 def test_the_generated_set_covers_each_class_and_ranks_the_clients(joint, submissions):
     real = images(3, 60)
     found, scores = scored(joint, submissions, {"steps": 40}, real, budget=100)

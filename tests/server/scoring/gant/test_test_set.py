@@ -9,6 +9,7 @@ from fedgant.server.scoring.gant.test_set import least_doubted, workload_for
 @pytest.mark.parametrize(
     ("side", "classes", "per_class"), [(64, 10, 300), (64, 200, 30), (65, 10, 30), (224, 100, 15)]
 )
+@pytest.mark.usefixtures("whole_test_set")
 def test_fewer_large_images_are_made_at_their_full_size(side, classes, per_class):
     workload = workload_for((3, side, side), classes)
     assert (workload.per_class, workload.shape) == (per_class, (3, side, side))

@@ -16,6 +16,8 @@ from fedgant.server.scoring.gant.drafts import SharedSamples
 from fedgant.server.scoring.gant.losses import doubt
 from fedgant.server.scoring.gant.networks import Generator
 
+_SMALL_IMAGES, _LARGE_IMAGES = 3000, 300
+"""How many are generated in all, unless that would leave each class too few."""
 _TEST_SET_BYTES = 512 << 20
 
 
@@ -31,9 +33,9 @@ class Workload:
 def workload_for(shape: Shape, classes: int) -> Workload:
     """`classes` counts those that there is evidence of."""
     if not is_large(shape):
-        per_class = max(3000 // classes, 30)
+        per_class = max(_SMALL_IMAGES // classes, 30)
         return Workload(64, per_class, drawn_at_once=per_class, shape=shape)
-    per_class = max(300 // classes, 15)
+    per_class = max(_LARGE_IMAGES // classes, 15)
     scale = min(math.sqrt(_TEST_SET_BYTES / (classes * per_class * math.prod(shape))), 1)
     height, width = (math.ceil(scale * side) for side in shape[1:])
     return Workload(8, per_class, drawn_at_once=8, shape=(shape[0], height, width))
