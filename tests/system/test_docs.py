@@ -12,6 +12,11 @@ from fedgant.server.logic import events
 from support import REPOSITORY
 
 DOCS = REPOSITORY / "docs"
+PAGES = [
+    page
+    for pattern in ("*.md", "docs/*.md", "benchmarks/**/README.md", "server/*.md", "tests/*.md")
+    for page in sorted(REPOSITORY.glob(pattern))
+]
 
 
 def anchors_of(page):
@@ -30,9 +35,7 @@ def test_every_flag_is_documented():
     assert {flag for flag in flags if flag.startswith("--")} - documented == set()
 
 
-@pytest.mark.parametrize(
-    "page", [*REPOSITORY.glob("*.md"), *DOCS.glob("*.md")], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -42,14 +45,15 @@ def test_links_lead_somewhere(page):
 
 def test_each_failure_names_tests_that_exist():
     suite = "".join(file.read_text() for file in (REPOSITORY / "tests").rglob("test_*.py"))
-    table = (DOCS / "failures.md").read_text().split("## Known failures")[1].split("\n## ")[0]
+    page = (REPOSITORY / "tests/README.md").read_text()
+    table = page.split("## Known failures")[1].split("\n## ")[0]
     for row in re.findall(r"^\|.*", table, re.MULTILINE)[2:]:
         assert (names := re.findall(r"`(test_\w+)`", row)), row
         assert [name for name in names if f"def {name}(" not in suite] == []
 
 
-def test_the_run_folders_page_lists_each_event_with_its_fields():
-    page = (DOCS / "run-folder.md").read_text()
+def test_the_coordinators_page_lists_each_event_with_its_fields():
+    page = (REPOSITORY / "server/README.md").read_text()
     for kind in typing.get_args(typing.get_args(events.Event)[0]):
         (row,) = re.findall(rf"^\| `{kind.model_fields['kind'].default}` .*", page, re.MULTILINE)
         assert [name for name in kind.model_fields if f"`{name}`" not in row] == ["kind"]
