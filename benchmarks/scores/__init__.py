@@ -1,1 +1,1 @@
-"""How fair the scores are, against exact Shapley values. docs/benchmarks.md has the method."""
+"""How fair the scores are, against exact Shapley values. README.md has the method."""

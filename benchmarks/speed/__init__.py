@@ -1,1 +1,1 @@
-"""Time, memory and bytes, each beside its peer. docs/speed.md has the figures."""
+"""Time, memory and bytes, each beside its peer. README.md has the figures."""

@@ -14,6 +14,7 @@ from torch.nn import functional
 from torch.utils.data import TensorDataset
 
 from fedgant import api
+from fedgant.common import process
 from support.commands import eventually
 from support.datasets import pictures, write_folder
 
@@ -172,3 +173,13 @@ def test_early_stopping_is_in_the_report_and_a_new_run_starts_from_its_model():
     assert second.report.images.augment == ("flip",)
     receipt = json.loads((second.folder / "clients/1/receipt.json").read_text())
     assert json.loads(receipt["terms"])["initial_model_sha256"] == first.report.model_sha256
+
+
+def test_the_callers_allocator_is_left_as_it_was(monkeypatch):
+    monkeypatch.setattr(process, "_set", lambda *option: changed.append(option))
+    changed = []
+    coordinator = api.serve(PLAIN, {"federation.clients": 1}, listen="127.0.0.1:0")
+    api.join(coordinator.address, data=dataset())
+    coordinator.wait()
+    api.run(PLAIN, data=[dataset(), dataset(8)])
+    assert changed == []

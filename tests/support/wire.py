@@ -24,8 +24,7 @@ from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
 from fedgant.server.access import invites
 from fedgant.server.coordinator import Coordinator
 from fedgant.server.listener import Listener
-from fedgant.server.startup.charter import create_or_resume
-from fedgant.server.startup.preparation import prepare
+from fedgant.server.startup.preparation import create_or_resume, prepare
 from fedgant.server.storage.folders import RunFolder
 
 OWN_DATA = {

@@ -11,6 +11,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+from fedgant.common.files import sha256
 from fedgant.common.plan import Plan
 from support import REPOSITORY
 from support.commands import QUICK, flags
@@ -38,6 +39,8 @@ DECLARED_AFTER = {
         '"audition-not-converged": lambda epochs: (\n': '"In other words: "\n'
     },
 }
+# As earlier releases state them, and so as the receipts of a resumed run hold them.
+FORMAT_1_TERMS = "eac5a3c7354d69220a38dc75dff642d63b1bc9b9851939af8581951ab8822f3e"
 LATER_RELEASE = """
     import json, sys
     from pathlib import Path
@@ -76,5 +79,5 @@ def test_new_settings_fields_metrics_and_wording_leave_old_results_verifying(lau
     plan, terms, reference = json.loads(Path("found.json").read_text())
     # Today's clients refuse a key that they do not know.
     assert Plan.model_validate_json(plan).training.epochs == 2
-    assert "added" not in terms
+    assert sha256(terms.encode()) == FORMAT_1_TERMS
     assert "| `scoring.added` | `3` | A new setting. |" in reference

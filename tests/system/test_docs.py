@@ -1,5 +1,6 @@
 """The manual names every setting and flag, and its links lead somewhere."""
 
+import inspect
 import re
 import typing
 
@@ -9,6 +10,7 @@ import typer
 from fedgant.cli.main import app
 from fedgant.common.config.reference import markdown_table
 from fedgant.server.logic import events
+from fedgant.server.report.sentences import SENTENCES
 from support import REPOSITORY
 
 DOCS = REPOSITORY / "docs"
@@ -57,3 +59,19 @@ def test_the_coordinators_page_lists_each_event_with_its_fields():
     for kind in typing.get_args(typing.get_args(events.Event)[0]):
         (row,) = re.findall(rf"^\| `{kind.model_fields['kind'].default}` .*", page, re.MULTILINE)
         assert [name for name in kind.model_fields if f"`{name}`" not in row] == ["kind"]
+
+
+def test_the_architecture_names_files_that_exist():
+    for page in (DOCS / "architecture.md", REPOSITORY / "CONTRIBUTING.md"):
+        paths = re.findall(r"`((common|server|client)/(?!fedgant)[\w/]+\.py)`", page.read_text())
+        assert paths
+        assert [p for p, root in paths if not (REPOSITORY / root / "fedgant" / p).exists()] == []
+
+
+def test_each_warning_has_a_sentence_and_is_documented():
+    source = "".join(file.read_text() for file in (REPOSITORY / "server").rglob("*.py"))
+    assert set(re.findall(r'Notice\.of\(\s*"([\w-]+)"', source)) == SENTENCES.keys()
+    page = (REPOSITORY / "server" / "README.md").read_text()
+    for code, words in SENTENCES.items():
+        (row,) = re.findall(rf"^\| `{code}` (.*)", page, re.MULTILINE)
+        assert re.findall(r"`(\w+)`", row) == list(inspect.signature(words).parameters)

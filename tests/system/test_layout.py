@@ -13,6 +13,8 @@ from support import REPOSITORY
 GRPC = ("grpc", "fedgant.proto")
 FORBIDDEN = {
     "server.logic": (*GRPC, "torch", "time", "sqlite3"),
+    "server.live.ledger": ("logging", "fedgant.common.logs", "fedgant.server.presentation"),
+    "server.scoring.shapley": ("fedgant",),
     "server.storage": (*GRPC, "torch"),
     "server.aggregation": GRPC,
     "server.free_riders": GRPC,
@@ -79,7 +81,7 @@ def problems(imports):
     for importer, imported in imports:
         for package, libraries in FORBIDDEN.items():
             is_named = any(f"{imported}.".startswith(f"{library}.") for library in libraries)
-            if is_named and importer.startswith(f"fedgant.{package}."):
+            if is_named and f"{importer}.".startswith(f"fedgant.{package}."):
                 yield f"{importer} imports {imported}, which {package} must not know"
         package, one, other = fork(importer, imported)
         if package:

@@ -57,7 +57,9 @@ def test_a_finished_run_is_scored_again_and_verifies(format_version, launch):
     if format_version == 1:
         assert "kept no evidence" in launch("verify", "finished").finish(code=2)
     else:
-        assert "Verified" in launch("verify", "finished", "--receipt=finished/clients/1").finish()
+        output = launch("verify", "finished", "--receipt=finished/clients/1").finish()
+        assert "Verified" in output
+        assert "report.html was NOT CHECKED" not in output
     launch("score", "finished").finish()
     assert report_of("finished") == before
     assert report_of("finished/rescored/1")["official"] == (format_version > 1)

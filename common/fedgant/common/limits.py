@@ -1,4 +1,4 @@
-"""What fedgant takes at the most. docs/failures.md lists these for users."""
+"""What fedgant takes at the most. docs/failures.md and docs/protocol.md list these for users."""
 
 MAX_CLIENTS = 10_000
 MAX_NAME_LENGTH = 100

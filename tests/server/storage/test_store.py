@@ -35,3 +35,17 @@ def test_a_damaged_store_is_named(store):
     store.path.write_bytes(b"rubbish" * 100)
     with pytest.raises(FedgantError, match="Cannot use the store"):
         store.load()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "UPDATE charter SET json = json_set(json, '$.settings.training.scaffold', 1)",
+        """INSERT INTO events (json) VALUES ('{"kind": "run-amended"}')""",
+    ],
+)
+def test_an_unknown_setting_or_event_asks_for_an_upgrade_with_no_new_format(store, change):
+    with closing(sqlite3.connect(store.path)) as database, database:
+        database.execute(change)
+    with pytest.raises(InputError, match=r"does not know\. Upgrade fedgant"):
+        store.load()

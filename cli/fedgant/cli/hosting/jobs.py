@@ -151,8 +151,7 @@ def _hosting(
 
     from fedgant.cli.hosting.runner import Runner
     from fedgant.common.models.devices import choose_device
-    from fedgant.server.startup.charter import create_or_resume
-    from fedgant.server.startup.preparation import prepare
+    from fedgant.server.startup.preparation import create_or_resume, prepare
 
     out, device, site_paths = options.out, choose_device(options.device), clients.identities
     torch.set_num_threads(coordinator_threads(settings))

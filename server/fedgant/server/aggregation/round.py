@@ -22,7 +22,7 @@ from fedgant.common.tensors.state_dicts import (
 )
 from fedgant.server.aggregation.aggregators import aggregate
 from fedgant.server.aggregation.divergence import DivergedError, check_health, probe_images
-from fedgant.server.aggregation.server_optimizer import ServerOptimizer, ServerSgd
+from fedgant.server.aggregation.server_optimizer import make_server_optimizer
 from fedgant.server.free_riders.sketches import Inspector
 from fedgant.server.logic.events import Inspection, RoundClosed
 from fedgant.server.logic.state import Round, State
@@ -42,7 +42,6 @@ class RoundCloser:
         self._test = test
         self._frozen = frozen
         self._parameters = parameter_names(classifier.model)
-        self._optimizer: ServerOptimizer = ServerSgd()
         self._inspector = Inspector(blobs, classifier.model)
         self._initial_norm: float | None = None
 
@@ -72,7 +71,7 @@ class RoundCloser:
             {name: client.samples for name, client in state.clients.items()},
             state.settings.federation,
         )
-        return base | self._optimizer.apply(base, step)
+        return base | make_server_optimizer(state.settings.federation).apply(base, step)
 
     def _test_and_check(self, state: State, round_: Round, model: Tensors) -> MetricValues | None:
         """The model's metrics on the test set, if there is one. Raises if the model is ruined."""

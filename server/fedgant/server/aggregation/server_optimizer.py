@@ -8,6 +8,7 @@ from typing import Protocol
 
 from torch import Tensor
 
+from fedgant.common.config.settings import FederationSettings
 from fedgant.common.tensors.state_dicts import Tensors
 
 
@@ -25,3 +26,8 @@ class ServerSgd:
 
     def apply(self, model: Tensors, step: Tensors) -> dict[str, Tensor]:
         return {name: step[name].add_(model[name]).to(model[name].dtype) for name in step}
+
+
+def make_server_optimizer(federation: FederationSettings) -> ServerOptimizer:
+    """The run's server optimizer. So far, every run has the same one."""
+    return ServerSgd()

@@ -1,1 +1,1 @@
-"""Contribution scores, from a test set that GANT generates. docs/scoring.md has the formulas."""
+"""Contribution scores, from a test set that GANT generates. server/README.md has the formulas."""

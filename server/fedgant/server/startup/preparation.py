@@ -1,4 +1,4 @@
-"""From settings to what a run starts with: its plan, its model and its test set."""
+"""From settings to a run that can start: its plan, model and test set, and its charter."""
 
 import logging
 import uuid
@@ -19,8 +19,13 @@ from fedgant.common.data.own import OwnData
 from fedgant.common.errors import InputError
 from fedgant.common.models.classifier import Classifier
 from fedgant.common.plan import ImageSpec, Plan, Sharding
+from fedgant.common.tensors.layout import Layout, UnusableError
+from fedgant.common.tensors.state_dicts import stream
+from fedgant.server.logic.state import Charter
+from fedgant.server.logic.terms import state_terms
 from fedgant.server.startup.initial_model import build_initial_model, freeze_layers, start_from
 from fedgant.server.startup.starting_weights import StartingWeights, read_starting_weights
+from fedgant.server.storage.folders import RunFolder
 
 _logger = logging.getLogger(__name__)
 
@@ -161,3 +166,33 @@ def _root_and_train(settings: Settings) -> tuple[Path | None, str | None]:
         found = data.locate(data.train).resolve()
         return found.parent, found.name
     return data.locate(".").absolute(), given.as_posix()
+
+
+def create_or_resume(
+    folder: RunFolder, settings: Settings, sites: Sequence[str], preparation: Preparation
+) -> None:
+    """Creates the run in a claimed folder, or checks that the one there can be resumed."""
+    model = preparation.classifier.model.state_dict()
+    if not folder.holds_run:
+        charter = Charter(
+            settings=settings,
+            plan=preparation.plan,
+            initial_model=folder.blobs.put(stream(model)),
+            shard_sizes=preparation.shard_sizes,
+            sites=tuple(sites),
+            frozen=tuple(sorted(preparation.frozen)),
+        )
+        folder.store.create(charter.model_copy(update={"terms": state_terms(charter)}))
+        return
+    charter = folder.store.load().charter
+    advice = "Restore it to resume the run, or choose another --out."
+    if preparation.plan.model_copy(update={"run_id": charter.plan.run_id}) != charter.plan:
+        raise InputError(f"The data has changed since the run in {folder.path} began. {advice}")
+    try:
+        if charter.frozen is not None and (other := preparation.frozen ^ set(charter.frozen)):
+            raise UnusableError(f"{min(other)} was frozen and is not, or the reverse")
+        Layout(model).read(folder.blobs.path(charter.initial_model))
+    except UnusableError as problem:
+        raise InputError(
+            f"The model has changed since the run in {folder.path} began: {problem}. {advice}"
+        ) from None

@@ -1,0 +1,35 @@
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedgant.common.documents.status import RoundStatus
+from fedgant.common.learning_task import SINGLE_LABEL
+from fedgant.common.metrics import METRICS, measure
+from fedgant.proto import coordinator_pb2 as pb
+
+
+def test_accuracy_and_loss_by_hand():
+    logits = torch.tensor([[0.8, 0.2], [0.4, 0.6], [0.9, 0.1]]).log()
+    assert measure(SINGLE_LABEL, logits, torch.tensor([0, 1, 1])) == pytest.approx(
+        {"accuracy": 2 / 3, "loss": -math.log(0.8 * 0.6 * 0.1) / 3}
+    )
+
+
+@pytest.mark.parametrize("metric", METRICS, ids=lambda metric: metric.name)
+@given(sizes=st.lists(st.integers(1, 9), min_size=1, max_size=5), seed=st.integers(0, 999))
+def test_the_statistics_of_parts_merge_into_that_of_the_whole(metric, sizes, seed):
+    random = torch.Generator().manual_seed(seed)
+    logits = torch.randn(sum(sizes), 3, generator=random)
+    labels = torch.randint(3, [sum(sizes)], generator=random)
+    parts = zip(logits.split(sizes), labels.split(sizes), strict=True)
+    first, *others = (metric.statistic(SINGLE_LABEL, *part) for part in parts)
+    whole = metric.statistic(SINGLE_LABEL, logits, labels)
+    assert first.merge(*others).value == pytest.approx(whole.value, rel=1e-5)
+
+
+def test_each_metric_has_its_fields_in_the_status_and_on_the_wire():
+    fields = {curve.field for metric in METRICS for curve in metric.curves}
+    assert fields <= RoundStatus.model_fields.keys() & {*pb.RoundStatus.DESCRIPTOR.fields_by_name}
