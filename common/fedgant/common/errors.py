@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class FedgantError(Exception):
-    """The message names the cause and, where there is one, the fix."""
+    """An error for the user to read. The message names the cause and, if there is one, the fix."""
 
     exit_code = 1
 
@@ -22,7 +22,7 @@ def is_disk_full(error: BaseException) -> bool:
 
 
 def explained(error: BaseException) -> FedgantError | None:
-    """As the user should hear it. None for an error that nobody foresaw."""
+    """Converts an error into one for the user to read. Returns None for an unforeseen error."""
     if isinstance(error, FedgantError):
         return error
     if not isinstance(error, OSError):
@@ -40,6 +40,8 @@ _MOST_SHOWN = 200
 
 
 class DataError(InputError):
+    """One or more problems with the user's data, reported together."""
+
     def __init__(self, problems: Sequence[str]) -> None:
         super().__init__(problems)
         self.problems = list(problems)

@@ -12,7 +12,7 @@ import filelock
 from fedgant.common.errors import InputError
 
 Content = bytes | Iterable[bytes | memoryview]
-"""Whole, or in pieces."""
+"""A file's content, whole or in pieces."""
 
 
 def pieces_of(content: Content) -> Iterable[bytes | memoryview]:
@@ -28,7 +28,10 @@ def read_in_pieces(path: Path) -> Iterator[bytes]:
 def write_atomically(
     path: Path, content: Content, secret: bool = False, owner: int | None = None
 ) -> None:
-    """A secret has mode 0600 from its first byte. Only root can give a file another `owner`."""
+    """Writes a file so that a crash cannot leave it half written.
+
+    A secret has mode 0600 from its first byte. Only root can give a file another `owner`.
+    """
     partial = path.with_name(f"{path.name}.partial")
     partial.unlink(missing_ok=True)
     mode = 0o600 if secret else 0o666
@@ -46,7 +49,10 @@ def write_atomically(
 
 
 def open_to_overwrite(path: Path) -> BinaryIO:
-    """Keeps the file's blocks and cached pages, so call `truncate` once all is written."""
+    """Opens a file to write over in place, which keeps its blocks and cached pages.
+
+    The caller must call `truncate` once all is written.
+    """
     # Another link to it, such as a backup's, must keep its content.
     if path.exists() and path.stat().st_nlink > 1:
         path.unlink()
@@ -64,7 +70,7 @@ def rename_durably(source: Path, target: Path) -> None:
 
 @contextmanager
 def exclusive(lock_path: Path, folder: Path, user: str, flag: str) -> Iterator[None]:
-    """Keeps any other `user` out of `folder`, which the command line names with `flag`."""
+    """Locks `folder` against any other `user`. `flag` names the folder in the error message."""
     # The timeout outlasts another process that only looks at the lock.
     lock = filelock.FileLock(lock_path, timeout=1, thread_local=False)
     try:

@@ -8,10 +8,10 @@ from torch.nn import functional
 
 
 class LearningTask(Protocol):
-    """Logits have a row for each image, and a column for each class."""
+    """A kind of classification: its loss, and how to read logits, which are images x classes."""
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """The mean over the images."""
+        """The mean loss over the images."""
 
     def loss_of_guessing(self, classes: int) -> float:
         """The loss of a model that has learned nothing."""
@@ -26,7 +26,7 @@ class LearningTask(Protocol):
 
 
 class SingleLabel:
-    """Each image belongs to exactly one class."""
+    """The learning task in which each image belongs to exactly one class."""
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         return functional.cross_entropy(logits, labels)
@@ -45,4 +45,4 @@ class SingleLabel:
 
 
 SINGLE_LABEL = SingleLabel()
-"""Code that runs a model takes `Classifier.task`. Scoring names this, as its formulas need it."""
+"""The task that scoring's formulas assume. Code that runs a model uses `Classifier.task`."""

@@ -1,13 +1,13 @@
-"""What fedgant takes at the most. docs/failures.md and docs/protocol.md list these for users."""
+"""The limits on what fedgant takes, which docs/failures.md and docs/protocol.md list for users."""
 
 MAX_CLIENTS = 10_000
 MAX_NAME_LENGTH = 100
 MAX_IMAGES = 10**12
-"""That one client says it holds."""
+"""The most images that one client may claim to hold."""
 MAX_EPOCHS = 100_000
-"""Whose losses come with one diff."""
+"""The most epochs whose losses may come with one diff."""
 MAX_LABEL_LENGTH = 1024
-"""Of a ticket, or a health request."""
+"""The longest ticket, or health request."""
 MAX_FINGERPRINT_LENGTH = 128
 
 MAX_MODEL_BYTES = 16 << 30
@@ -15,17 +15,17 @@ MAX_SAMPLE_BATCH_BYTES = 1 << 30
 MAX_REPORT_BYTES = 512 << 20
 
 MAX_CALLS_PER_INVITE = 32
-"""In flight. A client has two: its heartbeat, and a transfer."""
+"""The most calls in flight for one invite. A client has two: its heartbeat, and a transfer."""
 MAX_HEALTH_CALLS = 256
 STALL_SECONDS = 300.0
 """The longest wait for a caller's next message. A chunk takes this long at 14 kbit/s."""
 
 
 def max_plaintext_calls(clients: int) -> int:
-    """In flight, from all callers without an invite together."""
+    """The most calls that may be in flight from all callers without an invite together."""
     return 4 * clients + 256
 
 
 def max_connections(clients: int) -> int:
-    """To one listener."""
+    """The most connections that one listener takes."""
     return 2 * clients + 1024

@@ -26,6 +26,8 @@ Result = TypeVar("Result")
 
 @dataclass
 class LogContext:
+    """Where log records go for now, and the round and client that they are stamped with."""
+
     handlers: tuple[logging.Handler, ...] = ()
     round: int | None = None
     """Once it is set, each line says when, in which round, and for which client."""
@@ -41,7 +43,7 @@ def current() -> LogContext:
 
 @contextmanager
 def sent_to(*handlers: logging.Handler) -> Iterator[LogContext]:
-    """Meanwhile, records go to these handlers alone. With none, they go nowhere."""
+    """Sends the block's log records to these handlers alone. With none, they are dropped."""
     token = _CONTEXT.set(context := LogContext(handlers))
     try:
         yield context
@@ -50,12 +52,15 @@ def sent_to(*handlers: logging.Handler) -> Iterator[LogContext]:
 
 
 def in_this_context(work: Callable[[], Result]) -> Callable[[], Result]:
-    """The same work, for another thread, logging as this one does."""
+    """Wraps `work` so that on another thread it logs where this thread does."""
     return functools.partial(contextvars.copy_context().run, work)
 
 
 def log_line(round_number: int, client: str | None, text: str) -> str:
-    """The form on both sides. Round 0 is all before round 1, and `-` is no client in particular."""
+    """Formats a log line, for the coordinator or a client.
+
+    Round 0 is everything before round 1, and `-` is no client in particular.
+    """
     name = client or "-"
     if client and not re.fullmatch(r"\w[\w.-]*", client):
         name = json.dumps(client, ensure_ascii=False)

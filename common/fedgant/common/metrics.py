@@ -19,6 +19,8 @@ MetricValues = dict[str, float]
 
 
 class Statistic(Protocol):
+    """A metric's value on some images, in a form that merges with that of other images."""
+
     @property
     def value(self) -> float: ...
 
@@ -59,6 +61,8 @@ class Curve:
 
 @dataclass(frozen=True)
 class Metric:
+    """A measure of a model, such as accuracy: how to compute it, and how to show it."""
+
     name: str
     """Under this name, a round's value on the test set is stored, and is in `RoundStatus`."""
     statistic: "Callable[[LearningTask, Tensor, Tensor], Statistic]"
@@ -84,7 +88,7 @@ class Metric:
         return (self.on_test_data, self.on_own_data) if self.on_own_data else (self.on_test_data,)
 
     def format(self, value: float | None) -> str:
-        """Empty where there is no value."""
+        """Formats a value of this metric. None gives an empty string."""
         return "" if value is None else format(value, ".1%" if self.is_fraction else ".3f")
 
 

@@ -29,7 +29,7 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
 
 
 def file_stem(text: str) -> str:
-    """Names and run ids may be any text, so only this part of them reaches a path."""
+    """Reduces a name or a run id, which may be any text, to a part that is safe in a path."""
     return re.sub(r"[^A-Za-z0-9]+", "-", text)[:32].strip("-")
 
 

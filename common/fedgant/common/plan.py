@@ -18,7 +18,7 @@ _ALWAYS_SENT: Any = {
     "training": {"epochs", "batch_size", "lr", "momentum", "threads"},
     "audition": {"epochs", "lr", "momentum", "timeout"},
 }
-"""The keys with defaults that every released client knows. It never grows."""
+"""The keys that are sent even at their defaults. All released clients know them, so add none."""
 
 
 class ImageSpec(Section):
@@ -45,6 +45,8 @@ class Sharding(Section):
 
 
 class Plan(Section):
+    """The part of a run's settings that a client needs in order to train."""
+
     run_id: str
     seed: int
     model: str

@@ -5,5 +5,8 @@ import json
 
 
 def derive_seed(seed: int, *purpose: str | int) -> int:
-    """A 32-bit seed, which is all that torch's CPU generator and NumPy's RandomState use."""
+    """Derives the seed for one purpose from the run's seed.
+
+    It has 32 bits, which is all that torch's CPU generator and NumPy's RandomState use.
+    """
     return int.from_bytes(hashlib.sha256(json.dumps([seed, *purpose]).encode()).digest()[:4])

@@ -24,7 +24,7 @@ def figure(value: float | None, spec: str) -> str | None:
 
 
 def printable(text: str) -> str:
-    """Text from the network may hold terminal escapes. Line breaks stay."""
+    """Replaces control characters but line breaks, since network text may hold terminal escapes."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", text)
 
 

@@ -24,6 +24,8 @@ FASHION_CLASSES = (
 
 @dataclass(frozen=True)
 class Download:
+    """Where to get a built-in data set from torchvision."""
+
     torchvision_class: str
     folder: str
     """Where torchvision puts it, below the root."""

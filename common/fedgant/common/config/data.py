@@ -84,7 +84,7 @@ class FeatureNoise(Section):
 
 
 def _spell_out(value: Any) -> Any:
-    """`volume` is short for `{name: volume}`."""
+    """Expands a partition given by name alone, so that `volume` means `{name: volume}`."""
     spelt = {"name": value} if isinstance(value, str) else value
     if isinstance(spelt, dict) and "name" in spelt:
         return spelt | {"name": standard_spelling(spelt["name"])}

@@ -67,7 +67,10 @@ _REVISABLE = (
 def load_settings(
     source: ConfigSource, assignments: Sequence[str] = (), defaults: Mapping[str, Any] | None = None
 ) -> Settings:
-    """`assignments` are KEY=VALUE and beat the file, which beats `defaults`, by dotted key."""
+    """Reads and validates the settings.
+
+    `assignments` are KEY=VALUE. They override the file, which overrides `defaults`, by dotted key.
+    """
     config = _read(source) if isinstance(source, Path) else _as_if_typed(source or {})
     overrides = dict(map(_parse_assignment, assignments))
     spellings = {}
@@ -98,13 +101,13 @@ def revise_scoring(settings: Settings, assignments: Sequence[str]) -> Settings:
 
 
 def as_assignment(key: str, value: object) -> str:
-    """A Python value as --set takes it."""
+    """Formats a key and a Python value as the KEY=VALUE that --set takes."""
     plain = json.loads(text := _as_json(value))
     return f"{key}={plain if isinstance(plain, str) else text}"
 
 
 def by_key(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each value, under its dotted key."""
+    """Yields each value of a nested config under its dotted key."""
     for key, value in tree.items():
         if isinstance(value, dict):
             yield from by_key(value, f"{prefix}{key}.")
@@ -124,7 +127,10 @@ def _validate(
 
 
 def default_config(assignments: Sequence[str]) -> Path | None:
-    """The demo's, unless --set chooses other data, which the demo's uneven split would skew."""
+    """Chooses the config to use when none is given.
+
+    It is the demo's, unless --set chooses other data, which the demo's uneven split would skew.
+    """
     data = _merge(dict(map(_parse_assignment, assignments))).get("data")
     if isinstance(data, dict) and (
         str(data.get("name", "demo")).lower() != "demo" or any(map(data.get, CUSTOM_KEYS))
@@ -150,7 +156,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _as_if_typed(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Numbers and paths become text, so that a dict means what the same file would."""
+    """Turns a dict's numbers and paths into text, so that it means what the same file would."""
     return dict(parse_yaml(_as_json(dict(config)), "The config"))
 
 
@@ -159,7 +165,7 @@ def _as_json(value: object) -> str:
 
 
 def _as_plain(value: Any) -> object:
-    """For paths, and for NumPy's and torch's arrays."""
+    """Converts what JSON cannot encode: paths, and NumPy's and torch's arrays."""
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 

@@ -19,7 +19,10 @@ def known_keys(section: type[Section] = Settings, prefix: str = "") -> Iterator[
 
 
 def describe(error: ValidationError, spellings: Mapping[str, str]) -> list[str]:
-    """One line a problem. `spellings` gives the user's own name for a key, where that differs."""
+    """Describes a validation error, with one line for each problem.
+
+    `spellings` gives the user's own name for a key, where that differs.
+    """
     return list(dict.fromkeys(_line(problem, spellings) for problem in error.errors()))
 
 

@@ -17,6 +17,8 @@ _HEADING = """\
 
 @dataclass(frozen=True)
 class Entry:
+    """One setting, as the config reference lists it."""
+
     key: str
     default: str
     """As it is written in a config."""
@@ -34,7 +36,7 @@ def entries() -> Iterator[Entry]:
 
 
 def as_yaml(value: object) -> str:
-    """On one line."""
+    """Formats a value as YAML on one line."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     text = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=1 << 30)
@@ -47,7 +49,10 @@ def markdown_table() -> str:
 
 
 def commented_config(settings: Settings) -> str:
-    """Each setting that was not given is commented out, at its default."""
+    """Makes the text of a config with every setting explained.
+
+    Each setting that was not given is commented out, at its default.
+    """
     given = settings.model_dump(mode="json", exclude_unset=True)
     chosen = dict(by_key(given))
     if "partition" in given.get("data", {}):

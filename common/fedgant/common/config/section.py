@@ -18,7 +18,7 @@ def standard_spelling(word: object) -> object:
 
 
 Keyword = BeforeValidator(standard_spelling)
-"""Logits one of a fixed set of words, which people write in any case."""
+"""Marks a setting that is one of a fixed set of words, which people write in any case."""
 
 Words = Annotated[
     tuple[str, ...],
@@ -35,6 +35,8 @@ LocalPath = Annotated[str | None, LOCAL_PATH]
 
 
 class Section(BaseModel):
+    """The base of a group of settings. It is frozen, and refuses unknown keys."""
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,

@@ -29,9 +29,10 @@ def is_tutorial(config: dict[str, Any]) -> bool:
 
 
 def translate(flat: dict[str, Any], chosen_data: object) -> dict[str, Any]:
-    """The same settings by dotted key. Keys that are not the tutorial's come last, unchanged.
+    """Translates the tutorial's flat config into the same settings by dotted key.
 
-    `chosen_data` is the data.name that --set gives, if any.
+    Keys that are not the tutorial's come last, unchanged. `chosen_data` is the data.name that --set
+    gives, if any.
     """
     dotted: dict[str, Any] = {"data.partition": {"name": "iid", "shuffle": False}}
     dotted |= {FLAT_KEYS[key]: value for key, value in flat.items() if key in FLAT_KEYS}

@@ -14,12 +14,15 @@ FUNCTION_NAME = re.compile(r"\w+(\.\w+)*:\w+")
 
 
 def is_factory_path(path: Path | str) -> bool:
-    """Whether `path` is MODULE:FUNCTION. A file or folder of that name wins."""
+    """Whether `path` is MODULE:FUNCTION. It is not if a file or folder of that name exists."""
     return bool(FUNCTION_NAME.fullmatch(str(path))) and not Path(path).exists()
 
 
 def load_function(name: str) -> Callable[..., object]:
-    """From the working directory. The user's module runs here, and may raise anything."""
+    """Imports the function that MODULE:FUNCTION names, looking in the working directory too.
+
+    The user's module runs here, and may raise anything.
+    """
     module_name, _, function_name = name.partition(":")
     # Last on the path, so that a stray file in the working directory cannot hide a library.
     if str(Path.cwd()) not in sys.path:
@@ -33,7 +36,7 @@ ModelSource = str | Callable[..., object]
 
 
 def model_name(source: ModelSource) -> str:
-    """What a run's settings call it."""
+    """The name under which a run's settings record a model."""
     if isinstance(source, str):
         return source
     named = source if hasattr(source, "__name__") else type(source)
@@ -46,7 +49,7 @@ def is_factory(name: str) -> bool:
 
 
 def check_model_name(name: str) -> str:
-    """The name in its standard spelling, or a ValueError."""
+    """Returns a model's name in its standard spelling. Raises ValueError if it is not valid."""
     if is_factory(name):
         if not FUNCTION_NAME.fullmatch(name) or ".py:" in name:
             raise ValueError(f"{name!r} is not module:function, as in my_model:build")

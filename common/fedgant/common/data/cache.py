@@ -26,7 +26,7 @@ KEPT_DAYS = 14
 
 
 def user_folder() -> Path:
-    """Never /tmp, which is often memory itself."""
+    """The user's cache folder for fedgant. It avoids /tmp, which is often held in memory."""
     return Path(os.getenv("XDG_CACHE_HOME") or "~/.cache", "fedgant").expanduser()
 
 
@@ -48,7 +48,7 @@ def is_usable() -> bool:
 
 
 def kept(name: str, version: str, shape: tuple[int, ...], chunks: Iterable[Pixels]) -> Pixels:
-    """Takes nothing from `chunks` if this version is there already."""
+    """Maps pixels from the disk cache, first writing `chunks` there if this version is missing."""
     slot, size = _digest(name), math.prod(shape)
     path = folder() / f"{slot}.{_digest(version)}.pixels"
     with _room_for(size), FileLock(folder() / f"{slot}.lock"):
@@ -66,7 +66,10 @@ def kept(name: str, version: str, shape: tuple[int, ...], chunks: Iterable[Pixel
 
 
 def gathered(pieces: Iterable[bytes]) -> Pixels:
-    """All in a row: in memory while they are few, or else in a file that goes when the map does."""
+    """Joins pieces into one flat array.
+
+    A small one is held in memory. A large one is mapped from a file that is deleted with the map.
+    """
     held, rest = bytearray(), iter(pieces)
     for piece in rest:
         held += piece

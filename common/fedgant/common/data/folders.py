@@ -60,7 +60,10 @@ def open_folder(folder: Path, spec: ImageSpec) -> Source:
 
 
 def pictures_below(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The pictures, in an order that does not depend on the file system, and the other files."""
+    """Lists the pictures below a folder, and then the other files.
+
+    The order does not depend on the file system.
+    """
     files = list(_files_below(folder, {folder.resolve()}))
     readable = {(f.parent, f.stem) for f in files if f.name.lower().endswith(SUFFIXES)}
 
@@ -122,7 +125,7 @@ def _files_below(folder: Path, above: set[Path]) -> Iterator[Path]:
 
 
 def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Its files and its subfolders, less what systems and programs leave behind."""
+    """Lists a folder's files and its subfolders, less hidden ones and system files."""
     try:
         paths = sorted(folder.iterdir(), key=lambda path: (composed(path.name), path.name))
         paths = [p for p in paths if not p.name.startswith(".") and p.name.lower() not in _LITTER]

@@ -22,7 +22,7 @@ FOREIGN_SUFFIXES = (
     *(".heic", ".heif", ".hif", ".jxl", ".exr", ".dcm", ".dicom"),
     *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2"),
 )
-"""Pictures too, which Pillow cannot read."""
+"""Picture formats that Pillow cannot read."""
 _MOST_THREADS = 8
 
 
@@ -33,7 +33,11 @@ def is_picture(name: str) -> bool:
 def source_of_files(
     place: Path, files: Sequence[Path], labels: Indices, shape: Shape, problems: Sequence[str]
 ) -> Source:
-    """Raises any `problems` found so far, together with the broken images if that is quick."""
+    """Makes a source that decodes these image files on demand.
+
+    If there are `problems` already, it raises them, with any broken images if those are quick to
+    find.
+    """
 
     def read(indices: Indices) -> Pixels:
         images = decode_all([files[index] for index in indices], shape)

@@ -46,6 +46,8 @@ class ReadingProgress:
 
 @dataclass(frozen=True)
 class Images:
+    """Decoded images with their labels."""
+
     x: Tensor
     """uint8: images, channels, height, width. Never write to it: it may be a read-only map."""
     y: Tensor
@@ -71,7 +73,7 @@ class Images:
         return torch.bincount(self.y, minlength=classes).tolist()
 
     def fingerprint(self, salt: str) -> str:
-        """Salted, so that the same data cannot be followed from run to run."""
+        """Hashes the images and labels, with a salt so that data cannot be traced across runs."""
         digest = hashlib.sha256(salt.encode())
         digest.update(self.x.numpy().data)
         digest.update(self.y.numpy().data)
@@ -93,7 +95,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class Source:
-    """Labels now and pixels on demand, so that a client decodes only its own shard."""
+    """A data set whose pixels are read on demand, so that a client decodes only its own shard."""
 
     labels: Indices
     read: Callable[[Indices], Pixels]
@@ -108,7 +110,10 @@ class Source:
 
     @property
     def is_large(self) -> bool:
-        """Few but large photos count too, since they are slow to decode again."""
+        """Whether the pixels belong in the disk cache.
+
+        A few large photos count too, since they are slow to decode again.
+        """
         if not (origin := self.origin):
             return False
         return cache.is_large(len(self) * max(math.prod(origin.shape), origin.file_bytes_per_image))
@@ -118,7 +123,7 @@ class Source:
         return Source(self.labels[indices], lambda inner: self.read(indices[inner]), origin)
 
     def load(self) -> Images:
-        """A large source is mapped from the disk cache."""
+        """Reads all the images. A large source is mapped from the disk cache."""
         if not (origin := self.origin):
             pixels = self.read(np.arange(len(self))) if self.pixels is None else self.pixels
             return Images.of(pixels, self.labels)
@@ -147,7 +152,7 @@ class Source:
         return _hash(self.labels)
 
     def _chunks(self, origin: Origin) -> Iterator[Pixels]:
-        """Reads on after a broken image, so as to name them all."""
+        """Yields the pixels in chunks. After a broken image it reads on, to report them all."""
         problems: list[str] = []
         progress = ReadingProgress(origin.title, len(self))
         for start in range(0, len(self), CHUNK):

@@ -37,19 +37,19 @@ class Vocabulary:
 
 
 def composed(name: str) -> str:
-    """macOS keeps an accent apart from its letter, and other systems do not."""
+    """Normalises a name to NFC, since macOS stores an accent apart from its letter."""
     return unicodedata.normalize("NFC", name)
 
 
 def loose(name: str) -> str:
-    """The same for spellings that differ in letter case, outer spaces, or as 1 does from 1.0."""
+    """Normalises a name for matching: it ignores letter case and outer spaces, and 1.0 is 1."""
     name = composed(name.strip().casefold())
     number = re.fullmatch(r"0*([0-9]{1,18})(?:[.,]0+)?", name)
     return number[1] if number else name
 
 
 def match_names(names: Iterable[str], classes: Sequence[str]) -> dict[str, int]:
-    """Leaves out a name that is no class, or that could be either of two."""
+    """Maps names to class indices, leaving out a name that matches no class, or several."""
     exact = {composed(name): index for index, name in enumerate(classes)}
     alike = defaultdict(list)
     for index, name in enumerate(classes):
@@ -64,7 +64,7 @@ def match_names(names: Iterable[str], classes: Sequence[str]) -> dict[str, int]:
 
 
 def match_text(labels: Iterable[str], classes: Sequence[str]) -> dict[str, int]:
-    """As names or else, if they are all numbers, as indices."""
+    """Maps text labels to class indices: as names or else, if all are numbers, as indices."""
     names = set(labels)
     found = match_names(names, classes)
     if len(found) == len(names) or not all(loose(name).isdecimal() for name in names):
@@ -86,7 +86,10 @@ def indices_of_text(labels: Sequence[str], classes: Sequence[str], where: str) -
 def indices_of_numbers(
     labels: NDArray[np.int64], classes: Sequence[str], where: str
 ) -> NDArray[np.int64]:
-    """They are indices, unless the classes are named by numbers and only the names fit."""
+    """Converts numeric labels to class indices.
+
+    They are taken as indices, unless the classes are named by numbers and only the names fit.
+    """
     numbers = [str(number) for number in np.unique(labels)]
     as_names = match_names(numbers, classes)
     are_names, are_indices = len(as_names) == len(numbers), labels.max() < len(classes)
@@ -116,7 +119,7 @@ def class_advice(labels: Collection[str], classes: Sequence[str]) -> str:
 
 
 def pooled_classes(vocabularies: Sequence[Vocabulary]) -> list[str]:
-    """Every name, in order. Where no data set has any, the numbers."""
+    """Lists the classes of several data sets in order: their names or, with none, their numbers."""
     names = _one_spelling_each([vocabulary.names for vocabulary in vocabularies])
     numbers = {number for vocabulary in vocabularies for number in vocabulary.numbers}
     highest = max(vocabulary.highest_index for vocabulary in vocabularies)
@@ -129,7 +132,11 @@ def pooled_classes(vocabularies: Sequence[Vocabulary]) -> list[str]:
 
 
 def _one_spelling_each(sites: Sequence[Collection[str]]) -> list[str]:
-    """`Cat` here and `cat` there are one class. A site that has both `A` and `a` means two."""
+    """Lists the sites' class names, with one spelling for each class.
+
+    `Cat` at one site and `cat` at another are one class. If a site has both `A` and `a`, they are
+    two.
+    """
     spellings: dict[str, set[str]] = defaultdict(set)
     told_apart = set()
     for names in sites:

@@ -29,7 +29,7 @@ _LABEL_WORDS = ("y", "labels", "label", "targets", "target", "arr1")
 
 @dataclass(frozen=True)
 class Member:
-    """An array, of which only the header has been read."""
+    """An array in an .npz file, of which only the header has been read."""
 
     path: Path
     key: str
@@ -40,7 +40,7 @@ class Member:
         return f"`{self.key}` in {self.path}"
 
     def read(self) -> NDArray[Any]:
-        """numpy.load would need memory for all of it."""
+        """Reads the array. A large one is mapped from disk, which numpy.load would not do."""
         with _opened(self.path, self.key) as (file, (_, is_fortran, _)):
             content = cache.gathered(iter(lambda: file.read(1 << 20), b""))
             return content.view(self.dtype).reshape(self.shape, order="F" if is_fortran else "C")
@@ -60,7 +60,10 @@ def images_and_labels(path: Path, split: Split) -> tuple[Member, Member]:
 
 
 def _key(path: Path, keys: list[str], words: tuple[str, ...], split: Split) -> str:
-    """`x`, or else one such as `x_train` or `train_images`, or else one such as `images`."""
+    """Finds the name of the array of images, or of labels.
+
+    It prefers `x`, then one such as `x_train` or `train_images`, and then one such as `images`.
+    """
     if words[0] in keys:
         return words[0]
     for affix in (split, "", "train|test|val|valid"):
@@ -157,7 +160,7 @@ def open_npz(path: Path, spec: ImageSpec, split: Split) -> Source:
 
 
 def _read_labels(y: Member) -> NDArray[Any]:
-    """Names, whole numbers, or one-hot rows."""
+    """Reads and checks the labels, which may be names, whole numbers or one-hot rows."""
     labels = y.read()
     if labels.ndim > 1 and labels.size == len(labels):
         labels = labels.ravel()

@@ -20,7 +20,7 @@ from fedgant.common.plan import MIN_SAMPLES, ImageSpec
 from fedgant.common.text import counted, listed
 
 OwnData: TypeAlias = Path | Dataset[Any]
-"""A path may be MODULE:FUNCTION, so it must come from the user's own command line or config."""
+"""A path or a Dataset. A path may be MODULE:FUNCTION, so only the user may supply it."""
 
 
 def require_data(data: OwnData) -> None:
@@ -29,14 +29,17 @@ def require_data(data: OwnData) -> None:
 
 
 def open_own(data: OwnData, spec: ImageSpec, split: Split = "train") -> Source:
-    """`split` chooses within an .npz file that has both."""
+    """Opens a user's data in any form. `split` chooses within an .npz file that has both."""
     if isinstance(data, Path) and not is_factory_path(data):
         return _open_path(data, spec, split)
     return open_dataset(data, spec)
 
 
 def open_files(path: Path, spec: ImageSpec) -> Source:
-    """Never imports anything, so it is for data.train, which the coordinator names to clients."""
+    """Opens a folder, an .npz or a .csv file.
+
+    It never imports code, so it is safe for data.train, which the coordinator names to clients.
+    """
     if is_factory_path(path):
         raise InputError(
             f"data.train cannot be code such as {path}, since a client never imports what the "
@@ -47,7 +50,7 @@ def open_files(path: Path, spec: ImageSpec) -> Source:
 
 
 def open_site(data: OwnData, spec: ImageSpec) -> Source:
-    """All that one client trains on."""
+    """Opens the data that one client trains on, and checks that there is enough of it."""
     source = open_own(data, spec)
     if len(source) < MIN_SAMPLES:
         raise InputError(
@@ -58,7 +61,10 @@ def open_site(data: OwnData, spec: ImageSpec) -> Source:
 
 
 def check_sites(sites: Sequence[OwnData], spec: ImageSpec) -> None:
-    """Decodes every image, which also fills the disk cache, and names all problems at once."""
+    """Checks every site's data, and reports all problems at once.
+
+    It decodes every image, which also fills the disk cache.
+    """
     problems: list[str] = []
     for site in sites:
         with noted_in(problems):
@@ -68,7 +74,7 @@ def check_sites(sites: Sequence[OwnData], spec: ImageSpec) -> None:
 
 
 def infer_classes(sites: Sequence[OwnData]) -> tuple[str, ...]:
-    """The names in the data, in order or, if it has indices alone, 0 up to the highest."""
+    """Finds the classes: the data's names in order or, with only indices, 0 up to the highest."""
     for site in sites:
         require_data(site)
     names = pooled_classes([_vocabulary(site) for site in sites])

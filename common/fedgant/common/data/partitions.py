@@ -21,7 +21,10 @@ _DIRICHLET_DRAWS = 100
 
 
 def draw_pool(source: Source, data_name: str, limit: int | None, seed: int) -> Source:
-    """The images in use. Users' data is often sorted by class, so that is shuffled first."""
+    """Selects the images that are to be split, up to `limit`.
+
+    Users' data is often sorted by class, so it is shuffled first.
+    """
     order = np.arange(len(source))
     if data_name == "custom":
         RandomState(derive_seed(seed, "pool")).shuffle(order)
@@ -73,7 +76,7 @@ def _cut(indices: Indices, weights: ArrayLike) -> list[Indices]:
 
 
 def _cut_each_class(labels: Indices, weights: ArrayLike, random: RandomState) -> list[Indices]:
-    """`weights` has a row for each class and a column for each shard."""
+    """Splits each class among the shards, by weights that are classes x shards."""
     rows = np.asarray(weights)
     owner = np.full(len(labels), -1)
     for label in np.flatnonzero(rows.any(axis=1)):

@@ -25,7 +25,10 @@ def conform(image: Image.Image, shape: Shape) -> Pixels:
 
 
 def conform_array(image: Pixels, shape: Shape) -> Pixels:
-    """`image` has its channels first. A fourth is dropped, since it need not be transparency."""
+    """Converts a channels-first array to `shape`.
+
+    A fourth channel is dropped, since it need not be transparency.
+    """
     if image.shape == shape:
         return image
     return conform(as_picture(image[:3]), shape)
@@ -36,7 +39,7 @@ def as_picture(image: Pixels) -> Image.Image:
 
 
 def channels_first(batch: NDArray[Any], shape: Shape) -> NDArray[Any]:
-    """A view of `batch`, or a ValueError that says what is unclear about its images."""
+    """Returns a channels-first view of `batch`. Raises ValueError if its layout is unclear."""
     sides = batch.shape[1:]
     if batch.size and len(sides) == 2:
         return batch[:, None]
@@ -56,7 +59,7 @@ def channels_first(batch: NDArray[Any], shape: Shape) -> NDArray[Any]:
 
 
 def full_scale(low: float, high: float, is_whole: bool, dtype: np.dtype[Any]) -> int:
-    """The value of white, 1 or 255, or a ValueError that says why it is neither."""
+    """Works out the value of white, 1 or 255. Raises ValueError if it is neither."""
     if not np.isfinite([low, high]).all():
         raise ValueError("the pixels include NaN or infinity")
     if dtype.kind in "bf" and low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT:
@@ -73,7 +76,7 @@ def full_scale(low: float, high: float, is_whole: bool, dtype: np.dtype[Any]) ->
 
 
 def as_uint8(values: NDArray[Any], white: int | None = None) -> Pixels:
-    """`white` is from `full_scale`. Without it, these values alone decide."""
+    """Scales pixels to uint8. `white` is from `full_scale`, or else is found from these values."""
     if values.dtype == np.uint8:
         return values
     if white is None:
@@ -84,7 +87,7 @@ def as_uint8(values: NDArray[Any], white: int | None = None) -> Pixels:
 
 
 def _plain(image: Image.Image) -> Image.Image:
-    """8-bit grey or colour, as a viewer shows it on a white page."""
+    """Converts an image to 8-bit grey or colour, with any transparency laid over white."""
     if image.mode.startswith(("I", "F")):
         values = np.asarray(image)
         if image.mode == "F" and values.min() >= 0 and 1 + _HALF_A_LEVEL < values.max() <= 255:

@@ -9,19 +9,22 @@ _FILE_SUFFIXES = (".npz", ".csv", ".tsv")
 
 
 def identity(data: object) -> str:
-    """What a run records of a site. A module, like a relative path, is of the working directory."""
+    """Identifies a site's data for the run's record: by its absolute path, or a Dataset's type.
+
+    MODULE:FUNCTION is taken from the working directory, as a relative path is.
+    """
     if isinstance(data, Path):
         return str(data.absolute())
     return f"{type(data).__module__}.{type(data).__qualname__}"
 
 
 def title(data: object) -> str:
-    """As a message names it."""
+    """Names a user's data for a message."""
     return str(data) if isinstance(data, Path) else f"the {type(data).__name__}"
 
 
 def site_name(data: object) -> str:
-    """What a client with no --name is called after."""
+    """Derives the name of a client with no --name from its data."""
     if not isinstance(data, Path):
         return "client"
     if is_factory_path(data):

@@ -27,6 +27,8 @@ _HOW_TO_SAVE = 'Save it as "CSV UTF-8".'
 
 @dataclass(frozen=True)
 class Line:
+    """A line of a CSV file, with its number."""
+
     number: int
     cells: list[str]
 
@@ -109,7 +111,10 @@ def _rows_with_a_path(lines: list[Line]) -> int:
 
 
 def _finder(start: Path) -> Callable[[Path], Path | None]:
-    """Finds a path as Windows and macOS would, whatever its letter case and its accents' form."""
+    """Makes a function that finds a path below `start`, as Windows and macOS would.
+
+    It ignores letter case and the Unicode form of accents.
+    """
 
     @functools.cache
     def entries(folder: Path) -> dict[str, list[Path]]:
@@ -163,7 +168,7 @@ def choose_columns(path: Path, lines: list[Line]) -> tuple[list[Line], int, int]
 
 
 def _without_titles(lines: list[Line]) -> list[Line]:
-    """Only a row that is plainly the header shows that those above it are no data."""
+    """Drops any title lines above the header. If no row is plainly the header, it drops none."""
     above = takewhile(lambda line: not any(map(is_picture, line.cells)), lines)
     headers = [
         place

@@ -103,7 +103,7 @@ def _items(dataset: Any, title: str) -> Iterator[tuple[int, object, int | str]]:
 
 
 def _classes_of(dataset: Any, number: int | None) -> Sequence[str] | None:
-    """The names that item `number` counts in, or that all do. Wrappers hide them."""
+    """Finds the class names for item `number`, or for all items, looking inside wrappers."""
     if getattr(dataset, "target_transform", None):
         return None
     if (classes := getattr(dataset, "classes", None)) is not None:
@@ -149,7 +149,11 @@ def _blamed_on(action: str) -> Iterator[None]:
 
 @contextmanager
 def _seeded() -> Iterator[Callable[[], object]]:
-    """A restarted client must hold the same images. The user's generators are put back after."""
+    """Seeds the global generators for the block, and restores the user's afterwards.
+
+    A restarted client must read the same images. It yields a function that gives the generators'
+    states.
+    """
 
     def states() -> object:
         _, words, position, *_ = np.random.get_state()
@@ -173,7 +177,7 @@ _LABEL_KEYS = ("label", "target", "y")
 
 
 class ItemError(Exception):
-    """Says what is wrong with the item, as the end of a sentence."""
+    """An item of a Dataset cannot be used. The message says why, as the end of a sentence."""
 
 
 def image_and_label(item: object) -> tuple[object, int | str]:

@@ -21,14 +21,14 @@ def working_shape(shape: Shape) -> Shape:
 
 
 def to_working(x: Tensor, shape: Shape) -> Tensor:
-    """From uint8 images of the run's shape."""
+    """Converts uint8 images of the run's shape to working images."""
     size = working_shape(shape)[1:]
     batches = x.split(_scaled_at_once(shape))
     return torch.cat([functional.interpolate(b / 127.5 - 1, size, mode="area") for b in batches])
 
 
 def from_working(pixels: Tensor, shape: Shape) -> Tensor:
-    """To uint8 images of this shape."""
+    """Converts working images to uint8 images of this shape."""
     batches = pixels.detach().split(_scaled_at_once(shape))
     scaled = (functional.interpolate(batch, shape[1:], mode="bilinear") for batch in batches)
     return torch.cat([((batch + 1) * 127.5).round().to(torch.uint8) for batch in scaled])

@@ -4,6 +4,8 @@ from pydantic import BaseModel
 
 
 class Receipt(BaseModel):
+    """A client's record of the terms, and of what it sent and received."""
+
     run_id: str
     name: str
     terms: str

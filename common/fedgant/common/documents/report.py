@@ -13,7 +13,7 @@ from fedgant.common.limits import MAX_REPORT_BYTES
 
 
 class _Part(BaseModel):
-    """Unknown fields are ignored, so that the report of a later release reads too."""
+    """The base of a report's parts. It ignores unknown fields, so that a newer report reads too."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -30,7 +30,7 @@ class Notice(_Part):
 
 
 class SkippedDiffs(_Part):
-    """Diffs that a free-rider check was not applied to, for one reason."""
+    """Diffs that a free-rider check skipped for the same reason."""
 
     reason: str
     diffs: int
@@ -38,7 +38,7 @@ class SkippedDiffs(_Part):
 
 
 class FreeRiderCheck(_Part):
-    """How much of the run one check for work that was not done has covered."""
+    """How much of the run one free-rider check has covered."""
 
     check: str
     checked: int
@@ -84,7 +84,10 @@ class ClientResult(_Part):
 
 
 class ImageFormat(_Part):
-    """The model takes `(pixels / 255 - mean) / std`, and gives one logit for each class."""
+    """The classes, and the form in which the model takes images.
+
+    The model takes `(pixels / 255 - mean) / std`, and gives one logit for each class.
+    """
 
     classes: tuple[str, ...]
     shape: tuple[int, int, int]

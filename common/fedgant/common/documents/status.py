@@ -15,7 +15,10 @@ AuditionStage = Literal["pending", "done", "rejected", "missed"]
 
 
 class _Message(BaseModel):
-    """Protobuf leaves out empty fields, so each default below is protobuf's empty value."""
+    """The base of the status's parts.
+
+    Protobuf leaves out empty fields, so each default below is protobuf's empty value.
+    """
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -37,11 +40,15 @@ class ClientStatus(_Message):
 
 
 class Rejection(_Message):
+    """A client whose diff was rejected, and the reason."""
+
     name: str
     reason: str
 
 
 class IgnoredPush(_Message):
+    """Something that a client sent and that did not count, and the reason."""
+
     name: str
     round: int = 0
     reason: str
@@ -83,6 +90,8 @@ def curve_points(curve: Curve, rounds: Iterable[RoundStatus]) -> list[tuple[int,
 
 
 class Contribution(_Message):
+    """A client's scores in brief. The report's `ClientResult` has them in full."""
+
     name: str
     gant: float | None = None
     share: float | None = None

@@ -30,7 +30,10 @@ def build_model(source: ModelSource, images: ImageSpec, seed: int) -> nn.Module:
 
 
 def _cnn(images: ImageSpec) -> nn.Module:
-    """Halves the image at least twice, and until no side is above 8, then classifies it."""
+    """Builds the small built-in network.
+
+    It halves the image at least twice, and until no side is above 8, and then classifies it.
+    """
     channels, *sides = images.shape
     layers: list[nn.Module] = []
     for stage in range(max(2, math.ceil(math.log2(max(sides) / 8)))):

@@ -48,14 +48,17 @@ class Classifier(nn.Module):
         return torch.cat([self(self._fitted(batch)) for batch in x.split(self.batch_size)]).cpu()
 
     def _fitted(self, x: Tensor) -> Tensor:
-        """Generated images may be smaller than the run's."""
+        """Resizes images to the run's size, since generated ones may be smaller."""
         if x.shape[2:] == (size := self.images.shape[1:]):
             return x
         return nn.functional.interpolate(x.to(self.device).float(), size, mode="bilinear")
 
 
 def batch_size(shape: tuple[int, int, int], device: torch.device) -> int:
-    """At least two, since a model may squeeze away the dimension of a single image."""
+    """Chooses how many images to predict at once.
+
+    It is at least two, since a model may squeeze away the dimension of a single image.
+    """
     values = math.prod(shape)
     if device.type != "cpu":
         return max(_VALUES_ON_A_GPU // values, 2)

@@ -18,7 +18,10 @@ _STEADY_BELOW = 0.1
 
 @dataclass(frozen=True)
 class Convergence:
-    """Compares windows of epochs, since a small client's epoch is too short to show a trend."""
+    """Judges from an audition's losses whether it has converged.
+
+    It compares windows of epochs, since a small client's epoch is too short to show a trend.
+    """
 
     images: int
     batch_size: int

@@ -8,7 +8,10 @@ from fedgant.common.errors import InputError
 
 
 def choose_device(request: str, seat: int = 0) -> torch.device:
-    """Without an index, `seat` picks the GPU, which spreads a host's clients over all of them."""
+    """Turns --device into a torch device.
+
+    Without an index, `seat` picks the GPU, which spreads a host's clients over all of them.
+    """
     match = re.fullmatch(r"(auto|cpu|mps)|cuda(?::(\d+))?", request.lower())
     if not match:
         raise InputError(f"--device {request} is unknown. Use auto, cpu, cuda, cuda:N or mps.")
@@ -39,13 +42,20 @@ def describe_device(device: torch.device) -> str:
 
 
 def has_room(device: torch.device, size: int) -> bool:
-    """For data. Most of a GPU is left to the model, and to any other clients on it."""
+    """Whether `size` bytes of data may be kept on the device.
+
+    Most of a GPU is left to the model, and to any other clients on it.
+    """
     if device.type == "mps":
         return size < torch.mps.recommended_max_memory() // 4
     return device.type != "cuda" or size < torch.cuda.mem_get_info(device)[0] // 4
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only torch's CUDA allocator has a type for this. The driver, cuBLAS and MPS use words."""
+    """Whether an error means that the GPU is out of memory.
+
+    Only torch's CUDA allocator has a type for this. The driver, cuBLAS and MPS say it in the
+    message.
+    """
     said = isinstance(error, RuntimeError) and re.search("out of memory|ALLOC_FAILED", str(error))
     return isinstance(error, torch.OutOfMemoryError) or bool(said)

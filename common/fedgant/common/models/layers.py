@@ -13,12 +13,16 @@ _BACKBONE = "backbone"
 
 
 def is_within(tensor: str, layer: str) -> bool:
-    """`layer` may be a pattern."""
+    """Whether a tensor's name lies within `layer`, which may be a pattern."""
     return fnmatchcase(tensor, layer) or fnmatchcase(tensor, f"{layer}.*")
 
 
 def head_of(model: nn.Module, classes: int) -> str | None:
-    """The last layer with an output for each class, or the short `Sequential` that ends with it."""
+    """Finds the name of a model's head.
+
+    That is the last layer with an output for each class, or the short `Sequential` that ends with
+    it.
+    """
     layers = [
         name.rpartition(".")[0]
         for name, weight in model.named_parameters()
@@ -33,7 +37,7 @@ def head_of(model: nn.Module, classes: int) -> str | None:
 
 
 def frozen_tensors(model: nn.Module, layers: Sequence[str], classes: int) -> frozenset[str]:
-    """Those within `layers`, and the parameters that the model's own code has frozen."""
+    """Names the tensors to freeze: those within `layers`, and any that the model itself froze."""
     candidates = parameter_names(model) | {name for name, _ in _running_statistics(model)}
     named = {name for layer in layers for name in _within(layer, candidates, model, classes)}
     parameters = dict(model.named_parameters(remove_duplicate=False))

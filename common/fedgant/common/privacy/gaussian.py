@@ -23,7 +23,7 @@ def delta_of(epsilon: float, deviation: float) -> float:
 
 
 def noise_deviation(epsilon: float, sensitivity: float, delta: float = DELTA) -> float:
-    """The least that gives (epsilon, delta). The search errs towards more noise."""
+    """Finds the least noise deviation that gives (epsilon, delta), erring towards more noise."""
     too_little, enough = 1e-6, 1e6
     for _ in range(_BISECTIONS):
         middle = math.sqrt(too_little * enough)

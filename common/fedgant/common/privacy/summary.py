@@ -19,7 +19,7 @@ from fedgant.common.privacy.gaussian import noise_deviation, secret_noise
 from fedgant.common.tensors.layout import Layout
 
 COUNT_WEIGHT = 0.5
-"""What an image adds to its class's count, beside its features. Counts can bear more noise."""
+"""What an image adds to its class's count, beside its features. Counts tolerate more noise."""
 SENSITIVITY = math.hypot(1, COUNT_WEIGHT)
 
 _FREQUENCIES = 14
@@ -61,6 +61,8 @@ def _cosine_basis(side: int) -> Tensor:
 
 @dataclass(frozen=True)
 class Summary:
+    """A client's private summary: the noisy feature sum and the noisy count of each class."""
+
     sums: Tensor
     """float32: classes x features."""
     counts: Tensor
@@ -72,7 +74,10 @@ class Summary:
         return max(round(math.fsum(self.counts.tolist())), MIN_SAMPLES)
 
     def histogram(self, epsilon: float) -> tuple[int, ...]:
-        """A count within twice the noise of zero is taken as zero, unless it is the largest."""
+        """Estimates the number of images in each class from the noisy counts.
+
+        A count within twice the noise of zero is taken as zero, unless it is the largest.
+        """
         least = min(2 * deviation(epsilon) / COUNT_WEIGHT, float(self.counts.max()))
         return tuple(max(round(n), 1) if n >= least else 0 for n in self.counts.tolist())
 
@@ -82,7 +87,10 @@ def deviation(epsilon: float) -> float:
 
 
 def exact_table(data: Images, spec: ImageSpec) -> Tensor:
-    """What the noise hides. A class's row has its feature sum, and then its weighted count."""
+    """Computes the summary before noise.
+
+    A class's row has its feature sum, and then its weighted count.
+    """
     features = Features(spec.shape)
     table = torch.zeros(len(spec.classes), math.prod(features.shape) + 1, dtype=torch.float64)
     for x, y in zip(data.x.split(_SUMMED_AT_ONCE), data.y.split(_SUMMED_AT_ONCE), strict=True):
@@ -92,7 +100,7 @@ def exact_table(data: Images, spec: ImageSpec) -> Tensor:
 
 
 def summarise(data: Images, spec: ImageSpec, epsilon: float) -> Summary:
-    """Each call spends epsilon anew, so the caller keeps the result."""
+    """Makes a private summary. Each call spends epsilon anew, so the caller keeps the result."""
     table = exact_table(data, spec)
     # Rounding to float32 also drops the last bits, which floating-point attacks read.
     noisy = (table + deviation(epsilon) * secret_noise(table.shape)).float()

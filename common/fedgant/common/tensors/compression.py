@@ -14,13 +14,16 @@ from fedgant.common.tensors.state_dicts import OnDemand, Tensors, form_of
 
 BLOCK = 256
 SCALES = "\nscales"
-"""After a compressed tensor's name, this names its scales."""
+"""The suffix that turns a compressed tensor's name into the name of its scales."""
 
 _DTYPES = {"16-bit": torch.int16, "8-bit": torch.int8}
 
 
 def compress(tensors: Tensors, parameters: Set[str], level: Compression) -> Tensors:
-    """Buffers and biases stay exact: they are small, and a variance must not round to zero."""
+    """Rounds weight tensors to 8 or 16 bits, with a scale for each block.
+
+    Buffers and biases stay exact: they are small, and a variance must not round to zero.
+    """
     if level == "none":
         return tensors
     dtype, form = _DTYPES[level], dict(form_of(tensors))
@@ -46,7 +49,7 @@ def compress(tensors: Tensors, parameters: Set[str], level: Compression) -> Tens
 
 
 def expand(tensors: Tensors) -> Tensors:
-    """What was compressed comes back as float32."""
+    """Undoes `compress`. What was compressed comes back as float32."""
     if not any(name.endswith(SCALES) for name in tensors):
         return tensors
     form = {
@@ -58,14 +61,17 @@ def expand(tensors: Tensors) -> Tensors:
 
 
 def scaled(values: Tensor, scales: Tensor | None) -> Tensor:
-    """`values` start where a block does."""
+    """Multiplies compressed values by their scales. `values` must start where a block does."""
     if scales is None:
         return values
     return _blocks(values).mul_(scales[:, None]).flatten()[: values.numel()].view(values.shape)
 
 
 def load_diff(path: Path) -> Tensors:
-    """A diff is stored as it was sent, since a receipt holds that file's hash."""
+    """Loads a stored diff, and expands it.
+
+    A diff is stored as it was sent, since a receipt holds that file's hash.
+    """
     return expand(load_file(path))
 
 

@@ -25,14 +25,17 @@ _HEADER_ALLOWANCE = 1024
 
 
 class UnusableError(Exception):
-    """The message is a clause that says what is wrong, for a verdict."""
+    """What the other side sent cannot be used. The message says why, as a clause for a verdict."""
 
 
 class Layout:
     """The names, shapes and dtypes that a file must have."""
 
     def __init__(self, example: Tensors, frozen: Set[str] = frozenset()) -> None:
-        """The `frozen` tensors of a diff are left out or, by older clients, sent as zeros."""
+        """Takes the layout from `example`.
+
+        A diff leaves out the `frozen` tensors or, from an older client, has them as zeros.
+        """
         self._tensors = form_of(example)
         self._frozen = {name for name in self._tensors if name.removesuffix(SCALES) in frozen}
         self.max_file_size = sum(
@@ -79,7 +82,7 @@ class Layout:
                 raise UnusableError(f"it changes {name}, which is frozen")
 
     def read(self, file: Path) -> dict[str, Tensor]:
-        """The tensors are mapped from the file, and not copied."""
+        """Reads a file, and checks it against the layout. The tensors are mapped, not copied."""
         try:
             tensors = safetensors.torch.load_file(file)
         except (SafetensorError, KeyError, RuntimeError, TypeError, ValueError):

@@ -54,7 +54,7 @@ def snapshot(model: nn.Module) -> dict[str, Tensor]:
 
 
 def parameter_names(model: nn.Module) -> set[str]:
-    """The rest of the state dict is buffers."""
+    """The names of a model's parameters. The rest of its state dict is buffers."""
     return {name for name, _ in model.named_parameters(remove_duplicate=False)}
 
 
@@ -63,7 +63,10 @@ def encode(tensors: Tensors) -> bytes:
 
 
 def diff_dtype(tensor: Tensor) -> torch.dtype:
-    """Booleans and unsigned integers cannot hold a difference, so whole numbers use int64."""
+    """The dtype of a tensor's diff.
+
+    Booleans and unsigned integers cannot hold a difference, so whole numbers use int64.
+    """
     return tensor.dtype if tensor.is_floating_point() else torch.int64
 
 
@@ -72,7 +75,7 @@ def form_of_diff(model: Tensors) -> Tensors:
 
 
 def subtract(local: Tensors, base: Tensors) -> OnDemand:
-    """On the CPU. It reads both when asked, so use it before either changes."""
+    """The diff `local - base`, on the CPU. It is lazy, so use it before either changes."""
 
     def difference(name: str) -> Tensor:
         dtype = diff_dtype(local[name])
@@ -82,7 +85,7 @@ def subtract(local: Tensors, base: Tensors) -> OnDemand:
 
 
 def add(base: Tensors, diff: Tensors) -> dict[str, Tensor]:
-    """A diff lacks the frozen tensors."""
+    """Applies a diff to its base model. Frozen tensors, which a diff lacks, stay as they are."""
     return {**base, **{name: (base[name] + diff[name]).to(base[name].dtype) for name in diff}}
 
 

@@ -19,6 +19,8 @@ _UNTRUSTED = re.compile("CERTIFICATE_VERIFY_FAILED|Hostname Verification|not in 
 
 @dataclass(frozen=True)
 class Destination:
+    """A coordinator to call: its address, and any invite to it."""
+
     address: Address
     invite: Invite | None = None
     """With one the channel is TLS, and without one it is plaintext."""
@@ -54,7 +56,10 @@ class Destination:
         return advice
 
     def mismatch(self, error: grpc.RpcError) -> FedgantError | None:
-        """Why waiting will not help, when something answers but no channel can be made with it."""
+        """Explains a failure that waiting will not fix, such as a wrong certificate.
+
+        It returns None for any other failure.
+        """
         # gRPC gives all of these one status code, and the cause only in words.
         details, address = error.details() or "", self.address
         if _UNTRUSTED.search(details):
@@ -91,6 +96,8 @@ class Bearer(
     grpc.StreamUnaryClientInterceptor,
     grpc.StreamStreamClientInterceptor,
 ):
+    """Adds an invite's token to every call."""
+
     def __init__(self, token: str) -> None:
         self._header = "authorization", f"Bearer {token}"
 

@@ -42,7 +42,7 @@ def verified(chunk: pb.Chunk) -> bytes:
 
 
 def serialise(message: Message | Framed) -> bytes:
-    """For gRPC, which then sends either kind."""
+    """Serialises a message for gRPC. One that is framed already passes through."""
     return message if isinstance(message, bytes) else message.SerializeToString()
 
 
@@ -68,7 +68,7 @@ def push_diff_call(channel: grpc.Channel) -> Callable[[Iterator[Framed]], pb.Pus
 
 
 def _framed(file: BinaryIO, field: int) -> Iterator[bytes]:
-    """Messages that hold a chunk in this field."""
+    """Yields a file as serialised messages, each with one chunk in this field."""
     while data := file.read(CHUNK_BYTES):
         before = _opening(pb.Chunk.DATA_FIELD_NUMBER, len(data))
         after = pb.Chunk(crc32=zlib_ng.crc32(data)).SerializeToString()

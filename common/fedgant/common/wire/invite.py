@@ -17,6 +17,8 @@ Role = Literal["client", "watcher"]
 
 
 class Invite(BaseModel):
+    """The content of an invite file."""
+
     model_config = ConfigDict(frozen=True, hide_input_in_errors=True)
 
     fedgant_invite: Literal[1]

@@ -13,10 +13,10 @@ HEARTBEAT_SECONDS = 5.0
 """How long NextTask holds a call open. With a crowd of clients, it is twice that."""
 
 SILENCE_SECONDS = 20.0
-"""A client that makes no NextTask call for this long is given up for dead."""
+"""A client that makes no NextTask call for this long counts as disconnected."""
 
 KEEPALIVE_MS = 30_000
-"""Both sides derive their pings, and their patience with pings, from this."""
+"""Both sides derive the interval and the timeouts of their pings from this."""
 
 _UPLOAD_BUFFER_BYTES = 32 << 20
 """Shared among all who may upload at once. It is also what they can send in one round trip."""
