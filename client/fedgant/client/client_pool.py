@@ -19,7 +19,7 @@ _logger = logging.getLogger(__name__)
 
 
 class ClientPool:
-    """Starts each of the clients on a thread. They train in turn, on one more."""
+    """Runs each client on a thread of its own. They take turns to train on one further thread."""
 
     def __init__(self, clients: Sequence[ClientOptions]) -> None:
         allow_many_open_files()

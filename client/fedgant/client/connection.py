@@ -30,6 +30,8 @@ _LEAVE_SECONDS = 10.0
 
 
 class Connection:
+    """A client's calls to the coordinator, each retried through outages."""
+
     def __init__(self, coordinator: Destination, wait: float) -> None:
         self._channel = coordinator.open_channel()
         self._stub = CoordinatorStub(self._channel)
@@ -43,7 +45,7 @@ class Connection:
         self._channel.close()
 
     def get_plan(self) -> tuple[Plan, str]:
-        """The plan, and the terms as text."""
+        """Fetches the plan, and the terms as text."""
         request = pb.GetPlanRequest()
         response = self._retrier.call(lambda: self._stub.GetPlan(request, self._plan_seconds))
         return read_plan(response.plan_json), response.terms_json
@@ -137,7 +139,7 @@ class Connection:
         return self._retrier.call(lambda: self._stub.SubmitSummary(parts())).verdict
 
     def leave(self) -> None:
-        """A courtesy, which is worth only a short wait."""
+        """Tells the coordinator that this client is leaving. It gives up after a short wait."""
         # The coordinator may stop once it hears this, and that is no outage.
         self._retrier.close()
         request, deadline = pb.LeaveRequest(ticket=self.ticket), time.monotonic() + _LEAVE_SECONDS
@@ -180,7 +182,7 @@ class TaskFeed:
             return self._task
 
     def stays(self, task: pb.Task, seconds: float) -> bool:
-        """Waits that long for the task to change."""
+        """Waits up to `seconds` for the task to change, and returns whether it stayed the same."""
         with self._changed:
             return not self._changed.wait_for(lambda: self._error or self._task != task, seconds)
 

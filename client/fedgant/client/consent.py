@@ -8,7 +8,10 @@ from fedgant.common.privacy.gaussian import DELTA
 
 
 def check_sharing(plan: Plan, options: ClientOptions, images_held: int | None) -> None:
-    """`images_held` is None for a shard that is not leased yet."""
+    """Raises InputError if the run asks for more evidence than this client allows.
+
+    `images_held` is None for a shard that is not leased yet.
+    """
     if plan.has_public_shards and options.data is None and options.max_epsilon is None:
         return
     most = DEFAULT_MAX_EPSILON if options.max_epsilon is None else options.max_epsilon
@@ -34,7 +37,7 @@ def check_sharing(plan: Plan, options: ClientOptions, images_held: int | None) -
 
 
 def permitted_model(plan: Plan, options: ClientOptions) -> ModelSource:
-    """A client imports only code that its own command line names."""
+    """Chooses the model to build. A client imports only code that its own command line names."""
     if is_factory(plan.model):
         if options.model is None or not is_factory(model_name(options.model)):
             raise InputError(

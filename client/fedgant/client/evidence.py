@@ -37,6 +37,8 @@ def set_aside_samples(data: Images, count: int, seed: int) -> tuple[Images, Tens
 
 
 class KeptSummary:
+    """A client's private summary, drawn once and kept on disk so that epsilon is spent once."""
+
     def __init__(self, plan: Plan, data: Images, state: Path | None) -> None:
         self._plan, self._data = plan, data
         # The noisy count is needed to join, so the place cannot depend on the client's name.

@@ -14,6 +14,8 @@ from fedgant.proto import coordinator_pb2 as pb
 
 
 class SiteData:
+    """The images that a client brings itself."""
+
     def __init__(self, data: own.OwnData, source: Source, plan: Plan) -> None:
         self.images = source.load()
         self.fingerprint = self.images.fingerprint(plan.run_id)
@@ -29,6 +31,8 @@ class SiteData:
 
 
 class LeasedData:
+    """The run's data set, from which a client loads the shard that it is leased."""
+
     def __init__(self, plan: Plan, options: ClientOptions) -> None:
         if not plan.sharding:
             raise InputError(

@@ -21,6 +21,8 @@ DEFAULT_MAX_EPSILON = 8.0
 
 @dataclass(frozen=True)
 class ClientOptions:
+    """How one client takes part, and what it consents to send."""
+
     coordinator: Destination
     name: str | None = None
     data: "OwnData | None" = None

@@ -1,4 +1,4 @@
-"""A seated client doing its tasks, until it has the results."""
+"""A client that has joined, doing its tasks until it has the results."""
 
 import logging
 from collections.abc import Set
@@ -32,6 +32,8 @@ class RunFailedError(FedgantError):
 
 
 class Participant:
+    """Carries out one client's tasks: its audition, its rounds, and collecting the results."""
+
     def __init__(
         self,
         plan: Plan,
@@ -43,7 +45,7 @@ class Participant:
         shared: SharedModel,
         folder: StateFolder,
     ) -> None:
-        """`summary` is the private summary's file, if the coordinator still needs it."""
+        """Sets the client up. `summary` is its private summary's file, if that is still needed."""
         self._plan = plan
         self._name = receipt.name
         self._receipt = receipt
@@ -112,7 +114,7 @@ class Participant:
             _logger.info("Waiting for the results.")
 
     def _pull_model(self, task: pb.Task, level: Compression, left_out: Set[str]) -> Layout:
-        """Into the state folder. Gives the form that it must have."""
+        """Downloads the task's model into the state folder, and returns the layout it must have."""
         layout, target = Layout.of_model(self._trainer.model, level, left_out), self._folder.pulled
         self._connection.pull_model(
             task.model, level != "none", bool(left_out), layout.max_file_size, target

@@ -36,10 +36,12 @@ _WRONG_INPUT = {
 
 
 class SupersededError(FedgantError):
-    """The run has moved on from the task in hand."""
+    """The run has moved on from the task that the client is working on."""
 
 
 class Retrier:
+    """Repeats a call through outages and damaged transfers, and translates other gRPC errors."""
+
     def __init__(self, coordinator: Destination, wait: float) -> None:
         self._coordinator = coordinator
         self._address = coordinator.address

@@ -25,7 +25,7 @@ class SharedModel:
     """The model of one process's clients, which are of one run and differ in name and data."""
 
     def __init__(self, trainer: Executor | None = None) -> None:
-        """`trainer` has one thread, on which several clients take turns."""
+        """Starts with no model. `trainer` has one thread, on which several clients take turns."""
         self._trainer = trainer
         self._setting_up = threading.Lock()
         self._model: torch.nn.Module | None = None

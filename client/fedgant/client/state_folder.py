@@ -29,6 +29,8 @@ _NOTE = TypeAdapter(tuple[list[object], str, list[float], float])
 
 @dataclass(frozen=True)
 class Outgoing:
+    """A diff that is saved and ready to send, with the figures that go with it."""
+
     diff: Path
     sha256: str
     epoch_losses: list[float]
@@ -44,6 +46,8 @@ def default_state_path(run_id: str, name: str) -> Path:
 
 
 class StateFolder:
+    """The folder in which a client keeps what must survive a restart, and its results."""
+
     def __init__(self, path: Path, run_id: str) -> None:
         self.path = path
         self._run_id = run_id
@@ -68,13 +72,17 @@ class StateFolder:
             yield self
 
     def ticket(self, name: str | None) -> str:
-        """The same after a restart, so the coordinator need not wait to see the old process die."""
+        """Derives the ticket that identifies this client's calls.
+
+        It is the same after a restart, so the coordinator need not wait for the old process to time
+        out.
+        """
         if not self._secret.exists():
             write_atomically(self._secret, secrets.token_hex(16).encode(), secret=True)
         return sha256(self._secret.read_bytes() + json.dumps([self._run_id, name]).encode())
 
     def open_receipt(self, name: str, terms: str) -> Receipt:
-        """Carries on with the one from before a restart, if it is for this run and name."""
+        """Starts a receipt, or continues the one from before a restart for this run and name."""
         receipt = Receipt(
             run_id=self._run_id, name=name, terms=terms, terms_sha256=sha256(terms.encode())
         )
@@ -104,7 +112,10 @@ class StateFolder:
         epoch_losses: list[float],
         base_accuracy: float,
     ) -> Outgoing:
-        """The note is written last, and has the hash by which a half-written diff is known."""
+        """Saves a diff until it is acknowledged, so that a restart need not train again.
+
+        The note is written last, and has the hash by which a half-written diff is detected.
+        """
         digest = hashlib.sha256()
         with open_to_overwrite(self._unsent) as file:
             for piece in diff:
@@ -130,13 +141,16 @@ class StateFolder:
         self._unsent_note.unlink(missing_ok=True)
 
     def free_space(self) -> None:
-        """The two large files are otherwise kept, since writing over them is faster."""
+        """Deletes the pulled model and the unsent diff.
+
+        They are otherwise kept, since writing over them is faster.
+        """
         self.drop_unsent()
         self._unsent.unlink(missing_ok=True)
         self.pulled.unlink(missing_ok=True)
 
     def save_results(self, report: bytes) -> None:
-        """The final model is the one last pulled."""
+        """Saves the report, and the model last pulled as the final model."""
         write_atomically(self._model, read_in_pieces(self.pulled))
         write_atomically(self._report, report)
         self.free_space()

@@ -21,6 +21,8 @@ from fedgant.proto import coordinator_pb2 as pb
 
 
 class InvalidResponseError(FedgantError):
+    """The coordinator sent something that this client refuses."""
+
     def __init__(self, subject: str, problem: str) -> None:
         super().__init__(
             f"This client refuses the coordinator's {subject}: {problem}. Check that both run the "
@@ -74,7 +76,7 @@ def read_frozen(names: Sequence[str], model: nn.Module) -> frozenset[str]:
 
 
 def check_task(task: pb.Task, plan: Plan) -> None:
-    """The client has told its user what it sends, and sends no more."""
+    """Refuses a task outside the plan, so that the client sends no more than it told its user."""
     if task.kind == pb.Task.AUDITION and (plan.evidence == "none" or task.round):
         raise InvalidResponseError("task", "it asks for an audition that the run does not have")
     if task.kind == pb.Task.TRAIN and not 1 <= task.round <= plan.rounds:
@@ -82,7 +84,7 @@ def check_task(task: pb.Task, plan: Plan) -> None:
 
 
 def read_model(file: Path, layout: Layout, plan: Plan) -> Tensors:
-    """Only a model of the very form that was built here, with finite values."""
+    """Reads a pulled model, and refuses it unless it fits the layout and its values are finite."""
     try:
         model = expand(layout.read(file))
     except UnusableError as problem:
@@ -97,7 +99,7 @@ def read_model(file: Path, layout: Layout, plan: Plan) -> Tensors:
 
 
 def read_report(content: bytes, name: str) -> tuple[Contribution, list[str]]:
-    """This client's entry, and the notes."""
+    """Reads this client's entry and the notes from a report."""
     try:
         report = _Report.model_validate_json(content)
         entry = next((e for e in report.clients if e.get("name") == name), {"name": name})

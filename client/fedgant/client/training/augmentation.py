@@ -13,6 +13,8 @@ _JITTER_PERCENT = 20
 
 
 class Augmenter:
+    """Applies the run's random augmentations to batches of images."""
+
     def __init__(self, images: ImageSpec) -> None:
         _, height, width = images.shape
         is_cifar_recipe = images.augment is True
@@ -29,7 +31,7 @@ class Augmenter:
         self._kinds = [kinds[name] for name in chosen]
 
     def draw(self, count: int, random: torch.Generator, device: torch.device) -> list[Tensor]:
-        """For each kind, a row for each image."""
+        """Draws the random numbers for `count` images: a tensor for each kind, a row an image."""
         return [
             torch.randint(values, (count, numbers), generator=random).to(device)
             for numbers, values, _ in self._kinds
@@ -49,7 +51,7 @@ class Augmenter:
 
 
 def _rotate(x: Tensor, quarters: Tensor) -> Tensor:
-    """An image that is not square takes only the half turn."""
+    """Rotates each image by its quarter turns. One that is not square takes only the half turn."""
     x = _where(quarters >= 2, x.rot90(2, (2, 3)), x)
     return _where(quarters % 2 == 1, x.rot90(1, (2, 3)), x) if x.shape[2] == x.shape[3] else x
 

@@ -16,6 +16,8 @@ from fedgant.common.models.classifier import Classifier
 
 
 class Centres:
+    """The centres of some layers' 3x3 kernels, to be trained in place of the whole kernels."""
+
     def __init__(self, layers: Sequence[nn.Conv2d]) -> None:
         self.weights = {
             layer: nn.Parameter(layer.weight.detach()[:, :, 1, 1].clone()) for layer in layers
@@ -23,7 +25,7 @@ class Centres:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Meanwhile `weights` stand in for their layers' own, to which they are then written."""
+        """Makes the layers use `weights` within the block, and then writes those back to them."""
         for layer, centre in self.weights.items():
             vars(layer)["forward"] = partial(_apply, centre, layer.bias)
         try:

@@ -82,7 +82,10 @@ def _default_step(task: LearningTask) -> TrainingStep:
 def _epoch(
     x: Tensor, y: Tensor, order: Tensor, size: int, augmenter: Augmenter, random: torch.Generator
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Its draws are made on the CPU and moved once, so that no step has to wait for a GPU."""
+    """Yields one epoch's augmented batches, with their labels.
+
+    Its draws are made on the CPU and moved once, so that no step has to wait for a GPU.
+    """
     draws = augmenter.draw(len(order), random, y.device)
     labels, order = y[order], order.to(x.device)
     for batch in batches(len(order), size):
@@ -95,6 +98,9 @@ def _epoch(
 
 
 def batches(count: int, batch_size: int) -> list[slice]:
-    """A last batch of one would crash BatchNorm, so it joins the batch before it."""
+    """Cuts `count` images into batches.
+
+    A last batch of one would crash BatchNorm, so it joins the batch before it.
+    """
     edges = [0, *range(batch_size, count - 1, batch_size), count]
     return [slice(start, stop) for start, stop in pairwise(edges)]

@@ -34,6 +34,8 @@ _COARSE_STEPS = 100
 
 @dataclass(frozen=True)
 class Trained:
+    """The outcome of local training: the diff, and the figures that are sent with it."""
+
     diff: Tensors
     """It is read from the model, so it holds only until that is next used."""
     epoch_losses: list[float]
@@ -41,6 +43,8 @@ class Trained:
 
 
 class Trainer:
+    """Trains the model on one client's images, for a round or for the audition."""
+
     def __init__(
         self,
         plan: Plan,
@@ -51,7 +55,7 @@ class Trainer:
         frozen: Set[str] = frozenset(),
         step: TrainingStep | None = None,
     ) -> None:
-        """A base model may lack the `frozen` tensors, once the classifier holds them."""
+        """Sets up training. A base model may lack the `frozen` tensors once the model has them."""
         self._plan = plan
         self._seed = derive_seed(plan.seed, "client", name)
         self._classifier = classifier
@@ -62,7 +66,10 @@ class Trainer:
         self._step = step
 
     def split_for_audition(self) -> tuple[Images, Tensor]:
-        """The sample batch, and the rows to audition on: no model is tested on its own images."""
+        """Splits the data into the sample batch and the rows to audition on.
+
+        They are kept apart so that no model is tested on images that it trained on.
+        """
         count = self._plan.sample_batch_size(len(self.data))
         return set_aside_samples(self.data, count, derive_seed(self._seed, "samples"))
 
