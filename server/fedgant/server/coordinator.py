@@ -1,4 +1,4 @@
-"""Carries a run forward: does what the round logic asks, until the run is over."""
+"""The main loop of a run, which does what the round logic asks until the run is over."""
 
 import asyncio
 import logging
@@ -50,7 +50,7 @@ class Coordinator:
         clients_outlive: bool,
         echo: logging.Handler | None = None,
     ) -> None:
-        """`clients_outlive` says that a resumed run's clients may still be alive."""
+        """Loads the run. `clients_outlive` says that a resumed run's clients may still be alive."""
         self.ledger = ledger = Ledger(folder)
         if clients_outlive:
             # They keep their seats while they reconnect.

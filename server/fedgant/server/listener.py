@@ -31,7 +31,10 @@ _POLL_SECONDS = 0.1
 
 
 def check_listenable(address: Address) -> None:
-    """Fails before any slow set-up, and with the cause, which gRPC does not give."""
+    """Raises if the address cannot be listened on.
+
+    It does so before any slow set-up, and with the cause, which gRPC does not give.
+    """
     problem = f"Cannot listen on {address}"
     try:
         found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
@@ -54,6 +57,8 @@ def check_listenable(address: Address) -> None:
 
 
 class Listener:
+    """A gRPC server on one address, which runs for the length of an `async with` block."""
+
     def __init__(
         self,
         coordinator: "Coordinator",
@@ -62,7 +67,10 @@ class Listener:
         own: KeyPair | None,
         invite_list: InviteList | None = None,
     ) -> None:
-        """`own` is the operator's certificate. `invite_list` stands in for the run's invites."""
+        """Sets the listener up.
+
+        `own` is the operator's certificate. `invite_list` is used in place of the run's invites.
+        """
         self.address = address
         """As bound, which differs when the port asked for is 0."""
         self.trust = trust
@@ -84,7 +92,10 @@ class Listener:
         await self._server.stop(_SHUTDOWN_GRACE_SECONDS)
 
     async def _turn_to_tls_once_invited(self) -> None:
-        """A tunnel can bring anyone to a loopback port."""
+        """Restarts a plaintext loopback listener with TLS once the run has invites.
+
+        That is needed because a tunnel can bring anyone to a loopback port.
+        """
         try:
             while self.trust == "anyone-until-invites":
                 await asyncio.sleep(_POLL_SECONDS)

@@ -68,7 +68,7 @@ class Scorer:
         return scored_event(report, scoring.enabled)
 
     def _evaluate(self, state: State, scoring: ScoringSettings) -> Evaluation | None:
-        """None if no client has auditioned."""
+        """Runs the models on a generated test set. Returns None if no client has auditioned."""
         blobs, charter = self.run.blobs, state.charter
         if not (sent := client_files(state, blobs)):
             return None
@@ -144,7 +144,10 @@ def rescore(
 
 
 def _was_scored_as_now(run: RunFolder, state: State) -> bool:
-    """By the first result's method. With no record to say so, as in format 1, it was not."""
+    """Whether the run's first result was scored as the current method would score it.
+
+    With no record to say so, as in format 1, it was not.
+    """
     try:
         method = METHODS[read_record(run.record).method]
     except (FedgantError, FileNotFoundError):

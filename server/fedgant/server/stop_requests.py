@@ -13,7 +13,7 @@ _AT_ONCE = b"now"
 
 
 def request_stop(folder: RunFolder, at_once: bool) -> State:
-    """Gives the state as the stop leaves it."""
+    """Ends a run early, or asks its coordinator to. Returns the state as the stop leaves it."""
     if not folder.holds_run:
         raise InputError(f"There is no run in {folder.path}. Give the coordinator's run folder.")
     state = folder.store.load()

@@ -22,12 +22,17 @@ _MAX_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class KeyPair:
+    """A private key and its certificate chain, in PEM form."""
+
     key: bytes = field(repr=False)
     chain: bytes
 
 
 def run_key_pair(path: Path) -> KeyPair:
-    """Made on first use. One file holds both halves, so that a crash cannot part them."""
+    """Returns the run's own key and certificate, making them on first use.
+
+    One file holds both, so that a crash cannot leave one without the other.
+    """
     if not path.exists():
         with locked_secret(path) as write:
             if not path.exists():
@@ -36,7 +41,7 @@ def run_key_pair(path: Path) -> KeyPair:
 
 
 def read_key_pair(certificate_file: Path, key_file: Path) -> KeyPair:
-    """Checked here, since gRPC says only that it could not bind."""
+    """Reads and checks a certificate and its key, since gRPC says only that it could not bind."""
     chain = read_certificates(certificate_file)
     try:
         key = serialization.load_pem_private_key(_read(key_file), password=None)

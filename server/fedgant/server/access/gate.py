@@ -39,13 +39,17 @@ _WORTH_A_LOG_LINE = {Refusal.NAME_TAKEN, Refusal.FULL, Refusal.UNKNOWN_CALLER, R
 
 
 class GateHooks(Protocol):
+    """What the gate reports refusals and faults to."""
+
     def note_refusal(self, name: str | None, text: str) -> None: ...
 
     def note_fault(self, error: Exception) -> None:
-        """Hears of errors that are the coordinator's own, such as a full disk."""
+        """Is told of an error that is the coordinator's own, such as a full disk."""
 
 
 class Gate(grpc.aio.ServerInterceptor):
+    """Checks each call against the policy, and turns its errors into gRPC status codes."""
+
     def __init__(self, policy: Policy, hooks: GateHooks) -> None:
         self._policy = policy
         self._hooks = hooks
@@ -92,7 +96,10 @@ class Gate(grpc.aio.ServerInterceptor):
     async def _exchange(
         self, call: Call, handler: Any, raw: AsyncIterator[bytes], context: Context
     ) -> None:
-        """Carries the call. Its token is checked at each message, so revoking that ends it."""
+        """Passes a call's messages to and from its handler.
+
+        The token is checked at each message, so revoking an invite ends its calls.
+        """
 
         async def requests() -> AsyncIterator[Any]:
             messages = aiter(raw)

@@ -48,7 +48,7 @@ def invite(
 
 
 def invite_workers(folder: RunFolder, names: Sequence[str], address: Address) -> dict[str, Invite]:
-    """For the clients of `fedgant run` on other machines. Those of an earlier start lapse."""
+    """Issues invites for the clients of `fedgant run` on other machines, replacing earlier ones."""
     authority = certificates.run_key_pair(folder.server_key).chain
     issued = [_issue(n, "client", address, certificates.SERVER_NAME, authority) for n in names]
     with folder.worker_invite_list.editing() as invitees:

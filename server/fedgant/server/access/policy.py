@@ -11,20 +11,27 @@ from fedgant.server.logic.refusal import Refusal, RefusalError
 from fedgant.server.storage.invite_list import Invitee, InviteList
 
 Trust = Literal["invited", "anyone", "anyone-until-invites"]
-"""The first is TLS. The second is --insecure, and the third is loopback without that flag."""
+"""Whom a listener admits.
+
+The first is TLS. The second is --insecure, and the third is loopback without that flag.
+"""
 
 _FOR_WATCHERS = {"GetStatus", "WatchStatus", "GetContributions", "ServerReflectionInfo"}
-"""Any other call, a new one too, is for clients alone."""
+"""The calls that a watcher may make. Any other call, a new one too, is for clients alone."""
 
 
 @dataclass(frozen=True)
 class Call:
+    """What the policy knows of an incoming call."""
+
     method: str
     token: str = field(repr=False)
     is_health: bool
 
 
 class Policy:
+    """Decides who a listener's caller is, what it may call, and how many calls it may have open."""
+
     def __init__(self, trust: Trust, invite_list: InviteList, max_plaintext_calls: int) -> None:
         self._trust = trust
         self._invite_list = invite_list
@@ -32,7 +39,10 @@ class Policy:
         self._in_flight = Counter[str]()
 
     def authenticate(self, call: Call) -> Invitee | None:
-        """None is a health check or a plaintext caller, whatever token it shows."""
+        """Returns the invitee who makes a call, or refuses the call.
+
+        It returns None for a health check or a plaintext caller, whatever token that shows.
+        """
         if call.is_health or self._trust == "anyone":
             return None
         if self._trust == "anyone-until-invites" and not self._invite_list.invitees():

@@ -23,7 +23,7 @@ from fedgant.common.tensors.state_dicts import OnDemand, Tensors, diff_dtype, fo
 COUNT_CAP = 5
 """No sample count weighs more than this many times the federation's median."""
 _VALUES_AT_ONCE = 1 << 21
-"""From all the diffs together, so memory does not grow with their number."""
+"""The values held from all diffs together, so memory does not grow with their number."""
 
 
 def aggregate(
@@ -48,7 +48,7 @@ def aggregate(
 def capped_counts(
     samples: Mapping[str, int], reporters: Sequence[str], max_weight: float
 ) -> list[float]:
-    """What each reporter's count weighs as. `samples` has the count of every client that joined."""
+    """Caps each reporter's sample count for FedAvg. `samples` has every joined client's count."""
     cap = COUNT_CAP * median(samples.values())
     counts = [min(samples[name], cap) for name in reporters]
     # Between two clients, there is no majority to protect.
@@ -71,7 +71,10 @@ def fedavg_weights(
 def fedavg(
     model: Tensors, diffs: Iterable[Tensors], weights: Sequence[float], parameters: Set[str]
 ) -> dict[str, Tensor]:
-    """sum(w * diff), holding one diff at a time. What is not in `parameters` is a buffer."""
+    """Computes the step sum(w * diff), holding one diff at a time.
+
+    What is not in `parameters` is a buffer, whose weights add up to at most 1.
+    """
     # Weights above 1 in all would overshoot, and could turn a BatchNorm variance negative.
     buffer_scale = 1 / max(1.0, sum(weights))
     steps: dict[str, Tensor] = {}
@@ -125,7 +128,7 @@ def trimmed_mean(model: Tensors, diffs: Sequence[Path], dropped: int) -> Tensors
 
 
 def _slice(diff: Path, name: str, start: int, stop: int) -> Tensor:
-    """The file is mapped, so only this part of it is read."""
+    """Reads part of one tensor of a diff. The file is mapped, so the rest is not read."""
     with safe_open(diff, "pt") as file:
         scales = None
         if name + SCALES in set(file.keys()):

@@ -1,4 +1,4 @@
-"""Telling a model that training has ruined from one that is only slow to start."""
+"""Telling a model that has diverged from one that is only slow to start."""
 
 import math
 from collections.abc import Callable
@@ -22,6 +22,8 @@ _PROBES = 16
 
 
 class DivergedError(FedgantError):
+    """Training has diverged, so the round's new model cannot be used."""
+
     def __init__(self, round_number: int, symptom: str) -> None:
         super().__init__(
             f"Training diverged in round {round_number}: {symptom}. Lower training.lr or "
@@ -30,7 +32,7 @@ class DivergedError(FedgantError):
 
 
 def probe_images(images: ImageSpec) -> Tensor:
-    """Noise from dark to bright, for a run with no test set."""
+    """Makes noise images from dark to bright, to check the model of a run with no test set."""
     noise = torch.rand(_PROBES, *images.shape, generator=torch.Generator().manual_seed(0))
     return (noise * torch.linspace(16, 255, _PROBES).view(-1, 1, 1, 1)).to(torch.uint8)
 
@@ -43,7 +45,7 @@ def check_health(
     guessing: float,
     logits_before: Callable[[], Tensor],
 ) -> None:
-    """Raises DivergedError if the new model, whose `logits` these are, is ruined.
+    """Raises DivergedError if the new model, whose `logits` these are, has diverged.
 
     `growth` is its weights' norm over the initial model's, and `guessing` the loss of guessing.
     """

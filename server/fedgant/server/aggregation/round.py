@@ -30,6 +30,8 @@ from fedgant.server.storage.blobs import Blobs
 
 
 class RoundCloser:
+    """Turns a round's diffs into the next global model, and tests that model."""
+
     def __init__(
         self,
         blobs: Blobs,
@@ -74,7 +76,7 @@ class RoundCloser:
         return base | make_server_optimizer(state.settings.federation).apply(base, step)
 
     def _test_and_check(self, state: State, round_: Round, model: Tensors) -> MetricValues | None:
-        """The model's metrics on the test set, if there is one. Raises if the model is ruined."""
+        """Returns the model's metrics on the test set, if any. Raises if the model has diverged."""
         if name := first_non_finite(model):
             raise DivergedError(round_.number, f"the new model's {name} holds NaN or infinity")
         if self._initial_norm is None:

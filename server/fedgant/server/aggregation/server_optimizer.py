@@ -13,6 +13,8 @@ from fedgant.common.tensors.state_dicts import Tensors
 
 
 class ServerOptimizer(Protocol):
+    """Applies an aggregator's step to the global model."""
+
     def apply(self, model: Tensors, step: Tensors) -> dict[str, Tensor]:
         """The next model's tensors, in the model's dtypes, for each name in the step.
 

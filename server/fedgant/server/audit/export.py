@@ -24,7 +24,10 @@ def exported_gallery(verified: Verified) -> Gallery | None:
 
 
 def export(verified: Verified, gallery: Gallery | None, target: Path) -> None:
-    """Copies a fixed list of files and draws the rest anew, so that nothing else can slip in."""
+    """Writes a copy of a verified result that is safe to hand out.
+
+    It copies a fixed list of files and draws the rest anew, so that nothing else is included.
+    """
     source, target = verified.folder, target.resolve()
     # An existing target may be a mount point, which cannot be replaced or written beside.
     draft = (target if target.exists() else target.parent) / f"export-{uuid.uuid4().hex}.partial"

@@ -64,7 +64,10 @@ def _edition_in(text: str) -> str | None:
 
 
 def _parts(workbook: bytes) -> dict[str, str]:
-    """Unpacked, since machines compress alike only by luck. Empty if it is no sound archive."""
+    """Unpacks a workbook for comparison, since machines may compress it differently.
+
+    The result is empty if it is not a valid archive.
+    """
     try:
         with zipfile.ZipFile(io.BytesIO(workbook)) as archive:
             entries = archive.infolist()

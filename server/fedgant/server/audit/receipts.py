@@ -16,7 +16,7 @@ _MAX_BYTES = 1 << 25
 
 
 def read_receipt(path: Path) -> Receipt:
-    """`path` is the file, or the client's state folder."""
+    """Reads a receipt from its file, or from a client's state folder."""
     file = path / "receipt.json" if path.is_dir() else path
     try:
         with file.open("rb") as content:

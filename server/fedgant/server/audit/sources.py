@@ -17,7 +17,7 @@ from fedgant.server.scoring.inputs import client_files
 from fedgant.server.storage.folders import RunFolder
 
 _TOLERANCE = 0.02
-"""Of the largest logit. A GPU's convolutions keep only about three digits."""
+"""The error allowed, as a part of the largest logit. GPU convolutions keep about three digits."""
 
 
 def store_problems(verified: Verified, run: RunFolder) -> Iterator[str]:

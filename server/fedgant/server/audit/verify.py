@@ -35,6 +35,8 @@ _MALFORMED = (
 
 
 class MismatchError(FedgantError):
+    """A result does not verify. The message lists what differs."""
+
     _MOST_SHOWN = 40
 
     def __init__(self, path: Path, problems: list[str]) -> None:
@@ -45,6 +47,8 @@ class MismatchError(FedgantError):
 
 @dataclass(frozen=True)
 class Verified:
+    """A result whose report has been found to follow from its evidence."""
+
     folder: ResultsFolder
     record: RunRecord
     logits: Logits | None
@@ -132,7 +136,7 @@ def _without(tree: Any, fields: Set[str], prefix: str = "") -> Any:
 
 
 def _adopt_wording(stated: dict[str, Any], expected: dict[str, Any]) -> list[str]:
-    """Lets `expected` have the report's words for each warning, and gives those that it had.
+    """Copies the report's wording of each warning into `expected`, and returns what it replaced.
 
     Another release may word a warning otherwise, but the report must have one sentence for each.
     """

@@ -35,17 +35,23 @@ _COUNT_DEVIATIONS = 4
 
 
 def can_measure_round(movement: float) -> bool:
-    """Not once the model moves by so small a part of itself that honest diffs repeat too."""
+    """Whether a round's diffs can be measured.
+
+    They cannot once the model moves by so small a part of itself that honest diffs repeat too.
+    """
     return movement >= _MIN_MOVEMENT
 
 
 def can_measure_layer(values: int, references: int) -> bool:
-    """Not if it is so small that taking the references out would leave nothing of any diff."""
+    """Whether a layer is large enough that something is left once the references are taken out."""
     return values >= _VALUES_PER_REFERENCE * (references + 1)
 
 
 def can_measure_pattern(watched_weights: int, has_frozen_layers: bool) -> bool:
-    """Not in a small head on a frozen backbone, whose honest diffs often pass for noise."""
+    """Whether this model's diffs can be told from noise.
+
+    They cannot in a small head on a frozen backbone, whose honest diffs often look like noise.
+    """
     return watched_weights >= _MIN_HEAD_WEIGHTS or not has_frozen_layers
 
 
@@ -57,7 +63,7 @@ class _ClientRules:
     """With one batch an epoch nothing is random, so honest diffs can follow from earlier ones."""
     predictable_below: float
     adamw_hides_pattern: bool
-    """AdamW scales each weight's step alone, which wipes out the pattern of a head or a batch."""
+    """AdamW scales each weight's step alone, which erases the pattern of a head or a batch."""
 
     @classmethod
     def of(cls, state: State, name: str) -> "_ClientRules":
@@ -123,7 +129,7 @@ class Credit:
 
     @property
     def participation(self) -> float:
-        """What its Shapley value counts at. A faked diff is averaged in, so it costs double."""
+        """The factor on its Shapley value. A faked diff is averaged in, so it costs double."""
         return max(self.credited - self.faked, 0) / self.picked if self.picked else 1.0
 
 

@@ -26,7 +26,7 @@ _BASE = "base"
 
 
 def watched_layers(model: nn.Module) -> list[str]:
-    """A few trainable matrices, the first and last among them.
+    """Chooses the layers to sketch: a few trainable matrices, the first and last among them.
 
     Those in 16 bits are left out, since their rounding looks like noise.
     """
@@ -105,7 +105,7 @@ class Inspector:
         )
 
     def inspect_round(self, state: State, round_: Round) -> tuple[dict[str, Inspection], str]:
-        """Gives the findings, and the file in which it has stored the round's sketches."""
+        """Measures a round's diffs. Returns the findings, and the file that holds its sketches."""
         earlier = state.rounds[: round_.number - 1]
         recent = [r for r in earlier[-REMEMBERED_ROUNDS:] if r.sketches]
         base = self._sketch_of(round_.base_model)

@@ -56,7 +56,7 @@ class Ledger:
         self._tasks_changed = defaultdict[str, asyncio.Event](asyncio.Event)
 
     def record(self, event: Event) -> None:
-        """Makes an event happen. It is on disk before anybody can see its effect."""
+        """Stores an event, and then applies it. It is on disk before anybody can see its effect."""
         if isinstance(event, RoundClosed):
             event, self._bytes_down = event.model_copy(update={"bytes_down": self._bytes_down}), 0
         before, after = self.state, apply(self.state, event)

@@ -18,7 +18,7 @@ from fedgant.server.logic.status import round_status
 _logger = logging.getLogger(__name__)
 
 _REFUSALS_PER_MINUTE = 20
-"""Anyone can be refused, and must not fill the disk that way."""
+"""The most refusals logged in a minute, so that a stranger cannot fill the disk with them."""
 _REMINDER_SECONDS = 60.0
 
 
@@ -26,7 +26,7 @@ class RunLog:
     """Observes the ledger, and also logs what changes without an event."""
 
     def __init__(self, ledger: Ledger, echo: logging.Handler | None) -> None:
-        """Each line goes to the run folder's log, and to `echo`."""
+        """Sets up a log that writes each line to the run folder's log, and to `echo`."""
         self._ledger = ledger
         self._handlers = [logs.LogFile(ledger.folder.log), *([echo] if echo else [])]
         self._minute, self._refusals = 0, 0
@@ -42,7 +42,7 @@ class RunLog:
     def capturing(
         self, client: str | None = None, round_number: int | None = None
     ) -> Iterator[None]:
-        """Meanwhile, whatever is logged goes into this log."""
+        """Sends whatever is logged within the block to this log."""
         # A closed terminal must not undo what has just been committed.
         with logs.sent_to(*self._handlers) as line, contextlib.suppress(OSError):
             line.round = len(self._ledger.state.rounds) if round_number is None else round_number

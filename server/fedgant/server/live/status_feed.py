@@ -16,6 +16,8 @@ _REFRESH_SECONDS = 1.0
 
 
 class StatusFeed:
+    """Gives a live run's status, once or as it changes."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._scoring: Progress | None = None

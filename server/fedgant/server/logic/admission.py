@@ -24,6 +24,8 @@ class DataOffer:
 
 @dataclass(frozen=True)
 class Applicant:
+    """A client that asks to join."""
+
     ticket_hash: str
     name: str | None
     own_data: DataOffer | None
@@ -32,7 +34,10 @@ class Applicant:
 
 @dataclass(frozen=True)
 class Contested:
-    """The seats that would do are held. If all their holders prove to be alive, refuse."""
+    """The answer to an applicant when every seat that would suit it is held.
+
+    If all the holders prove to be alive, it gets the refusal.
+    """
 
     holders: frozenset[str]
     refusal: RefusalError
@@ -134,7 +139,7 @@ def _start_afresh(
 
 
 def _contest(client: Client, applicant: Applicant, attendance: Attendance) -> Contested | None:
-    """None if the seat is free, or is this very process's."""
+    """Returns a contest if another connected process holds this client's seat, or else None."""
     name = client.name
     if not attendance.is_connected(name) or client.ticket_hash == applicant.ticket_hash:
         return None
@@ -178,7 +183,10 @@ def _new_seat(state: State, applicant: Applicant, attendance: Attendance) -> Cli
 
 
 def _free_shard(state: State, name: str, invited: list[str]) -> int:
-    """The last shards go to the invited in their order, so that arriving first changes nothing."""
+    """Chooses the shard for a new client.
+
+    The last shards go to the invited in their order, so that arriving first changes nothing.
+    """
     leased = {client.shard for client in state.clients.values()}
     shards = [shard for shard in range(len(state.charter.shard_sizes)) if shard not in leased]
     free = {shard_name(shard): shard for shard in shards}

@@ -9,6 +9,8 @@ from fedgant.server.logic.state import State
 
 @dataclass(frozen=True)
 class Attendance:
+    """Which clients are connected, invited or revoked at one moment."""
+
     connected: Set[str] | None = None
     """None when that is not known."""
     expected: tuple[str, ...] = ()
@@ -40,7 +42,10 @@ class Attendance:
         return state.settings.federation.quorum_among(self.seats_left(state))
 
     def is_given_up(self, state: State, name: str) -> bool:
-        """A client that never returns holds the run up for one deadline, and not for each."""
+        """Whether to stop waiting for a client: it is revoked, or is away and missed its last turn.
+
+        So a client that never returns delays the run by one deadline, and not by one in each round.
+        """
         return self.is_revoked(name) or (self.is_away(name) and _missed_its_last_turn(state, name))
 
 

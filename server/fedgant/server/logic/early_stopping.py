@@ -9,7 +9,7 @@ from fedgant.server.logic.state import State
 
 
 def early_stop(state: State, at_once: bool = False) -> RunStopped | None:
-    """What `fedgant stop` means now. None if it would change nothing, or leave no round."""
+    """The event that `fedgant stop` causes now. None if it changes nothing, or leaves no round."""
     last_round = state.rounds_done if state.failure or at_once else len(state.rounds)
     if not last_round or last_round == state.stopped_after or state.phase in ("scoring", "done"):
         return None
@@ -17,7 +17,7 @@ def early_stop(state: State, at_once: bool = False) -> RunStopped | None:
 
 
 def failed_round(state: State, reason: str) -> RunStopped | RunFailed:
-    """What a failed round means. A run that was to end anyway goes without it."""
+    """The event for a failed round: the run fails or, if it was to stop anyway, ends without it."""
     if state.stopped_after and state.rounds_done:
         return RunStopped(last_round=state.rounds_done)
     return RunFailed(reason=reason)

@@ -15,10 +15,14 @@ AUDITION = 0
 
 
 class Record(BaseModel):
+    """The base of what is stored as JSON, such as the events and the charter."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 class Diff(Record):
+    """A stored diff: its file's hash, and the figures that are known of it."""
+
     file: str
     size: int
     norm: float
@@ -29,7 +33,7 @@ class Diff(Record):
 
 
 class Inspection(Record):
-    """Of the part of a diff that nothing its client already had can explain."""
+    """Measurements of the part of a diff that nothing its client already had can explain."""
 
     novelty: float
     """Its length, as a part of the diff's."""
@@ -38,14 +42,14 @@ class Inspection(Record):
 
 
 class RunStarted(Record):
-    """The first event, and the first after each resume."""
+    """A coordinator has started. It is the first event, and the first after each resume."""
 
     kind: Literal["run-started"] = "run-started"
     at: float
 
 
 class ClientJoined(Record):
-    """Also when a new process takes over a seat."""
+    """A client has joined, or a new process has taken over its seat."""
 
     kind: Literal["client-joined"] = "client-joined"
     name: str
@@ -92,7 +96,7 @@ class DiffRejected(Record):
 
 
 class DiffExcluded(Record):
-    """An accepted diff that proved enormous beside the others of its round."""
+    """An accepted diff is left out, since it proved far larger than the others of its round."""
 
     kind: Literal["diff-excluded"] = "diff-excluded"
     name: str
@@ -100,7 +104,7 @@ class DiffExcluded(Record):
 
 
 class PushIgnored(Record):
-    """It changes nothing, and is kept for the status."""
+    """Something that a client sent did not count. It is kept only for the status."""
 
     kind: Literal["push-ignored"] = "push-ignored"
     name: str
@@ -111,7 +115,7 @@ class PushIgnored(Record):
 
 
 class RoundOpened(Record):
-    """Opening round 1 closes the auditions."""
+    """A round has opened for the picked clients. Opening round 1 closes the auditions."""
 
     kind: Literal["round-opened"] = "round-opened"
     picked: tuple[str, ...]
@@ -133,6 +137,8 @@ class RoundSealed(Record):
 
 
 class RoundClosed(Record):
+    """A round's diffs are aggregated, and there is a new global model."""
+
     kind: Literal["round-closed"] = "round-closed"
     model: str
     evaluation: MetricValues | None

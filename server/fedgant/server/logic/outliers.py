@@ -1,4 +1,4 @@
-"""Finding a diff that is finite, but so large that it would wreck the model."""
+"""Finding a diff that is finite, but so large that it would ruin the model."""
 
 import math
 from statistics import median_high, median_low
@@ -9,7 +9,7 @@ from fedgant.server.logic.state import Round, State
 Peers = list[tuple[str, Diff]]
 
 _MAX_ALLOWANCE = 5
-"""In model norms. A count is the client's own word, so it buys only so much."""
+"""The most allowed, in model norms. It is capped since nobody checks a client's count."""
 
 
 def find_enormous(state: State, round_: Round) -> DiffExcluded | None:
@@ -26,7 +26,10 @@ def find_enormous(state: State, round_: Round) -> DiffExcluded | None:
 
 
 def oversized(state: State, round_: Round) -> list[str]:
-    """Those above max_norm_ratio. The largest is first, so the order of arrival decides nothing."""
+    """Names the clients whose diffs are above max_norm_ratio.
+
+    The largest is first, so that the order of arrival decides nothing.
+    """
     ratio, diffs = state.settings.federation.max_norm_ratio, round_.diffs
     norms = [diff.norm for diff in diffs.values() if diff.norm]
     # This spares a large round from finding every client's peers.
@@ -46,13 +49,19 @@ def _usual_norm(diff: Diff, peers: Peers) -> float:
 
 
 def _allowance(state: State, name: str, diff: Diff, peers: Peers) -> float:
-    """Honest training on far more images than the others moves a model by about its own size."""
+    """The largest norm at which an oversized diff is still kept.
+
+    Honest training on far more images than the others moves a model by about its own size.
+    """
     more = state.clients[name].samples / median_low(state.clients[n].samples for n, _ in peers)
     return (diff.base_norm or 0) * min(math.sqrt(max(more, 1)), _MAX_ALLOWANCE)
 
 
 def _peers(state: State, round_: Round, name: str) -> Peers:
-    """The round's other diffs and, if one client alone could set their median, last round's."""
+    """The diffs to compare a client's diff with.
+
+    They are the round's others and, if one client alone could set their median, the last round's.
+    """
     others = [(other, diff) for other, diff in round_.diffs.items() if other != name and diff.norm]
     if len(others) > 1 or round_.number == 1:
         return others

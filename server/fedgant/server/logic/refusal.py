@@ -6,6 +6,8 @@ from fedgant.common.errors import FedgantError
 
 
 class Refusal(Enum):
+    """The kinds of refusal, which the gate maps to gRPC status codes."""
+
     INVALID = auto()
     NAME_TAKEN = auto()
     FULL = auto()

@@ -22,17 +22,23 @@ from fedgant.server.logic.tasks import owes_audition
 
 @dataclass(frozen=True)
 class Wait:
+    """The step of waiting, for this reason and at most until this time."""
+
     reason: str
     until: float
 
 
 @dataclass(frozen=True)
 class Aggregate:
+    """The step of closing a sealed round."""
+
     round: Round
 
 
 @dataclass(frozen=True)
 class Score:
+    """The step of making the result, once the rounds are over."""
+
     pass
 
 
@@ -50,7 +56,10 @@ Step = (
 
 
 def next_step(state: State, now: float, attendance: Attendance = UNKNOWN) -> Step | None:
-    """An event to record, work to do, or a reason to wait. None once the run is over."""
+    """Decides the next step: an event to record, work to do, or a reason to wait.
+
+    It returns None once the run is over.
+    """
     match state.phase:
         case "joining":
             return _while_joining(state, now, attendance)
@@ -66,7 +75,7 @@ def next_step(state: State, now: float, attendance: Attendance = UNKNOWN) -> Ste
 
 
 def pick_clients(names: Iterable[str], count: int, seed: int, round_number: int) -> tuple[str, ...]:
-    """A fair draw that depends on neither the order of arrival nor who is connected."""
+    """Picks a round's clients by a seeded draw, whatever their order of arrival or connection."""
     drawn = sorted(names, key=lambda name: (derive_seed(seed, "pick", round_number, name), name))
     return tuple(sorted(drawn[:count]))
 

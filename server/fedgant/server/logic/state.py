@@ -33,6 +33,8 @@ class Charter(Record):
 
 @dataclass(frozen=True)
 class Client:
+    """What the run has on record about one client."""
+
     name: str
     ticket_hash: str
     samples: int
@@ -51,6 +53,8 @@ class Client:
 
 @dataclass(frozen=True)
 class Round:
+    """What the run has on record about one round."""
+
     number: int
     picked: tuple[str, ...]
     base_model: str
@@ -74,6 +78,8 @@ class Round:
 
 @dataclass(frozen=True)
 class State:
+    """A run as its events so far have left it."""
+
     charter: Charter
     model: str
     """The current global model."""
@@ -121,7 +127,7 @@ class State:
         return "training" if self.rounds else "joining"
 
     def mean_over(self, round_: Round, figure: Callable[[Diff], float]) -> float | None:
-        """A figure that each client sent with its diff, over all their images."""
+        """Averages a figure that each client sent with its diff, weighted by their images."""
         parts = [Mean.of(figure(d), self.clients[name].samples) for name, d in round_.diffs.items()]
         return Mean.merge(*parts).value if parts else None
 
@@ -203,7 +209,7 @@ def replay(charter: Charter, history: Iterable[Event]) -> State:
 
 
 def files_needed(state: State) -> set[str]:
-    """What the run can still use. Its size grows with the clients, and not with the rounds."""
+    """The stored files that the run can still use. They grow with the clients, not the rounds."""
     files = {state.model, state.charter.initial_model}
     if state.open_round:
         files |= {diff.file for diff in state.open_round.diffs.values()}
@@ -219,7 +225,10 @@ def files_needed(state: State) -> set[str]:
 
 
 def _start(state: State, now: float) -> State:
-    """Deadlines restart. After a failure, clients whose diffs were rejected may try again."""
+    """Applies a start or a resume, which restarts the deadlines.
+
+    After a failure, clients whose diffs were rejected may try again.
+    """
     if round_ := state.open_round:
         rejections = {} if state.failure else round_.rejections
         state = _with_round(state, replace(round_, opened_at=now, rejections=rejections))

@@ -9,6 +9,8 @@ from fedgant.server.logic.state import State
 
 @dataclass(frozen=True)
 class Task:
+    """What a client is to do next."""
+
     kind: Literal["WAIT", "AUDITION", "TRAIN", "COLLECT", "ABANDON"]
     round: int = 0
     model: str = ""
@@ -17,6 +19,8 @@ class Task:
 
 @dataclass(frozen=True)
 class Verdict:
+    """The coordinator's answer to something that a client has sent."""
+
     outcome: Literal["ACCEPTED", "DUPLICATE", "STALE", "REJECTED"]
     reason: str = ""
 
@@ -47,7 +51,10 @@ def task_for(state: State, name: str) -> Task:
 
 
 def _exclusion(state: State, name: str) -> str:
-    """The client was told that this diff was accepted, so it has to hear the rest."""
+    """Why the client's diff of the previous round was excluded, or an empty string.
+
+    The client was told that the diff was accepted, so it has to be told of this too.
+    """
     before = state.rounds[-2:-1]
     return before[0].rejections.get(name, "") if before and name in before[0].excluded else ""
 
@@ -77,7 +84,10 @@ def screen_diff(state: State, name: str, round_number: int, base_model: str) -> 
 
 
 def screen_evidence(state: State, already_held: bool, kind: str | None = None) -> Verdict | None:
-    """`kind` is the scoring.evidence that this belongs to, if it belongs to only one."""
+    """The verdict on evidence that cannot count, whatever it holds. None if it can.
+
+    `kind` is the scoring.evidence that it belongs to, if it belongs to only one.
+    """
     if already_held:
         return DUPLICATE
     if not auditions_are_open(state):
@@ -88,7 +98,7 @@ def screen_evidence(state: State, already_held: bool, kind: str | None = None) -
 
 
 def is_unanswered(state: State, name: str, round_number: int) -> bool:
-    """Whether a refusal is news: this diff was asked for, and has no answer on record."""
+    """Whether this diff was asked for, and has no answer on record yet."""
     if round_number == AUDITION:
         return owes_audition(state, name) and state.clients[name].audition is None
     if round_number > len(state.rounds):

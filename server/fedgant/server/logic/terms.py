@@ -10,7 +10,7 @@ from fedgant.server.logic.state import Charter
 
 
 def public_settings(settings: Settings, only_stored: bool = False) -> dict[str, Any]:
-    """The settings less the coordinator's paths, which are none of the clients' business.
+    """The settings less the coordinator's paths, which clients are not told.
 
     `only_stored` leaves out those that have been added since these settings were stored.
     """

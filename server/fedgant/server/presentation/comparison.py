@@ -19,6 +19,8 @@ from fedgant.server.storage.folders import RunFolder
 
 @dataclass(frozen=True)
 class Run:
+    """What a comparison needs of one run."""
+
     rounds: Sequence[RoundStatus]
     """Those that are done."""
     samples: list[int]
@@ -40,7 +42,10 @@ def read_run(path: Path) -> Run:
 
 
 def label_runs(paths: Sequence[Path], labels: Sequence[str]) -> dict[str, Path]:
-    """Without labels, each goes by its folder's name, or by its path if another has that name."""
+    """Maps a label to each run's folder.
+
+    Without labels, each takes its folder's name, or its path if another has that name.
+    """
     if labels and len(labels) != len(paths):
         raise InputError(f"Give one --label for each of the {len(paths)} folders, or none.")
     names = [path.resolve().name for path in paths]
@@ -54,7 +59,10 @@ def label_runs(paths: Sequence[Path], labels: Sequence[str]) -> dict[str, Path]:
 
 
 def differing_settings(runs: Sequence[Run]) -> dict[str, list[str | None]]:
-    """By key, each run's value. An older run lacks the newer keys, and ran as by their defaults."""
+    """Finds the settings in which the runs differ, with each run's value by key.
+
+    An older run lacks the newer keys, and counts as having their defaults.
+    """
     flat, defaults = [_as_text(run.settings) for run in runs], _as_text(public_settings(Settings()))
     keys = dict.fromkeys(key for own in flat for key in own)
     return {

@@ -38,7 +38,7 @@ def present(
 
 
 def present_again(folder: ResultsFolder, gallery: Gallery | None) -> None:
-    """Draws them all from the folder's report.json, which may be anybody's."""
+    """Draws the page, workbook and curves from the folder's report.json, which may be anybody's."""
     present(folder, read_report(folder.report), file_sha256(folder.report), gallery)
 
 
@@ -60,13 +60,16 @@ def gallery_of(folder: ResultsFolder) -> Gallery | None:
 def present_or_warn(
     folder: ResultsFolder, report: Report, report_sha256: str, state: State
 ) -> None:
-    """Draws a result that is safely written, and must not fail for the sake of a drawing."""
+    """Draws a result that is already written. If drawing fails, it only logs a warning."""
     with _warning_of_failure():
         present(folder, report, report_sha256, _gallery(folder, state))
 
 
 def write_page_or_warn(path: Path) -> Path | None:
-    """The page alone, for a client that has just saved its report.json in `path`."""
+    """Writes only the page, for a client that has just saved its report.json in `path`.
+
+    If that fails, it logs a warning and returns None.
+    """
     folder = ResultsFolder(path)
     with _warning_of_failure(), _drawing(folder):
         _write_page(folder, read_report(folder.report), file_sha256(folder.report), None)
@@ -106,9 +109,9 @@ def _warning_of_failure() -> Iterator[None]:
 
 
 def edition(*library_versions: str) -> str:
-    """The mark of the code that draws a page. Only the same edition must give the same bytes.
+    """Identifies the code that draws a page. Only the same edition must give the same bytes.
 
-    It is a hash of the source, so that no change to that can be left unmarked.
+    It is a hash of the source, so that every change to the source gives a new edition.
     """
     here = Path(__file__).parent
     own = sorted(file for file in here.rglob("*") if file.suffix in (".py", ".html", ".css"))

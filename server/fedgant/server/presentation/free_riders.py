@@ -18,7 +18,7 @@ _REASONS = {
 
 
 def describe_check(check: FreeRiderCheck) -> tuple[str, str]:
-    """What it catches, and how much it covered. A later release's code is shown as it is."""
+    """Words what a check catches, and how much it covered. An unknown code is shown as it is."""
     total = check.checked + sum(part.diffs for part in check.skipped)
     sentences = [f"Checked in {check.checked:,} of {counted(total, 'diff')}."]
     sentences += [

@@ -11,6 +11,8 @@ from fedgant.common.documents.report import ClientResult
 
 @dataclass(frozen=True)
 class Ranking:
+    """The clients in order of share, with what the page and the workbook derive from that."""
+
     ranked: list[ClientResult]
     """The largest share first, and clients with none last."""
 

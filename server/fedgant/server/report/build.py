@@ -17,7 +17,10 @@ from fedgant.server.scoring.score import Scores
 def build_report(
     record: RunRecord, logits: Logits | None, scores: Scores, files: Mapping[str, str]
 ) -> Report:
-    """`files` has the hash of the model and of each file of evidence, by its name."""
+    """Builds the report of a result from its record and scores.
+
+    `files` has the hash of the model and of each file of evidence, by its name.
+    """
     state, plan = record.state, record.charter.plan
     settings = state.settings.model_copy(update={"scoring": record.scoring})
     notes = scores.notes if record.official else (Notice.of("unofficial"), *scores.notes)
@@ -44,7 +47,7 @@ def build_report(
 
 
 def scored_event(report: Report, is_scored: bool) -> RunScored:
-    """A run with scoring off has no contributions."""
+    """Makes the event that stores a report in brief. With scoring off, it has no contributions."""
     contributions = (
         Contribution(**client.model_dump(include={*Contribution.model_fields}, exclude_none=True))
         for client in (report.clients if is_scored else ())

@@ -22,7 +22,7 @@ Evidence = dict[Path, Content]
 
 
 def logits_files(folder: ResultsFolder, state: State) -> dict[str, Path]:
-    """The file of each client that is scored."""
+    """The file of logits of each client that is scored."""
     names = sorted(state.clients, key=natural_order)
     return {n: folder.logits(i) for i, n in enumerate(names) if state.clients[n].has_auditioned}
 
@@ -36,7 +36,10 @@ def public_files(folder: ResultsFolder, state: State) -> list[Path]:
 def encode_evidence(
     folder: ResultsFolder, record: RunRecord, evaluation: Evaluation | None
 ) -> Evidence:
-    """Tensors are not copied: their pieces are views of the evaluation's own memory."""
+    """Encodes the content of each file of evidence.
+
+    Tensors are not copied: their pieces are views of the evaluation's own memory.
+    """
     files: dict[Path, Tensors] = {}
     if evaluation:
         logits = evaluation.logits
@@ -50,7 +53,7 @@ def encode_evidence(
 
 
 def hashes_of(folder: ResultsFolder, state: State, evidence: Evidence) -> dict[str, str]:
-    """The report's `files`."""
+    """Hashes the model and each file of evidence, for the report's `files`."""
     hashes = {folder.name_of(folder.model): state.model}
     for file, content in evidence.items():
         digest = hashlib.sha256()
@@ -65,7 +68,10 @@ def write_model(folder: ResultsFolder, blobs: Blobs, state: State) -> None:
 
 
 def write_result(folder: ResultsFolder, evidence: Evidence, report: Report) -> str:
-    """Gives the report's hash. The report is written last: where it is, its evidence is too."""
+    """Writes the evidence, the tables and the report, and returns the report's hash.
+
+    The report is written last, so wherever it exists, its evidence does too.
+    """
     # An interrupted scoring may have left these, and they show another report.
     for file in folder.presentation:
         file.unlink(missing_ok=True)

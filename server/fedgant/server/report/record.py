@@ -34,7 +34,7 @@ _FIRST_FIELDS = {
 
 
 class RunRecord(Record):
-    """evidence/record.json. The report follows from it and the logits alone."""
+    """The content of evidence/record.json. The report follows from it and the logits alone."""
 
     method: int
     fedgant_version: str
@@ -52,7 +52,7 @@ class RunRecord(Record):
         return replay(self.charter, self.events)
 
     def score(self, logits: Logits | None) -> Scores:
-        """By the method whose number it holds."""
+        """Scores the run by the method whose number this record holds."""
         return METHODS[self.method].score(self.state, self.scoring, logits, self.findings)
 
     def later_fields(self) -> set[str]:

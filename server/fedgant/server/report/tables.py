@@ -40,7 +40,10 @@ _CLIENT_COLUMNS = (
 
 
 def rounds_table(report: Report, without: Set[str] = frozenset()) -> str:
-    """`without` has fields that an older report lacks, as in `rounds.loss`."""
+    """Formats the rounds as CSV.
+
+    `without` has the fields that an older report lacks, as in `rounds.loss`.
+    """
     columns = dict.fromkeys([*_ROUND_COLUMNS, *(c.field for m in METRICS for c in m.curves)])
     rows = (
         vars(round_) | {"rejected": tuple(f"{r.name}: {r.reason}" for r in round_.rejected)}

@@ -20,17 +20,17 @@ def class_accuracy(logits: Tensor, labels: Tensor) -> list[float | None]:
 
 
 def class_fractions(histogram: Sequence[int]) -> list[float]:
-    """F_ki."""
+    """F_ki, the fraction of a client's images in each class."""
     total = sum(histogram)
     return [count / total for count in histogram]
 
 
 def class_coverage(histogram: Sequence[int]) -> float:
-    """n."""
+    """n, the fraction of all classes that a client holds."""
     return sum(count > 0 for count in histogram) / len(histogram)
 
 
 def cont(histogram: Sequence[int], accuracies: Sequence[float | None]) -> float:
-    """A class with no test images adds nothing."""
+    """Cont_k, the paper's score of one client. A class with no test images adds nothing."""
     terms = zip(class_fractions(histogram), accuracies, strict=True)
     return math.sqrt(class_coverage(histogram)) * sum(f * (acc or 0) for f, acc in terms)

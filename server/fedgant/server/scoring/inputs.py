@@ -21,7 +21,7 @@ from fedgant.server.storage.blobs import Blobs
 Show = Callable[[Progress], None]
 Item = TypeVar("Item")
 LoadModel = Callable[[], state_dicts.Tensors]
-"""Models are loaded when they are needed, so that only one is in memory."""
+"""Loads a model when it is needed, so that only one is in memory."""
 
 
 @dataclass(frozen=True)

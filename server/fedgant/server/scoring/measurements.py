@@ -26,7 +26,7 @@ class ClientLogits:
 
 @dataclass(frozen=True)
 class Logits:
-    """Every model's answers on the generated test set, and that set's labels."""
+    """Every model's logits on the generated test set, and that set's labels."""
 
     asked: Tensor
     """The class that the generator was asked for, which `share` takes as an image's label."""

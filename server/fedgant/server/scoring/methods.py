@@ -17,6 +17,8 @@ from fedgant.server.scoring.score import Scores, score_by_votes
 
 @dataclass(frozen=True)
 class Method:
+    """One way of scoring a run, which results refer to by number."""
+
     score: Callable[[State, ScoringSettings, Logits | None, Findings | None], Scores]
     crops_large_images: bool
     """Whether its test set of large images is made from crops, and not from small blends."""

@@ -20,6 +20,8 @@ _SIZES_TRIED = 32
 
 @dataclass(frozen=True)
 class ClientHistory:
+    """What the run's events say about one client, for scoring."""
+
     name: str
     samples: int
     histogram: tuple[int, ...] | None

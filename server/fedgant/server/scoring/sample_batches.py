@@ -1,7 +1,8 @@
 """Checks each sample batch against the other clients' audition models.
 
-A client with unusual images cannot read the others' samples, just as they cannot read its. One that
-reads theirs well, while they make nothing of its own, has not shared the data that it trained on.
+The model of a client with unusual images does badly on the others' samples, as theirs do on its. If
+its model does well on theirs, while theirs fail on its samples, it has not shared the data that it
+trained on.
 """
 
 from collections import defaultdict
@@ -17,9 +18,9 @@ from fedgant.server.scoring.inputs import ClientFiles, Show, tracked
 from fedgant.server.scoring.measurements import BatchCheck
 
 _NEIGHBOURS = 3
-"""On either side in name order, so that the cost is linear in the clients."""
+"""The clients compared on either side in name order, so that the cost is linear in the clients."""
 _MIN_READINGS = 30
-"""Fewer can look wrong by bad luck."""
+"""The fewest predictions that a check needs. Fewer can look wrong by bad luck."""
 
 
 def check_sample_batches(

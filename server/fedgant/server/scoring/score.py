@@ -24,6 +24,8 @@ from fedgant.server.scoring.votes import VotingGame, image_weights
 
 @dataclass(frozen=True)
 class Scores:
+    """What a scoring method gives: each client's result, the notes, and the checks' coverage."""
+
     clients: tuple[ClientResult, ...]
     """Their flags are codes so far. The report adds the words."""
     notes: tuple[Notice, ...] = ()
@@ -75,7 +77,7 @@ def shares_on(
     settings: ScoringSettings,
     seed: int,
 ) -> list[float]:
-    """The shares on images whose labels are trusted."""
+    """Computes the shares on images whose labels are trusted."""
     by_image, _ = _play(logits, labels, histories, settings, seed)
     return shares.shares(by_image @ image_weights(labels), _participations(histories)).tolist()
 

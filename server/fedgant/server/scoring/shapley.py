@@ -26,7 +26,7 @@ _PLACES = 64
 
 
 def shapley_values(utility: Utility, players: int, seed: int) -> Tensor:
-    """Exact for a few players, and sampled for more."""
+    """Computes each player's Shapley value: exactly for a few players, and by sampling for more."""
     if players <= MAX_EXACT_PLAYERS:
         return exact_shapley(utility, players)
     orders = math.ceil(_SAMPLED_GAINS / players / min(players, 2 * _PLACES))
@@ -34,7 +34,7 @@ def shapley_values(utility: Utility, players: int, seed: int) -> Tensor:
 
 
 def exact_shapley(utility: Utility, players: int) -> Tensor:
-    """From the worth of every coalition."""
+    """Computes the exact Shapley values, from the worth of every coalition."""
     values = torch.zeros(players, *utility(0).shape, dtype=torch.float64)
     for coalition in range(1 << players):
         inside = torch.tensor([bool(coalition >> player & 1) for player in range(players)])
@@ -48,10 +48,11 @@ def exact_shapley(utility: Utility, players: int) -> Tensor:
 
 
 def sampled_shapley(utility: Utility, players: int, orders: int, seed: int) -> Tensor:
-    """From random orders, each rotated through all its starts so that all lead equally often.
+    """Estimates the Shapley values from random orders of the players.
 
-    Most of the value goes to whoever is first, so that removes most of the sampling noise. Nearly
-    every coalition that it asks for differs from the one before by one player.
+    Each order is rotated through all its starts, so that every player is first equally often. Most
+    of the value goes to whoever is first, so that removes most of the sampling noise. Nearly every
+    coalition that it asks for differs from the one before by one player.
     """
     # NumPy's RandomState gives the same draws in every version, which `fedgant verify` relies on.
     random = RandomState(seed)

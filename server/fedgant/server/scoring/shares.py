@@ -16,7 +16,10 @@ _ROUNDING_NOISE = 1e-9
 
 
 def shares(shapley: Tensor, participations: Tensor) -> Tensor:
-    """In proportion to max(phi, 0) * participation. All zero if nobody has earned anything."""
+    """Computes the shares, in proportion to max(phi, 0) * participation.
+
+    They are all zero if nobody has earned anything.
+    """
     earned = torch.where(shapley > _ROUNDING_NOISE, shapley, 0) * participations
     return earned / earned.sum() if earned.any() else earned
 
@@ -24,7 +27,10 @@ def shares(shapley: Tensor, participations: Tensor) -> Tensor:
 def share_intervals(
     by_image: Tensor, labels: Tensor, weights: Tensor, participations: Tensor, seed: int
 ) -> Tensor:
-    """Clients x 2: the 95% percentile bootstrap over test images, resampled within each class."""
+    """Computes each share's 95% interval, as clients x 2.
+
+    It is a percentile bootstrap over the test images, resampled within each class.
+    """
     random = RandomState(seed)
     by_class = [(labels == label).nonzero()[:, 0] for label in labels.unique()]
 
@@ -40,7 +46,10 @@ def share_intervals(
 
 
 def split_budget(budget: Decimal, parts: Sequence[float]) -> list[Decimal]:
-    """To the cent, adding up exactly. The cents left by rounding go to the largest remainders."""
+    """Splits a budget by share, to the cent and adding up exactly.
+
+    The cents left by rounding go to the largest remainders.
+    """
     # Rounded, so that a last-bit difference between two machines does not move a cent.
     rounded = [Fraction(round(part, 12)) for part in parts]
     total_cents, whole = int(budget * 100), sum(rounded)

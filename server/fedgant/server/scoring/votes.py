@@ -24,21 +24,27 @@ class VotingGame:
     """A utility function: for each image, 1 if a coalition's votes get it right, and 0 if not."""
 
     def __init__(self, margins: Tensor, chance: float) -> None:
-        """`margins` is clients x classes x images. The empty coalition is worth `chance`."""
+        """Sets up the game.
+
+        `margins` is clients x classes x images. The empty coalition is worth `chance`.
+        """
         self._margins = margins
         self._empty = torch.full(margins.shape[2:], chance, dtype=torch.float64)
         self._coalition, self._summed = 0, torch.zeros_like(margins[0])
 
     @classmethod
     def of(cls, logits: Sequence[Tensor], labels: Tensor, counts: Sequence[float]) -> "VotingGame":
-        """Each client's votes weigh in proportion to its count."""
+        """Builds the game from each client's logits. Its votes weigh in proportion to its count."""
         table = torch.empty(len(logits), logits[0].shape[1], len(labels), dtype=torch.int32)
         for place, (own, count) in enumerate(zip(logits, counts, strict=True)):
             table[place] = margins(own, labels, count / max(counts))
         return cls(table, 1 / len(labels.unique()))
 
     def __call__(self, coalition: Coalition) -> Tensor:
-        """A tie is wrong. Only the members that differ from the last coalition's cost any time."""
+        """Returns a coalition's worth on each image. A tie counts as wrong.
+
+        Only the members that differ from the last coalition's cost any time.
+        """
         while changed := coalition ^ self._coalition:
             client = changed.bit_length() - 1
             self._summed.add_(self._margins[client], alpha=1 if coalition >> client & 1 else -1)
@@ -47,9 +53,9 @@ class VotingGame:
 
 
 def calibrated(logits: Tensor) -> Tensor:
-    """The softmax at the temperature that gives every model's logits the same spread.
+    """Turns logits into probabilities, at the temperature that gives all models the same spread.
 
-    Scaling the logits therefore changes nothing, and overconfidence buys no share.
+    Scaling the logits therefore changes nothing, and overconfidence does not raise a share.
     """
     centred = logits.double() - logits.double().mean(1, keepdim=True)
     spread = centred.square().mean().sqrt().clamp_min(torch.finfo(torch.float32).tiny)
@@ -57,7 +63,7 @@ def calibrated(logits: Tensor) -> Tensor:
 
 
 def say_by_class(logits: Tensor, labels: Tensor) -> Tensor:
-    """A member has less say on a class that it does not know.
+    """Weighs a member's vote on each class, lower for a class that it does not know.
 
     In FedAvg, a client that never saw a class only dilutes it, and does not vote it down.
     """
@@ -80,7 +86,10 @@ def margins(logits: Tensor, labels: Tensor, weight: float = 1) -> Tensor:
 
 
 def image_weights(labels: Tensor, joint_labels: Tensor | None = None) -> Tensor:
-    """Classes weigh the same. Within one, an image weighs less if the joint model disputes it."""
+    """Weighs each test image, so that all classes weigh the same.
+
+    Within a class, an image weighs less if the joint model disputes it.
+    """
     weights = torch.ones(len(labels), dtype=torch.float64)
     if joint_labels is not None:
         weights[labels != joint_labels] = _DISPUTED_WEIGHT

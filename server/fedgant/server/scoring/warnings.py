@@ -53,7 +53,7 @@ def notes_on_scores(
     settings: ScoringSettings,
     classes: Sequence[str],
 ) -> Iterator[Notice]:
-    """`clients` are those that were scored."""
+    """Yields the notes on how far the scores can be trusted. `clients` are those scored."""
     chance = 1 / len(logits.asked.unique())
     if all(client.share is None for client in clients):
         yield Notice.of("no-shares")

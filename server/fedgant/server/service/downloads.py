@@ -19,6 +19,8 @@ from fedgant.server.logic.refusal import Refusal, RefusalError
 
 
 class Downloads:
+    """Streams the global model to clients, compressed or without its frozen tensors if they ask."""
+
     def __init__(self, ledger: Ledger, parameters: Set[str], frozen: Set[str]) -> None:
         self._ledger = ledger
         self._parameters = parameters

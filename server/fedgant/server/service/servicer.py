@@ -1,4 +1,4 @@
-"""The gRPC face of the coordinator: messages to calls. The gate turns errors into codes."""
+"""The coordinator's gRPC handlers, from messages to calls. The gate turns errors into codes."""
 
 import dataclasses
 from collections.abc import AsyncIterator

@@ -1,4 +1,4 @@
-"""Clients' comings and goings: joining, asking for tasks, and leaving."""
+"""Clients' sessions: joining, asking for tasks, and leaving."""
 
 import asyncio
 import time
@@ -15,15 +15,17 @@ from fedgant.server.logic.tasks import Task, task_for
 
 _CONTEST_POLL_SECONDS = 0.2
 _MANY_CLIENTS = 200
-"""More clients beat half as often. A thousand would otherwise take up half a core."""
+"""Above this many clients, heartbeats are half as frequent. A thousand would take half a core."""
 
 
 def hash_ticket(ticket: str) -> str:
-    """Tickets are stored hashed, so that reading a run folder lets nobody act as a client."""
+    """Hashes a ticket for storage, so that reading a run folder lets nobody act as a client."""
     return sha256(ticket.encode())
 
 
 class Sessions:
+    """Seats clients, identifies them by their tickets, and gives them their tasks."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._presence = ledger.presence
@@ -36,7 +38,7 @@ class Sessions:
             )
 
     def check_claim(self, name: str | None, invited_name: str | None) -> None:
-        """Whether a caller may act as `name`. `invited_name` is None for a plaintext caller."""
+        """Refuses a caller that may not act as `name`. A plaintext one has no `invited_name`."""
         if invited_name and name not in (None, invited_name):
             raise RefusalError(
                 Refusal.NOT_ALLOWED, f"This invite is for {invited_name}, and acts only as that."

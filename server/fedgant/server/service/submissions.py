@@ -28,12 +28,17 @@ from fedgant.server.storage.blobs import Incoming
 
 @dataclass(frozen=True)
 class Upload:
+    """A file that a client is sending: its stated size, and its pieces as they arrive."""
+
     size: int
     pieces: AsyncIterable[bytes]
 
 
 class Uploads:
-    """A client has one upload of a kind at a time, so abandoned ones cannot fill the disk."""
+    """Receives uploads into files.
+
+    A client has one upload of a kind at a time, so abandoned ones cannot fill the disk.
+    """
 
     def __init__(self) -> None:
         self._open: dict[tuple[str, str], asyncio.Timeout] = {}
@@ -68,6 +73,8 @@ _WORDS = {"DUPLICATE": "a duplicate", "STALE": "stale", "REJECTED": "rejected"}
 
 @dataclass(frozen=True)
 class Push:
+    """A diff that a client is sending, with what it says about it."""
+
     round: int
     base_model: str
     epoch_losses: tuple[float, ...]
@@ -76,7 +83,10 @@ class Push:
 
 
 class Submissions:
-    """An upload is screened before it is read and after each wait, since the run moves on."""
+    """Checks what clients send, records what counts, and gives a verdict on each.
+
+    An upload is screened before it is read and after each wait, since the run moves on.
+    """
 
     def __init__(self, ledger: Ledger, diff_layout: Layout) -> None:
         self._ledger = ledger
@@ -85,7 +95,7 @@ class Submissions:
         self._diff_layout = diff_layout
         self._uploads = Uploads()
         self._measuring = asyncio.Lock()
-        """One diff at a time, since all of it is then in memory."""
+        """Lets one diff be measured at a time, since all of it is then in memory."""
         self._norm_of = functools.lru_cache(1)(lambda m: state_dicts.norm(load_file(blobs.path(m))))
 
     async def push_diff(self, name: str, push: Push) -> Verdict:
@@ -221,7 +231,10 @@ class Submissions:
             )
 
     def _ignore(self, name: str, number: int, fault: str, reason: str) -> None:
-        """A client can add only so many of these, whatever it sends."""
+        """Records that a push was ignored.
+
+        It does so once for each client, round and fault, so that a client cannot fill the store.
+        """
         state = self._ledger.state
         number = min(number, len(state.rounds))
         if (name, number, fault) not in state.ignored and state.phase in ("joining", "training"):

@@ -15,11 +15,11 @@ from fedgant.common.tensors.state_dicts import first_non_finite, norm
 _MAX_NORM = 1e150
 _MAX_LOSS = torch.finfo(torch.float32).max
 _DEVIATIONS = 10
-"""Honest noise never strays further than this."""
+"""Honest noise stays within this many standard deviations."""
 
 
 def check_diff(path: Path, layout: Layout) -> float:
-    """Returns the L2 norm of its floating tensors."""
+    """Checks a diff's layout and values, and returns the L2 norm of its floating tensors."""
     diff = expand(layout.read(path))
     if (size := norm(diff)) <= _MAX_NORM:
         return size

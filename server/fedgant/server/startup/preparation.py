@@ -32,6 +32,8 @@ _logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Preparation:
+    """All that a coordinator builds from the settings before a run starts or resumes."""
+
     plan: Plan
     shard_sizes: tuple[int, ...]
     classifier: Classifier
@@ -49,9 +51,10 @@ def prepare(
     model: ModelSource | None = None,
     test_data: OwnData | None = None,
 ) -> Preparation:
-    """Writes nothing to the run folder, so that bad input leaves none behind.
+    """Loads and checks the data and the model, and makes the plan.
 
-    From Python, `model` is the one that the settings name, and `test_data` stands for data.test.
+    It writes nothing to the run folder, so that bad input leaves none behind. From Python, `model`
+    is the one that the settings name, and `test_data` replaces data.test.
     """
     data = settings.data
     train = None

@@ -33,6 +33,8 @@ _TRAINED_ON_PLUS_MINUS_ONE = ("googlenet", "inception_v3")
 
 @dataclass(frozen=True)
 class StartingWeights:
+    """A checkpoint to start a run from."""
+
     origin: str
     tensors: Tensors
     classes: tuple[str, ...] | None = None
@@ -41,7 +43,10 @@ class StartingWeights:
     std: tuple[float, ...] | None = None
 
     def load_into(self, model: nn.Module, classes: tuple[str, ...]) -> bool:
-        """Whether the head was loaded too. One that is for other classes is left as it was."""
+        """Loads the weights into a model, and returns whether the head was loaded too.
+
+        A head that is for other classes is left as it was.
+        """
         own, head = model.state_dict(), head_of(model, len(classes))
         given = {
             name: _for_grey(tensor, own.get(name))
@@ -139,7 +144,10 @@ def _unprefixed(given: Tensors, own: Tensors) -> Tensors:
 
 
 def _for_grey(kernel: Tensor, own: Tensor | None) -> Tensor:
-    """A colour kernel sees a grey image as three equal channels, which is to say as their sum."""
+    """Adapts a colour kernel to a model for grey images, by summing its channels.
+
+    The kernel would see a grey image as three equal channels, which gives the same result.
+    """
     is_stem = own is not None and own.ndim == kernel.ndim == 4 and own.shape[1] == 1
     return kernel.sum(1, keepdim=True) if is_stem and kernel.shape[1] == 3 else kernel
 

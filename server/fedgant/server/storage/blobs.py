@@ -12,7 +12,7 @@ from fedgant.common.files import Content, pieces_of, rename_durably
 
 
 class Incoming:
-    """A file on its way in."""
+    """A file that is being written, with its size and hash so far."""
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self.path = path
@@ -35,6 +35,8 @@ class Incoming:
 
 
 class Blobs:
+    """A folder of files, each named by its SHA-256."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -63,7 +65,7 @@ class Blobs:
             return self.keep(incoming)
 
     def prune(self, needed: Set[str]) -> None:
-        """Deletes all other files."""
+        """Deletes every stored file that is not in `needed`."""
         for path in self._folder.glob("*.safetensors"):
             if path.stem not in needed:
                 path.unlink()

@@ -14,6 +14,8 @@ from fedgant.server.storage.store import Store
 
 
 class ResultsFolder:
+    """The paths of one result's files."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.model = path / "model.safetensors"
@@ -31,7 +33,7 @@ class ResultsFolder:
         return self.path / f"{metric.name}.png"
 
     def logits(self, index: int) -> Path:
-        """By a client's place in the report, since a name is never used as a path."""
+        """The path of a client's logits, by its place in the report. A name is never a path."""
         return self.path / "evidence" / f"logits-{index + 1}.safetensors"
 
     @property
@@ -40,12 +42,12 @@ class ResultsFolder:
 
     @property
     def presentation(self) -> list[Path]:
-        """These are drawn from the report, and can be drawn again."""
+        """The files that are drawn from the report, and can be drawn again."""
         return [self.page, self.workbook, *map(self.curves, METRICS)]
 
     @property
     def confidential(self) -> list[Path]:
-        """These give the shared samples away."""
+        """The files that reveal the shared samples."""
         return [self.generator, self.test_set]
 
     def name_of(self, file: Path) -> str:
@@ -53,6 +55,8 @@ class ResultsFolder:
 
 
 class RunFolder(ResultsFolder):
+    """A run's folder: its first result, and the coordinator's state, invites and log."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.rescored = path / "rescored"

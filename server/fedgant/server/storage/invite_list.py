@@ -19,6 +19,8 @@ from fedgant.server.logic.events import Record
 
 
 class Invitee(Record):
+    """What the coordinator keeps of one invite."""
+
     name: str
     role: Role
     address: str
@@ -37,6 +39,8 @@ def hash_token(token: str) -> str:
 
 
 class InviteList:
+    """The file that lists a run's invites, read again whenever it changes."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._version: object = None
@@ -44,7 +48,7 @@ class InviteList:
         self._by_hash: dict[str, Invitee] = {}
 
     def invitees(self) -> tuple[Invitee, ...]:
-        """As they are now, oldest first. It costs one `stat` unless the file has changed."""
+        """The current invitees, oldest first. It costs one `stat` unless the file has changed."""
         try:
             stat = self.path.stat()
         except (FileNotFoundError, NotADirectoryError):
@@ -83,7 +87,7 @@ class InviteList:
 
 @contextmanager
 def locked_secret(path: Path) -> Iterator[Callable[[bytes], None]]:
-    """Keeps other writers out, and gives the function that replaces the file."""
+    """Locks a secret file against other writers, and yields the function that replaces it."""
     folder, lock = path.parent, path.with_suffix(".lock")
     folder.parent.mkdir(parents=True, exist_ok=True)
     owner = folder.parent.stat().st_uid

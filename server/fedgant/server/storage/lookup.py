@@ -20,7 +20,7 @@ _logger = logging.getLogger(__name__)
 
 
 def runs_below(parent: Path) -> list[RunFolder]:
-    """The most recently active first."""
+    """Lists the run folders in `parent`, the most recently active first."""
     folders = [folder for path in parent.glob("*") if (folder := RunFolder(path)).holds_run]
     return sorted(folders, key=lambda folder: folder.store.path.stat().st_mtime, reverse=True)
 
@@ -34,7 +34,10 @@ def _unfinished_below(parent: Path) -> Iterator[tuple[RunFolder, State]]:
 
 
 def folder_to_manage(path: Path) -> RunFolder:
-    """A folder of runs stands for the one that is live or, failing that, the one unfinished."""
+    """Finds the run folder that a command means by `path`.
+
+    A folder of runs means the one that is live or, failing that, the one that is unfinished.
+    """
     folder = RunFolder(path)
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file. Give the run's folder, as in runs/first.")

@@ -10,6 +10,8 @@ from fedgant.server.logic.events import Record
 
 
 class ServeCommand(Record):
+    """The command line with which a run was last served."""
+
     directory: str
     arguments: tuple[str, ...]
     """Those of `serve`, but for --out and the ones below."""
@@ -22,7 +24,7 @@ class ServeCommand(Record):
 
     @classmethod
     def read(cls, path: Path) -> "ServeCommand | None":
-        """It is only advice, so one that cannot be read is as good as none."""
+        """Reads the stored command. It is only advice, so an unreadable one gives None."""
         try:
             return cls.model_validate_json(path.read_bytes())
         except (OSError, ValidationError):

@@ -53,7 +53,7 @@ class Store:
         self.path = path
 
     def create(self, charter: Charter) -> None:
-        """Built aside and renamed, so that a store is either whole or absent."""
+        """Creates the store under another name and renames it, so it is either whole or absent."""
         draft = Store(self.path.with_suffix(".partial"))
         draft.path.write_bytes(b"")
         with draft._transaction() as database:

@@ -69,14 +69,14 @@ def line_chart(metric: Metric, rounds: Sequence[RoundStatus]) -> LineChart | Non
 
 
 def _round_step(least: float) -> float:
-    """The next of 1, 2, 5, 10, 20 and so on."""
+    """The smallest round step, such as 1, 2, 5, 10 or 20, that is at least `least`."""
     exponent = math.floor(math.log10(least))
     steps = (float(f"{digits}e{exponent}") for digits in (1, 2, 5, 10, 20))
     return next(step for step in steps if step >= least)
 
 
 def _thinned(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
-    """Keeps the last point."""
+    """Thins a curve to at most `_MOST_POINTS` points, always keeping the last."""
     return points[:: -math.ceil(len(points) / _MOST_POINTS)][::-1]
 
 
@@ -89,11 +89,13 @@ MARKS = {
     "missed": "M{}.1 6h.8v4h-.8z",
     "rejected": "M{}.1 0h.8l-.4 10z",
 }
-"""SVG paths in a cell of 1 by 10, so that they differ without colour. The gravest is last."""
+"""The SVG mark of each outcome, the worst last. Each is 1 by 10, and differs without colour."""
 
 
 @dataclass(frozen=True)
 class Strip:
+    """One client's row in the attendance chart."""
+
     name: str
     paths: dict[str, str]
     picked: int
@@ -110,7 +112,10 @@ class AttendanceChart:
 
 
 def attendance(rounds: Sequence[RoundStatus], names: Sequence[str]) -> AttendanceChart:
-    """In a long run, a mark stands for several rounds and shows the gravest outcome among them."""
+    """Lays out the chart of who took part in each round.
+
+    In a long run, a mark covers several rounds and shows the worst outcome among them.
+    """
     span = max(1, -(-len(rounds) // _MOST_COLUMNS))
     outcomes = [_outcomes(round_, set(names)) for round_ in rounds]
     starts = range(0, len(rounds), span)

@@ -22,13 +22,18 @@ _GAP = 2
 
 @dataclass(frozen=True)
 class Gallery:
+    """The generated images that the page shows."""
+
     strips: dict[int, str]
     """By class, its thumbnails side by side, as a PNG file in base 64."""
     is_confidential: bool
 
 
 def are_confidential(state: State) -> bool:
-    """Generated images give shared samples away, and only the coordinator was to see those."""
+    """Whether the generated images are for the coordinator alone.
+
+    They reveal the shared samples, which only the coordinator was to see.
+    """
     plan = state.charter.plan
     all_hold_shards = all(client.shard is not None for client in state.clients.values())
     return plan.evidence != "private" and not (plan.has_public_shards and all_hold_shards)
@@ -47,7 +52,10 @@ def gallery_in(page: str, state: State) -> Gallery | None:
 
 
 def is_cut_from(gallery: Gallery, test_set: Path) -> bool:
-    """By pixels, since the bytes of a PNG file depend on the library that compressed it."""
+    """Whether a gallery shows this test set's images.
+
+    It compares pixels, since the bytes of a PNG file depend on the library that compressed it.
+    """
     strips = dict(_strips(test_set))
     return gallery.strips.keys() == strips.keys() and all(
         _shows(gallery.strips[label], strip) for label, strip in strips.items()

@@ -54,7 +54,7 @@ class Sheet:
         self.worksheet.fit_to_pages(1 if self.width <= 30 else 0, 0)
 
     def cells(self, heading: str, most: int | None = None) -> list[Any]:
-        """A column's range, as a chart names it."""
+        """Returns a column's range of cells, in the form that a chart takes."""
         place = self._headings.index(heading)
         return [self.worksheet.name, 1, place, min(self.height, most or self.height), place]
 

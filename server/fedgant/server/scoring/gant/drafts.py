@@ -15,19 +15,21 @@ from fedgant.common.data.working_images import Shape, to_working
 
 
 class SharedSamples(ABC):
+    """The clients' shared samples, from which a subclass makes drafts."""
+
     STEERING = 0.1
-    """Any harder, and a weak joint model draws its largest client's quirks into the test set."""
+    """The weight of steering. With more, a weak joint model would favour its largest client."""
     ANCHOR = 12.0
     """The cost of moving a class away from its drafts. Without it, steering would draw anything."""
     DISTORTION = 1.0
     LEARNING_RATE = 0.04
 
     def __init__(self, pixels: Tensor, labels: Tensor, weights: Tensor) -> None:
-        """`pixels` are working images, which is how the discriminator sees the samples."""
+        """Takes the samples as working images, which is how the discriminator sees them."""
         self.pixels, self.labels = pixels, labels
         self.classes: Tensor = labels.unique()
         self.odds = weights / torch.bincount(labels, weights.double())[labels]
-        """Within a class, they add up to 1."""
+        """Each sample's chance of being picked. Within a class, they add up to 1."""
         # In this order, the n-th class takes up the stretch from n to n + 1.
         self._order = labels.argsort(stable=True)
         self._ends = self.odds[self._order].cumsum(0)
@@ -44,15 +46,16 @@ class SharedSamples(ABC):
 
     @abstractmethod
     def near_copies(self, drafts: Tensor, label: int) -> Tensor:
-        """For each draft of this class, whether it would give a sample away."""
+        """For each draft of this class, whether it would reveal a sample."""
 
 
 _SAMPLES_IN_A_BLEND = 12
 
 
 class Blends(SharedSamples):
-    """Blends have the mean and the covariance of their class, which a GAN would take long to learn.
+    """Drafts for small images, each a random blend of a class's samples.
 
+    Blends have the mean and the covariance of their class, which a GAN would take long to learn.
     They also mix the clients' samples, so that no test image is any one client's.
     """
 
@@ -80,9 +83,10 @@ _FAINT = 0.25
 
 
 class Crops(SharedSamples):
-    """Crops keep the edges and textures that a pretrained model goes by, and small blends lose.
+    """Drafts for large images, each a crop of a sample with a second crop faintly over it.
 
-    None is mirrored or recoloured, since either can change an image's class.
+    Crops keep the edges and textures that a pretrained model relies on, and small blends lose. None
+    is mirrored or recoloured, since either can change an image's class.
     """
 
     LEARNING_RATE = 0.001
@@ -119,7 +123,10 @@ _NEAR = 0.7
 
 
 def are_near_copies(pixels: Tensor, samples: Tensor) -> Tensor:
-    """Both are of one class. All that is made from a single sample is a copy of it."""
+    """For each image, whether it is a near-copy of one of the samples of its class.
+
+    If the class has a single sample, every image counts as a copy of it.
+    """
     distinct = samples.flatten(1).unique(dim=0)
     spacing = torch.cdist(distinct, distinct).fill_diagonal_(math.inf).amin(1)
     return (torch.cdist(pixels.flatten(1), distinct) < _NEAR * spacing).any(1)

@@ -57,7 +57,7 @@ def coverage_loss(real: Tensor, fake: Tensor, labels: Tensor) -> Tensor:
 
 
 def sample_weights(is_recognised: Tensor, settings: GantSettings) -> Tensor:
-    """A shared sample counts for less when the joint model disagrees with its label."""
+    """Weighs each shared sample. It counts for less if the joint model disputes its label."""
     return torch.where(is_recognised, 1.0, max((1 - settings.alpha) ** 3, _MIN_SAMPLE_WEIGHT))
 
 

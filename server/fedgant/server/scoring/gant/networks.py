@@ -32,7 +32,10 @@ class Generator(nn.Module):
 
 
 class Discriminator(nn.Module):
-    """Has one output for each class, bounded to [-1, 1], where every possible target lies."""
+    """Scores how real an image of a given class looks.
+
+    It has one output for each class, bounded to [-1, 1], where every possible target lies.
+    """
 
     def __init__(self, shape: Shape, classes: int) -> None:
         super().__init__()
@@ -58,7 +61,10 @@ _BEND_POINTS = 4
 
 
 def distort(pixels: Tensor, strength: float, random: torch.Generator) -> Tensor:
-    """The draws are the CPU's, whatever device holds the images."""
+    """Randomly warps each image, and raises its contrast.
+
+    The random draws are made on the CPU, whatever device holds the images.
+    """
     count, _, height, width = pixels.shape
     device = pixels.device
 

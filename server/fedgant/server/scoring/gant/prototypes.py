@@ -16,7 +16,11 @@ _MIN_COUNT_DEVIATIONS = 1.5
 
 
 class Prototypes:
-    """A prototype is blurred and has no variety, so it is steered and distorted the more."""
+    """Drafts made from private summaries: one mean image for each class.
+
+    A prototype is blurred and has no variety, so it is steered and distorted more than other
+    drafts.
+    """
 
     STEERING = 0.4
     ANCHOR = 1.0
@@ -43,9 +47,10 @@ class Prototypes:
 
 
 def denoised(means: Tensor, variances: Tensor, bands: Tensor) -> Tensor:
-    """A Wiener filter: each feature is believed as far as its band stands out from the noise.
+    """Denoises the class means with a Wiener filter.
 
-    It is applied to what the classes have in common, and then to how each departs from that.
+    Each feature is kept as far as its band stands out from the noise. The filter is applied to what
+    the classes have in common, and then to how each departs from that.
     """
 
     def signal(excess: Tensor) -> Tensor:
@@ -61,7 +66,7 @@ def denoised(means: Tensor, variances: Tensor, bands: Tensor) -> Tensor:
 
 
 def _bands(shape: tuple[int, int, int]) -> Tensor:
-    """Features of about the same frequency share a band."""
+    """Gives each feature a band, which it shares with those of about the same frequency."""
     channels, down, across = shape
     radii = torch.hypot(torch.arange(down).float()[:, None], torch.arange(across).float())
     return radii.round().long().flatten().repeat(channels)

@@ -23,6 +23,8 @@ _TEST_SET_BYTES = 512 << 20
 
 @dataclass(frozen=True)
 class Workload:
+    """How many images GANT trains on and generates at a time, and in what shape."""
+
     training_batch: int
     per_class: int
     drawn_at_once: int
@@ -31,7 +33,7 @@ class Workload:
 
 
 def workload_for(shape: Shape, classes: int) -> Workload:
-    """`classes` counts those that there is evidence of."""
+    """Chooses the workload for images of this shape. `classes` counts those with evidence."""
     if not is_large(shape):
         per_class = max(_SMALL_IMAGES // classes, 30)
         return Workload(64, per_class, drawn_at_once=per_class, shape=shape)
@@ -43,6 +45,8 @@ def workload_for(shape: Shape, classes: int) -> Workload:
 
 @dataclass(frozen=True)
 class GeneratedSet:
+    """The generated test set, after the filter."""
+
     x: Tensor
     asked: Tensor
     """The class that the generator was asked for."""
@@ -81,7 +85,10 @@ def generate(generator: Generator, workload: Workload, seed: int) -> tuple[Image
 
 
 def least_doubted(probabilities: Tensor, keep: float) -> Tensor:
-    """Filters within each class, since one threshold on Y would empty the hard classes."""
+    """Selects the part `keep` of the images that the joint model doubts least.
+
+    It filters within each class, since one threshold on Y would empty the hard classes.
+    """
     labels, doubts = SINGLE_LABEL.labels(probabilities), doubt(probabilities)
     kept = []
     for label in labels.unique():

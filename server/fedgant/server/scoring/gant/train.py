@@ -30,7 +30,10 @@ from fedgant.server.scoring.measurements import BatchCheck
 
 @dataclass(frozen=True)
 class GantInput:
-    """The tensors have an entry for each shared sample, in order, or for each prototype."""
+    """What GANT trains on: the drafts, and the joint model's view of the evidence.
+
+    The tensors have an entry for each shared sample, in order, or for each prototype.
+    """
 
     drafts: SharedSamples | Prototypes
     labels: Tensor
@@ -79,7 +82,7 @@ def _drafts_from(shared: Images, weights: Tensor, shape: Shape) -> SharedSamples
 _DISCRIMINATOR_RATE = 1e-3
 _ADAM_BETAS = (0.5, 0.999)
 _INSTANCE_NOISE = 0.5
-"""Added to all that the discriminator sees, or it learns the few shared samples by heart."""
+"""Noise on all that the discriminator sees, so that it cannot memorise the few samples."""
 
 
 class _Adversary:
@@ -98,7 +101,7 @@ class _Adversary:
         self._optimizer = torch.optim.Adam(parameters, _DISCRIMINATOR_RATE, _ADAM_BETAS, fused=True)
 
     def play(self, fake: Tensor, y_fake: Tensor, labels: Tensor, random: torch.Generator) -> Tensor:
-        """Takes its own step, and gives the generator's loss."""
+        """Trains the discriminator for one step, and returns the generator's loss."""
 
         def noisy(pixels: Tensor) -> Tensor:
             return pixels + _INSTANCE_NOISE * torch.randn(pixels.shape, generator=random).to(device)
@@ -125,7 +128,10 @@ def train_generator(
     seed: int,
     steps: Iterable[int],
 ) -> Generator:
-    """Takes one step for each item of `steps`, through which a caller can follow the progress."""
+    """Trains GANT's generator.
+
+    It takes one step for each item of `steps`, through which a caller can follow the progress.
+    """
     drafts, shape, classes = given.drafts, joint.images.shape, len(joint.images.classes)
     random = torch.Generator().manual_seed(derive_seed(seed, "gant training"))
     torch.manual_seed(derive_seed(seed, "gant networks"))
