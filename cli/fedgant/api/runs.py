@@ -42,7 +42,7 @@ Model: TypeAlias = str | nn.Module | Callable[..., nn.Module]
 
 
 class Background:
-    """A coordinator on a thread of its own, since a notebook's already has an event loop."""
+    """Runs a coordinator on a thread of its own, since a notebook's thread has an event loop."""
 
     def __init__(self, hosted: AbstractContextManager[Job]) -> None:
         """Sets the run up on the caller's thread, where it can be interrupted."""
@@ -74,6 +74,8 @@ class Background:
 
 @dataclass(frozen=True)
 class Result:
+    """What `run`, `join` and `Coordinator.wait` return: a finished run's folder and report."""
+
     folder: Path
     """The run folder or, from `join`, the client's state folder."""
     report: Report = field(repr=False)
@@ -85,7 +87,7 @@ class Result:
 
 
 class Coordinator:
-    """One that `serve` has started. It works in the background until the run is over."""
+    """A handle on a coordinator that `serve` has started, which works in the background."""
 
     def __init__(self, background: Background, address: str) -> None:
         self._background = background
@@ -94,7 +96,10 @@ class Coordinator:
         self.folder = background.folder
 
     def wait(self) -> Result:
-        """Until the run is over. Interrupting this leaves the coordinator at work."""
+        """Waits until the run is over, and returns its result.
+
+        Interrupting this leaves the coordinator running.
+        """
         with _as_call():
             self._background.outcome.result()
         return _result(self.folder)

@@ -32,7 +32,10 @@ _PATHS_IN_ADVICE = 10
 def show_predictions(
     path: Path, given: Sequence[Path], model: str | None, device: str, top: int, as_json: bool
 ) -> None:
-    """The images that can be read are answered first, and the others are then an error."""
+    """Prints the final model's labels for images.
+
+    The images that can be read are answered first, and the others are then an error.
+    """
     classifier = _final_model(ResultsFolder(path), given, model, choose_device(device))
     problems: list[str] = []
     answers = []

@@ -78,7 +78,7 @@ def _check_logits(verified: Verified, model: str | None, run: RunFolder | None) 
 
 
 def _check_presentation(verified: Verified) -> list[Path]:
-    """Gives the files that are there, and could not be checked."""
+    """Checks the page and the workbook, and returns those that exist but could not be checked."""
     path, verdicts = verified.folder.path, check_presentation(verified)
     remedy = f"This makes it anew: fedgant report {path}"
     changed = (file.name for file, verdict in verdicts.items() if verdict == "changed")

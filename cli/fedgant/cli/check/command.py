@@ -115,7 +115,10 @@ def _show_run(settings: Settings, preparation: Preparation, has_sites: bool) -> 
 
 
 def _sites(options: CheckOptions, preparation: Preparation) -> Iterator[Site]:
-    """Named as `run` and `join` name them. Of a split set, one shard stands for the rest."""
+    """Yields the sites to try, named as `run` and `join` name them.
+
+    Of a split set, only one shard is tried.
+    """
     plan = preparation.plan
     # It is never dialled.
     client = ClientOptions(Destination.parse("127.0.0.1:50051"), data_root=preparation.data_root)

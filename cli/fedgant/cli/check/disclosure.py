@@ -20,6 +20,8 @@ from fedgant.server.startup.preparation import Preparation
 
 @dataclass(frozen=True)
 class Site:
+    """One client's data and options, as `fedgant check` tries them."""
+
     name: str
     images: Images
     files: Sequence[Path]

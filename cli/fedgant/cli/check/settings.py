@@ -14,7 +14,10 @@ from fedgant.server.startup.starting_weights import read_starting_weights
 def settings_here(
     config: Path | None, assignments: Sequence[str], sites: int
 ) -> tuple[Settings, dict[str, str]]:
-    """With each key that was left out, and why. One that --set names is never left out."""
+    """Loads the settings, leaving out the coordinator's files that are not on this machine.
+
+    It also returns each key that was left out, and why. One that --set names is never left out.
+    """
     defaults: dict[str, object] = {"data.name": "custom"} if sites else {}
     if sites > 1:
         defaults["federation.clients"] = sites
@@ -41,7 +44,7 @@ def settings_here(
 
 
 def _reach(key: str, settings: Settings) -> None:
-    """For what is not a file, and so is not looked for as the config loads."""
+    """Raises if a setting that is not a file cannot be used here. Files are checked on loading."""
     if key == "weights" and settings.weights == IMAGENET:
         try:
             read_starting_weights(IMAGENET, settings.model)

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class HostOptions:
+    """The arguments that `serve` and `run` share."""
+
     config: ConfigSource
     assignments: Sequence[str]
     out: Path | None
@@ -46,14 +48,17 @@ class HostOptions:
         return load_settings(config, [*self.assignments, *chosen], defaults)
 
     def arguments(self) -> tuple[str, ...]:
-        """As they would be typed again, less the choice of folder."""
+        """These options as command-line words, less the choice of folder."""
         words = [as_argument(self.config)] if isinstance(self.config, Path) else []
         words += [word for assignment in self.assignments for word in ("--set", assignment)]
         return (*words, *([] if self.device == "auto" else ["--device", self.device]))
 
 
 def coordinator_threads(settings: Settings) -> int:
-    """Fixed, like the clients' threads, so that the scores do not depend on the number of cores."""
+    """The number of CPU threads for the coordinator.
+
+    It is fixed, like the clients', so that the scores do not depend on the number of cores.
+    """
     return max(2, settings.training.threads)
 
 
@@ -74,7 +79,7 @@ class Job:
 
 
 def in_foreground(hosted: AbstractContextManager[Job]) -> None:
-    """For a process that does nothing else."""
+    """Carries out a job on this thread, in a process that does nothing else."""
     share_one_heap()
     with hosted as job:
         # Each full collection would go through all of torch's objects, and hold up every call.
@@ -134,7 +139,7 @@ def running(
 def _check_out(
     settings: Settings, options: HostOptions, clients: LocalClients, allow_finished: bool
 ) -> None:
-    """Before torch is loaded, so that a mistake is reported at once."""
+    """Checks the --out folder before torch is loaded, so that a mistake is reported at once."""
     if options.out:
         check_folder(RunFolder(options.out), settings, clients.identities, allow_finished)
 

@@ -21,6 +21,8 @@ class ListenOptions:
 
 @dataclass(frozen=True)
 class Listeners:
+    """The addresses that `serve` is to listen on, each with whom it admits."""
+
     addresses: list[tuple[Address, Trust]]
     own: KeyPair | None = None
     """The operator's certificate."""

@@ -24,6 +24,8 @@ from fedgant.server.storage.folders import RunFolder
 
 
 class Runner:
+    """Runs a coordinator and its listeners, and prints the run's progress and outcome."""
+
     def __init__(self, folder: RunFolder, preparation: Preparation, resumed: bool) -> None:
         self.folder = folder
         self._preparation = preparation
@@ -35,7 +37,10 @@ class Runner:
         keep_serving: bool,
         in_background: Callable[[Address], None] | None = None,
     ) -> None:
-        """`in_background` is told the address. The terminal is then left to the caller."""
+        """Runs the coordinator for clients that join from elsewhere.
+
+        `in_background` is told the address, and the terminal is then left to the caller.
+        """
         coordinator = Coordinator(
             self.folder, self._preparation, clients_outlive=True, echo=TERMINAL
         )

@@ -20,8 +20,10 @@ _PLAIN_PROGRESS_SECONDS = 10.0
 
 
 class ProgressDisplay:
+    """Shows a run's progress in the terminal, from one status after another."""
+
     def __init__(self, live: bool = True, lines: bool = True) -> None:
-        """`lines` is false beside a log, which tells the same."""
+        """Sets up the display. `lines` is false beside a log, which prints the same news."""
         self._lines = lines
         self._told: set[str] = set()
         self._rounds_told = 0

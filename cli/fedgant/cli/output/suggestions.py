@@ -14,7 +14,10 @@ def as_argument(path: Path) -> str:
 
 
 def join_line(target: str, settings: Settings | None, data_root: Path | None = None) -> str:
-    """`data_root` is for a client on this machine. PATH and DIR are the client's to fill in."""
+    """Makes the `fedgant join` command line for a run's clients.
+
+    `data_root` is for a client on this machine. PATH and DIR are the client's to fill in.
+    """
     words = ["fedgant", "join", target]
     if not settings:
         return shlex.join(words)

@@ -35,7 +35,7 @@ TERMINAL = TerminalHandler()
 
 
 def print_table(entries: Iterable[dict[str, str | None]], text_columns: Container[str]) -> None:
-    """Leaves out the columns that are empty throughout. All but `text_columns` hold figures."""
+    """Prints a table, without its empty columns. All but `text_columns` are aligned as figures."""
     rows = list(entries)
     headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)

@@ -15,12 +15,14 @@ from fedgant.server.storage.folders import RunFolder
 
 
 class Workers(Protocol):
+    """A place to host the clients of `fedgant run`, with the listener that they reach."""
+
     count: int
 
     def listener(self, coordinator: Coordinator) -> Listener: ...
 
     async def run(self, pools: Sequence[Sequence[ClientOptions]], folder: RunFolder) -> None:
-        """One worker for each pool. Returns when all have ended, and raises if one fails."""
+        """Runs one worker for each pool until all have ended. Raises if one fails."""
 
 
 @contextmanager

@@ -19,6 +19,8 @@ from fedgant.server.storage.folders import RunFolder
 
 
 class LocalWorkers:
+    """Hosts the clients in processes on this machine."""
+
     def __init__(self, count: int) -> None:
         self.count = count
 
@@ -26,7 +28,7 @@ class LocalWorkers:
         return Listener(coordinator, Address("127.0.0.1", 0), "anyone", None)
 
     async def run(self, pools: Sequence[Sequence[ClientOptions]], folder: RunFolder) -> None:
-        """If one fails, or this is cancelled, none is left running."""
+        """Runs a process for each pool. If one fails, or this is cancelled, all are ended."""
         folder.clients.mkdir(exist_ok=True)
         processes: dict[asyncio.Task[int], tuple[Path, asyncio.subprocess.Process]] = {}
         try:
@@ -49,7 +51,7 @@ class LocalWorkers:
 
 
 class InProcessWorker(LocalWorkers):
-    """For Python objects that no other process could import, such as a notebook's."""
+    """Hosts the clients in this process, for objects that no other process could import."""
 
     def __init__(self) -> None:
         super().__init__(1)

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 
 def named(sites: "Sequence[OwnData]") -> "dict[str, OwnData]":
-    """Names are given here and not by order of arrival, because the seeds derive from them."""
+    """Names each site after its data.
+
+    Names are given here and not by order of arrival, because the seeds derive from them.
+    """
     by_name: dict[str, OwnData] = {}
     for site in sites:
         by_name[unused_name(site_name(site), by_name)] = site
@@ -31,6 +34,8 @@ def named(sites: "Sequence[OwnData]") -> "dict[str, OwnData]":
 
 @dataclass(frozen=True)
 class LocalClients:
+    """The clients that `fedgant run` starts, with their data and any code of the user's."""
+
     sites: "Mapping[str, OwnData]" = field(default_factory=dict)
     """By name. With none, each client leases a shard."""
     model: ModelSource | None = None
@@ -38,7 +43,7 @@ class LocalClients:
 
     @property
     def identities(self) -> list[str]:
-        """What a resumed run must be given again."""
+        """Identifies each site's data, which a resumed run must be given again."""
         is_renamed = list(named(list(self.sites.values()))) != list(self.sites)
         return [
             f"{name}: {identity(site)}" if is_renamed else identity(site)
@@ -74,7 +79,10 @@ class LocalClients:
         ]
 
     def check_data_is_unchanged(self, state: State, run: Path) -> None:
-        """The coordinator would refuse such a client too, but with advice for `fedgant join`."""
+        """Raises if a site's data has changed since its client joined.
+
+        The coordinator would refuse such a client too, but with advice for `fedgant join`.
+        """
         from fedgant.common.data.own import open_site
 
         plan = state.charter.plan

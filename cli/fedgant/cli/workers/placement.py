@@ -17,7 +17,7 @@ _BYTES_PER_WORKER = 2 << 30
 
 
 def suitable_workers(threads: int, device: str) -> int:
-    """As many as can train at once on this machine, and fit in memory."""
+    """The number of workers that can train at once on this machine, and fit in memory."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     limits = [cores // threads, memory // _BYTES_PER_WORKER]
@@ -29,6 +29,8 @@ def suitable_workers(threads: int, device: str) -> int:
 
 @dataclass(frozen=True)
 class Placement:
+    """How many workers a Ray cluster is to run, and what each one gets."""
+
     workers: int
     cpus: int
     gpus: float
@@ -38,7 +40,10 @@ class Placement:
 def place(
     cluster: Sequence[tuple[int, int]], asked: int | None, clients: int, threads: int, device: str
 ) -> Placement:
-    """On nodes with these CPUs and GPUs. All must run at once, since a round waits for each."""
+    """Fits the workers to a cluster whose nodes have these CPUs and GPUs.
+
+    All must run at once, since a round waits for each.
+    """
     if (device := device.lower()) not in ("auto", "cpu", "cuda"):
         raise InputError("Ray chooses each worker's GPU. Use --device auto, cpu or cuda.")
     on_gpus = device == "cuda" or (device == "auto" and any(gpus for _, gpus in cluster))

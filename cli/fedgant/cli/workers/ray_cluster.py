@@ -57,13 +57,13 @@ def connected(address: str) -> Iterator[None]:
 
 
 def nodes() -> list[tuple[int, int]]:
-    """The CPUs and GPUs of each."""
+    """Lists the CPUs and GPUs of each live node."""
     resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     return [(int(held.get("CPU", 0)), int(held.get("GPU", 0))) for held in resources]
 
 
 class RayWorkers:
-    """They end when this process leaves the cluster, however it does."""
+    """Hosts the clients in Ray tasks, which end however this process leaves the cluster."""
 
     def __init__(self, placement: Placement) -> None:
         self.count = placement.workers
@@ -114,7 +114,7 @@ class RayWorkers:
 
 
 def _work(pool: Sequence[ClientOptions], directory: Path) -> FedgantError | None:
-    """Runs on a node. Relative paths, and a model's module, are found from `directory`."""
+    """Hosts a pool on a node. Relative paths, and a model's module, are found from `directory`."""
     try:
         directory.mkdir(parents=True, exist_ok=True)
         os.chdir(directory)
