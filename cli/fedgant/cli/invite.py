@@ -72,7 +72,11 @@ def _check_invitable(
         )
     if options.read_only and options.name in state.clients:
         raise InputError(f"{options.name} is a client of this run. Choose another name to watch.")
-    if options.read_only and not state.scores and (uninvited := _shut_out(folder, state, note)):
+    if (
+        options.read_only
+        and not state.scores
+        and (uninvited := _uninvited_clients(folder, state, note))
+    ):
         raise InputError(
             f"A run with invites takes nobody without one, so this would shut out "
             f"{listed(uninvited)}. Invite those first, or resume the coordinator with --insecure "
@@ -80,7 +84,7 @@ def _check_invitable(
         )
 
 
-def _shut_out(folder: RunFolder, state: State, note: ServeCommand | None) -> list[str]:
+def _uninvited_clients(folder: RunFolder, state: State, note: ServeCommand | None) -> list[str]:
     """The clients that have joined without an invite, if the listener will not take them."""
     invited = {invitee.name for invitee in folder.invite_list.invitees()}
     return [] if note and note.insecure else sorted(state.clients.keys() - invited)
@@ -104,7 +108,7 @@ def _warn_about_seats(
             "that have joined or been invited. Whoever comes last is refused.",
             "yellow",
         )
-    if uninvited := _shut_out(folder, state, note):
+    if uninvited := _uninvited_clients(folder, state, note):
         say(
             f"A run with invites takes nobody without one, so invite {listed(uninvited)} too, by "
             "the same name.",

@@ -26,8 +26,8 @@ def present_folder(path: Path) -> None:
     present_again(folder, gallery)
     written = [file.name for file in folder.presentation if file.exists()]
     if folder.holds_run and has_tensorboard():
-        write_events(folder.events, folder.store.load())
-        written.append(f"{folder.events.parent.name}/")
+        write_events(folder.tensorboard_file, folder.store.load())
+        written.append(f"{folder.tensorboard_file.parent.name}/")
     say(f"Wrote {listed(written)}.")
     if gallery and gallery.is_confidential:
         say(

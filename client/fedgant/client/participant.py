@@ -83,15 +83,15 @@ class Participant:
     def _submit_evidence(self) -> None:
         if self._summary:
             content = self._summary.read_bytes()
-            if self._counts("The summary", self._connection.submit_summary(content)):
+            if self._is_accepted("The summary", self._connection.submit_summary(content)):
                 self._receipt.evidence_sha256 = sha256(content)
         elif self._plan.evidence == "samples":
             samples, _ = self._trainer.split_for_audition()
             histogram = self._trainer.data.histogram(len(self._plan.images.classes))
-            if self._counts("The histogram", self._connection.submit_histogram(histogram)):
+            if self._is_accepted("The histogram", self._connection.submit_histogram(histogram)):
                 self._receipt.histogram = histogram
             content = encode({"x": samples.x, "y": samples.y})
-            if self._counts("The sample batch", self._connection.submit_samples(content)):
+            if self._is_accepted("The sample batch", self._connection.submit_samples(content)):
                 self._receipt.evidence_sha256 = sha256(content)
         self._folder.save_receipt(self._receipt)
 
@@ -103,7 +103,7 @@ class Participant:
             layout = self._pull_model(task, self._plan.compression.model, held)
             outgoing = self._shared.in_turn(lambda: self._make_diff(task, layout))
         verdict = self._connection.push_diff(self._plan.run_id, task, outgoing)
-        if self._counts(f"{_title(task)}: the diff", verdict):
+        if self._is_accepted(f"{_title(task)}: the diff", verdict):
             _logger.info(f"{_title(task)}: the coordinator has the diff.")
             self._receipt.diffs_sha256[task.round] = outgoing.sha256
             self._folder.save_receipt(self._receipt)
@@ -146,7 +146,7 @@ class Participant:
                 "device. The same command rejoins the run."
             ) from error
 
-    def _counts(self, subject: str, verdict: pb.Verdict) -> bool:
+    def _is_accepted(self, subject: str, verdict: pb.Verdict) -> bool:
         if verdict.outcome in (pb.Verdict.ACCEPTED, pb.Verdict.DUPLICATE):
             return True
         _logger.info(f"{subject} does not count, because {verdict.reason}.")

@@ -45,7 +45,7 @@ class Retrier:
     def __init__(self, coordinator: Destination, wait: float) -> None:
         self._coordinator = coordinator
         self._address = coordinator.address
-        self._patience = wait
+        self._wait_seconds = wait
         self._has_connected = False
         self._in_outage = False
         self._closed = threading.Event()
@@ -65,7 +65,7 @@ class Retrier:
                 elif error.code() not in _OUTAGES:
                     raise self._translate(error) from None
                 else:
-                    deadline = deadline or time.monotonic() + self._patience
+                    deadline = deadline or time.monotonic() + self._wait_seconds
                     self._wait_out(error, deadline)
                 failures += 1
                 pause = min(0.1 * 2 ** min(failures, 10), _MAX_PAUSE_SECONDS)
@@ -76,7 +76,7 @@ class Retrier:
         raise FedgantError("The connection is closed.")
 
     def _wait_out(self, error: grpc.RpcError, deadline: float) -> None:
-        patience = format_duration(self._patience)
+        patience = format_duration(self._wait_seconds)
         # In mid-run, a wrong certificate may be a captive portal's, which passes.
         is_settled = self._has_connected and self._coordinator.invite
         if not (is_settled or self._closed.is_set()) and (
@@ -95,7 +95,7 @@ class Retrier:
         if self._in_outage and self._has_connected:
             _logger.info("Reconnected.")
         self._in_outage, self._has_connected = False, True
-        self._patience = max(self._patience, OUTAGE_SECONDS)
+        self._wait_seconds = max(self._wait_seconds, OUTAGE_SECONDS)
 
     def _translate(self, error: grpc.RpcError) -> FedgantError:
         details = error.details() or error.code().name

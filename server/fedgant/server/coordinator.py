@@ -55,9 +55,9 @@ class Coordinator:
         if clients_outlive:
             # They keep their seats while they reconnect.
             for name in ledger.state.clients.keys() - ledger.state.collected:
-                ledger.presence.hear(name, time.time())
+                ledger.presence.note_alive(name, time.time())
         self.log, self.status = RunLog(ledger, echo), StatusFeed(ledger)
-        self._tensorboard = TensorBoardWriter(folder.events)
+        self._tensorboard = TensorBoardWriter(folder.tensorboard_file)
         ledger.observers += [self.log.observe, self._write_for_tensorboard]
 
         classifier, frozen = preparation.classifier, preparation.frozen

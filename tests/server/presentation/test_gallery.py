@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 from safetensors.numpy import save_file
 
-from fedgant.server.presentation.page.gallery import are_confidential, is_cut_from, make_gallery
+from fedgant.server.presentation.page.gallery import are_confidential, is_made_from, make_gallery
 
 
 def run(evidence="samples", is_built_in=True, shards=(0, 1)):
@@ -47,4 +47,4 @@ def test_large_images_become_thumbnails_under_their_class():
     assert strips[5].height == 56
     assert [strips[5].getpixel((x, 9)) for x in (9, 67)] == [(255, 0, 0), (0, 0, 255)]
     assert strips[2].getpixel((9, 9)) == (0, 255, 0)
-    assert is_cut_from(gallery, file)
+    assert is_made_from(gallery, file)

@@ -28,20 +28,18 @@ def test_a_watcher_and_a_later_reader_see_each_round_once_across_a_resume(run, l
         return [point.step for point in reader.Reload().Scalars("loss/train")]
 
     def reader():
-        return EventAccumulator(str(run.events.parent), purge_orphaned_data=False)
+        return EventAccumulator(str(run.tensorboard_file.parent), purge_orphaned_data=False)
 
     first, watcher = (
-        TensorBoardWriter(
-            run.events,
-        ),
+        TensorBoardWriter(run.tensorboard_file),
         reader(),
     )
     first.observe(*closing(run, 1))
     assert steps(watcher) == [1]
     first.observe(*closing(run, 2))
     # The coordinator dies in the middle of a write, and after the next round has closed.
-    run.events.write_bytes(run.events.read_bytes()[:-9])
-    resumed = TensorBoardWriter(run.events)
+    run.tensorboard_file.write_bytes(run.tensorboard_file.read_bytes()[:-9])
+    resumed = TensorBoardWriter(run.tensorboard_file)
     resumed.observe(*closing(run, 4))
     resumed.observe(*closing(run, 5))
     assert steps(watcher) == steps(reader()) == [1, 2, 3, 4, 5]
@@ -49,8 +47,8 @@ def test_a_watcher_and_a_later_reader_see_each_round_once_across_a_resume(run, l
 
 
 def test_a_file_that_cannot_be_written_is_logged_once(run, logged):
-    run.events.parent.write_text("in the way")
-    events = TensorBoardWriter(run.events)
+    run.tensorboard_file.parent.write_text("in the way")
+    events = TensorBoardWriter(run.tensorboard_file)
     events.observe(*closing(run, 1))
     events.observe(*closing(run, 2))
     assert [line.split(":")[0] for line in logged] == ["No more TensorBoard events are written"]
@@ -58,6 +56,6 @@ def test_a_file_that_cannot_be_written_is_logged_once(run, logged):
 
 def test_without_tensorboard_nothing_is_written(run, monkeypatch, logged):
     monkeypatch.setitem(sys.modules, "tensorboard", None)
-    TensorBoardWriter(run.events).observe(*closing(run, 1))
-    assert not run.events.parent.exists()
+    TensorBoardWriter(run.tensorboard_file).observe(*closing(run, 1))
+    assert not run.tensorboard_file.parent.exists()
     assert logged == []

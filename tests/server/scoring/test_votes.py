@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import tensor
 
-from fedgant.server.scoring.votes import calibrated, image_weights, margins, say_by_class
+from fedgant.server.scoring.votes import calibrated, image_weights, margins, weight_by_class
 
 
 def test_logits_are_centred_and_given_a_spread_of_three():
@@ -28,7 +28,7 @@ def test_overconfidence_changes_nothing(sharpness):
 def test_a_member_has_less_say_on_a_class_that_it_does_not_know():
     labels = torch.arange(3).repeat_interleave(10)
     answers = tensor([0] * 10 + [1] + [0] * 19)
-    assert say_by_class(torch.eye(3)[answers], labels).tolist() == pytest.approx([1, 0.85, 0.7])
+    assert weight_by_class(torch.eye(3)[answers], labels).tolist() == pytest.approx([1, 0.85, 0.7])
 
 
 def test_margins_by_hand():

@@ -127,7 +127,7 @@ class Runner:
         invitees = self.folder.invite_list.valid()
         if invitees and all(trust == "anyone" for _, trust in listening.addresses):
             say("No invite works without TLS. Drop --insecure, or add --listen-tls.", "yellow")
-        elif not listening.own and (names := [g.name for g in invitees if g.needs_own_certificate]):
+        elif not listening.own and (names := [i.name for i in invitees if i.needs_own_certificate]):
             say(f"Without --tls-cert, {listed(names)} will not trust this coordinator.", "yellow")
 
     def _raise_if_failed(self, coordinator: Coordinator) -> None:

@@ -19,13 +19,13 @@ FLAT_KEYS = {
 }
 
 # A stray top-level `lr` is a misplaced key. These are the tutorial's alone.
-_TELLTALE_KEYS = {"model_name", "no_models", "global_epochs", "local_epochs"}
+_TUTORIAL_ONLY_KEYS = {"model_name", "no_models", "global_epochs", "local_epochs"}
 
 _GREY_SETS = re.compile("demo|mnist", re.IGNORECASE)
 
 
 def is_tutorial(config: dict[str, Any]) -> bool:
-    return not _TELLTALE_KEYS.isdisjoint(config)
+    return not _TUTORIAL_ONLY_KEYS.isdisjoint(config)
 
 
 def translate(flat: dict[str, Any], chosen_data: object) -> dict[str, Any]:

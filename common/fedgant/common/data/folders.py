@@ -16,7 +16,7 @@ from fedgant.common.text import counted, listed, printable
 
 _logger = logging.getLogger(__name__)
 
-_LITTER = {
+_IGNORED_NAMES = {
     *("__macosx", "__pycache__", "@eadir", "@recycle", "#recycle", "$recycle.bin", "lost+found"),
     *("system volume information", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"),
 }
@@ -128,7 +128,9 @@ def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
     """Lists a folder's files and its subfolders, less hidden ones and system files."""
     try:
         paths = sorted(folder.iterdir(), key=lambda path: (composed(path.name), path.name))
-        paths = [p for p in paths if not p.name.startswith(".") and p.name.lower() not in _LITTER]
+        paths = [
+            p for p in paths if not p.name.startswith(".") and p.name.lower() not in _IGNORED_NAMES
+        ]
         subfolders = dict.fromkeys(path for path in paths if path.is_dir())
     except OSError as error:
         raise InputError(f"Cannot read the folder {folder}: {error.strerror}.") from None

@@ -51,7 +51,7 @@ def open_dataset(data: object, spec: ImageSpec) -> Source:
         for number, image, label in _items(dataset, title):
             progress.reached(number)
             labels.append(label)
-            with _blamed_on(f"use item {number} of {title}"):
+            with _explaining_errors_in(f"use item {number} of {title}"):
                 pixels = pixels_of(image, spec.shape)
             yield pixels.tobytes()
 
@@ -71,7 +71,9 @@ def open_dataset(data: object, spec: ImageSpec) -> Source:
 def _made(data: object) -> Any:
     dataset = data
     if isinstance(data, Path):
-        with _blamed_on(f"get a Dataset from {data}, which is looked for in {Path.cwd()}"):
+        with _explaining_errors_in(
+            f"get a Dataset from {data}, which is looked for in {Path.cwd()}"
+        ):
             dataset = load_function(str(data))()
     if isinstance(dataset, DataLoader):
         raise InputError(
@@ -87,12 +89,12 @@ def _made(data: object) -> Any:
 
 
 def _items(dataset: Any, title: str) -> Iterator[tuple[int, object, int | str]]:
-    with _blamed_on(f"read {title}"):
+    with _explaining_errors_in(f"read {title}"):
         is_indexed = hasattr(dataset, "__getitem__") and not isinstance(dataset, IterableDataset)
         items = map(dataset.__getitem__, range(len(dataset))) if is_indexed else iter(dataset)
     number, end = 0, object()
     while True:
-        with _blamed_on(f"read item {number} of {title}"):
+        with _explaining_errors_in(f"read item {number} of {title}"):
             if (item := next(items, end)) is end:
                 break
             image, label = image_and_label(item)
@@ -138,7 +140,7 @@ def _indices(dataset: Any, labels: list[int | str], classes: Sequence[str], titl
 
 
 @contextmanager
-def _blamed_on(action: str) -> Iterator[None]:
+def _explaining_errors_in(action: str) -> Iterator[None]:
     try:
         yield
     except ItemError as error:

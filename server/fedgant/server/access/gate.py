@@ -16,7 +16,7 @@ from fedgant.common import limits
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.wire.chunks import DamagedTransferError, serialise
 from fedgant.server.access.policy import Call, Policy
-from fedgant.server.logic.refusal import Refusal, RefusalError
+from fedgant.server.logic.refusal import RefusalError, RefusalKind
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
@@ -26,16 +26,21 @@ INVITED_NAME: ContextVar[str | None] = ContextVar("INVITED_NAME")
 _LARGE_BYTES = 1 << 16
 _Code = grpc.StatusCode
 _CODES = {
-    Refusal.INVALID: _Code.INVALID_ARGUMENT,
-    Refusal.NAME_TAKEN: _Code.ALREADY_EXISTS,
-    Refusal.FULL: _Code.RESOURCE_EXHAUSTED,
-    Refusal.NOT_CURRENT: _Code.FAILED_PRECONDITION,
-    Refusal.NOT_HELD: _Code.NOT_FOUND,
-    Refusal.UNKNOWN_CALLER: _Code.UNAUTHENTICATED,
-    Refusal.NOT_ALLOWED: _Code.PERMISSION_DENIED,
-    Refusal.BUSY: _Code.UNAVAILABLE,
+    RefusalKind.INVALID: _Code.INVALID_ARGUMENT,
+    RefusalKind.NAME_TAKEN: _Code.ALREADY_EXISTS,
+    RefusalKind.FULL: _Code.RESOURCE_EXHAUSTED,
+    RefusalKind.NOT_CURRENT: _Code.FAILED_PRECONDITION,
+    RefusalKind.NOT_HELD: _Code.NOT_FOUND,
+    RefusalKind.UNKNOWN_CALLER: _Code.UNAUTHENTICATED,
+    RefusalKind.NOT_ALLOWED: _Code.PERMISSION_DENIED,
+    RefusalKind.BUSY: _Code.UNAVAILABLE,
 }
-_WORTH_A_LOG_LINE = {Refusal.NAME_TAKEN, Refusal.FULL, Refusal.UNKNOWN_CALLER, Refusal.NOT_ALLOWED}
+_WORTH_A_LOG_LINE = {
+    RefusalKind.NAME_TAKEN,
+    RefusalKind.FULL,
+    RefusalKind.UNKNOWN_CALLER,
+    RefusalKind.NOT_ALLOWED,
+}
 
 
 class GateHooks(Protocol):

@@ -85,7 +85,7 @@ def revoke(folder: RunFolder, name: str) -> None:
         raise InputError(f"{name!r} has no invite in {folder.path}. {known}.")
     with folder.invite_list.editing() as invitees:
         invitees[:] = [
-            g.model_copy(update={"revoked": g.revoked or g.name == name}) for g in invitees
+            i.model_copy(update={"revoked": i.revoked or i.name == name}) for i in invitees
         ]
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fedgant.common.limits import MAX_CALLS_PER_INVITE, MAX_HEALTH_CALLS
-from fedgant.server.logic.refusal import Refusal, RefusalError
+from fedgant.server.logic.refusal import RefusalError, RefusalKind
 from fedgant.server.storage.invite_list import Invitee, InviteList
 
 Trust = Literal["invited", "anyone", "anyone-until-invites"]
@@ -50,13 +50,13 @@ class Policy:
         invitee = self._invite_list.holder_of(call.token) if self._trust == "invited" else None
         if not invitee:
             raise RefusalError(
-                Refusal.UNKNOWN_CALLER,
+                RefusalKind.UNKNOWN_CALLER,
                 "This run takes only invited callers, and the call has no invite of this run's. "
                 "Ask its operator for one.",
             )
         if invitee.revoked:
             raise RefusalError(
-                Refusal.UNKNOWN_CALLER,
+                RefusalKind.UNKNOWN_CALLER,
                 f"The invite of {invitee.name} has been revoked. Ask the run's operator for "
                 "another.",
             )
@@ -66,7 +66,7 @@ class Policy:
     def permit(self, invitee: Invitee | None, call: Call) -> Iterator[None]:
         if invitee and invitee.role != "client" and call.method not in _FOR_WATCHERS:
             raise RefusalError(
-                Refusal.NOT_ALLOWED,
+                RefusalKind.NOT_ALLOWED,
                 f"The invite of {invitee.name} is read-only: it works with `fedgant status`. Ask "
                 "the run's operator for a client's invite.",
             )
@@ -77,7 +77,9 @@ class Policy:
         else:
             key, most = "plaintext", self._max_plaintext_calls
         if self._in_flight[key] >= most:
-            raise RefusalError(Refusal.BUSY, f"The limit of {most:,} calls in flight is reached.")
+            raise RefusalError(
+                RefusalKind.BUSY, f"The limit of {most:,} calls in flight is reached."
+            )
         self._in_flight[key] += 1
         try:
             yield

@@ -9,7 +9,7 @@ from typing import Literal
 from fedgant.common.files import file_sha256
 from fedgant.server.audit.verify import Verified
 from fedgant.server.presentation.files import EDITION_PATTERN, edition, workbook_edition
-from fedgant.server.presentation.page.gallery import gallery_in, is_cut_from
+from fedgant.server.presentation.page.gallery import gallery_in, is_made_from
 from fedgant.server.presentation.page.render import render_page
 from fedgant.server.presentation.workbook.render import render_workbook
 
@@ -42,7 +42,7 @@ def _check_page(verified: Verified) -> Soundness:
         return "sound"
     if not folder.test_set.is_file():
         return "sound but for its images"
-    if is_cut_from(gallery, folder.test_set):
+    if is_made_from(gallery, folder.test_set):
         return "sound"
     return "changed" if stated == edition() else "of another edition"
 

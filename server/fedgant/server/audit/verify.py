@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from fedgant.common.documents.report import Report
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.files import file_sha256
-from fedgant.server.logic.terms import state_terms
+from fedgant.server.logic.terms import render_terms
 from fedgant.server.report.build import build_report
 from fedgant.server.report.files import public_files, read_logits
 from fedgant.server.report.record import RunRecord, pays_alike, read_record
@@ -167,7 +167,7 @@ def _wrong_tables(folder: ResultsFolder, record: RunRecord, report: Report) -> I
 
 def _broken_terms(record: RunRecord) -> Iterator[str]:
     charter = record.charter
-    used = state_terms(charter)
+    used = render_terms(charter)
     for line in differences(json.loads(charter.terms), json.loads(used), only_stated=True):
         yield f"The terms that clients joined under were not kept: {line}"
     if record.official and not pays_alike(record.scoring, charter.settings.scoring):

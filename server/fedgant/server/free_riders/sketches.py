@@ -111,7 +111,7 @@ class Inspector:
         base = self._sketch_of(round_.base_model)
         diffs = {name: self._sketch_of(diff.file) for name, diff in round_.diffs.items()}
         models = [self._sketch_of(state.charter.initial_model), base]
-        models += [self._recall(r, _BASE) for r in recent]
+        models += [self._stored_sketch(r, _BASE) for r in recent]
         last_reports = {name: r for r in earlier for name in r.diffs}
         inspections = {}
         if not recent or checks.can_measure_round(_movement(models[-1], base)):
@@ -126,7 +126,7 @@ class Inspector:
     def _own(self, state: State, name: str, reports: Sequence[Round]) -> Iterator[Tensors]:
         if audition := state.clients[name].audition:
             yield self._sketch_of(audition.file)
-        yield from (self._recall(r, _key(name)) for r in reports if r.sketches)
+        yield from (self._stored_sketch(r, _key(name)) for r in reports if r.sketches)
 
     def _sketch_of(self, file: str) -> Tensors:
         with safe_open(self._blobs.path(file), "pt") as weights:
@@ -138,7 +138,7 @@ class Inspector:
         grids = {f"{key}\n{n}": grid for key, part in sketches.items() for n, grid in part.items()}
         return self._blobs.put(encode(grids))
 
-    def _recall(self, round_: Round, key: str) -> Tensors:
+    def _stored_sketch(self, round_: Round, key: str) -> Tensors:
         assert round_.sketches
         with safe_open(self._blobs.path(round_.sketches), "pt") as grids:
             return {layer: grids.get_tensor(f"{key}\n{layer}") for layer in self._layers}

@@ -25,10 +25,10 @@ class Presence:
         self.departed: set[str] = set()
         """Those that said that they were leaving."""
 
-    def hear(self, name: str, now: float) -> None:
+    def note_alive(self, name: str, now: float) -> None:
         self._heard_at[name] = now
 
-    def lose(self, name: str) -> None:
+    def note_lost(self, name: str) -> None:
         self._heard_at.pop(name, None)
 
     def connected(self, now: float) -> set[str]:

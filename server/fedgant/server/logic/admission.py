@@ -9,7 +9,7 @@ from fedgant.common.plan import MIN_SAMPLES
 from fedgant.common.text import counted, listed
 from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.events import ClientJoined
-from fedgant.server.logic.refusal import Refusal, RefusalError
+from fedgant.server.logic.refusal import RefusalError, RefusalKind
 from fedgant.server.logic.state import Client, State
 
 
@@ -46,21 +46,21 @@ class Contested:
 def admit(state: State, applicant: Applicant, attendance: Attendance) -> ClientJoined | Contested:
     own_data = applicant.own_data
     if not own_data and not state.charter.shard_sizes:
-        raise RefusalError(Refusal.INVALID, "This run has no shards to lease. Give --data.")
+        raise RefusalError(RefusalKind.INVALID, "This run has no shards to lease. Give --data.")
     # A call can wait here for a seat's holder to fall silent, and be revoked meanwhile.
     if applicant.name and attendance.is_revoked(applicant.name):
         raise RefusalError(
-            Refusal.UNKNOWN_CALLER, f"The invite of {applicant.name} has been revoked."
+            RefusalKind.UNKNOWN_CALLER, f"The invite of {applicant.name} has been revoked."
         )
-    if earlier := earlier_self(state, applicant, attendance):
-        return _take_back(earlier, applicant, attendance)
+    if earlier := existing_seat(state, applicant, attendance):
+        return _rejoin(earlier, applicant, attendance)
     if own_data:
         _check_size(state, own_data.samples)
     if applicant.name in state.clients:
         return _start_afresh(state, applicant, attendance)
-    lessees = [] if own_data or applicant.name else _open_to_all(state, attendance)
-    lessees = [client for client in lessees if client.shard is not None]
-    vacant = next((c for c in lessees if not attendance.is_connected(c.name)), None)
+    shard_holders = [] if own_data or applicant.name else _open_to_all(state, attendance)
+    shard_holders = [client for client in shard_holders if client.shard is not None]
+    vacant = next((c for c in shard_holders if not attendance.is_connected(c.name)), None)
     kept = [] if applicant.name in attendance.expected else attendance.unseated(state)
     has_room = len(state.clients) + len(kept) < state.settings.federation.clients
     # Once the rounds have begun, a newcomer is most likely a dead client's replacement.
@@ -71,13 +71,13 @@ def admit(state: State, applicant: Applicant, attendance: Attendance) -> ClientJ
     seats = counted(state.settings.federation.clients, "client")
     held = f", counting the seats kept for {listed(kept)}" if kept else ""
     full = RefusalError(
-        Refusal.FULL,
+        RefusalKind.FULL,
         f"The run already has its {seats}{held}. To get back in, use the same --name and data as "
         "before; to have more, raise federation.clients in a new run.",
     )
-    if not lessees:
+    if not shard_holders:
         raise full
-    return Contested(frozenset(client.name for client in lessees), full)
+    return Contested(frozenset(client.name for client in shard_holders), full)
 
 
 def _open_to_all(state: State, attendance: Attendance) -> list[Client]:
@@ -87,20 +87,20 @@ def _open_to_all(state: State, attendance: Attendance) -> list[Client]:
 def _check_size(state: State, samples: int) -> None:
     if not MIN_SAMPLES <= samples <= MAX_IMAGES:
         raise RefusalError(
-            Refusal.INVALID,
+            RefusalKind.INVALID,
             f"A client needs at least {MIN_SAMPLES} images, and at most {MAX_IMAGES:,}.",
         )
     plan = state.charter.plan
     count = plan.sample_batch_size(samples)
     if count * math.prod(plan.images.shape) > MAX_SAMPLE_BATCH_BYTES:
         raise RefusalError(
-            Refusal.INVALID,
+            RefusalKind.INVALID,
             f"This client's sample batch of {count:,} images would be over the limit of "
             f"{MAX_SAMPLE_BATCH_BYTES >> 30} GiB. Ask for a lower scoring.samples_per_client.",
         )
 
 
-def earlier_self(state: State, applicant: Applicant, attendance: Attendance) -> Client | None:
+def existing_seat(state: State, applicant: Applicant, attendance: Attendance) -> Client | None:
     if applicant.name:
         client = state.clients.get(applicant.name)
         # An invited client cannot choose another name, so until round 1 it may change its data.
@@ -113,13 +113,13 @@ def earlier_self(state: State, applicant: Applicant, attendance: Attendance) -> 
     return None
 
 
-def _take_back(
+def _rejoin(
     client: Client, applicant: Applicant, attendance: Attendance
 ) -> ClientJoined | Contested:
     if not _has_data_of(client, applicant):
         is_invited = client.name in attendance.expected
         raise RefusalError(
-            Refusal.NAME_TAKEN,
+            RefusalKind.NAME_TAKEN,
             f"A client named {client.name} has joined with other data. "
             f"{'Give' if is_invited else 'Choose another --name or, if that was you, give'} the "
             "same data as before.",
@@ -146,7 +146,7 @@ def _contest(client: Client, applicant: Applicant, attendance: Attendance) -> Co
     is_invited = name in attendance.expected
     other_way = "ask for an invite of your own" if is_invited else "choose another --name"
     message = f"The client {name} is already connected. Stop that one, or {other_way}."
-    return Contested(frozenset([name]), RefusalError(Refusal.NAME_TAKEN, message))
+    return Contested(frozenset([name]), RefusalError(RefusalKind.NAME_TAKEN, message))
 
 
 def _has_data_of(client: Client, applicant: Applicant) -> bool:

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from fedgant.common.errors import FedgantError
 
 
-class Refusal(Enum):
+class RefusalKind(Enum):
     """The kinds of refusal, which the gate maps to gRPC status codes."""
 
     INVALID = auto()
@@ -19,6 +19,6 @@ class Refusal(Enum):
 
 
 class RefusalError(FedgantError):
-    def __init__(self, kind: Refusal, message: str) -> None:
+    def __init__(self, kind: RefusalKind, message: str) -> None:
         super().__init__(message)
         self.kind = kind

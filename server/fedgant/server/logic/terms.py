@@ -24,7 +24,7 @@ def public_settings(settings: Settings, only_stored: bool = False) -> dict[str, 
     return tree
 
 
-def state_terms(charter: Charter, only_stored: bool = False) -> str:
+def render_terms(charter: Charter, only_stored: bool = False) -> str:
     return json.dumps(
         {
             "run_id": charter.plan.run_id,
@@ -37,4 +37,4 @@ def state_terms(charter: Charter, only_stored: bool = False) -> str:
 
 def terms_of(charter: Charter) -> str:
     """The text that a run's clients hash. A setting added by an upgrade must not change it."""
-    return charter.terms or state_terms(charter, only_stored=True)
+    return charter.terms or render_terms(charter, only_stored=True)

@@ -11,9 +11,9 @@ _CHECKS = {
 }
 _REASONS = {
     "not-measured": "the model had almost stopped changing, or has no layer that suits the check",
-    "one-batch": "with only one batch of images, honest work repeats itself too",
+    "one-batch": "honest work on only one batch of images repeats itself too",
     "small-head": "the trained part of the model is so small that honest work looks like noise",
-    "adamw": "with the AdamW optimizer, honest work in this run can look like noise",
+    "adamw": "the AdamW optimizer can make honest work look like noise",
 }
 
 

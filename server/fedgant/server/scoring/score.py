@@ -78,11 +78,11 @@ def shares_on(
     seed: int,
 ) -> list[float]:
     """Computes the shares on images whose labels are trusted."""
-    by_image, _ = _play(logits, labels, histories, settings, seed)
+    by_image, _ = _shapley_by_image(logits, labels, histories, settings, seed)
     return shares.shares(by_image @ image_weights(labels), _participations(histories)).tolist()
 
 
-def _play(
+def _shapley_by_image(
     logits: Sequence[Tensor],
     labels: Tensor,
     histories: Sequence[ClientHistory],
@@ -154,7 +154,7 @@ def _fill_in_shares(
     seed: int,
 ) -> None:
     auditions = [logits.clients[history.name].audition for history in histories]
-    by_image, alone = _play(auditions, logits.asked, histories, settings, seed)
+    by_image, alone = _shapley_by_image(auditions, logits.asked, histories, settings, seed)
     weights = image_weights(logits.asked, logits.labels)
     shapley, participations = by_image @ weights, _participations(histories)
     for entry, value, accuracy in zip(entries, shapley, alone @ weights, strict=True):

@@ -62,7 +62,7 @@ def calibrated(logits: Tensor) -> Tensor:
     return (_SPREAD * centred / spread).softmax(1)
 
 
-def say_by_class(logits: Tensor, labels: Tensor) -> Tensor:
+def weight_by_class(logits: Tensor, labels: Tensor) -> Tensor:
     """Weighs a member's vote on each class, lower for a class that it does not know.
 
     In FedAvg, a client that never saw a class only dilutes it, and does not vote it down.
@@ -79,8 +79,8 @@ def margins(logits: Tensor, labels: Tensor, weight: float = 1) -> Tensor:
 
     A coalition is right where all its members' margins add up to more than zero.
     """
-    say = weight * say_by_class(logits, labels)[labels, None]
-    votes = (_WHOLE_VOTE * say * calibrated(logits)).round().int()
+    scale = weight * weight_by_class(logits, labels)[labels, None]
+    votes = (_WHOLE_VOTE * scale * calibrated(logits)).round().int()
     ahead = votes.gather(1, labels[:, None]) - votes
     return ahead.scatter(1, labels[:, None], 1).T.contiguous()
 

@@ -15,7 +15,7 @@ from fedgant.common.tensors.state_dicts import stream, without
 from fedgant.common.wire import chunks
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.server.live.ledger import Ledger
-from fedgant.server.logic.refusal import Refusal, RefusalError
+from fedgant.server.logic.refusal import RefusalError, RefusalKind
 
 
 class Downloads:
@@ -58,5 +58,5 @@ class Downloads:
 
     def _current(self, model: str) -> Path:
         if model != self._ledger.state.model:
-            raise RefusalError(Refusal.NOT_HELD, "That is not the current global model.")
+            raise RefusalError(RefusalKind.NOT_HELD, "That is not the current global model.")
         return self._ledger.folder.blobs.path(model)

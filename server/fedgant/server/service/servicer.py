@@ -14,8 +14,8 @@ from fedgant.proto.coordinator_pb2_grpc import CoordinatorServicer
 from fedgant.server.access.gate import INVITED_NAME, Context
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.live.status_feed import StatusFeed
-from fedgant.server.logic.admission import Applicant, DataOffer, earlier_self
-from fedgant.server.logic.refusal import Refusal, RefusalError
+from fedgant.server.logic.admission import Applicant, DataOffer, existing_seat
+from fedgant.server.logic.refusal import RefusalError, RefusalKind
 from fedgant.server.logic.tasks import Task, Verdict, owes_audition
 from fedgant.server.logic.terms import terms_of
 from fedgant.server.service.downloads import Downloads
@@ -49,7 +49,7 @@ class Servicer(CoordinatorServicer):
         applicant = _applicant(request, INVITED_NAME.get())
         for name in (applicant.name, self._sessions.holder_of(request.ticket)):
             self._sessions.check_claim(name, INVITED_NAME.get())
-        earlier = earlier_self(self._ledger.state, applicant, self._ledger.attendance())
+        earlier = existing_seat(self._ledger.state, applicant, self._ledger.attendance())
         if request.only_if_seated and not earlier:
             return pb.JoinResponse()
         client = await self._sessions.join(applicant)
@@ -134,7 +134,7 @@ class Servicer(CoordinatorServicer):
         if request.HasField("round"):
             status = status.only_round(request.round)
             if not status.rounds:
-                raise RefusalError(Refusal.NOT_HELD, f"Round {request.round} has not started.")
+                raise RefusalError(RefusalKind.NOT_HELD, f"Round {request.round} has not started.")
         return pb.GetStatusResponse(status=to_message(status))
 
     async def WatchStatus(
@@ -152,7 +152,9 @@ class Servicer(CoordinatorServicer):
 
     def _require_done(self) -> None:
         if (phase := self._ledger.state.phase) != "done":
-            raise RefusalError(Refusal.NOT_CURRENT, f"The run is not done: its phase is {phase}.")
+            raise RefusalError(
+                RefusalKind.NOT_CURRENT, f"The run is not done: its phase is {phase}."
+            )
 
 
 def _applicant(request: pb.JoinRequest, invited_name: str | None) -> Applicant:

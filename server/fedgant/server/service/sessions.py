@@ -9,7 +9,7 @@ from fedgant.common.wire.network import HEARTBEAT_SECONDS
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.logic.admission import Applicant, Contested, admit
 from fedgant.server.logic.events import ResultsCollected
-from fedgant.server.logic.refusal import Refusal, RefusalError
+from fedgant.server.logic.refusal import RefusalError, RefusalKind
 from fedgant.server.logic.state import Client
 from fedgant.server.logic.tasks import Task, task_for
 
@@ -34,20 +34,21 @@ class Sessions:
     def check_run(self, run_id: str) -> None:
         if run_id != self._ledger.state.charter.plan.run_id:
             raise RefusalError(
-                Refusal.NOT_CURRENT, "The coordinator has started another run. Join again."
+                RefusalKind.NOT_CURRENT, "The coordinator has started another run. Join again."
             )
 
     def check_claim(self, name: str | None, invited_name: str | None) -> None:
         """Refuses a caller that may not act as `name`. A plaintext one has no `invited_name`."""
         if invited_name and name not in (None, invited_name):
             raise RefusalError(
-                Refusal.NOT_ALLOWED, f"This invite is for {invited_name}, and acts only as that."
+                RefusalKind.NOT_ALLOWED,
+                f"This invite is for {invited_name}, and acts only as that.",
             )
         if not invited_name and any(
-            g.name == name for g in self._ledger.folder.invite_list.invitees()
+            i.name == name for i in self._ledger.folder.invite_list.invitees()
         ):
             raise RefusalError(
-                Refusal.NOT_ALLOWED,
+                RefusalKind.NOT_ALLOWED,
                 f"{name} is an invited name. Join with its invite file, or choose another --name.",
             )
 
@@ -61,7 +62,7 @@ class Sessions:
         self.check_claim(name, invited_name)
         if name is None:
             raise RefusalError(
-                Refusal.NOT_CURRENT,
+                RefusalKind.NOT_CURRENT,
                 "The coordinator no longer knows this client: another process has taken its seat, "
                 "or another run has started. Join again if that was not meant.",
             )
@@ -81,12 +82,12 @@ class Sessions:
         if not held or seat.afresh or held.ticket_hash != seat.ticket_hash:
             self._ledger.record(seat)
         self._names[seat.ticket_hash] = seat.name
-        self._presence.hear(seat.name, time.time())
+        self._presence.note_alive(seat.name, time.time())
         self._presence.departed.discard(seat.name)
         return self._ledger.state.clients[seat.name]
 
     async def next_task(self, name: str, is_known: Callable[[Task], bool]) -> Task:
-        self._presence.hear(name, time.time())
+        self._presence.note_alive(name, time.time())
         is_crowd = self._ledger.state.settings.federation.clients > _MANY_CLIENTS
         deadline = time.monotonic() + HEARTBEAT_SECONDS * (2 if is_crowd else 1)
         try:
@@ -96,7 +97,7 @@ class Sessions:
                 await self._ledger.task_changed(name, within=left)
         except asyncio.CancelledError:
             # The connection closed, so a restarted client need not wait out the silence.
-            self._presence.lose(name)
+            self._presence.note_lost(name)
             self._ledger.notify()
             raise
         return task
@@ -105,6 +106,6 @@ class Sessions:
         state = self._ledger.state
         if state.phase == "done" and name not in state.collected:
             self._ledger.record(ResultsCollected(name=name))
-        self._presence.lose(name)
+        self._presence.note_lost(name)
         self._presence.departed.add(name)
         self._ledger.notify()

@@ -22,7 +22,7 @@ from fedgant.common.plan import ImageSpec, Plan, Sharding
 from fedgant.common.tensors.layout import Layout, UnusableError
 from fedgant.common.tensors.state_dicts import stream
 from fedgant.server.logic.state import Charter
-from fedgant.server.logic.terms import state_terms
+from fedgant.server.logic.terms import render_terms
 from fedgant.server.startup.initial_model import build_initial_model, freeze_layers, start_from
 from fedgant.server.startup.starting_weights import StartingWeights, read_starting_weights
 from fedgant.server.storage.folders import RunFolder
@@ -185,7 +185,7 @@ def create_or_resume(
             sites=tuple(sites),
             frozen=tuple(sorted(preparation.frozen)),
         )
-        folder.store.create(charter.model_copy(update={"terms": state_terms(charter)}))
+        folder.store.create(charter.model_copy(update={"terms": render_terms(charter)}))
         return
     charter = folder.store.load().charter
     advice = "Restore it to resume the run, or choose another --out."

@@ -64,7 +64,7 @@ class RunFolder(ResultsFolder):
         self.store = Store(path / "state" / "run.sqlite")
         self.blobs = Blobs(path / "state" / "files")
         self.log = path / "coordinator.log"
-        self.events = path / "tensorboard" / "events.out.tfevents.fedgant"
+        self.tensorboard_file = path / "tensorboard" / "events.out.tfevents.fedgant"
         self.invite_list = InviteList(path / "state" / "access" / "invites.json")
         self.worker_invite_list = InviteList(path / "state" / "access" / "workers.json")
         self.server_key = path / "state" / "access" / "server.pem"

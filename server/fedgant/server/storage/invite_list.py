@@ -61,7 +61,7 @@ class InviteList:
                 raise FedgantError(
                     f"{self.path} is damaged. Restore it, or delete it and invite everyone again."
                 ) from None
-            self._version, self._by_hash = version, {g.token_sha256: g for g in self._invitees}
+            self._version, self._by_hash = version, {i.token_sha256: i for i in self._invitees}
         return self._invitees
 
     def valid(self) -> list[Invitee]:

@@ -51,7 +51,7 @@ def gallery_in(page: str, state: State) -> Gallery | None:
     return Gallery(strips, are_confidential(state)) if strips else None
 
 
-def is_cut_from(gallery: Gallery, test_set: Path) -> bool:
+def is_made_from(gallery: Gallery, test_set: Path) -> bool:
     """Whether a gallery shows this test set's images.
 
     It compares pixels, since the bytes of a PNG file depend on the library that compressed it.
