@@ -80,7 +80,7 @@ class Run:
             self.state = State.initial(charter)
             for member in self.members:
                 self._admit(member, start)
-            closer = RoundCloser(self.folder.blobs, self.classifier, None)
+            closer = RoundCloser(self.folder.blobs, self.settings.federation, self.classifier, None)
             for number in range(1, self.plan.rounds + 1):
                 self._play_round(number, closer)
 

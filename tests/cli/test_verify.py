@@ -6,6 +6,7 @@ import re
 import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 
@@ -26,6 +27,7 @@ from fedgant.common.files import sha256
 from fedgant.common.wire.channel import Destination
 from fedgant.server.presentation import files as presentation
 from fedgant.server.presentation.page import gallery
+from fedgant.server.report import record as records
 from fedgant.server.report.build import build_report
 from fedgant.server.report.files import read_logits
 from fedgant.server.report.record import RunRecord
@@ -274,6 +276,40 @@ def test_a_reworded_warning_verifies_and_is_shown_as_the_evidence_gives_it(flagg
     output = capsys.readouterr().out
     assert "The report has other words for 1 warning." in output
     assert f"\n  {flagged['notes'][0]}\n" in output
+    advice = "READ the 1 warning printed above, which the page words otherwise."
+    assert output.splitlines()[-1].startswith(f"Verified. {advice}")
+    export_folder(COPY, Path("again"))
+    assert f"{advice} The page to read and sign" in capsys.readouterr().out
+
+
+def test_the_record_cannot_excuse_a_report_from_settings_or_from_part_of_a_check():
+    export_folder(RUN, COPY)
+    with editing(COPY / "evidence" / "record.json") as record:
+        del record["charter"]["settings"]["training"]
+    forge_a_report_to_match(COPY)
+    assert 'report.json lacks "training.lr", a setting' in refusal(COPY)
+    with editing(file := RUN / "evidence" / "record.json") as record:
+        record["added_fields"].remove("free_rider_checks.skipped")
+    with editing(RUN / "report.json") as report:
+        report["files"]["evidence/record.json"] = sha256(file.read_bytes())
+        for check in report["free_rider_checks"]:
+            del check["skipped"]
+    assert "is not as fedgant writes it" in refusal()
+
+
+def test_a_new_estimator_is_for_results_of_a_new_method_alone(monkeypatch):
+    def equal(utility, players, seed):
+        return utility((1 << players) - 1).expand(players, -1) / players
+
+    newer = replace(methods.METHODS[methods.CURRENT_METHOD], estimator=equal)
+    monkeypatch.setitem(methods.METHODS, 99, newer)
+    for module in (methods, records):
+        monkeypatch.setattr(module, "CURRENT_METHOD", 99)
+    score_again(RUN, [], None, "cpu")
+    later = report_of(RUN / "rescored/1")
+    assert (later["official"], later["clients"][0]["share"]) == (False, 0.5)
+    assert report_of(RUN)["clients"][0]["share"] != 0.5
+    verify_folder(RUN, [], None)
 
 
 def test_a_warning_cannot_be_dropped_or_given_another_code_or_figure(flagged):

@@ -13,9 +13,9 @@ from fedgant.proto import coordinator_pb2 as pb
 
 def test_accuracy_and_loss_by_hand():
     logits = torch.tensor([[0.8, 0.2], [0.4, 0.6], [0.9, 0.1]]).log()
-    assert measure(SINGLE_LABEL, logits, torch.tensor([0, 1, 1])) == pytest.approx(
-        {"accuracy": 2 / 3, "loss": -math.log(0.8 * 0.6 * 0.1) / 3}
-    )
+    found = measure(SINGLE_LABEL, logits, torch.tensor([0, 1, 1]))
+    assert found["accuracy"] == 2 / 3
+    assert found["loss"] == pytest.approx(-math.log(0.8 * 0.6 * 0.1) / 3)
 
 
 @pytest.mark.parametrize("metric", METRICS, ids=lambda metric: metric.name)

@@ -23,12 +23,17 @@ def verify_folder(path: Path, receipt_paths: Sequence[Path], model: str | None) 
     verified = verify_result(path, model)
     for receipt in kept:
         _check_receipt(verified, receipt)
-    unchecked = _check_presentation(verified)
+    unchecked, reworded = _check_presentation(verified), len(verified.reworded)
     for other in RunFolder(path).rescorings():
         say()
-        unchecked += _check_presentation(verify_result(other.path, model))
+        unchecked += _check_presentation(later := verify_result(other.path, model))
+        reworded += len(later.reworded)
     verdict = f"Verified, APART FROM {listed(map(str, unchecked))}" if unchecked else "Verified"
-    say(f"{verdict}. This proves the arithmetic, and not that the coordinator was honest.", "bold")
+    say(
+        f"{verdict}. {_rewording_advice(reworded)}This proves the arithmetic, and not that the "
+        "coordinator was honest.",
+        "bold",
+    )
 
 
 def verify_result(path: Path, model: str | None) -> Verified:
@@ -54,6 +59,15 @@ def verify_result(path: Path, model: str | None) -> Verified:
     if verified.logits:
         say(_check_logits(verified, model, run))
     return verified
+
+
+def _rewording_advice(warnings: int) -> str:
+    """For the last lines of the output, since a forger could have chosen the other words."""
+    if not warnings:
+        return ""
+    return (
+        f"READ the {counted(warnings, 'warning')} printed above, which the page words otherwise. "
+    )
 
 
 def _check_logits(verified: Verified, model: str | None, run: RunFolder | None) -> str:
@@ -120,5 +134,6 @@ def export_folder(path: Path, target: Path) -> None:
         say("Its page shows a few generated images, since no client shared images of its own.")
     else:
         say("The export holds no secret, no image, shared or generated, and no client's model.")
-    say(f"The page to read and sign is {ResultsFolder(target).page}")
+    advice = _rewording_advice(len(verified.reworded))
+    say(f"{advice}The page to read and sign is {ResultsFolder(target).page}")
     say(f"Exported to {target}. Anyone can check it with: fedgant verify {target}", "bold")

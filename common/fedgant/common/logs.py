@@ -19,8 +19,6 @@ from typing import TypeVar
 
 from fedgant.common.text import printable
 
-_logger = logging.getLogger(__name__)
-
 Result = TypeVar("Result")
 
 

@@ -62,7 +62,9 @@ class Coordinator:
 
         classifier, frozen = preparation.classifier, preparation.frozen
         self._preparation = preparation
-        self._closer = RoundCloser(folder.blobs, classifier, preparation.test, frozen)
+        self._closer = RoundCloser(
+            folder.blobs, ledger.state.settings.federation, classifier, preparation.test, frozen
+        )
         self._fault: Exception | None = None
         self._cancelled = threading.Event()
         # All long work passes through the model, so this is where it can be stopped.

@@ -99,8 +99,8 @@ ADAMW_HEAD = {"training": TrainingSettings(optimizer="adamw", freeze="backbone")
         ((1,), {}, {"copy": "not-measured", "noise": "not-measured"}),
         ((1, 0.5, None), {}, {"noise": "small-head"}),
         (WORK, {"plan": ADAMW_HEAD}, {"noise": "adamw"}),
-        (WORK, {"samples": 33}, {"copy": "one-batch"}),
-        (COPY, {"samples": 33}, {"copy": "one-batch", "noise": "one-batch"}),
+        (WORK, {"samples": 33}, {"resent": "one-batch", "copy": "one-batch"}),
+        (COPY, {"samples": 33}, {"resent": "one-batch", "copy": "one-batch", "noise": "one-batch"}),
     ],
 )
 def test_the_report_says_which_checks_did_not_apply_and_why(sent, options, skipped):
@@ -111,3 +111,11 @@ def test_the_report_says_which_checks_did_not_apply_and_why(sent, options, skipp
         assert row.checked == (0 if reason else 2)
         found = [(part.reason, part.diffs, part.clients) for part in row.skipped]
         assert found == ([(reason, 2, ("a",))] if reason else [])
+
+
+def test_a_client_of_one_batch_may_repeat_its_audition_once():
+    again = pushed("a", events.AUDITION)
+    state = after(new_run("samples"), joined("a", samples=33), *auditioned("a"))
+    for number in (1, 2):
+        state = after(state, opened("a"), again.model_copy(update={"round": number}))
+    assert (credit_of(state, "a").credited, credit_of(state, "a").faked) == (1, 1)

@@ -140,11 +140,14 @@ def test_the_page_stays_small_however_large_the_run():
 
 def test_it_says_which_free_rider_checks_were_left_out_and_for_whom(tab):
     skipped = [{"reason": "adamw", "diffs": 3, "clients": [AWKWARD_NAMES[0]]}]
-    checks = [{"check": "zero", "checked": 8}, {"check": "noise", "checked": 5, "skipped": skipped}]
+    checks = [
+        {"check": "zero", "checked": 8, "skipped": []},
+        {"check": "noise", "checked": 5, "skipped": skipped},
+    ]
     folder = folder_with(made_up_report() | {"free_rider_checks": checks}, Path("result"))
     visit(tab, write_page_or_warn(folder))
     assert tab.locator("#checks li").all_inner_texts() == [
         "Sending no change. Checked in 8 of 8 diffs.",
-        f"Sending random noise. Checked in 5 of 8 diffs. Not checked in 3 from {AWKWARD_NAMES[0]}, "
-        "because the AdamW optimizer can make honest work look like noise.",
+        f"Sending random noise. Checked in 5 of 8 diffs. Left out or relaxed in 3 from "
+        f"{AWKWARD_NAMES[0]}, because the AdamW optimizer can make honest work look like noise.",
     ]

@@ -22,7 +22,7 @@ class Notice(_Part):
     """A note or a flag as data, which stays the same when its sentence is reworded."""
 
     code: str
-    parameters: dict[str, Any] = {}
+    parameters: dict[str, Any]
 
     @classmethod
     def of(cls, code: str, **parameters: object) -> Self:
@@ -43,7 +43,7 @@ class FreeRiderCheck(_Part):
     check: str
     checked: int
     """The number of the rounds' accepted diffs that it was applied to."""
-    skipped: tuple[SkippedDiffs, ...] = ()
+    skipped: tuple[SkippedDiffs, ...]
 
 
 class ClientResult(_Part):

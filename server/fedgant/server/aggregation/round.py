@@ -9,6 +9,7 @@ from collections.abc import Set
 from safetensors.torch import load_file
 from torch import Tensor
 
+from fedgant.common.config.settings import FederationSettings
 from fedgant.common.data.images import Images
 from fedgant.common.metrics import MetricValues, measure
 from fedgant.common.models.classifier import Classifier
@@ -35,6 +36,7 @@ class RoundCloser:
     def __init__(
         self,
         blobs: Blobs,
+        federation: FederationSettings,
         classifier: Classifier,
         test: Images | None,
         frozen: Set[str] = frozenset(),
@@ -44,6 +46,7 @@ class RoundCloser:
         self._test = test
         self._frozen = frozen
         self._parameters = parameter_names(classifier.model)
+        self._optimizer = make_server_optimizer(federation, self._parameters)
         self._inspector = Inspector(blobs, classifier.model)
         self._initial_norm: float | None = None
 
@@ -73,7 +76,7 @@ class RoundCloser:
             {name: client.samples for name, client in state.clients.items()},
             state.settings.federation,
         )
-        return base | make_server_optimizer(state.settings.federation).apply(base, step)
+        return base | self._optimizer.apply(base, step)
 
     def _test_and_check(self, state: State, round_: Round, model: Tensors) -> MetricValues | None:
         """Returns the model's metrics on the test set, if any. Raises if the model has diverged."""

@@ -4,6 +4,7 @@ The split is that of Reddi et al., "Adaptive federated optimization" (2021), who
 a negative gradient.
 """
 
+from collections.abc import Set
 from typing import Protocol
 
 from torch import Tensor
@@ -30,6 +31,10 @@ class ServerSgd:
         return {name: step[name].add_(model[name]).to(model[name].dtype) for name in step}
 
 
-def make_server_optimizer(federation: FederationSettings) -> ServerOptimizer:
-    """The run's server optimizer. So far, every run has the same one."""
+def make_server_optimizer(federation: FederationSettings, parameters: Set[str]) -> ServerOptimizer:
+    """The run's server optimizer, made once at each start of its coordinator.
+
+    `parameters` names the tensors that are trained. The rest are buffers, such as BatchNorm's
+    statistics, which should take their step as it is. So far, every run has the same optimizer.
+    """
     return ServerSgd()

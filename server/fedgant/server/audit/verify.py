@@ -9,6 +9,7 @@ from typing import Any
 
 from safetensors import SafetensorError
 
+from fedgant.common.config.loader import by_key
 from fedgant.common.documents.report import Report
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.files import file_sha256
@@ -78,7 +79,8 @@ def verify_arithmetic(folder: ResultsFolder) -> Verified:
         wrong = [f"report.json: {line}" for line in differences(stated, expected)]
         report = Report.model_validate(expected if wrong else stated)
         require_none(
-            folder.path, [*wrong, *_wrong_tables(folder, record, report), *_broken_terms(record)]
+            folder.path,
+            [*wrong, *_wrong_tables(folder, record, report), *_broken_terms(record, report)],
         )
     except _MALFORMED as error:
         problem = f"evidence/ is not as fedgant writes it ({type(error).__name__}: {error})"
@@ -165,11 +167,15 @@ def _wrong_tables(folder: ResultsFolder, record: RunRecord, report: Report) -> I
             yield f"{file.name} has changed: it does not hold the report's figures"
 
 
-def _broken_terms(record: RunRecord) -> Iterator[str]:
+def _broken_terms(record: RunRecord, report: Report) -> Iterator[str]:
     charter = record.charter
     used = render_terms(charter)
     for line in differences(json.loads(charter.terms), json.loads(used), only_stated=True):
         yield f"The terms that clients joined under were not kept: {line}"
+    shown = dict(by_key(report.settings))
+    for key, _ in by_key(json.loads(charter.terms)["settings"]):
+        if key not in shown:
+            yield f"report.json lacks {_shown(key)}, a setting that clients joined under"
     if record.official and not pays_alike(record.scoring, charter.settings.scoring):
         yield "The result is marked official, but its scoring settings are not the run's"
 

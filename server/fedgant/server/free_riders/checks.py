@@ -80,9 +80,12 @@ class _ClientRules:
 
     def exemptions(self, inspection: Inspection | None) -> dict[Check, Exemption]:
         """The checks that do not apply to one diff, each with the reason."""
+        exempt: dict[Check, Exemption] = {}
+        if self.has_one_batch:
+            # Its diff may equal its audition. It is still compared with those of earlier rounds.
+            exempt |= {"resent": "one-batch", "copy": "one-batch"}
         if not inspection:
-            return {"copy": "not-measured", "noise": "not-measured"}
-        exempt: dict[Check, Exemption] = {"copy": "one-batch"} if self.has_one_batch else {}
+            return exempt | {"copy": "not-measured", "noise": "not-measured"}
         if inspection.pattern is None:
             exempt["noise"] = "small-head"
         elif self.adamw_hides_pattern:
@@ -147,16 +150,18 @@ def credit_of(state: State, name: str) -> Credit:
 
 def _outcomes(state: State, name: str) -> Iterator[_Outcome]:
     rules, audition = _ClientRules.of(state, name), state.clients[name].audition
-    sent = {audition.file} if audition and not rules.has_one_batch else set()
+    sent = set()
     for round_ in (r for r in state.rounds if name in r.picked):
         if not (diff := round_.diffs.get(name)):
             yield "missing"
             continue
         found = round_.inspections.get(name)
         exempt = rules.exemptions(found)
+        is_audition = audition and "resent" not in exempt and diff.file == audition.file
+        is_mixed = found and "copy" not in exempt and found.novelty < MIN_NOVELTY
         if diff.norm == 0:
             yield "zero"
-        elif diff.file in sent or (found and "copy" not in exempt and found.novelty < MIN_NOVELTY):
+        elif diff.file in sent or is_audition or is_mixed:
             yield "copy"
         elif found and "noise" not in exempt and (found.pattern or 0) < MIN_PATTERN:
             yield "noise"

@@ -22,7 +22,7 @@ def describe_check(check: FreeRiderCheck) -> tuple[str, str]:
     total = check.checked + sum(part.diffs for part in check.skipped)
     sentences = [f"Checked in {check.checked:,} of {counted(total, 'diff')}."]
     sentences += [
-        f"Not checked in {part.diffs:,} from {listed(part.clients)}, because "
+        f"Left out or relaxed in {part.diffs:,} from {listed(part.clients)}, because "
         f"{_REASONS.get(part.reason, part.reason)}."
         for part in check.skipped
     ]

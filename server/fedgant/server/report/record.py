@@ -53,7 +53,8 @@ class RunRecord(Record):
 
     def score(self, logits: Logits | None) -> Scores:
         """Scores the run by the method whose number this record holds."""
-        return METHODS[self.method].score(self.state, self.scoring, logits, self.findings)
+        method = METHODS[self.method]
+        return method.score(self.state, self.scoring, logits, self.findings, method.estimator)
 
     def later_fields(self) -> set[str]:
         """The fields that reports have gained since this one was made."""

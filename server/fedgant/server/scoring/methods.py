@@ -13,13 +13,15 @@ from fedgant.common.config.settings import ScoringSettings
 from fedgant.server.logic.state import State
 from fedgant.server.scoring.measurements import Findings, Logits
 from fedgant.server.scoring.score import Scores, score_by_votes
+from fedgant.server.scoring.shapley import Estimator, shapley_values
 
 
 @dataclass(frozen=True)
 class Method:
     """One way of scoring a run, which results refer to by number."""
 
-    score: Callable[[State, ScoringSettings, Logits | None, Findings | None], Scores]
+    score: Callable[[State, ScoringSettings, Logits | None, Findings | None, Estimator], Scores]
+    estimator: Estimator
     crops_large_images: bool
     """Whether its test set of large images is made from crops, and not from small blends."""
 
@@ -27,12 +29,12 @@ class Method:
         """Whether it scores a run on images of this shape as the current method does."""
         current = METHODS[CURRENT_METHOD]
         is_same_set = not is_large(shape) or self.crops_large_images == current.crops_large_images
-        return is_same_set and self.score == current.score
+        return is_same_set and (self.score, self.estimator) == (current.score, current.estimator)
 
 
 METHODS = {
-    **dict.fromkeys((1, 2, 3), Method(score_by_votes, crops_large_images=False)),
+    **dict.fromkeys((1, 2, 3), Method(score_by_votes, shapley_values, crops_large_images=False)),
     # A release that knows only method 4 would take the codes in a report of method 5 for forged.
-    **dict.fromkeys((4, 5), Method(score_by_votes, crops_large_images=True)),
+    **dict.fromkeys((4, 5), Method(score_by_votes, shapley_values, crops_large_images=True)),
 }
 CURRENT_METHOD = max(METHODS)

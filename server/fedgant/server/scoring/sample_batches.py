@@ -12,7 +12,6 @@ from statistics import fmean
 import torch
 
 from fedgant.common.data.images import Images
-from fedgant.common.learning_task import SINGLE_LABEL
 from fedgant.common.models.classifier import Classifier
 from fedgant.server.scoring.inputs import ClientFiles, Show, tracked
 from fedgant.server.scoring.measurements import BatchCheck
@@ -38,7 +37,7 @@ def check_sample_batches(
         near = {(place + step) % len(sharers) for step in range(-_NEIGHBOURS, _NEIGHBOURS + 1)}
         for owner, batch in (sharers[other] for other in near - {place}):
             if len(asked := batch.select(torch.isin(batch.y, own.y))):
-                is_right = SINGLE_LABEL.is_right(classifier.predict(asked.x), asked.y)
+                is_right = classifier.task.is_right(classifier.predict(asked.x), asked.y)
                 skills = ((is_right.double() - chance) / (1 - chance)).tolist()
                 by_others[owner.name] += skills
                 of_others[reader.name] += skills

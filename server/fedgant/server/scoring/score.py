@@ -18,7 +18,7 @@ from fedgant.server.logic.state import State
 from fedgant.server.scoring import cont, shares, warnings
 from fedgant.server.scoring.measurements import ClientLogits, Findings, Logits
 from fedgant.server.scoring.participation import ClientHistory, client_histories
-from fedgant.server.scoring.shapley import shapley_values
+from fedgant.server.scoring.shapley import Estimator, shapley_values
 from fedgant.server.scoring.votes import VotingGame, image_weights
 
 
@@ -37,14 +37,20 @@ class _Entry(ClientResult, frozen=False):
 
 
 def score_by_votes(
-    state: State, settings: ScoringSettings, logits: Logits | None, findings: Findings | None
+    state: State,
+    settings: ScoringSettings,
+    logits: Logits | None,
+    findings: Findings | None,
+    estimator: Estimator,
 ) -> Scores:
     """A whole run's scores. `logits` and `findings` are None if no client has auditioned."""
     notes = tuple(warnings.notes_on_rounds(state))
     if not settings.enabled:
         return Scores(_unscored(state), notes)
     classes, seed = state.charter.plan.images.classes, state.settings.seed
-    scores = score_clients(client_histories(state), logits, findings, settings, classes, seed)
+    scores = score_clients(
+        client_histories(state), logits, findings, settings, classes, seed, estimator
+    )
     return replace(scores, notes=(*notes, *scores.notes), free_rider_checks=check_coverage(state))
 
 
@@ -55,6 +61,7 @@ def score_clients(
     settings: ScoringSettings,
     classes: Sequence[str],
     seed: int,
+    estimator: Estimator = shapley_values,
 ) -> Scores:
     everyone = {history.name: _entry_of(history) for history in histories}
     notes = [Notice.of("no-auditions")]
@@ -64,8 +71,8 @@ def score_clients(
         for entry, history in zip(entries, scored, strict=True):
             _fill_in_gant(entry, history, logits.clients[entry.name], logits.labels, settings)
             entry.flag_codes += tuple(warnings.flags_on_samples(entry.name, findings))
-        _fill_in_shares(entries, scored, logits, settings, seed)
-        _fill_in_cross_check(entries, scored, logits, settings, seed)
+        _fill_in_shares(entries, scored, logits, settings, seed, estimator)
+        _fill_in_cross_check(entries, scored, logits, settings, seed, estimator)
         notes = list(warnings.notes_on_scores(entries, logits, findings, settings, classes))
     return Scores(tuple(ClientResult(**vars(entry)) for entry in everyone.values()), tuple(notes))
 
@@ -76,9 +83,10 @@ def shares_on(
     histories: Sequence[ClientHistory],
     settings: ScoringSettings,
     seed: int,
+    estimator: Estimator = shapley_values,
 ) -> list[float]:
     """Computes the shares on images whose labels are trusted."""
-    by_image, _ = _shapley_by_image(logits, labels, histories, settings, seed)
+    by_image, _ = _shapley_by_image(logits, labels, histories, settings, seed, estimator)
     return shares.shares(by_image @ image_weights(labels), _participations(histories)).tolist()
 
 
@@ -88,6 +96,7 @@ def _shapley_by_image(
     histories: Sequence[ClientHistory],
     settings: ScoringSettings,
     seed: int,
+    estimator: Estimator,
 ) -> tuple[Tensor, Tensor]:
     """The Shapley values, and whether each client is right alone. Both are clients x images.
 
@@ -95,7 +104,7 @@ def _shapley_by_image(
     """
     counts = [history.weight if settings.weigh_by_count else 1 for history in histories]
     game, players = VotingGame.of(logits, labels, counts), len(histories)
-    by_image = shapley_values(game, players, derive_seed(seed, "shapley"))
+    by_image = estimator(game, players, derive_seed(seed, "shapley"))
     return by_image, torch.stack([game(1 << client) for client in range(players)])
 
 
@@ -152,9 +161,12 @@ def _fill_in_shares(
     logits: Logits,
     settings: ScoringSettings,
     seed: int,
+    estimator: Estimator,
 ) -> None:
     auditions = [logits.clients[history.name].audition for history in histories]
-    by_image, alone = _shapley_by_image(auditions, logits.asked, histories, settings, seed)
+    by_image, alone = _shapley_by_image(
+        auditions, logits.asked, histories, settings, seed, estimator
+    )
     weights = image_weights(logits.asked, logits.labels)
     shapley, participations = by_image @ weights, _participations(histories)
     for entry, value, accuracy in zip(entries, shapley, alone @ weights, strict=True):
@@ -178,12 +190,13 @@ def _fill_in_cross_check(
     logits: Logits,
     settings: ScoringSettings,
     seed: int,
+    estimator: Estimator,
 ) -> None:
     if logits.test_labels is None:
         return
     own = (logits.clients[history.name].on_test_data for history in histories)
     parts = shares_on(
-        [x for x in own if x is not None], logits.test_labels, histories, settings, seed
+        [x for x in own if x is not None], logits.test_labels, histories, settings, seed, estimator
     )
     for entry, part in zip(entries, parts, strict=True):
         entry.share_on_test_data = part if any(parts) else None

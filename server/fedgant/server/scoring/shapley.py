@@ -19,6 +19,9 @@ Coalition = int
 Utility = Callable[[Coalition], Tensor]
 """A coalition's worth, in float64."""
 
+Estimator = Callable[[Utility, int, int], Tensor]
+"""From a utility, the number of players and a seed to the Shapley values."""
+
 MAX_EXACT_PLAYERS = 10
 _SAMPLED_GAINS = 10_000
 _PLACES = 64

@@ -61,7 +61,7 @@ def generate_test_set(
     workload = workload_for(joint.images.shape, len(generator.drafts.classes))
     images, is_near_copy = generate(generator, workload, seed)
     logits = joint.predict(images.x).nan_to_num(0, 0, 0)
-    kept = least_doubted(SINGLE_LABEL.probabilities(logits), keep)
+    kept = least_doubted(joint.task.probabilities(logits), keep)
     return GeneratedSet(images.x[kept], images.y[kept], logits[kept], is_near_copy[kept])
 
 

@@ -15,7 +15,6 @@ from fedgant.common.config.settings import GantSettings, ScoringSettings
 from fedgant.common.data.images import Images
 from fedgant.common.data.working_images import Shape, from_working, to_working
 from fedgant.common.errors import FedgantError
-from fedgant.common.learning_task import SINGLE_LABEL
 from fedgant.common.models.classifier import Classifier
 from fedgant.common.privacy.summary import Summary
 from fedgant.common.seeds import derive_seed
@@ -51,8 +50,8 @@ def gant_input(
     shape, evidence = joint.images.shape, [files.evidence for files in sent]
 
     def view_of(images: Images) -> tuple[Tensor, Tensor]:
-        probabilities = SINGLE_LABEL.probabilities(joint.predict(images.x).nan_to_num(0, 0, 0))
-        return losses.doubt(probabilities), SINGLE_LABEL.is_right(probabilities, images.y)
+        probabilities = joint.task.probabilities(joint.predict(images.x).nan_to_num(0, 0, 0))
+        return losses.doubt(probabilities), joint.task.is_right(probabilities, images.y)
 
     if summaries := [part for part in evidence if isinstance(part, Summary)]:
         prototypes = Prototypes(summaries, shape, settings.epsilon)
@@ -180,7 +179,7 @@ def _joint_feedback(
         pixels = part.detach().requires_grad_()
         scaled = functional.interpolate(pixels, joint.images.shape[1:], mode="bilinear")
         logits = joint((scaled + 1) * 127.5).to(fake.device)
-        doubts.append(losses.doubt(SINGLE_LABEL.probabilities(logits.nan_to_num(0, 0, 0))))
+        doubts.append(losses.doubt(joint.task.probabilities(logits.nan_to_num(0, 0, 0))))
         # A backbone that runs under no_grad passes nothing back, and so does not steer.
         if settings.beta and logits.requires_grad:
             losses.steering_losses(logits, asked, settings).sum().backward(inputs=[pixels])
