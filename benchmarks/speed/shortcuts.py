@@ -1,4 +1,4 @@
-"""What each of the client's two shortcuts gains on its own: with it and without, in turns."""
+"""What each of two shortcuts gains on its own: with it and without, in turns."""
 
 import argparse
 import time
@@ -8,6 +8,7 @@ from unittest import mock
 
 import torch
 
+from benchmarks.running import fedgant_command
 from benchmarks.scores.tables import print_table
 from benchmarks.speed import contenders, rounds
 from fedgant.client import connection, state_folder
@@ -20,6 +21,14 @@ from fedgant.common.plan import ImageSpec
 from fedgant.common.process import keep_freed_memory
 
 _IMAGES = 640
+_SERVE_WITH_NEW_FILES = """
+from fedgant.cli.main import main
+from fedgant.server.storage.blobs import Blobs
+
+prune = Blobs.prune
+Blobs.prune = lambda blobs, needed, reusable: prune(blobs, needed)
+main()
+"""
 
 
 def train_resnet(with_shortcut):
@@ -39,8 +48,14 @@ def train_resnet(with_shortcut):
 
 def play_rounds(with_shortcut):
     """The seconds that a round of ten ResNet-18 clients takes."""
+
+    def command(*arguments):
+        python, _, _, *words = whole = fedgant_command(*arguments)
+        return whole if with_shortcut else [python, "-c", _SERVE_WITH_NEW_FILES, *words]
+
     contender = partial(contenders.fedgant, prepare=None if with_shortcut else _use_new_files)
-    return rounds.measure(contender, clients=10, rounds=8)["seconds"]
+    with mock.patch.object(contenders, "fedgant_command", command):
+        return rounds.measure(contender, clients=10, rounds=8)["seconds"]
 
 
 def _use_new_files():
@@ -51,17 +66,17 @@ def _use_new_files():
     connection.open_to_overwrite = state_folder.open_to_overwrite = open_anew
 
 
-SHORTCUTS = {"kernel-centres": train_resnet, "reused-files": play_rounds}
+SHORTCUTS = {"kernel-centres": (train_resnet, 15), "reused-files": (play_rounds, 5)}
+"""Each with its number of trials."""
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=SHORTCUTS, default=SHORTCUTS)
-    parser.add_argument("--trials", type=int, default=5)
-    arguments = parser.parse_args()
     rows = []
-    for name in arguments.only:
-        pairs = [(SHORTCUTS[name](True), SHORTCUTS[name](False)) for _ in range(arguments.trials)]
+    for name in parser.parse_args().only:
+        job, trials = SHORTCUTS[name]
+        pairs = [(job(True), job(False)) for _ in range(trials)]
         gains = sorted(without / with_it - 1 for with_it, without in pairs)
         seconds = (f"{median(column):.2f}" for column in zip(*pairs, strict=True))
         rows.append([name, *seconds, f"{median(gains):.0%} ({gains[0]:.0%} to {gains[-1]:.0%})"])

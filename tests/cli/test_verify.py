@@ -307,8 +307,8 @@ def test_a_new_estimator_is_for_results_of_a_new_method_alone(monkeypatch):
         monkeypatch.setattr(module, "CURRENT_METHOD", 99)
     score_again(RUN, [], None, "cpu")
     later = report_of(RUN / "rescored/1")
-    assert (later["official"], later["clients"][0]["share"]) == (False, 0.5)
-    assert report_of(RUN)["clients"][0]["share"] != 0.5
+    assert (later["official"], later["clients"][0]["share"]) == (False, pytest.approx(0.5))
+    assert report_of(RUN)["clients"][0]["share"] > 0.6
     verify_folder(RUN, [], None)
 
 

@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.wire.network import Address
+from fedgant.server.service import sessions
 from support.clients import take_part
 from support.commands import eventually, free_port
 from support.datasets import write_folder
@@ -97,7 +98,9 @@ def test_a_client_hears_why_the_run_failed(site):
             take_part(served.address, data=site)
 
 
-def test_a_client_waits_for_the_start_sits_out_an_outage_and_keeps_its_name(site):
+def test_a_client_waits_for_the_start_sits_out_an_outage_and_keeps_its_name(site, monkeypatch):
+    # A second client of the same name is refused only at the first one's next heartbeat.
+    monkeypatch.setattr(sessions, "HEARTBEAT_SECONDS", 0.2)
     address, lines = Address("127.0.0.1", free_port()), []
 
     def says(text):

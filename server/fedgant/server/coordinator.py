@@ -96,15 +96,22 @@ class Coordinator:
                 case rounds.Aggregate():
                     work = partial(self._closer.close, ledger.state, step.round)
                     ledger.record(await self._off_the_loop(work))
-                    await asyncio.to_thread(ledger.folder.blobs.prune, files_needed(ledger.state))
+                    await asyncio.to_thread(self._prune, ledger.state)
                 case rounds.Score():
                     self.log.write(None, "The rounds are over. Working out the results")
                     loop = asyncio.get_running_loop()
                     ledger.record(await self._off_the_loop(partial(self._score, loop)))
                 case _:
                     ledger.record(step)
+        ledger.folder.blobs.drop_spent()
         if ledger.state.failure and ledger.state.rounds_done:
             write_model(ledger.folder, ledger.folder.blobs, ledger.state)
+
+    def _prune(self, state: State) -> None:
+        # Only diffs are written over, since a slow client may still be pulling an old model.
+        recent = state.rounds[-2:] if state.phase == "training" else ()
+        diffs = {diff.file for round_ in recent for diff in round_.diffs.values()}
+        self.ledger.folder.blobs.prune(files_needed(state), reusable=diffs)
 
     def _write_for_tensorboard(self, event: events.Event, before: State, after: State) -> None:
         with self.log.capturing():

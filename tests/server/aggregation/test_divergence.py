@@ -105,8 +105,8 @@ def test_a_failed_run_keeps_no_spent_diffs():
             task = a.await_task("TRAIN", number)
             a.push(task, a.filled(task, number * 1e-4))
         task = a.await_task("TRAIN", 3)
+        assert list(served.folder.path.rglob("*.partial"))
+        # It is rejected unread, and so takes no spent file.
         a.push(task, b"", epoch_losses=[])
         a.await_task("ABANDON")
-    assert list(served.folder.blobs.path("").parent.glob("*.partial")) == []
-    # The initial model and the last good one.
-    assert len(list(served.folder.blobs.path("").parent.iterdir())) == 2
+    assert not list(served.folder.path.rglob("*.partial"))

@@ -13,14 +13,33 @@ def blobs():
     return blobs
 
 
-def test_a_file_is_named_by_its_hash_and_only_needed_ones_stay(blobs):
-    needed, spent = blobs.put(b"needed"), blobs.put([b"sp", b"ent"])
-    assert (blobs.path(spent).read_bytes(), spent) == (b"spent", sha256(b"spent"))
-    blobs.prune({needed})
-    assert list(Path("files").iterdir()) == [blobs.path(needed)]
+def upload(blobs, content):
+    with blobs.incoming(reuse=True) as file:
+        file.write(content)
+        file.sync()
+        return blobs.path(blobs.keep(file))
 
 
-def test_an_upload_that_is_not_kept_leaves_nothing(blobs):
-    with blobs.incoming() as file:
-        file.write(b"cut short")
-    assert list(Path("files").iterdir()) == []
+def test_a_spent_diff_is_written_over_and_leaves_nothing_of_itself(blobs):
+    spent = upload(blobs, b"a long diff")
+    blobs.prune(set(), {spent.stem})
+    assert not spent.exists()
+    assert len(list(Path("files").iterdir())) == 1
+    new = upload(blobs, b"short")
+    assert (new.read_bytes(), new.stem) == (b"short", sha256(b"short"))
+    assert list(Path("files").iterdir()) == [new]
+
+
+def test_a_backup_made_of_hard_links_is_not_written_over(blobs):
+    spent = upload(blobs, b"old")
+    Path("backup").hardlink_to(spent)
+    blobs.prune(set(), {spent.stem})
+    assert upload(blobs, b"new").read_bytes() == b"new"
+    assert Path("backup").read_bytes() == b"old"
+
+
+def test_a_needed_file_is_never_a_spare_and_unused_spares_go(blobs):
+    needed, spent = upload(blobs, b"needed"), upload(blobs, b"spent")
+    for _ in range(2):
+        blobs.prune({needed.stem}, {needed.stem, spent.stem})
+    assert list(Path("files").iterdir()) == [needed]

@@ -30,7 +30,7 @@ class Notice(_Part):
 
 
 class SkippedDiffs(_Part):
-    """Diffs that a free-rider check skipped for the same reason."""
+    """Diffs for which a free-rider check was left out or relaxed, for the same reason."""
 
     reason: str
     diffs: int

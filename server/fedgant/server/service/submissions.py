@@ -124,7 +124,7 @@ class Submissions:
             return verdict
         validation.check_metrics(push.epoch_losses, push.base_accuracy)
         self._diff_layout.check_size(push.upload.size)
-        with self._blobs.incoming() as file:
+        with self._blobs.incoming(reuse=True) as file:
             await self._uploads.receive(name, "diff", push.upload, file)
             async with self._measuring:
                 norm, base_norm = await asyncio.to_thread(measure, file)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from fedgant.common.files import Content, pieces_of, rename_durably
+from fedgant.common.files import Content, open_to_overwrite, pieces_of, rename_durably
 
 
 class Incoming:
@@ -30,6 +30,7 @@ class Incoming:
         self.size += len(data)
 
     def sync(self) -> None:
+        self._file.truncate()
         self._file.flush()
         os.fsync(self._file.fileno())
 
@@ -39,19 +40,27 @@ class Blobs:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._spent: list[Path] = []
+        """Diffs that are no longer needed. Writing over one can be much faster than a new file."""
 
     def path(self, digest: str) -> Path:
         return self._folder / f"{digest}.safetensors"
 
     @contextmanager
-    def incoming(self) -> Iterator[Incoming]:
-        """A new file to write, which is deleted at the end unless it was kept."""
-        path = self._folder / f"{uuid.uuid4().hex}.partial"
+    def incoming(self, reuse: bool = False) -> Iterator[Incoming]:
+        """A file to write, which is deleted at the end unless it was kept.
+
+        With `reuse`, it is a spent diff if there is one.
+        """
+        path = self._spent.pop() if reuse and self._spent else self._new_partial()
         try:
-            with path.open("wb") as file:
+            with open_to_overwrite(path) as file:
                 yield Incoming(path, file)
         finally:
             path.unlink(missing_ok=True)
+
+    def _new_partial(self) -> Path:
+        return self._folder / f"{uuid.uuid4().hex}.partial"
 
     def keep(self, synced: Incoming) -> str:
         rename_durably(synced.path, self.path(synced.digest))
@@ -64,11 +73,20 @@ class Blobs:
             incoming.sync()
             return self.keep(incoming)
 
-    def prune(self, needed: Set[str]) -> None:
-        """Deletes every stored file that is not in `needed`."""
+    def prune(self, needed: Set[str], reusable: Set[str] = frozenset()) -> None:
+        """Deletes the files that are not needed, but keeps the `reusable` ones to write over."""
+        self.drop_spent()
         for path in self._folder.glob("*.safetensors"):
-            if path.stem not in needed:
+            if path.stem in needed:
+                continue
+            if path.stem in reusable:
+                self._spent.append(path.rename(self._new_partial()))
+            else:
                 path.unlink()
+
+    def drop_spent(self) -> None:
+        while self._spent:
+            self._spent.pop().unlink(missing_ok=True)
 
     def prepare(self) -> None:
         """Makes the folder, and clears away uploads that a crash cut short."""
