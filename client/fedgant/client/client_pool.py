@@ -1,6 +1,5 @@
 """Many clients in one process. Each has its own thread, connection, state folder and log."""
 
-import logging
 import queue
 import traceback
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ from fedgant.common import logs
 from fedgant.common.errors import FedgantError, InputError, explained
 from fedgant.common.process import allow_many_open_files
 
-_logger = logging.getLogger(__name__)
+_logger = logs.get_logger(__name__)
 
 
 class ClientPool:

@@ -1,6 +1,5 @@
 """A client from start to end. Whatever can be checked is checked before it takes a seat."""
 
-import logging
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +23,7 @@ from fedgant.common.plan import Plan
 from fedgant.common.text import counted, dimensions
 from fedgant.proto import coordinator_pb2 as pb
 
-_logger = logging.getLogger(__name__)
+_logger = logs.get_logger(__name__)
 
 
 def join(options: ClientOptions, shared: SharedModel | None = None) -> Path:

@@ -1,6 +1,5 @@
 """A client that has joined, doing its tasks until it has the results."""
 
-import logging
 from collections.abc import Set
 from pathlib import Path
 
@@ -22,7 +21,7 @@ from fedgant.common.tensors.layout import Layout
 from fedgant.common.tensors.state_dicts import Tensors, encode, parameter_names, stream
 from fedgant.proto import coordinator_pb2 as pb
 
-_logger = logging.getLogger(__name__)
+_logger = logs.get_logger(__name__)
 
 _IDLE_SECONDS = 10.0
 

@@ -1,6 +1,5 @@
 """Repeating calls through outages. gRPC's own retries buffer too little for an upload."""
 
-import logging
 import random
 import threading
 import time
@@ -9,12 +8,13 @@ from typing import TypeVar
 
 import grpc
 
+from fedgant.common import logs
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.text import format_duration
 from fedgant.common.wire.channel import Destination
 from fedgant.common.wire.chunks import DamagedTransferError
 
-_logger = logging.getLogger(__name__)
+_logger = logs.get_logger(__name__)
 
 Result = TypeVar("Result")
 

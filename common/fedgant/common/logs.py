@@ -1,7 +1,7 @@
 """Where the lines of Python's `logging` go, and the form that they take.
 
-One process can hold a coordinator and many clients, each with a log of its own. So modules log to
-their own loggers as usual, and a record goes to the handlers of the context that it was made in.
+One process can hold a coordinator and many clients, each with a log of its own. So each module logs
+to its `get_logger`, and a record goes to the handlers of the context that it was made in.
 A new thread keeps its maker's context only through `in_this_context`.
 """
 
@@ -90,15 +90,19 @@ class LogFile(LineHandler):
             print(self.format(record), file=file)
 
 
-class _ByContext(logging.Handler):
-    def handle(self, record: logging.LogRecord) -> bool:
+class _ContextLogger(logging.Logger):
+    def isEnabledFor(self, level: int) -> bool:  # noqa: N802
+        return level >= logging.INFO
+
+    def callHandlers(self, record: logging.LogRecord) -> None:  # noqa: N802
         for handler in current().handlers:
             handler.handle(record)
-        return True
 
 
-_logger = logging.getLogger("fedgant")
-_logger.setLevel(logging.INFO)
-_logger.addHandler(_ByContext())
-# A library that sets up the root logger would otherwise have every line printed twice.
-_logger.propagate = False
+def get_logger(module: str) -> logging.Logger:
+    """Makes a module's logger, which sends each record to the handlers of the current context.
+
+    It is outside `logging`'s shared tree. Otherwise a user's `dictConfig` or `logging.disable`
+    would silence the run's log, and the notice of what a client is about to send.
+    """
+    return _ContextLogger(module)

@@ -25,10 +25,16 @@ def say(text: str = "", style: str | None = None) -> None:
 
 
 class TerminalHandler(LineHandler):
-    """Prints log records among a command's other output, above any live display."""
+    """Prints log records among a command's other output, above any live display.
+
+    Errors go to stderr, so that a script which discards the output still shows them.
+    """
 
     def emit(self, record: logging.LogRecord) -> None:
-        say(self.format(record), "yellow" if record.levelno >= logging.WARNING else None)
+        if record.levelno >= logging.ERROR:
+            print(self.format(record), file=sys.stderr)
+        else:
+            say(self.format(record), "yellow" if record.levelno >= logging.WARNING else None)
 
 
 TERMINAL = TerminalHandler()

@@ -1,6 +1,5 @@
 """Turns a base model into this client's diff, for a round or for the audition."""
 
-import logging
 import math
 import time
 from collections.abc import Callable, Set
@@ -12,6 +11,7 @@ from torch import Tensor
 from fedgant.client.evidence import set_aside_samples
 from fedgant.client.training.loop import TrainingStep, train
 from fedgant.client.training.optimizer import scheduled_lr
+from fedgant.common import logs
 from fedgant.common.config.settings import TrainingSettings
 from fedgant.common.config.user_code import is_factory
 from fedgant.common.data.images import Images
@@ -23,7 +23,7 @@ from fedgant.common.seeds import derive_seed
 from fedgant.common.tensors.state_dicts import Tensors, subtract, without
 from fedgant.common.text import format_duration
 
-_logger = logging.getLogger(__name__)
+_logger = logs.get_logger(__name__)
 
 _ACCURACY_IMAGES = 1000
 """The base model's accuracy is measured on at most this many of the client's images."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import logging
 import lzma
 import pickle
 import struct
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
+from fedgant.common import logs
 from fedgant.common.config import catalogue
 from fedgant.common.data import cache
 from fedgant.common.data.images import Source, Split
@@ -20,7 +20,7 @@ from fedgant.common.data.pixels import Pixels
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.plan import ImageSpec
 
-_logger = logging.getLogger(__name__)
+_logger = logs.get_logger(__name__)
 
 
 DEMO_FOLDER = Path(__file__).with_name("demo")

@@ -1,6 +1,5 @@
 """A folder with one subfolder of images per class."""
 
-import logging
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
 from fedgant.common.text import counted, listed, printable
 
-_logger = logging.getLogger(__name__)
+_logger = logs.get_logger(__name__)
 
 _IGNORED_NAMES = {
     *("__macosx", "__pycache__", "@eadir", "@recycle", "#recycle", "$recycle.bin", "lost+found"),

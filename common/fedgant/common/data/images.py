@@ -1,7 +1,6 @@
 """Labelled images, in memory or still on disk."""
 
 import hashlib
-import logging
 import math
 import time
 import warnings
@@ -15,11 +14,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fedgant.common import logs
 from fedgant.common.data import cache
 from fedgant.common.data.pixels import Pixels, Shape
 from fedgant.common.errors import DataError, FedgantError, noted_in
 
-_logger = logging.getLogger(__name__)
+_logger = logs.get_logger(__name__)
 
 
 Indices = NDArray[np.int64]

@@ -1,6 +1,5 @@
 """From the labels that users write to the indices of a run's classes."""
 
-import logging
 import re
 import unicodedata
 from collections import defaultdict
@@ -10,11 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgant.common import logs
 from fedgant.common.config.data import MAX_CLASSES
 from fedgant.common.errors import InputError
 from fedgant.common.text import listed
 
-_logger = logging.getLogger(__name__)
+_logger = logs.get_logger(__name__)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """A torch Dataset, given as it is or as MODULE:FUNCTION. It is read once, from start to end."""
 
 import bisect
-import logging
 import random
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset
 
+from fedgant.common import logs
 from fedgant.common.config.user_code import load_function
 from fedgant.common.data import cache, pixels, site_names
 from fedgant.common.data.images import Indices, ReadingProgress, Source
@@ -23,7 +23,7 @@ from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
 from fedgant.common.text import dimensions, listed
 
-_logger = logging.getLogger(__name__)
+_logger = logs.get_logger(__name__)
 
 _GENERATORS_IN_USE = threading.RLock()
 

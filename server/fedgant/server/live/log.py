@@ -15,7 +15,7 @@ from fedgant.server.logic.outliers import oversized
 from fedgant.server.logic.state import State
 from fedgant.server.logic.status import round_status
 
-_logger = logging.getLogger(__name__)
+_logger = logs.get_logger(__name__)
 
 _REFUSALS_PER_MINUTE = 20
 """The most refusals logged in a minute, so that a stranger cannot fill the disk with them."""

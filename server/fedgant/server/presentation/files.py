@@ -1,14 +1,13 @@
 """Writing the files that show a report to people: the page, the workbook and the curves."""
 
 import hashlib
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import xlsxwriter
 
-from fedgant.common import metrics, text
+from fedgant.common import logs, metrics, text
 from fedgant.common.documents import report, status
 from fedgant.common.documents.report import Report, read_report
 from fedgant.common.errors import FedgantError, explained
@@ -20,7 +19,7 @@ from fedgant.server.presentation.page.render import render_page
 from fedgant.server.presentation.workbook.render import render_workbook
 from fedgant.server.storage.folders import ResultsFolder, RunFolder
 
-_logger = logging.getLogger(__name__)
+_logger = logs.get_logger(__name__)
 
 
 EDITION_PATTERN = "fedgant edition [0-9a-f]{16}"
@@ -105,7 +104,7 @@ def _warning_of_failure() -> Iterator[None]:
         yield
     except FedgantError as error:
         advice = "The result is safe, and `fedgant report` on its folder draws it again."
-        _logger.warning(f"Warning: {error} {advice}")
+        _logger.error(f"Warning: {error} {advice}")
 
 
 def edition(*library_versions: str) -> str:

@@ -1,18 +1,18 @@
 """TensorBoard's event file, which grows as the rounds close."""
 
 import importlib.util
-import logging
 from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
+from fedgant.common import logs
 from fedgant.common.files import open_to_overwrite
 from fedgant.common.metrics import METRICS
 from fedgant.server.logic.events import Event, RoundClosed
 from fedgant.server.logic.state import Round, State
 from fedgant.server.logic.status import round_status
 
-_logger = logging.getLogger(__name__)
+_logger = logs.get_logger(__name__)
 
 
 def has_tensorboard() -> bool:

@@ -1,10 +1,10 @@
 """The coordinator's copy of the model: at a run's start, or rebuilt for a finished one."""
 
-import logging
 from pathlib import Path
 
 import torch
 
+from fedgant.common import logs
 from fedgant.common.config.settings import Settings
 from fedgant.common.config.user_code import ModelSource, is_factory, model_name
 from fedgant.common.errors import InputError
@@ -17,7 +17,7 @@ from fedgant.common.tensors.layout import Layout, UnusableError
 from fedgant.common.text import dimensions
 from fedgant.server.startup.starting_weights import StartingWeights
 
-_logger = logging.getLogger(__name__)
+_logger = logs.get_logger(__name__)
 
 _PRETRAINED = (
     "Warning: pretrained weights can make every audition good, and so even out the shares. Read "

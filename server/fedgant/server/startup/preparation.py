@@ -1,6 +1,5 @@
 """From settings to a run that can start: its plan, model and test set, and its charter."""
 
-import logging
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from statistics import fmean
 
 import torch
 
+from fedgant.common import logs
 from fedgant.common.config.data import DEFAULT_SHAPE
 from fedgant.common.config.settings import Settings
 from fedgant.common.config.user_code import ModelSource
@@ -27,7 +27,7 @@ from fedgant.server.startup.initial_model import build_initial_model, freeze_lay
 from fedgant.server.startup.starting_weights import StartingWeights, read_starting_weights
 from fedgant.server.storage.folders import RunFolder
 
-_logger = logging.getLogger(__name__)
+_logger = logs.get_logger(__name__)
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 import contextlib
 import itertools
 import json
-import logging
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
+from fedgant.common import logs
 from fedgant.common.config.loader import by_key
 from fedgant.common.config.settings import Settings
 from fedgant.common.errors import FedgantError, InputError
@@ -16,7 +16,7 @@ from fedgant.common.text import listed
 from fedgant.server.logic.state import Charter, State
 from fedgant.server.storage.folders import RunFolder
 
-_logger = logging.getLogger(__name__)
+_logger = logs.get_logger(__name__)
 
 
 def runs_below(parent: Path) -> list[RunFolder]:
