@@ -1,8 +1,10 @@
 """`fedgant report` and `fedgant compare`, and users' text in the terminal."""
 
 import json
+import os
 from pathlib import Path
 
+import matplotlib
 import pytest
 from PIL import Image
 
@@ -63,6 +65,25 @@ def test_a_report_that_cannot_be_drawn_gets_a_message():
     report["clients"][0]["payout"] = "a lot"
     with pytest.raises(FedgantError, match="Cannot draw the result in result"):
         present_folder(folder_with(report, Path("result")))
+
+
+def test_a_users_matplotlib_setup_changes_no_curve_and_is_kept():
+    folder = folder_with(made_up_report(rounds=2), Path("result"))
+
+    def curves():
+        present_folder(folder)
+        compare_runs([folder], Path("both.png"), [])
+        return (folder / "loss.png").read_bytes(), Path("both.png").read_bytes()
+
+    plain = curves()
+    own = {"text.usetex": True, "text.color": "white", "savefig.bbox": "tight"}
+    with matplotlib.rc_context(own):
+        assert curves() == plain
+        assert {key: matplotlib.rcParams[key] for key in own} == own
+    # Jupyter passes its backend on to a command, whose environment may not have it.
+    (folder / "loss.png").unlink()
+    fedgant("report", folder, env=os.environ | {"MPLBACKEND": "not-installed"})
+    assert (folder / "loss.png").read_bytes() == plain[0]
 
 
 def test_names_stay_text_in_the_terminal(capsys):

@@ -1,6 +1,7 @@
 """The `fedgant` command."""
 
 import gc
+import os
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -42,4 +43,6 @@ def main() -> None:
     if sys.argv[1:2] == ["status"]:
         # Its imports would spend a tenth of its time in looking for garbage.
         gc.set_threshold(200_000)
+    # Jupyter passes on its own backend, and matplotlib fails to load where that is not installed.
+    os.environ["MPLBACKEND"] = "agg"
     app(prog_name="fedgant")

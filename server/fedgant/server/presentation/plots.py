@@ -4,8 +4,11 @@ There is no pyplot here, so any thread may draw.
 """
 
 import io
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
+from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
@@ -22,8 +25,20 @@ _MARKERS = "os^Dv"
 _MOST_MARKED = 30
 _LONGEST_LABEL = 40
 _CJK_FONTS = ("Noto Sans CJK JP", "Hiragino Sans", "PingFang SC", "Droid Sans Fallback")
+_STYLE_LOCK = threading.Lock()
 
 
+@contextmanager
+def _default_style() -> Iterator[None]:
+    """Sets aside the user's own style, which could ask for LaTeX or for white text.
+
+    The style belongs to the whole process, so one thread draws at a time.
+    """
+    with _STYLE_LOCK, style.context("default"):
+        yield
+
+
+@_default_style()
 def plot_metric(metric: Metric, rounds: Sequence[RoundStatus]) -> Figure | None:
     """One run's curves of a metric. The clients' own figures are dashed. None if it has none."""
     curves = {curve: points for curve in metric.curves if (points := curve_points(curve, rounds))}
@@ -41,6 +56,7 @@ def plot_metric(metric: Metric, rounds: Sequence[RoundStatus]) -> Figure | None:
     return figure
 
 
+@_default_style()
 def plot_runs(runs: Mapping[str, Sequence[RoundStatus]]) -> Figure:
     """The metrics side by side, with a line for each run under its label.
 
@@ -63,10 +79,11 @@ def plot_runs(runs: Mapping[str, Sequence[RoundStatus]]) -> Figure:
     for text, (label, line) in zip(legend.get_texts(), lines.items(), strict=True):
         short = label if len(label) <= _LONGEST_LABEL else f"…{label[1 - _LONGEST_LABEL :]}"
         aside = "\n(on its clients' own images)" if line.is_dashed() else ""
-        text.set(text=printable(short) + aside, parse_math=False, usetex=False, fontfamily=fonts)
+        text.set(text=printable(short) + aside, parse_math=False, fontfamily=fonts)
     return figure
 
 
+@_default_style()
 def encode_figure(figure: Figure, file_format: str) -> bytes:
     content = io.BytesIO()
     figure.savefig(content, format=file_format, dpi=_DPI)
