@@ -297,6 +297,26 @@ def test_the_record_cannot_excuse_a_report_from_settings_or_from_part_of_a_check
     assert "is not as fedgant writes it" in refusal()
 
 
+def test_a_report_that_claims_to_be_older_cannot_hide_the_free_rider_checks(capsys):
+    export_folder(RUN, COPY)
+    assert "does not say which free-rider checks" not in capsys.readouterr().out
+    with editing(file := COPY / "evidence" / "record.json") as record:
+        del record["added_fields"]
+        record["method"] = 4
+    with editing(COPY / "report.json") as report:
+        report["files"]["evidence/record.json"] = sha256(file.read_bytes())
+        checks = report.pop("free_rider_checks")
+        del report["note_codes"]
+        for client in report["clients"]:
+            del client["flag_codes"]
+    present_folder(COPY)
+    verify_folder(COPY, [], None)
+    output = capsys.readouterr().out
+    assert "does not say which free-rider checks" in output
+    counts = re.findall(r"\n  .*Checked in (\d+) of", output)
+    assert list(map(int, counts)) == [check["checked"] for check in checks] != []
+
+
 def test_a_new_estimator_is_for_results_of_a_new_method_alone(monkeypatch):
     def equal(utility, players, seed):
         return utility((1 << players) - 1).expand(players, -1) / players

@@ -14,6 +14,7 @@ from fedgant.common.text import counted, listed
 from fedgant.server.audit import export, receipts, sources
 from fedgant.server.audit.presentation import check_presentation
 from fedgant.server.audit.verify import Verified, require_none, verify_arithmetic
+from fedgant.server.presentation.free_riders import describe_check
 from fedgant.server.startup.initial_model import rebuild_model
 from fedgant.server.storage.folders import ResultsFolder, RunFolder
 
@@ -56,6 +57,13 @@ def verify_result(path: Path, model: str | None) -> Verified:
         )
         for line in verified.reworded:
             say(f"  {line}", "yellow")
+    if verified.unstated_checks:
+        say(
+            "The report does not say which free-rider checks applied. An older version of fedgant "
+            "may have written it, or they were removed. The evidence gives these:"
+        )
+        for catches, coverage in map(describe_check, verified.unstated_checks):
+            say(f"  {catches}. {coverage}")
     if verified.logits:
         say(_check_logits(verified, model, run))
     return verified

@@ -10,7 +10,7 @@ from typing import Any
 from safetensors import SafetensorError
 
 from fedgant.common.config.loader import by_key
-from fedgant.common.documents.report import Report
+from fedgant.common.documents.report import FreeRiderCheck, Report
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.files import file_sha256
 from fedgant.server.logic.terms import render_terms
@@ -56,6 +56,8 @@ class Verified:
     report: Report
     reworded: list[str]
     """The warnings that the evidence gives, where the report has other words for them."""
+    unstated_checks: tuple[FreeRiderCheck, ...]
+    """The free-rider checks that the evidence gives, where the report is too old to list them."""
 
 
 def verify_arithmetic(folder: ResultsFolder) -> Verified:
@@ -85,7 +87,8 @@ def verify_arithmetic(folder: ResultsFolder) -> Verified:
     except _MALFORMED as error:
         problem = f"evidence/ is not as fedgant writes it ({type(error).__name__}: {error})"
         raise MismatchError(folder.path, [f"{problem:.300}"]) from None
-    return Verified(folder, record, logits, report, reworded)
+    unstated = () if report.free_rider_checks else recomputed.free_rider_checks
+    return Verified(folder, record, logits, report, reworded, unstated)
 
 
 def require_none(path: Path, problems: Iterable[str]) -> None:
