@@ -16,10 +16,13 @@ from fedgant.server.logic import events
 from fedgant.server.logic.state import Charter, State, apply
 from fedgant.server.scoring.evaluate import evaluate
 from fedgant.server.scoring.inputs import client_files
+from fedgant.server.scoring.methods import CURRENT_METHOD, METHODS
 from fedgant.server.scoring.participation import client_histories
 from fedgant.server.scoring.score import score_clients
 from fedgant.server.service.validation import check_diff
 from fedgant.server.storage.folders import RunFolder
+
+ESTIMATOR = METHODS[CURRENT_METHOD].estimator
 
 
 def run_seed(federation):
@@ -64,7 +67,7 @@ class Run:
     def score_clients(self, evaluation, settings):
         measured, findings, plan = evaluation.logits, evaluation.findings, self.plan
         return score_clients(
-            self.histories, measured, findings, settings, plan.images.classes, plan.seed
+            self.histories, measured, findings, settings, plan.images.classes, plan.seed, ESTIMATOR
         )
 
     def score(self):

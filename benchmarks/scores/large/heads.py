@@ -7,7 +7,7 @@ from benchmarks.scores.federations import CLASSES, ROUNDS, mislabelled
 from benchmarks.scores.large.backbone import head_classifier, task_features
 from benchmarks.scores.members import Member
 from benchmarks.scores.retraining import accuracy, retrain
-from benchmarks.scores.simulation import Run, run_seed, shares_of
+from benchmarks.scores.simulation import ESTIMATOR, Run, run_seed, shares_of
 from benchmarks.scores.truth import misallocation, shapley
 from fedgant.common.config.settings import ScoringSettings
 from fedgant.common.data.images import Images
@@ -45,7 +45,7 @@ class Heads:
     def error_on_real(self, test):
         logits = [self._logits(s.audition_model(), test.x) for s in self.run.submissions]
         histories, seed = self.run.histories, self.run.plan.seed
-        return self.error_of(shares_on(logits, test.y, histories, _DEFAULT, seed))
+        return self.error_of(shares_on(logits, test.y, histories, _DEFAULT, seed, ESTIMATOR))
 
     def error_on_generated(self, generated):
         """The images are not yet filtered, and their labels are the classes asked for."""
@@ -58,7 +58,13 @@ class Heads:
         measured, plan = Logits(generated.y[kept], joint[kept], answers), self.run.plan
         findings = Findings(joint_accuracy=1, near_copies=0)
         scores = score_clients(
-            self.run.histories, measured, findings, _DEFAULT, plan.images.classes, plan.seed
+            self.run.histories,
+            measured,
+            findings,
+            _DEFAULT,
+            plan.images.classes,
+            plan.seed,
+            ESTIMATOR,
         )
         return self.error_of(shares_of(scores))
 

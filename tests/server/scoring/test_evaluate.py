@@ -21,6 +21,7 @@ from fedgant.server.scoring.gant import test_set
 from fedgant.server.scoring.inputs import ClientFiles
 from fedgant.server.scoring.participation import ClientHistory
 from fedgant.server.scoring.score import score_clients
+from fedgant.server.scoring.shapley import shapley_values
 from support.datasets import LABELS, pictures
 
 SPEC = ImageSpec(classes=tuple(LABELS), shape=(1, 28, 28))
@@ -67,7 +68,9 @@ def scored(joint, submissions, gant=(), real_test=None, model="cnn", start=None,
         )
         for s in submissions
     ]
-    return found, score_clients(histories, found.logits, found.findings, settings, SPEC.classes, 0)
+    return found, score_clients(
+        histories, found.logits, found.findings, settings, SPEC.classes, 0, shapley_values
+    )
 
 
 @pytest.mark.usefixtures("whole_test_set")

@@ -9,6 +9,7 @@ from fedgant.server.report.sentences import sentence
 from fedgant.server.scoring.measurements import BatchCheck, ClientLogits, Findings, Logits
 from fedgant.server.scoring.participation import ClientHistory
 from fedgant.server.scoring.score import score_clients
+from fedgant.server.scoring.shapley import shapley_values
 
 LABELS = torch.arange(600) % 3
 WORKED = Credit(4, 4)
@@ -34,6 +35,7 @@ def scored(skills, credits=None, counts=None, histogram=(1, 1, 1), **settings):
         ScoringSettings(**settings),
         "abc",
         0,
+        shapley_values,
     )
 
 
@@ -70,7 +72,13 @@ def test_the_notes_say_when_the_shares_mean_little(skills, expected):
 
 def test_without_an_audition_there_are_no_scores():
     scores = score_clients(
-        [ClientHistory("late", 80, None, 1, WORKED)], None, None, ScoringSettings(), "abc", 0
+        [ClientHistory("late", 80, None, 1, WORKED)],
+        None,
+        None,
+        ScoringSettings(),
+        "abc",
+        0,
+        shapley_values,
     )
     assert "no client completed its audition" in sentence(scores.notes[0])
     assert scores.clients[0].share is None

@@ -18,7 +18,7 @@ from fedgant.server.logic.state import State
 from fedgant.server.scoring import cont, shares, warnings
 from fedgant.server.scoring.measurements import ClientLogits, Findings, Logits
 from fedgant.server.scoring.participation import ClientHistory, client_histories
-from fedgant.server.scoring.shapley import Estimator, shapley_values
+from fedgant.server.scoring.shapley import Estimator
 from fedgant.server.scoring.votes import VotingGame, image_weights
 
 
@@ -61,7 +61,7 @@ def score_clients(
     settings: ScoringSettings,
     classes: Sequence[str],
     seed: int,
-    estimator: Estimator = shapley_values,
+    estimator: Estimator,
 ) -> Scores:
     everyone = {history.name: _entry_of(history) for history in histories}
     notes = [Notice.of("no-auditions")]
@@ -83,7 +83,7 @@ def shares_on(
     histories: Sequence[ClientHistory],
     settings: ScoringSettings,
     seed: int,
-    estimator: Estimator = shapley_values,
+    estimator: Estimator,
 ) -> list[float]:
     """Computes the shares on images whose labels are trusted."""
     by_image, _ = _shapley_by_image(logits, labels, histories, settings, seed, estimator)
