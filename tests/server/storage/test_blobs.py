@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from fedgant.common.files import sha256
-from fedgant.server.storage.blobs import Blobs
+from fedgant.server.storage.blobs import Blobs, DamagedFileError
 
 
 @pytest.fixture
@@ -43,3 +43,16 @@ def test_a_needed_file_is_never_a_spare_and_unused_spares_go(blobs):
     for _ in range(2):
         blobs.prune({needed.stem}, {needed.stem, spent.stem})
     assert list(Path("files").iterdir()) == [needed]
+
+
+@pytest.mark.parametrize("is_restarted", [False, True])
+@pytest.mark.parametrize("left", [b"a d1ff", b"a di", b"", None])
+def test_a_damaged_file_is_named_until_it_is_restored(blobs, is_restarted, left):
+    file = upload(blobs, b"a diff")
+    blobs = Blobs(Path("files")) if is_restarted else blobs
+    file.unlink() if left is None else file.write_bytes(left)
+    problem = "is missing" if left is None else "is damaged"
+    with pytest.raises(DamagedFileError, match=f"{file} {problem}.* Restore it"):
+        blobs.checked(file.stem)
+    file.write_bytes(b"a diff")
+    assert blobs.checked(file.stem) == blobs.checked(file.stem) == file

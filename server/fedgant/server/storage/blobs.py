@@ -1,5 +1,6 @@
 """Models, diffs and sample batches, each in a file named by its SHA-256."""
 
+import errno
 import hashlib
 import os
 import uuid
@@ -8,15 +9,32 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from zlib_ng import zlib_ng
+
+from fedgant.common.errors import FedgantError
 from fedgant.common.files import Content, open_to_overwrite, pieces_of, rename_durably
+
+_PIECE_BYTES = 1 << 18
+"""Small enough to stay in the processor's cache between being read and being summed."""
+
+
+class DamagedFileError(FedgantError):
+    """A stored file is missing, or is not what was stored."""
+
+    def __init__(self, path: Path, problem: str) -> None:
+        super().__init__(f"{path} {problem}. Restore it from a backup, and run the command again.")
+        self.path = path
+        self.digest = path.stem
+        self.problem = problem
 
 
 class Incoming:
-    """A file that is being written, with its size and hash so far."""
+    """A file that is being written, with its size, hash and CRC-32 so far."""
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self.path = path
         self.size = 0
+        self.crc32 = 0
         self._file = file
         self._hash = hashlib.sha256()
 
@@ -27,6 +45,7 @@ class Incoming:
     def write(self, data: bytes | memoryview) -> None:
         self._file.write(data)
         self._hash.update(data)
+        self.crc32 = zlib_ng.crc32(data, self.crc32)
         self.size += len(data)
 
     def sync(self) -> None:
@@ -42,9 +61,36 @@ class Blobs:
         self._folder = folder
         self._spent: list[Path] = []
         """Diffs that are no longer needed. Writing over one can be much faster than a new file."""
+        self._crc32s: dict[str, int] = {}
+        """Of the files that this process has hashed. Checking one is several times as fast."""
 
     def path(self, digest: str) -> Path:
+        """Where a file belongs. To read it, use `checked`."""
         return self._folder / f"{digest}.safetensors"
+
+    def checked(self, digest: str) -> Path:
+        """The path of a file that has just been read through and found whole.
+
+        It raises DamagedFileError otherwise.
+        """
+        path, known = self.path(digest), self._crc32s.get(digest)
+        sha256, crc32 = hashlib.sha256(), 0
+        try:
+            with path.open("rb", buffering=0) as file:
+                while piece := file.read(_PIECE_BYTES):
+                    crc32 = zlib_ng.crc32(piece, crc32)
+                    if known is None:
+                        sha256.update(piece)
+        except FileNotFoundError:
+            raise DamagedFileError(path, "is missing") from None
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+            raise DamagedFileError(path, "is damaged: the disk cannot read it") from None
+        if crc32 != known and sha256.hexdigest() != digest:
+            raise DamagedFileError(path, "is damaged: its SHA-256 is not its name")
+        self._crc32s[digest] = crc32
+        return path
 
     @contextmanager
     def incoming(self, reuse: bool = False) -> Iterator[Incoming]:
@@ -64,6 +110,7 @@ class Blobs:
 
     def keep(self, synced: Incoming) -> str:
         rename_durably(synced.path, self.path(synced.digest))
+        self._crc32s[synced.digest] = synced.crc32
         return synced.digest
 
     def put(self, content: Content) -> str:
@@ -79,6 +126,7 @@ class Blobs:
         for path in self._folder.glob("*.safetensors"):
             if path.stem in needed:
                 continue
+            self._crc32s.pop(path.stem, None)
             if path.stem in reusable:
                 self._spent.append(path.rename(self._new_partial()))
             else:
