@@ -23,6 +23,7 @@ from fedgant.common.errors import DataError, InputError, noted_in
 from fedgant.common.models.classifier import Classifier
 from fedgant.common.models.devices import choose_device
 from fedgant.common.plan import ImageSpec
+from fedgant.common.tensors.state_dicts import load_weights
 from fedgant.server.startup.initial_model import rebuild_model
 from fedgant.server.storage.folders import ResultsFolder
 
@@ -82,7 +83,7 @@ def _final_model(
     except ValueError as error:
         raise InputError(f"Cannot build the model: {error}.") from None
     classifier = rebuild_model(name, images, folder.model, device)
-    classifier.model.load_state_dict(load_file(folder.model))
+    load_weights(classifier.model, load_file(folder.model))
     return classifier
 
 

@@ -55,3 +55,12 @@ def test_pixels_are_scaled_and_then_normalised():
     x = torch.tensor([255, 255, 0], dtype=torch.uint8).view(1, 3, 1, 1)
     seen = Classifier(torch.nn.Flatten(), images, CPU).predict(x)
     assert seen[0].tolist() == pytest.approx([2.0, 0.5, -0.2])
+
+
+@pytest.mark.parametrize("name", ["mnasnet0_5", "mobilenet_v3_small"])
+def test_a_torchvision_model_takes_weights_and_its_statistics_keep_up(name):
+    model = build_model(name, spec(), 0)
+    state_dicts.load_weights(model, state_dicts.snapshot(model))
+    stem = next(layer for layer in model.modules() if isinstance(layer, torch.nn.BatchNorm2d))
+    stem(torch.ones(2, stem.num_features, 1, 1))
+    assert stem.running_mean.tolist() == pytest.approx([0.1] * stem.num_features)

@@ -14,7 +14,13 @@ from fedgant.client.training.trainer import Trainer
 from fedgant.common.data.images import Images
 from fedgant.common.data.pixels import as_picture
 from fedgant.common.tensors.compression import compress
-from fedgant.common.tensors.state_dicts import parameter_names, stream, subtract, without
+from fedgant.common.tensors.state_dicts import (
+    parameter_names,
+    stream,
+    subtract,
+    weights_of,
+    without,
+)
 from fedgant.server.startup.preparation import Preparation
 
 
@@ -57,7 +63,7 @@ def show_what_leaves(site: Site, preparation: Preparation, save_to: Path | None)
 
 def _diff_bytes(preparation: Preparation) -> int:
     model, level = preparation.classifier.model, preparation.plan.compression.diffs
-    state = model.state_dict()
+    state = weights_of(model)
     diff = without(subtract(state, state), preparation.frozen)
     pieces = stream(compress(diff, parameter_names(model), level))
     return sum(memoryview(piece).nbytes for piece in pieces)

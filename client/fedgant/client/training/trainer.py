@@ -20,7 +20,7 @@ from fedgant.common.models.classifier import Classifier
 from fedgant.common.models.convergence import Convergence
 from fedgant.common.plan import Plan
 from fedgant.common.seeds import derive_seed
-from fedgant.common.tensors.state_dicts import Tensors, subtract, without
+from fedgant.common.tensors.state_dicts import Tensors, load_weights, subtract, weights_of, without
 from fedgant.common.text import format_duration
 
 _logger = logs.get_logger(__name__)
@@ -103,7 +103,7 @@ class Trainer:
         before_step: Callable[[], None],
         until: Convergence | None,
     ) -> Trained:
-        self.model.load_state_dict(base, strict=not self._frozen)
+        load_weights(self.model, base, strict=not self._frozen)
         seed = derive_seed(self._seed, "round", round_number)
         base_accuracy = self._accuracy_on(rows, seed)
         losses: list[float] = []
@@ -125,7 +125,7 @@ class Trainer:
             _logger.info(f"{label}  epoch {epoch}  loss {loss:.4f}  {took}")
             if not math.isfinite(loss) or (until and until.is_reached(losses)):
                 break
-        diff = without(subtract(self.model.state_dict(), base), self._frozen)
+        diff = without(subtract(weights_of(self.model), base), self._frozen)
         return Trained(diff, losses, base_accuracy)
 
     def _accuracy_on(self, rows: Tensor, seed: int) -> float:

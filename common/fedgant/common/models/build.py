@@ -21,6 +21,10 @@ from fedgant.common.plan import ImageSpec
 from fedgant.common.seeds import derive_seed
 from fedgant.common.text import dimensions
 
+_BATCH_NORM_MOMENTUM = 0.1
+"""PyTorch's default. Some of torchvision's models have as little as 0.0003, which suits ImageNet.
+Their statistics then lag the weights by thousands of steps, and until then they can only guess."""
+
 
 def build_model(source: ModelSource, images: ImageSpec, seed: int) -> nn.Module:
     torch.manual_seed(derive_seed(seed, "initial model"))
@@ -67,6 +71,9 @@ def _from_torchvision(name: str, images: ImageSpec) -> nn.Module:
     if stem.in_channels != images.shape[0]:
         stem.in_channels = images.shape[0]
         stem.weight = nn.Parameter(stem.weight.detach()[:, : stem.in_channels].clone())
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d) and layer.momentum:
+            layer.momentum = max(layer.momentum, _BATCH_NORM_MOMENTUM)
     return model
 
 

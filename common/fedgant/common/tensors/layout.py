@@ -16,6 +16,7 @@ from fedgant.common.tensors.state_dicts import (
     form_of,
     form_of_diff,
     parameter_names,
+    weights_of,
     without,
 )
 from fedgant.common.text import dimensions
@@ -47,13 +48,13 @@ class Layout:
     def of_model(
         cls, model: nn.Module, level: Compression = "none", left_out: Set[str] = frozenset()
     ) -> "Layout":
-        return cls(compress(without(model.state_dict(), left_out), parameter_names(model), level))
+        return cls(compress(without(weights_of(model), left_out), parameter_names(model), level))
 
     @classmethod
     def of_diff(
         cls, model: nn.Module, level: Compression = "none", frozen: Set[str] = frozenset()
     ) -> "Layout":
-        form = compress(form_of_diff(model.state_dict()), parameter_names(model), level)
+        form = compress(form_of_diff(weights_of(model)), parameter_names(model), level)
         return cls(form, frozen)
 
     @classmethod

@@ -45,11 +45,26 @@ def without(tensors: Tensors, names: Set[str]) -> Tensors:
     return OnDemand(form, tensors.__getitem__)
 
 
+def weights_of(model: nn.Module) -> dict[str, Tensor]:
+    """The tensors of a model's state dict, which are all of it that a run stores and sends."""
+    return {name: entry for name, entry in model.state_dict().items() if isinstance(entry, Tensor)}
+
+
+def load_weights(model: nn.Module, weights: Tensors, strict: bool = True) -> None:
+    """Loads tensors into a model, which keeps its own entries that are not tensors."""
+    # Its own state dict carries the layers' versions, without which some refuse to load.
+    state = model.state_dict()
+    for name in [name for name, entry in state.items() if isinstance(entry, Tensor)]:
+        del state[name]
+    state.update(weights)
+    model.load_state_dict(state, strict)
+
+
 def snapshot(model: nn.Module) -> dict[str, Tensor]:
-    """A CPU copy of the state dict. Tied weights become separate, as safetensors requires."""
+    """A CPU copy of the weights. Tied ones become separate, as safetensors requires."""
     return {
         name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for name, tensor in model.state_dict().items()
+        for name, tensor in weights_of(model).items()
     }
 
 

@@ -16,6 +16,7 @@ from fedgant.common.models.classifier import Classifier
 from fedgant.common.tensors.state_dicts import (
     Tensors,
     first_non_finite,
+    load_weights,
     norm,
     parameter_names,
     stream,
@@ -97,7 +98,7 @@ class RoundCloser:
         return evaluation
 
     def _logits(self, model: Tensors) -> Tensor:
-        self._classifier.model.load_state_dict(model)
+        load_weights(self._classifier.model, model)
         x = self._test.x if self._test else probe_images(self._classifier.images)
         return self._classifier.predict(x)
 

@@ -8,7 +8,7 @@ from fedgant.common.config.settings import ScoringSettings
 from fedgant.common.data.images import Images
 from fedgant.common.learning_task import SINGLE_LABEL
 from fedgant.common.models.classifier import Classifier
-from fedgant.common.tensors.state_dicts import Tensors, snapshot
+from fedgant.common.tensors.state_dicts import Tensors, load_weights, snapshot
 from fedgant.server.scoring.gant.test_set import generate_test_set
 from fedgant.server.scoring.gant.train import gant_input, train_generator
 from fedgant.server.scoring.inputs import ClientFiles, Show, tracked
@@ -28,7 +28,7 @@ def evaluate(
     show: Show,
 ) -> Evaluation:
     batches = check_sample_batches(classifier, sent, show)
-    classifier.model.load_state_dict(joint_model)
+    load_weights(classifier.model, joint_model)
     gant_evidence = gant_input(classifier, sent, batches, settings)
     steps = tracked(range(settings.gant.steps), "GANT steps", show)
     generator = train_generator(classifier, gant_evidence, settings.gant, seed, steps)
@@ -60,6 +60,6 @@ def head_start(logits: Tensor, labels: Tensor) -> float:
 
 
 def logits_of(classifier: Classifier, model: Tensors, x: Tensor) -> Tensor:
-    classifier.model.load_state_dict(model)
+    load_weights(classifier.model, model)
     # Finite weights can still overflow. Such an answer counts as no opinion.
     return classifier.predict(x).nan_to_num(0, 0, 0)

@@ -13,6 +13,7 @@ import torch
 
 from fedgant.common.data.images import Images
 from fedgant.common.models.classifier import Classifier
+from fedgant.common.tensors.state_dicts import load_weights
 from fedgant.server.scoring.inputs import ClientFiles, Show, tracked
 from fedgant.server.scoring.measurements import BatchCheck
 
@@ -33,7 +34,7 @@ def check_sample_batches(
         # A reader is only asked about the classes that it holds, so guessing gets it this far.
         if (chance := 1 / len(own.y.unique())) == 1:
             continue
-        classifier.model.load_state_dict(reader.audition_model())
+        load_weights(classifier.model, reader.audition_model())
         near = {(place + step) % len(sharers) for step in range(-_NEIGHBOURS, _NEIGHBOURS + 1)}
         for owner, batch in (sharers[other] for other in near - {place}):
             if len(asked := batch.select(torch.isin(batch.y, own.y))):

@@ -14,6 +14,7 @@ from fedgant.common.models.classifier import Classifier
 from fedgant.common.models.layers import freeze, frozen_tensors
 from fedgant.common.plan import ImageSpec
 from fedgant.common.tensors.layout import Layout, UnusableError
+from fedgant.common.tensors.state_dicts import weights_of
 from fedgant.common.text import dimensions
 from fedgant.server.startup.starting_weights import StartingWeights
 
@@ -29,7 +30,7 @@ def build_initial_model(
     source: ModelSource, images: ImageSpec, seed: int, device: torch.device
 ) -> Classifier:
     model, name = build_model(source, images, seed), model_name(source)
-    if (size := sum(tensor.nbytes for tensor in model.state_dict().values())) > MAX_MODEL_BYTES:
+    if (size := sum(tensor.nbytes for tensor in weights_of(model).values())) > MAX_MODEL_BYTES:
         raise InputError(
             f"The model {name} has {size / (1 << 30):,.1f} GiB of weights, and the limit is "
             f"{MAX_MODEL_BYTES >> 30} GiB. Choose a smaller model."

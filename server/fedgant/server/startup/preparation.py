@@ -20,7 +20,7 @@ from fedgant.common.errors import InputError
 from fedgant.common.models.classifier import Classifier
 from fedgant.common.plan import ImageSpec, Plan, Sharding
 from fedgant.common.tensors.layout import Layout, UnusableError
-from fedgant.common.tensors.state_dicts import stream
+from fedgant.common.tensors.state_dicts import stream, weights_of
 from fedgant.server.logic.state import Charter
 from fedgant.server.logic.terms import render_terms
 from fedgant.server.startup.initial_model import build_initial_model, freeze_layers, start_from
@@ -175,7 +175,7 @@ def create_or_resume(
     folder: RunFolder, settings: Settings, sites: Sequence[str], preparation: Preparation
 ) -> None:
     """Creates the run in a claimed folder, or checks that the one there can be resumed."""
-    model = preparation.classifier.model.state_dict()
+    model = weights_of(preparation.classifier.model)
     if not folder.holds_run:
         charter = Charter(
             settings=settings,

@@ -19,7 +19,7 @@ from fedgant.common.config.user_code import is_factory
 from fedgant.common.documents.report import read_report
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.models.layers import head_of, is_within
-from fedgant.common.tensors.state_dicts import Tensors, first_non_finite
+from fedgant.common.tensors.state_dicts import Tensors, first_non_finite, load_weights, weights_of
 from fedgant.common.text import dimensions, listed
 from fedgant.server.storage.folders import ResultsFolder
 
@@ -47,7 +47,7 @@ class StartingWeights:
 
         A head that is for other classes is left as it was.
         """
-        own, head = model.state_dict(), head_of(model, len(classes))
+        own, head = weights_of(model), head_of(model, len(classes))
         given = {
             name: _for_grey(tensor, own.get(name))
             for name, tensor in _unprefixed(self.tensors, own).items()
@@ -65,8 +65,8 @@ class StartingWeights:
                 f"weights: {self.origin} does not fit the model: {listed(problems, 3)}. Only the "
                 "head may differ. Check `model`."
             )
-        model.load_state_dict({n: t for n, t in given.items() if n not in misfits}, strict=False)
-        if name := first_non_finite(model.state_dict()):
+        load_weights(model, {n: t for n, t in given.items() if n not in misfits}, strict=False)
+        if name := first_non_finite(weights_of(model)):
             raise InputError(f"weights: {name} in {self.origin} holds NaN or infinity.")
         return not misfits
 
