@@ -6,12 +6,14 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import grpc
 import pytest
 import torch
 
 from benchmarks.faults.middlebox import Middlebox
+from fedgant.client import retries
 from fedgant.common.errors import FedgantError
 from fedgant.common.wire import network
 from fedgant.common.wire.network import Address
@@ -20,7 +22,7 @@ from fedgant.server import listener
 from fedgant.server.live import ledger
 from fedgant.server.service import sessions
 from support.clients import take_part
-from support.commands import eventually
+from support.commands import eventually, free_port
 from support.datasets import write_folder
 from support.wire import coordinator
 
@@ -117,3 +119,13 @@ def test_a_client_keeps_to_its_threads_and_never_forks(site, monkeypatch):
             assert torch.get_num_threads() == 3
         finally:
             torch.set_num_threads(1)
+
+
+def test_a_client_that_is_stopped_during_an_outage_does_not_count_that_time(site, monkeypatch):
+    port, lines, real = free_port(), [], time.monotonic
+    with ThreadPoolExecutor() as pool:
+        client = pool.submit(take_part, Address("127.0.0.1", port), lines, data=site, wait=120)
+        eventually(lambda: lines)
+        monkeypatch.setattr(retries, "time", SimpleNamespace(monotonic=lambda: real() + 7200))
+        with coordinator(ALONE, port=port):
+            assert "The final model" in client.result(60)

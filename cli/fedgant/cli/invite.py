@@ -179,9 +179,14 @@ def revoke_invite(path: Path, name: str) -> None:
     folder = folder_to_manage(path)
     invites.revoke(folder, name)
     say(f"The invite of {name} no longer works, not even for a call in flight.")
-    if not (folder.holds_run and name in (state := folder.store.load()).clients):
+    if not folder.holds_run:
         return
-    say("Its accepted diffs stay. A new invite under the same name gives it its seat back.")
-    attendance = folder.invite_list.attendance(connected=None)
+    state, attendance = folder.store.load(), folder.invite_list.attendance(connected=None)
+    if name in state.clients:
+        say("Its accepted diffs stay. A new invite under the same name gives it its seat back.")
+    elif name not in attendance.withdrawn:
+        return
+    if not state.rounds:
+        say("Round 1 will not wait for it. To keep its seat, make the next invite at once.")
     if attendance.seats_left(state) < (quorum := attendance.quorum(state)):
         say(f"A round needs {quorum}, and cannot get them now. Invite again, or stop.", "yellow")

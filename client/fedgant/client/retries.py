@@ -23,6 +23,9 @@ OUTAGE_SECONDS = 30 * 60.0
 
 _MAX_PAUSE_SECONDS = 2.0
 _MAX_DAMAGED_TRANSFERS = 5
+_LONGEST_ATTEMPT_SECONDS = 60.0
+"""The most that one attempt adds to an outage. Beyond that, a transfer was getting through, or this
+process was stopped."""
 
 _Code = grpc.StatusCode
 _OUTAGES = {_Code.UNAVAILABLE, _Code.DEADLINE_EXCEEDED, _Code.CANCELLED, _Code.INTERNAL}
@@ -54,7 +57,7 @@ class Retrier:
         self._closed.set()
 
     def call(self, attempt: Callable[[], Result]) -> Result:
-        failures, damaged, deadline = 0, 0, None
+        failures, damaged, waited, failed_at = 0, 0, 0.0, None
         while not self._closed.is_set():
             try:
                 result = attempt()
@@ -65,8 +68,9 @@ class Retrier:
                 elif error.code() not in _OUTAGES:
                     raise self._translate(error) from None
                 else:
-                    deadline = deadline or time.monotonic() + self._wait_seconds
-                    self._wait_out(error, deadline)
+                    before, failed_at = failed_at, time.monotonic()
+                    waited += min(failed_at - (before or failed_at), _LONGEST_ATTEMPT_SECONDS)
+                    self._wait_out(error, waited)
                 failures += 1
                 pause = min(0.1 * 2 ** min(failures, 10), _MAX_PAUSE_SECONDS)
                 self._closed.wait(pause * random.uniform(0.5, 1))
@@ -75,7 +79,7 @@ class Retrier:
                 return result
         raise FedgantError("The connection is closed.")
 
-    def _wait_out(self, error: grpc.RpcError, deadline: float) -> None:
+    def _wait_out(self, error: grpc.RpcError, waited: float) -> None:
         patience = format_duration(self._wait_seconds)
         # In mid-run, a wrong certificate may be a captive portal's, which passes.
         is_settled = self._has_connected and self._coordinator.invite
@@ -83,7 +87,7 @@ class Retrier:
             mismatch := self._coordinator.mismatch(error)
         ):
             raise mismatch from None
-        if time.monotonic() >= deadline:
+        if waited >= self._wait_seconds:
             advice = self._coordinator.explain_unreachable()
             raise FedgantError(f"{advice} Gave up after {patience}; --wait sets that.") from None
         if not self._closed.is_set() and not self._in_outage:

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import threading
-import time
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 
 from fedgant.common.documents.status import Progress
@@ -55,7 +55,7 @@ class Coordinator:
         if clients_outlive:
             # They keep their seats while they reconnect.
             for name in ledger.state.clients.keys() - ledger.state.collected:
-                ledger.presence.note_alive(name, time.time())
+                ledger.presence.note_alive(name)
         self.log, self.status = RunLog(ledger, echo), StatusFeed(ledger)
         self._tensorboard = TensorBoardWriter(folder.tensorboard_file)
         ledger.observers += [self.log.observe, self._write_for_tensorboard]
@@ -75,8 +75,12 @@ class Coordinator:
         self.servicer = Servicer(ledger, self.status, Submissions(ledger, diffs), downloads)
 
     def start(self) -> None:
+        self.ledger.clock.keep_ticking()
         self._apply_stop_request()
-        self.ledger.record(events.RunStarted(at=time.time()))
+        self.ledger.record(events.RunStarted(at=self.ledger.now()))
+
+    def timeout(self, seconds: float) -> AbstractAsyncContextManager[None]:
+        return self.ledger.clock.timeout(seconds)
 
     def note_refusal(self, name: str | None, text: str) -> None:
         self.log.note_refusal(name, text)
@@ -92,7 +96,7 @@ class Coordinator:
             match step:
                 case rounds.Wait():
                     self.log.note_wait(step.reason)
-                    await ledger.changed(min(step.until - time.time(), _POLL_SECONDS))
+                    await ledger.changed(min(step.until - ledger.now(), _POLL_SECONDS))
                 case rounds.Aggregate():
                     work = partial(self._closer.close, ledger.state, step.round)
                     ledger.record(await self._off_the_loop(work))
@@ -121,18 +125,19 @@ class Coordinator:
         if self._fault:
             raise self._fault
         self._apply_stop_request()
+        self.ledger.follow_system_clock()
         attendance = self.ledger.attendance()
         if self.log.note_attendance(attendance):
             self.ledger.notify()
-        return rounds.next_step(self.ledger.state, time.time(), attendance)
+        return rounds.next_step(self.ledger.state, self.ledger.now(), attendance)
 
     def _apply_stop_request(self) -> None:
         apply_stop_request(self.ledger.folder, self.ledger.state, self.ledger.record)
 
     async def wait_for_collection(self) -> None:
         """Waits for clients to collect the results, or to hear of the failure."""
-        ledger, start = self.ledger, time.monotonic()
-        while awaited := self._awaited_at_the_end(time.monotonic() - start):
+        ledger, start = self.ledger, self.ledger.clock.seconds()
+        while awaited := self._awaited_at_the_end(ledger.clock.seconds() - start):
             self.log.note_wait(f"{listed(awaited)} to hear how the run has ended")
             await ledger.changed(within=_POLL_SECONDS)
 

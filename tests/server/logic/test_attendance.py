@@ -1,13 +1,18 @@
 """Clients that are late, absent or revoked, and a run that is told to stop."""
 
+from pathlib import Path
+
 import pytest
 
+from fedgant.common.wire.network import Address
+from fedgant.server.access.invites import invite, revoke
 from fedgant.server.logic import events
 from fedgant.server.logic.admission import Applicant, Contested, admit
 from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.early_stopping import early_stop
 from fedgant.server.logic.refusal import RefusalError
 from fedgant.server.logic.rounds import Score, Wait, next_step
+from fedgant.server.storage.folders import RunFolder
 from support.states import after, auditioned, closed, in_round_one, joined, new_run, opened, pushed
 
 WITHOUT_C = Attendance(connected={"a", "b"})
@@ -116,3 +121,54 @@ def test_a_stopped_run_goes_without_a_round_that_fails():
 def test_there_is_nothing_to_stop_before_round_one():
     assert early_stop(new_run()) is None
     assert early_stop(after(in_round_one(), events.RunFailed(reason="no quorum"))) is None
+
+
+def test_a_stand_in_does_not_give_the_absent_a_second_deadline():
+    state = after(new_run(per_round=2), *map(joined, "abc"), opened("ac"), pushed("a", 1))
+    state = after(state, next_step(state, 60, WITHOUT_C))
+    assert next_step(state, 61, WITHOUT_C) == Wait("b to report in round 1", 120)
+    for attendance in (WITHOUT_C, Attendance({"a", "b", "c"})):
+        assert next_step(after(state, pushed("b", 1)), 62, attendance) == events.RoundSealed()
+
+
+def test_a_client_within_its_own_deadline_is_waited_for_beside_a_stand_in():
+    state = after(new_run(clients=4, per_round=3), *map(joined, "abcd"), opened())
+    state = after(state, events.StandInsPicked(picked=["d"], at=30), pushed("a", 1), pushed("d", 1))
+    assert next_step(state, 59) == Wait("b and c to report in round 1", 60)
+    assert next_step(state, 60) == events.RoundSealed()
+
+
+def invited(*changes):
+    """A name alone is invited, and one after a minus is revoked."""
+    folder = RunFolder(Path("run"))
+    for index, change in enumerate(changes):
+        if change.startswith("-"):
+            revoke(folder, change[1:])
+        else:
+            role = "watcher" if change == "w" else "client"
+            invite(folder, change, role, Address("localhost", 7), Path(str(index)), None)
+    return folder.invite_list.attendance({"a", "b"})
+
+
+@pytest.mark.parametrize(("seats", "changes"), [(3, "a b c -c"), (4, "c d a b -c -d")])
+def test_the_run_goes_on_without_the_revoked_who_never_came(seats, changes):
+    attendance = invited(*changes.split())
+    state = after(new_run("samples", clients=seats), *map(joined, "ab"), *auditioned("a"))
+    assert next_step(state, 0, attendance).reason == "b to audition"
+    state = after(state, *auditioned("b"))
+    assert next_step(state, 0, attendance) == opened("ab")
+    assert next_step(two_report(after(state, opened("ab")), 1), 0, attendance) == (
+        events.RoundSealed()
+    )
+
+
+@pytest.mark.parametrize("changes", ["a typo -typo b", "a b c -c c", "a b c -c d", "a b w -w"])
+def test_an_invite_that_is_replaced_or_a_watchers_gives_up_no_seat(changes):
+    step = next_step(after(new_run(), *map(joined, "ab")), 0, invited(*changes.split()))
+    assert step.reason.startswith("1 of 3 clients to join")
+
+
+def test_revoking_too_many_for_a_set_quorum_is_said_at_once():
+    state, attendance = after(new_run(quorum=3), *map(joined, "ab")), invited("a", "b", "c", "-c")
+    assert next_step(state, 0, attendance).reason == "1 new invite, since the quorum is 3"
+    assert "a round needs 3" in next_step(state, 600, attendance).reason

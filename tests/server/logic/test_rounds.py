@@ -1,9 +1,11 @@
 from collections import Counter
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgant.server.logic import events
+from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.rounds import Aggregate, Score, Wait, next_step, pick_clients
 from fedgant.server.logic.state import files_needed
 from support.states import after, auditioned, closed, in_round_one, joined, new_run, opened, pushed
@@ -70,6 +72,29 @@ def test_a_resume_restarts_the_deadline_and_keeps_the_diffs():
     assert (failed.phase, next_step(failed, 0)) == ("failed", None)
     resumed = after(failed, events.RunStarted(at=1000))
     assert next_step(resumed, 1001) == Wait("b and c to report in round 1", until=1060)
+
+
+@pytest.mark.parametrize("seconds", [10, 7200, -7200])
+def test_every_deadline_moves_with_the_coordinators_absence_or_clock(seconds):
+    moved = events.DeadlinesMoved(seconds=seconds, at=seconds)
+    assert next_step(after(new_run(), moved), seconds).until == 600 + seconds
+    state = after(in_round_one(clients=4), joined("d"), events.StandInsPicked(picked=["d"], at=5))
+    assert next_step(after(state, moved), seconds).until == 65 + seconds
+    assert after(state, moved, *closed("m1", at=seconds + 9)).rounds[0].duration == 9
+
+
+def test_a_resume_after_the_clock_was_set_back_restarts_a_stand_ins_deadline_too():
+    state = after(in_round_one(clients=4), joined("d"), events.StandInsPicked(picked=["d"], at=5))
+    assert next_step(after(state, events.RunStarted(at=-7200)), -7200).until == -7140
+
+
+def test_after_a_long_absence_clients_have_a_minute_to_come_back():
+    state = after(in_round_one(round_timeout=600), pushed("a", 1), pushed("b", 1), *closed("m1"))
+    state = after(state, opened(), pushed("a", 2), pushed("b", 2))
+    # It went away a second before the deadline, and c has missed its last turn.
+    state, nobody = after(state, events.DeadlinesMoved(seconds=1000, at=1599)), Attendance(set())
+    assert next_step(state, 1658, nobody) == Wait("c (not connected) to report in round 2", 1659)
+    assert next_step(state, 1659, nobody) == events.RoundSealed()
 
 
 @given(st.permutations("abcdefg"), st.integers(1, 7), st.integers(0, 99), st.integers(1, 99))

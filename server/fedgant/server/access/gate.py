@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing
+from contextlib import AbstractAsyncContextManager, aclosing
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeAlias
 from urllib.parse import unquote
@@ -44,7 +44,10 @@ _WORTH_A_LOG_LINE = {
 
 
 class GateHooks(Protocol):
-    """What the gate reports refusals and faults to."""
+    """What the gate reports refusals and faults to, and takes the time from."""
+
+    def timeout(self, seconds: float) -> AbstractAsyncContextManager[None]:
+        """Raises TimeoutError once the coordinator has been serving for so long."""
 
     def note_refusal(self, name: str | None, text: str) -> None: ...
 
@@ -108,7 +111,7 @@ class Gate(grpc.aio.ServerInterceptor):
 
         async def requests() -> AsyncIterator[Any]:
             messages = aiter(raw)
-            while (message := await _next_message(messages)) is not None:
+            while (message := await self._next_message(messages)) is not None:
                 await self._yield_after_chunk(message)
                 self._policy.authenticate(call)
                 if call.is_health and len(message) > limits.MAX_LABEL_LENGTH:
@@ -142,10 +145,9 @@ class Gate(grpc.aio.ServerInterceptor):
             async with self._chunk_lock:
                 await asyncio.sleep(0)
 
-
-async def _next_message(messages: AsyncIterator[bytes]) -> bytes | None:
-    try:
-        async with asyncio.timeout(limits.STALL_SECONDS):
-            return await anext(messages, None)
-    except TimeoutError:
-        raise DamagedTransferError("stalled") from None
+    async def _next_message(self, messages: AsyncIterator[bytes]) -> bytes | None:
+        try:
+            async with self._hooks.timeout(limits.STALL_SECONDS):
+                return await anext(messages, None)
+        except TimeoutError:
+            raise DamagedTransferError("stalled") from None

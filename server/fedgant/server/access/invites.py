@@ -44,7 +44,18 @@ def invite(
         content, invitee = _issue(name, role, address, server_name, authority)
         # The file comes first, so that no name is taken by an invite that nobody holds.
         write_atomically(output, f"{content.model_dump_json(indent=2)}\n".encode(), secret=True)
+        if role == "client":
+            _replace_withdrawn(invitees, name, folder)
         invitees.append(invitee)
+
+
+def _replace_withdrawn(invitees: list[Invitee], name: str, folder: RunFolder) -> None:
+    """Lets a new invite take the place of a revoked one: its own, or else one that never came."""
+    withdrawn = [invitee for invitee in invitees if invitee.is_withdrawn]
+    seated = folder.store.load().clients if withdrawn and folder.holds_run else {}
+    own = [invitee for invitee in withdrawn if invitee.name == name]
+    for old in own or [invitee for invitee in withdrawn if invitee.name not in seated][:1]:
+        invitees[invitees.index(old)] = old.model_copy(update={"replaced": True})
 
 
 def invite_workers(folder: RunFolder, names: Sequence[str], address: Address) -> dict[str, Invite]:

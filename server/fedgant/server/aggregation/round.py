@@ -3,7 +3,6 @@
 This blocks, so the coordinator runs it off the event loop.
 """
 
-import time
 from collections.abc import Set
 
 from safetensors.torch import load_file
@@ -61,11 +60,7 @@ class RoundCloser:
         if state.settings.scoring.enabled:
             inspections, sketches = self._inspector.inspect_round(state, round_)
         return RoundClosed(
-            model=stored,
-            evaluation=evaluation,
-            at=time.time(),
-            inspections=inspections,
-            sketches=sketches,
+            model=stored, evaluation=evaluation, inspections=inspections, sketches=sketches
         )
 
     def _next_model(self, state: State, round_: Round) -> Tensors:

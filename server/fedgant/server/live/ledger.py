@@ -2,13 +2,16 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from fedgant.common.wire.network import SILENCE_SECONDS
+from fedgant.server.live.clock import ServingClock
 from fedgant.server.logic.attendance import Attendance
-from fedgant.server.logic.events import Event, RoundClosed
+from fedgant.server.logic.events import DeadlinesMoved, Event, RoundClosed
 from fedgant.server.logic.state import State, apply
 from fedgant.server.logic.tasks import task_for
 from fedgant.server.storage.folders import RunFolder
@@ -16,22 +19,29 @@ from fedgant.server.storage.folders import RunFolder
 Observer = Callable[[Event, State, State], None]
 """Is told each event once it is stored, with the state before and after. It must not raise."""
 
+REPLACEMENT_SECONDS = 15.0
+"""How long after a revocation round 1 waits for an invite in its place."""
+_DRIFT_SECONDS = 5.0
+"""How far the stored times may stray from the system's clock."""
+
 
 class Presence:
     """Which clients are alive. It is kept in memory only."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: ServingClock) -> None:
+        self._clock = clock
         self._heard_at: dict[str, float] = {}
         self.departed: set[str] = set()
         """Those that said that they were leaving."""
 
-    def note_alive(self, name: str, now: float) -> None:
-        self._heard_at[name] = now
+    def note_alive(self, name: str) -> None:
+        self._heard_at[name] = self._clock.seconds()
 
     def note_lost(self, name: str) -> None:
         self._heard_at.pop(name, None)
 
-    def connected(self, now: float) -> set[str]:
+    def connected(self) -> set[str]:
+        now = self._clock.seconds()
         return {name for name, at in self._heard_at.items() if now - at < SILENCE_SECONDS}
 
     def all_heard_since(self, names: Iterable[str], moment: float) -> bool:
@@ -47,7 +57,12 @@ class Ledger:
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
         self.state = folder.store.load()
-        self.presence = Presence()
+        self.clock = ServingClock()
+        self._epoch = time.time()
+        """The Unix time at which the clock would have read 0, had it never stood still."""
+        self.presence = Presence(self.clock)
+        self._withdrawn = folder.invite_list.attendance(None).withdrawn
+        self._withdrawn_at = -math.inf
         self.observers: list[Observer] = []
         self.version = 0
         """Rises with every change, be it an event or not."""
@@ -55,10 +70,25 @@ class Ledger:
         self._changed = asyncio.Event()
         self._tasks_changed = defaultdict[str, asyncio.Event](asyncio.Event)
 
+    def now(self) -> float:
+        """The Unix time for events and deadlines. It leaps only when the deadlines do."""
+        return self._epoch + self.clock.seconds()
+
+    def follow_system_clock(self) -> None:
+        """Moves the deadlines by any time in which the coordinator was not serving.
+
+        A clock that is set forward looks the same from here, and one set back is the reverse.
+        """
+        now = self.now()
+        if abs(drift := time.time() - now) > _DRIFT_SECONDS:
+            self._epoch += drift
+            self.record(DeadlinesMoved(seconds=drift, at=now + drift))
+
     def record(self, event: Event) -> None:
         """Stores an event, and then applies it. It is on disk before anybody can see its effect."""
         if isinstance(event, RoundClosed):
-            event, self._bytes_down = event.model_copy(update={"bytes_down": self._bytes_down}), 0
+            filled = {"bytes_down": self._bytes_down, "at": self.now()}
+            event, self._bytes_down = event.model_copy(update=filled), 0
         before, after = self.state, apply(self.state, event)
         self.folder.store.append(event)
         self.state = after
@@ -77,7 +107,12 @@ class Ledger:
             self._bytes_down += size
 
     def attendance(self) -> Attendance:
-        return self.folder.invite_list.attendance(self.presence.connected(time.time()))
+        attendance = self.folder.invite_list.attendance(self.presence.connected())
+        if attendance.withdrawn - self._withdrawn:
+            self._withdrawn_at = self.clock.seconds()
+        self._withdrawn = attendance.withdrawn
+        is_recent = self.clock.seconds() - self._withdrawn_at < REPLACEMENT_SECONDS
+        return replace(attendance, may_be_replaced=is_recent and bool(self._withdrawn))
 
     def notify(self) -> None:
         """Wakes all who wait for a change."""

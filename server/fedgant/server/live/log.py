@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import assert_never
 
 from fedgant.common import logs
-from fedgant.common.text import counted, listed
+from fedgant.common.text import counted, format_duration, listed
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.logic import events
 from fedgant.server.logic.attendance import Attendance
@@ -91,6 +91,9 @@ def _describe(event: events.Event, before: State, after: State) -> str:
     match event:
         case events.RunStarted():
             return f"The coordinator has started, in the {after.phase} phase"
+        case events.DeadlinesMoved(seconds=seconds):
+            cause = "was away, or its clock jumped" if seconds > 0 else "had its clock set back"
+            return f"The coordinator {cause}, so deadlines move by {format_duration(abs(seconds))}"
         case events.ClientJoined():
             verb = "rejoined" if event.name in before.clients and not event.afresh else "joined"
             return f"{event.name} {verb} with {counted(event.samples, 'image')}"

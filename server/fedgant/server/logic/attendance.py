@@ -17,6 +17,10 @@ class Attendance:
     """The clients with a valid invite, in the order of their invites."""
     reserved: Set[str] = frozenset()
     """Every name that has had an invite."""
+    withdrawn: Set[str] = frozenset()
+    """The revoked clients in whose place nobody has been invited since."""
+    may_be_replaced: bool = False
+    """An invite was revoked a moment ago, which is also the first step in replacing one."""
 
     @cached_property
     def _revoked(self) -> set[str]:
@@ -34,9 +38,19 @@ class Attendance:
     def unseated(self, state: State) -> list[str]:
         return [name for name in self.expected if name not in state.clients]
 
+    def seats_to_fill(self, state: State) -> int:
+        """The empty seats, less those that were kept for clients whose invites are withdrawn."""
+        empty = state.settings.federation.clients - len(state.clients)
+        given_up = len(self.withdrawn - state.clients.keys())
+        return min(max(empty - given_up, len(self.unseated(state))), empty)
+
+    def members(self, state: State) -> int:
+        """How many clients have joined and are not revoked."""
+        return len(state.clients) - len(self._revoked & state.clients.keys())
+
     def seats_left(self, state: State) -> int:
-        """The run's seats, less those whose holders are revoked."""
-        return state.settings.federation.clients - len(self._revoked & state.clients.keys())
+        """The run's seats, less those of the revoked."""
+        return self.members(state) + self.seats_to_fill(state)
 
     def quorum(self, state: State) -> int:
         return state.settings.federation.quorum_among(self.seats_left(state))

@@ -48,6 +48,15 @@ class RunStarted(Record):
     at: float
 
 
+class DeadlinesMoved(Record):
+    """The coordinator was not serving for so many seconds, or its clock was set by that much."""
+
+    kind: Literal["deadlines-moved"] = "deadlines-moved"
+    seconds: float
+    """Negative for a clock that was set back."""
+    at: float
+
+
 class ClientJoined(Record):
     """A client has joined, or a new process has taken over its seat."""
 
@@ -123,7 +132,7 @@ class RoundOpened(Record):
 
 
 class StandInsPicked(Record):
-    """More clients for an open round that cannot reach its quorum. Its deadline restarts."""
+    """More clients for an open round that cannot reach its quorum. Their deadline is their own."""
 
     kind: Literal["stand-ins-picked"] = "stand-ins-picked"
     picked: tuple[str, ...]
@@ -144,8 +153,8 @@ class RoundClosed(Record):
     evaluation: MetricValues | None
     """On the test set, if the run has one."""
     bytes_down: int = 0
-    """Of the models that clients pulled in the round. The ledger fills it in."""
-    at: float
+    """Of the models that clients pulled in the round. The ledger fills it in, and `at` too."""
+    at: float = 0.0
     inspections: dict[str, Inspection] = {}
     sketches: str | None = None
     """What later rounds' diffs are compared with."""
@@ -185,6 +194,7 @@ class RunFailed(Record):
 
 Event = Annotated[
     RunStarted
+    | DeadlinesMoved
     | ClientJoined
     | HistogramReceived
     | SamplesReceived

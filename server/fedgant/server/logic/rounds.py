@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from fedgant.common.seeds import derive_seed
 from fedgant.common.text import counted, format_duration, listed
@@ -18,6 +19,9 @@ from fedgant.server.logic.events import (
 from fedgant.server.logic.outliers import find_enormous
 from fedgant.server.logic.state import Round, State
 from fedgant.server.logic.tasks import owes_audition
+
+RECONNECT_SECONDS = 60.0
+"""What clients get, at the least, to connect and send again after the coordinator was long away."""
 
 
 @dataclass(frozen=True)
@@ -88,46 +92,68 @@ def _open_round(state: State, now: float) -> RoundOpened:
 
 
 def _while_joining(state: State, now: float, attendance: Attendance) -> Step:
-    federation, timeout = state.settings.federation, state.settings.audition.timeout
+    seats, timeout = state.settings.federation.clients, state.settings.audition.timeout
+    members, quorum = attendance.members(state), attendance.quorum(state)
     awaited = []
-    if absent := federation.clients - len(state.clients):
+    if absent := attendance.seats_to_fill(state):
         invited = attendance.unseated(state)
         who = f" (invited: {listed(invited)})" if invited else ""
-        awaited.append(f"{absent} of {counted(federation.clients, 'client')} to join{who}")
+        awaited.append(f"{absent} of {counted(seats, 'client')} to join{who}")
     owing = [name for name in sorted(state.clients) if owes_audition(state, name)]
     if owing := [name for name in owing if not attendance.is_revoked(name)]:
         awaited.append(f"{_named(owing, attendance)} to audition")
-    if awaited and now < state.started_at + timeout:
-        return Wait(", and for ".join(awaited), state.started_at + timeout)
-    if len(state.clients) < federation.diffs_needed:
+    if (short := quorum - members - absent) > 0:
+        awaited.append(f"{counted(short, 'new invite')}, since the quorum is {quorum}")
+    # Round 1 would close the auditions to whoever is about to be invited.
+    if attendance.may_be_replaced and not awaited:
+        awaited.append("a few seconds, in case the revoked invite is replaced")
+    if awaited and now < (deadline := _deadline(state, state.started_at, timeout)):
+        return Wait(", and for ".join(awaited), deadline)
+    if members < quorum:
+        revoked = ", not counting the revoked," if members < len(state.clients) else ""
         return RunFailed(
-            reason=f"{len(state.clients)} of {counted(federation.clients, 'client')} joined within "
-            f"audition.timeout ({format_duration(timeout)}), and a round needs "
-            f"{federation.diffs_needed}."
+            reason=f"{members} of {counted(seats, 'client')}{revoked} joined within "
+            f"audition.timeout ({format_duration(timeout)}), and a round needs {quorum}."
         )
     return _open_round(state, now)
+
+
+def _deadline(state: State, start: float, timeout: float) -> float:
+    return max(start + timeout, _reconnected_by(state, timeout))
+
+
+def _reconnected_by(state: State, timeout: float) -> float:
+    return state.returned_at + min(timeout, RECONNECT_SECONDS)
 
 
 def _during_round(state: State, round_: Round, now: float, attendance: Attendance) -> Step:
     if round_.stage == "aggregating":
         return Aggregate(round_)
-    federation = state.settings.federation
-    deadline = max(round_.opened_at, round_.extended_at) + federation.round_timeout
-    silent = [name for name in round_.picked if round_.awaits(name)]
-    likely = [name for name in silent if now < deadline and not attendance.is_given_up(state, name)]
+    timeout = state.settings.federation.round_timeout
+    silent = {
+        name: _deadline(state, round_.stand_ins.get(name, round_.opened_at), timeout)
+        for name in round_.picked
+        if round_.awaits(name)
+    }
+    in_time = [name for name in silent if now < silent[name]]
+    # A connection that the coordinator's own absence has cut says nothing about its client.
+    may_reconnect = now < _reconnected_by(state, timeout)
+    is_given_up = attendance.is_revoked if may_reconnect else partial(attendance.is_given_up, state)
+    likely = [name for name in in_time if not is_given_up(name)]
     lacking = (quorum := attendance.quorum(state)) - len(round_.diffs)
     if stand_ins := _stand_ins(state, round_, lacking - len(likely), attendance):
         return StandInsPicked(picked=stand_ins, at=now)
-    if (awaited := silent if lacking > 0 else likely) and now < deadline:
-        return Wait(f"{_named(awaited, attendance)} to report in round {round_.number}", deadline)
+    if awaited := in_time if lacking > 0 else likely:
+        reason = f"{_named(awaited, attendance)} to report in round {round_.number}"
+        return Wait(reason, max(silent[name] for name in awaited))
     if exclusion := find_enormous(state, round_):
         return exclusion
     if lacking <= 0:
         return RoundSealed()
     causes = [f"{name}: {reason}" for name, reason in sorted(round_.rejections.items())[:5]]
     if silent:
-        timeout = format_duration(federation.round_timeout)
-        causes.append(f"{listed(silent)}: nothing within federation.round_timeout ({timeout})")
+        within = f"federation.round_timeout ({format_duration(timeout)})"
+        causes.append(f"{listed(silent)}: nothing within {within}")
     heading = (
         f"Round {round_.number} has {counted(len(round_.diffs), 'usable diff')}, and its quorum "
         f"is {quorum}."

@@ -1,6 +1,7 @@
 """The state of a run, which is its events folded together by `apply`."""
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import assert_never
@@ -14,6 +15,8 @@ from fedgant.server.logic.events import AUDITION, Diff, Event, Inspection, Recor
 
 REMEMBERED_ROUNDS = 8
 """How many rounds back a diff is compared with, beyond its client's audition and latest diff."""
+_LONG_ABSENCE_SECONDS = 20.0
+"""An absence of the coordinator that may have cut its clients' connections and uploads."""
 
 
 class Charter(Record):
@@ -59,7 +62,8 @@ class Round:
     picked: tuple[str, ...]
     base_model: str
     opened_at: float
-    extended_at: float = 0.0
+    stand_ins: Mapping[str, float] = field(default_factory=dict)
+    """When each was picked."""
     stage: RoundStage = "training"
     diffs: Mapping[str, Diff] = field(default_factory=dict)
     rejections: Mapping[str, str] = field(default_factory=dict)
@@ -84,6 +88,8 @@ class State:
     model: str
     """The current global model."""
     started_at: float = 0.0
+    returned_at: float = -math.inf
+    """When the coordinator's latest long absence ended."""
     clients: Mapping[str, Client] = field(default_factory=dict)
     """In order of arrival."""
     rounds: tuple[Round, ...] = ()
@@ -143,6 +149,8 @@ def apply(state: State, event: Event) -> State:
     match event:
         case events.RunStarted():
             return _start(state, event.at)
+        case events.DeadlinesMoved():
+            return _move_deadlines(state, event)
         case events.ClientJoined():
             new = Client(event.name, "", event.samples, event.shard, event.fingerprint)
             client = new if event.afresh else state.clients.get(event.name, new)
@@ -168,9 +176,8 @@ def apply(state: State, event: Event) -> State:
             return replace(state, rounds=(*state.rounds, opened))
         case events.StandInsPicked():
             picked = tuple(sorted((*state.rounds[-1].picked, *event.picked)))
-            return _with_round(
-                state, replace(state.rounds[-1], picked=picked, extended_at=event.at)
-            )
+            stand_ins = {**state.rounds[-1].stand_ins, **dict.fromkeys(event.picked, event.at)}
+            return _with_round(state, replace(state.rounds[-1], picked=picked, stand_ins=stand_ins))
         case events.RoundSealed():
             return _with_round(state, replace(state.rounds[-1], stage="aggregating"))
         case events.RoundClosed():
@@ -231,8 +238,21 @@ def _start(state: State, now: float) -> State:
     """
     if round_ := state.open_round:
         rejections = {} if state.failure else round_.rejections
-        state = _with_round(state, replace(round_, opened_at=now, rejections=rejections))
-    return replace(state, started_at=now, failure=None)
+        stand_ins = dict.fromkeys(round_.stand_ins, now)
+        state = _with_round(
+            state, replace(round_, opened_at=now, stand_ins=stand_ins, rejections=rejections)
+        )
+    return replace(state, started_at=now, returned_at=-math.inf, failure=None)
+
+
+def _move_deadlines(state: State, event: events.DeadlinesMoved) -> State:
+    by = event.seconds
+    if round_ := state.open_round:
+        stand_ins = {name: at + by for name, at in round_.stand_ins.items()}
+        moved = replace(round_, opened_at=round_.opened_at + by, stand_ins=stand_ins)
+        state = _with_round(state, moved)
+    returned_at = event.at if by >= _LONG_ABSENCE_SECONDS else state.returned_at + by
+    return replace(state, started_at=state.started_at + by, returned_at=returned_at)
 
 
 def _accept(state: State, event: events.DiffAccepted) -> State:

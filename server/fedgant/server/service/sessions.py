@@ -69,7 +69,7 @@ class Sessions:
         return name
 
     async def join(self, applicant: Applicant) -> Client:
-        asked_at = time.time()
+        asked_at = self._ledger.clock.seconds()
         while True:
             seat = admit(self._ledger.state, applicant, self._ledger.attendance())
             if not isinstance(seat, Contested):
@@ -82,12 +82,12 @@ class Sessions:
         if not held or seat.afresh or held.ticket_hash != seat.ticket_hash:
             self._ledger.record(seat)
         self._names[seat.ticket_hash] = seat.name
-        self._presence.note_alive(seat.name, time.time())
+        self._presence.note_alive(seat.name)
         self._presence.departed.discard(seat.name)
         return self._ledger.state.clients[seat.name]
 
     async def next_task(self, name: str, is_known: Callable[[Task], bool]) -> Task:
-        self._presence.note_alive(name, time.time())
+        self._presence.note_alive(name)
         is_crowd = self._ledger.state.settings.federation.clients > _MANY_CLIENTS
         deadline = time.monotonic() + HEARTBEAT_SECONDS * (2 if is_crowd else 1)
         try:

@@ -29,6 +29,12 @@ class Invitee(Record):
     needs_own_certificate: bool = False
     """It trusts the operator's certificate, and not the run's."""
     revoked: bool = False
+    replaced: bool = False
+    """It is revoked, and a later invite has its place."""
+
+    @property
+    def is_withdrawn(self) -> bool:
+        return self.role == "client" and self.revoked and not self.replaced
 
 
 _INVITEES = TypeAdapter(tuple[Invitee, ...])
@@ -71,7 +77,9 @@ class InviteList:
         expected = tuple(invitee.name for invitee in self.valid() if invitee.role == "client")
         reserved = {invitee.name for invitee in self.invitees()}
         revoked = reserved - set(expected)
-        return Attendance(None if connected is None else connected - revoked, expected, reserved)
+        withdrawn = {invitee.name for invitee in self.invitees() if invitee.is_withdrawn} & revoked
+        present = None if connected is None else connected - revoked
+        return Attendance(present, expected, reserved, withdrawn)
 
     def holder_of(self, token: str) -> Invitee | None:
         self.invitees()
