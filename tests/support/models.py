@@ -92,3 +92,26 @@ def held_in_training(num_classes):
     model = linear(num_classes)
     model.register_forward_pre_hook(wait)
     return model
+
+
+class CallsCuda(nn.Module):
+    """Puts tensors on "the" GPU, as code written for a host with only one does."""
+
+    def __init__(self, num_classes):
+        super().__init__()
+        self.scale = torch.ones(num_classes).cuda()
+        self.layers = nn.Sequential(nn.Conv2d(1, 4, 7, 7), nn.Flatten(), nn.Linear(64, num_classes))
+
+    def forward(self, x):
+        return self.layers(x + torch.zeros(1).cuda()) * self.scale
+
+
+class Recurrent(nn.Module):
+    """Reads an image row by row."""
+
+    def __init__(self, num_classes):
+        super().__init__()
+        self.rows, self.head = nn.LSTM(28, 16, batch_first=True), nn.Linear(16, num_classes)
+
+    def forward(self, x):
+        return self.head(self.rows(x[:, 0])[0][:, -1])

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from fedgant import api
 from fedgant.client.training import loop
 from fedgant.common.config.settings import GantSettings, TrainingSettings
 from fedgant.common.data.builtin import open_builtin
@@ -14,7 +15,8 @@ from fedgant.common.models.classifier import Classifier
 from fedgant.server.scoring.gant.drafts import Blends
 from fedgant.server.scoring.gant.test_set import generate_test_set
 from fedgant.server.scoring.gant.train import GantInput, train_generator
-from support.commands import LEARNING, fedgant, flags
+from support.commands import LEARNING, QUICK, fedgant, flags
+from support.models import linear
 
 PRESENT = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
 needs_cuda = pytest.mark.skipif(not PRESENT["cuda"], reason="there is no cuda device")
@@ -71,8 +73,9 @@ def test_training_gives_about_the_cpus_losses():
 
 
 @needs_cuda
-def test_gant_trains_on_the_gpu_and_its_images_come_back():
-    joint, data = demo_on("cuda")
+@pytest.mark.parametrize("model", ["cnn", "support.models:Recurrent"])
+def test_gant_trains_on_the_gpu_and_its_images_come_back(model):
+    joint, data = demo_on("cuda", model)
     ones = torch.ones(len(data))
     reading = GantInput(Blends(data.x / 127.5 - 1, data.y, ones), data.y, ones / 2, ones.bool())
     generator = train_generator(joint, reading, GantSettings(), 0, range(3))
@@ -80,3 +83,12 @@ def test_gant_trains_on_the_gpu_and_its_images_come_back():
     assert generator.offsets.any()
     test = generate_test_set(generator, joint, 1, 0)
     assert (len(test.x), test.x.is_cpu, test.joint.is_cpu) == (3000, True, True)
+
+
+@needs_cuda
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+def test_the_api_leaves_the_callers_gpu_generator_as_it_was(device):
+    torch.cuda.manual_seed(7)
+    before = torch.cuda.get_rng_state()
+    api.run(overrides=QUICK, model=lambda: linear(10), device=device)
+    assert torch.equal(torch.cuda.get_rng_state(), before)

@@ -30,6 +30,7 @@ from fedgant.common.config.loader import as_assignment
 from fedgant.common.data.own import OwnData
 from fedgant.common.documents.report import Report, read_report
 from fedgant.common.errors import FedgantError, InputError, explained
+from fedgant.common.models.devices import restoring_generators
 from fedgant.common.names import check_name
 from fedgant.common.wire.channel import Destination
 from fedgant.common.wire.network import Address
@@ -132,7 +133,7 @@ def run(
     hosted = jobs.running(
         _host_options(config, overrides, test, model, out, str(device)), clients, None, None
     )
-    with _as_call(), _restoring_torch_state(), closing(Background(hosted)) as background:
+    with _as_call(), _restoring_torch_state(str(device)), closing(Background(hosted)) as background:
         background.outcome.result()
     return _result(background.folder)
 
@@ -154,7 +155,7 @@ def serve(
         Future[Address](),
     )
     hosted = jobs.serving(options, ListenOptions(listen, insecure), False, address.set_result)
-    with _as_call(), _restoring_torch_state():
+    with _as_call(), _restoring_torch_state(str(device)):
         background = Background(hosted)
         either: list[Future[Any]] = [address, background.outcome]
         futures.wait(either, return_when=futures.FIRST_COMPLETED)
@@ -182,7 +183,7 @@ def join(
 
     An interrupted client gets its seat back by the same call.
     """
-    with _as_call(), _restoring_torch_state():
+    with _as_call(), _restoring_torch_state(str(device)):
         options = ClientOptions(
             coordinator=Destination.parse(os.fspath(target)),
             name=name,
@@ -247,16 +248,18 @@ def _as_call() -> Iterator[None]:
     try:
         with logs.sent_to(TERMINAL):
             yield
-    except OSError as error:
-        raise explained(error) or error from error
+    except (OSError, RuntimeError) as error:
+        if not (known := explained(error)):
+            raise
+        raise known from error
 
 
 @contextmanager
-def _restoring_torch_state() -> Iterator[None]:
-    """Puts back torch's threads and generator, which a run sets and the caller may rely on."""
+def _restoring_torch_state(device: str) -> Iterator[None]:
+    """Puts back torch's threads and generators, which a run sets and the caller may rely on."""
     threads = torch.get_num_threads()
     try:
-        with torch.random.fork_rng(devices=[]):
+        with restoring_generators(device):
             yield
     finally:
         torch.set_num_threads(threads)

@@ -12,12 +12,13 @@ from fedgant.client.options import ClientOptions
 from fedgant.client.participant import Participant
 from fedgant.client.shared_model import SharedModel
 from fedgant.client.state_folder import StateFolder, default_state_path
+from fedgant.client.training.loop import warn_about_precision
 from fedgant.client.training.trainer import Trainer
 from fedgant.client.validation import check_seat
 from fedgant.common import logs
 from fedgant.common.data import own
-from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.models.devices import choose_device, describe_device, is_out_of_memory
+from fedgant.common.errors import FedgantError, InputError, is_out_of_memory
+from fedgant.common.models.devices import check_device, describe_device
 from fedgant.common.names import check_name
 from fedgant.common.plan import Plan
 from fedgant.common.text import counted, dimensions
@@ -31,7 +32,7 @@ def join(options: ClientOptions, shared: SharedModel | None = None) -> Path:
     options, shared = _named(options), shared or SharedModel()
     if options.data is not None:
         own.require_data(options.data)
-    choose_device(options.device)
+    check_device(options.device)
     # In a context of its own, since it stamps its lines once it has a name.
     with (
         logs.sent_to(*logs.current().handlers),
@@ -68,7 +69,7 @@ def _take_part(
     options: ClientOptions,
     shared: SharedModel,
 ) -> Path:
-    shared.build(consent.permitted_model(plan, options), plan)
+    shared.build(consent.permitted_model(plan, options), plan, options.device)
     data = _open_data(plan, options, shared)
     with ExitStack() as stack:
         folder, path = None, options.state
@@ -95,6 +96,7 @@ def _take_part(
             f"({dimensions(plan.images.shape)}) in {len(images.y.unique())} of "
             f"{len(plan.images.classes)} classes. Training on {describe_device(classifier.device)}."
         )
+        warn_about_precision(plan.training, classifier.device)
         trainer = Trainer(
             plan,
             seat.name,

@@ -12,9 +12,8 @@ from fedgant.client.validation import check_task, read_model, read_report
 from fedgant.common import logs
 from fedgant.common.config.settings import Compression
 from fedgant.common.documents.receipt import Receipt
-from fedgant.common.errors import FedgantError
+from fedgant.common.errors import FedgantError, is_out_of_memory
 from fedgant.common.files import sha256
-from fedgant.common.models.devices import is_out_of_memory
 from fedgant.common.plan import Plan
 from fedgant.common.tensors.compression import compress
 from fedgant.common.tensors.layout import Layout

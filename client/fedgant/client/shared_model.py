@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -11,10 +12,10 @@ from fedgant.client.local_data import LeasedData
 from fedgant.client.options import ClientOptions
 from fedgant.client.validation import read_frozen
 from fedgant.common import logs
-from fedgant.common.config.user_code import ModelSource
+from fedgant.common.config.user_code import ModelSource, is_factory
 from fedgant.common.models.build import build_model
 from fedgant.common.models.classifier import Classifier
-from fedgant.common.models.devices import choose_device
+from fedgant.common.models.devices import choose_device, find_devices
 from fedgant.common.models.layers import freeze
 from fedgant.common.plan import Plan
 
@@ -29,6 +30,7 @@ class SharedModel:
         self._trainer = trainer
         self._setting_up = threading.Lock()
         self._model: torch.nn.Module | None = None
+        self._rebuild: Callable[[torch.device], torch.nn.Module] | None = None
         self._classifier: Classifier | None = None
         self._leased: LeasedData | None = None
         self.stopping = Future[None]()
@@ -37,19 +39,28 @@ class SharedModel:
         self.holds_frozen = False
         """Whether the model has the frozen tensors' values, so that no pull needs them again."""
 
-    def build(self, source: ModelSource, plan: Plan) -> None:
+    def build(self, source: ModelSource, plan: Plan, device: str) -> None:
         with self._setting_up:
             if self._model is None:
                 torch.set_num_threads(plan.training.threads)
-                self._model = build_model(source, plan.images, plan.seed)
+                build, devices = (
+                    partial(build_model, source, plan.images, plan.seed),
+                    find_devices(device),
+                )
+                self._model = build(devices[0])
+                # The seat may pick another GPU, and a tensor that is no buffer would not move.
+                self._rebuild = build if len(devices) > 1 and is_factory(plan.model) else None
 
     def classifier(self, plan: Plan, device: str, seat: int, frozen: Sequence[str]) -> Classifier:
         assert self._model is not None
         with self._setting_up:
             if self._classifier is None:
+                chosen = choose_device(device, seat)
+                if self._rebuild and chosen.index:
+                    self._model = self._rebuild(chosen)
                 self.frozen = read_frozen(frozen, self._model)
                 freeze(self._model, self.frozen)
-                self._classifier = Classifier(self._model, plan.images, choose_device(device, seat))
+                self._classifier = Classifier(self._model, plan.images, chosen)
             return self._classifier
 
     def leased(self, plan: Plan, options: ClientOptions) -> LeasedData:

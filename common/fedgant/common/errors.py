@@ -1,6 +1,7 @@
 """Errors that the command line shows as a message, never as a traceback."""
 
 import errno
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -21,10 +22,27 @@ def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether an error means that the GPU is out of memory.
+
+    Only torch's CUDA allocator has a type for this. The driver, cuBLAS, cuDNN and MPS say it in the
+    message.
+    """
+    said = f"{type(error).__name__}: {error}"
+    return isinstance(error, RuntimeError) and bool(
+        re.search("^OutOfMemoryError|out of memory|ALLOC(ATION)?_FAILED", said)
+    )
+
+
 def explained(error: BaseException) -> FedgantError | None:
     """Converts an error into one for the user to read. Returns None for an unforeseen error."""
     if isinstance(error, FedgantError):
         return error
+    if is_out_of_memory(error):
+        return FedgantError(
+            "The GPU is out of memory. Stop whatever else uses it (see nvidia-smi), or choose "
+            "another with --device cuda:N, or --device cpu. Then run the command again."
+        )
     if not isinstance(error, OSError):
         return None
     if not is_disk_full(error):

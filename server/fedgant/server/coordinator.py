@@ -8,8 +8,7 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 
 from fedgant.common.documents.status import Progress
-from fedgant.common.errors import FedgantError
-from fedgant.common.models.devices import is_out_of_memory
+from fedgant.common.errors import FedgantError, is_out_of_memory
 from fedgant.common.tensors.layout import Layout
 from fedgant.common.tensors.state_dicts import parameter_names
 from fedgant.common.text import listed

@@ -17,10 +17,9 @@ from safetensors.torch import load_file
 
 from fedgant.common.config.settings import ScoringSettings, Settings
 from fedgant.common.data.images import Images
-from fedgant.common.errors import FedgantError, InputError, is_disk_full
+from fedgant.common.errors import FedgantError, InputError, is_disk_full, is_out_of_memory
 from fedgant.common.files import rename_durably
 from fedgant.common.models.classifier import Classifier
-from fedgant.common.models.devices import is_out_of_memory
 from fedgant.server.logic.events import RunScored, RunStarted
 from fedgant.server.logic.state import State, replay
 from fedgant.server.presentation.files import present_or_warn

@@ -5,12 +5,12 @@ import time
 
 import torch
 
-from fedgant.client.training.loop import batches, train
+from fedgant.client.training.loop import batches, train, warn_about_precision
 from fedgant.common.config.user_code import is_factory
 from fedgant.common.data.images import Images
-from fedgant.common.errors import InputError
+from fedgant.common.errors import InputError, is_out_of_memory
 from fedgant.common.models.convergence import Convergence
-from fedgant.common.models.devices import describe_device, is_out_of_memory
+from fedgant.common.models.devices import describe_device
 from fedgant.common.plan import Plan
 from fedgant.common.text import counted, format_duration
 from fedgant.server.startup.preparation import Preparation
@@ -21,6 +21,7 @@ _MOST_STEPS = 20
 
 def try_training(preparation: Preparation, images: Images) -> str:
     settings = preparation.plan.training
+    warn_about_precision(settings, preparation.classifier.device)
     # The first step is slow, so it only says how many to time.
     first = _seconds_an_image(preparation, images, 1) * settings.batch_size
     steps = max(1, min(int(_SECONDS / first), _MOST_STEPS))

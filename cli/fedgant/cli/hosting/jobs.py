@@ -4,7 +4,7 @@ import asyncio
 import gc
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -128,9 +128,11 @@ def running(
     _check_out(settings, options, clients, allow_finished=False)
     from fedgant.cli.workers.backends import open_workers
 
+    # With Ray, `cuda` is about the workers' nodes, and this one may have no GPU.
+    own = replace(options, device="auto") if ray and options.device.lower() == "cuda" else options
     with (
         open_workers(settings, clients, count, ray, options.device) as workers,
-        _hosting(settings, options, note, clients, allow_finished=False) as runner,
+        _hosting(settings, own, note, clients, allow_finished=False) as runner,
     ):
         work = partial(runner.run_with_clients, clients, options.device, workers)
         yield Job(runner.folder.path, work)

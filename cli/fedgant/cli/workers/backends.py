@@ -8,7 +8,9 @@ from fedgant.cli.workers.local import InProcessWorker, LocalWorkers
 from fedgant.cli.workers.local_clients import LocalClients
 from fedgant.cli.workers.placement import place, suitable_workers
 from fedgant.client.options import ClientOptions
+from fedgant.client.training.loop import warn_about_precision
 from fedgant.common.config.settings import Settings
+from fedgant.common.models.devices import find_devices
 from fedgant.server.coordinator import Coordinator
 from fedgant.server.listener import Listener
 from fedgant.server.storage.folders import RunFolder
@@ -30,6 +32,9 @@ def open_workers(
     settings: Settings, hosted: LocalClients, count: int | None, ray: str | None, device: str
 ) -> Iterator[Workers]:
     clients, threads = settings.federation.clients, settings.training.threads
+    if not ray:
+        # The clients say this too, but only in their logs.
+        warn_about_precision(settings.training, find_devices(device)[0])
     if hosted.has_python_objects:
         yield InProcessWorker()
         return

@@ -5,13 +5,11 @@ import contextlib
 import pickle
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from fedgant.client.client_pool import ClientPool
 from fedgant.client.options import ClientOptions
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.models.devices import choose_device
 from fedgant.common.wire.network import Address
 from fedgant.server.coordinator import Coordinator
 from fedgant.server.listener import Listener
@@ -33,9 +31,8 @@ class LocalWorkers:
         processes: dict[asyncio.Task[int], tuple[Path, asyncio.subprocess.Process]] = {}
         try:
             for index, pool in enumerate(pools):
-                device = str(choose_device(pool[0].device, index))
                 log = folder.clients / f"worker-{index + 1}.log"
-                process = await _start([replace(options, device=device) for options in pool], log)
+                process = await _start(index, pool, log)
                 processes[asyncio.create_task(process.wait())] = log, process
             running = set(processes)
             while running:
@@ -64,7 +61,9 @@ class InProcessWorker(LocalWorkers):
             await asyncio.to_thread(pool.stop)
 
 
-async def _start(pool: list[ClientOptions], log_path: Path) -> asyncio.subprocess.Process:
+async def _start(
+    index: int, pool: Sequence[ClientOptions], log_path: Path
+) -> asyncio.subprocess.Process:
     with log_path.open("wb") as log:
         # -P keeps the user's files off the import path. In a process group of its own, the
         # worker is spared Ctrl-C, and is stopped from here.
@@ -76,7 +75,7 @@ async def _start(pool: list[ClientOptions], log_path: Path) -> asyncio.subproces
             process_group=0,
         )
     assert process.stdin
-    process.stdin.write(pickle.dumps(pool))
+    process.stdin.write(pickle.dumps((index, pool)))
     return process
 
 

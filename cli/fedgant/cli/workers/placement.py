@@ -6,10 +6,8 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
-
 from fedgant.common.errors import InputError
-from fedgant.common.models.devices import choose_device
+from fedgant.common.models.devices import CPU, find_devices
 from fedgant.common.text import counted
 
 _WORKERS_PER_GPU = 4
@@ -21,9 +19,8 @@ def suitable_workers(threads: int, device: str) -> int:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     limits = [cores // threads, memory // _BYTES_PER_WORKER]
-    if choose_device(device).type != "cpu":
-        gpus = {choose_device(device, seat) for seat in range(torch.cuda.device_count() or 1)}
-        limits.append(_WORKERS_PER_GPU * len(gpus))
+    if (devices := find_devices(device)) != [CPU]:
+        limits.append(_WORKERS_PER_GPU * len(devices))
     return max(1, min(limits))
 
 

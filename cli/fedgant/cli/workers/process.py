@@ -1,11 +1,12 @@
-"""A process of `fedgant run`. Its clients' options come from its parent, on standard input."""
+"""A process of `fedgant run`. Its number and its clients' options come on standard input."""
 
 import os
 import pickle
 import sys
 import threading
+from dataclasses import replace
 
-from fedgant.common.errors import FedgantError
+from fedgant.common.errors import explained
 from fedgant.common.process import keep_freed_memory
 
 
@@ -16,16 +17,20 @@ def _exit_with_parent() -> None:
 
 
 def main() -> None:
-    clients, code = pickle.load(sys.stdin.buffer), 0
+    (index, clients), code = pickle.load(sys.stdin.buffer), 0
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     from fedgant.client.client_pool import ClientPool
+    from fedgant.common.models.devices import choose_device
 
     keep_freed_memory()
     try:
-        ClientPool(clients).wait()
-    except FedgantError as error:
-        print(f"\nError: {error}", file=sys.stderr, flush=True)
-        code = error.exit_code
+        device = str(choose_device(clients[0].device, index))
+        ClientPool([replace(options, device=device) for options in clients]).wait()
+    except Exception as error:
+        if not (known := explained(error)):
+            raise
+        print(f"\nError: {known}", file=sys.stderr, flush=True)
+        code = known.exit_code
     sys.stdout.flush()
     # Python would wait for the other clients' training.
     os._exit(code)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import signal
 import socket
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -46,10 +47,13 @@ def connected(address: str) -> Iterator[None]:
             socket.create_connection((head.host, head.port), _PROBE_SECONDS).close()
         except (OSError, UnicodeError):
             raise InputError(f"No Ray cluster answers at {head}. {advice}") from None
+    on_terminate = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False)
     except (ConnectionError, RuntimeError, ValueError) as error:
         raise InputError(f"Cannot use the Ray cluster at {address}: {error}") from None
+    # Ray's own handler would exit at once, with no word on how to resume.
+    signal.signal(signal.SIGTERM, on_terminate)
     try:
         yield
     finally:

@@ -10,12 +10,21 @@ from torch import Tensor, nn
 from fedgant.client.training.augmentation import Augmenter
 from fedgant.client.training.centres import Centres, on_single_points
 from fedgant.client.training.optimizer import make_optimizer
+from fedgant.common import logs
 from fedgant.common.config.settings import TrainingSettings
 from fedgant.common.data.images import Images
 from fedgant.common.learning_task import LearningTask
 from fedgant.common.models.classifier import Classifier
-from fedgant.common.models.devices import has_room
+from fedgant.common.models.devices import (
+    describe_device,
+    has_room,
+    lacks_bfloat16,
+    seed_generators,
+    using,
+)
 from fedgant.common.seeds import derive_seed
+
+_logger = logs.get_logger(__name__)
 
 TrainingStep = Callable[[nn.Module, Tensor, Tensor], Tensor]
 """From the model, a batch of normalised images and their labels to the batch's mean loss."""
@@ -40,8 +49,8 @@ def train(
     memory, and needs the same ones to have a gradient in every step. Other code might also share a
     layer's weights, or change the size of its maps.
     """
-    # Dropout draws from the global generator.
-    torch.manual_seed(derive_seed(seed, "dropout"))
+    # Dropout draws from the global generators.
+    seed_generators(derive_seed(seed, "dropout"), classifier.device)
     random = torch.Generator().manual_seed(derive_seed(seed, "batches"))
     device, is_known = classifier.device, is_built_in and not step
     # Weight decay moves a whole kernel, gradient or not.
@@ -60,7 +69,7 @@ def train(
         classifier.train()
         total = torch.zeros((), device=device)
         order = rows[torch.randperm(len(rows), generator=random)]
-        with centres.in_use():
+        with using(device), centres.in_use():
             for pixels, labels in _epoch(x, y, order, settings.batch_size, augmenter, random):
                 before_step()
                 optimizer.zero_grad()
@@ -73,6 +82,14 @@ def train(
                 total.add_(loss.detach(), alpha=len(labels))
         optimizer.zero_grad()
         yield float(total) / len(rows)
+
+
+def warn_about_precision(settings: TrainingSettings, device: torch.device) -> None:
+    if settings.precision == "bfloat16" and lacks_bfloat16(device):
+        _logger.warning(
+            f"Warning: training.precision is bfloat16, which {describe_device(device)} can only "
+            "imitate here. Training may be many times slower than with float32."
+        )
 
 
 def _default_step(task: LearningTask) -> TrainingStep:

@@ -16,7 +16,8 @@ from fedgant.common.config.user_code import (
     load_function,
     model_name,
 )
-from fedgant.common.errors import InputError
+from fedgant.common.errors import InputError, is_out_of_memory
+from fedgant.common.models.devices import CPU, seed_generators, using
 from fedgant.common.plan import ImageSpec
 from fedgant.common.seeds import derive_seed
 from fedgant.common.text import dimensions
@@ -26,10 +27,14 @@ _BATCH_NORM_MOMENTUM = 0.1
 Their statistics then lag the weights by thousands of steps, and until then they can only guess."""
 
 
-def build_model(source: ModelSource, images: ImageSpec, seed: int) -> nn.Module:
-    torch.manual_seed(derive_seed(seed, "initial model"))
+def build_model(
+    source: ModelSource, images: ImageSpec, seed: int, device: torch.device = CPU
+) -> nn.Module:
+    """Builds the model. Whatever a user's own code puts on a GPU goes to `device`."""
+    seed_generators(derive_seed(seed, "initial model"), device)
     if not isinstance(source, str) or is_factory(source):
-        return _from_own_code(source, images)
+        with using(device):
+            return _from_own_code(source, images)
     return _cnn(images) if source == "cnn" else _from_torchvision(source, images)
 
 
@@ -101,6 +106,8 @@ def _from_own_code(source: ModelSource, images: ImageSpec) -> nn.Module:
         if isinstance(model, nn.Module) and any(map(is_lazy, model.parameters())):
             model.eval()(torch.zeros(2, *images.shape))
     except Exception as error:
+        if is_out_of_memory(error):
+            raise
         place = f", in a module found from {Path.cwd()}" if isinstance(source, str) else ""
         raise InputError(
             f"Cannot build the model {name}: {type(error).__name__}: {error}. It should be a "

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fedgant.common.learning_task import SINGLE_LABEL, LearningTask
+from fedgant.common.models.devices import using
 from fedgant.common.plan import ImageSpec
 
 _VALUES_IN_CACHE = 1 << 18
@@ -38,7 +39,8 @@ class Classifier(nn.Module):
         return ((x.to(self.device) / 255 - self.mean) / self.std).to(self._input_dtype)
 
     def forward(self, x: Tensor) -> Tensor:
-        logits: Tensor = self.model(self.normalised(x))
+        with using(self.device):
+            logits: Tensor = self.model(self.normalised(x))
         return logits.float()
 
     @torch.no_grad()

@@ -94,7 +94,7 @@ def subtract(local: Tensors, base: Tensors) -> OnDemand:
 
     def difference(name: str) -> Tensor:
         dtype = diff_dtype(local[name])
-        return local[name].to("cpu", dtype) - base[name].to(dtype)
+        return local[name].to("cpu", dtype) - base[name].to("cpu", dtype)
 
     return OnDemand(form_of_diff(local), difference)
 

@@ -7,7 +7,7 @@ import torch
 from fedgant.common import logs
 from fedgant.common.config.settings import Settings
 from fedgant.common.config.user_code import ModelSource, is_factory, model_name
-from fedgant.common.errors import InputError
+from fedgant.common.errors import InputError, is_out_of_memory
 from fedgant.common.limits import MAX_MODEL_BYTES
 from fedgant.common.models.build import build_model
 from fedgant.common.models.classifier import Classifier
@@ -29,7 +29,7 @@ _PRETRAINED = (
 def build_initial_model(
     source: ModelSource, images: ImageSpec, seed: int, device: torch.device
 ) -> Classifier:
-    model, name = build_model(source, images, seed), model_name(source)
+    model, name = build_model(source, images, seed, device), model_name(source)
     if (size := sum(tensor.nbytes for tensor in weights_of(model).values())) > MAX_MODEL_BYTES:
         raise InputError(
             f"The model {name} has {size / (1 << 30):,.1f} GiB of weights, and the limit is "
@@ -93,6 +93,8 @@ def _try_out(classifier: Classifier, name: str) -> None:
     try:
         logits = classifier.predict(torch.zeros(2, *images.shape, dtype=torch.uint8))
     except Exception as error:
+        if is_out_of_memory(error):
+            raise
         raise InputError(
             f"The model {name} cannot take {dimensions(images.shape)} images "
             f"({type(error).__name__}: {error}). Choose another model or data.shape."

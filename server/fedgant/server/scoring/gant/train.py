@@ -4,6 +4,7 @@ Every random draw is the CPU's, wherever the networks run.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -16,6 +17,7 @@ from fedgant.common.data.images import Images
 from fedgant.common.data.working_images import Shape, from_working, to_working
 from fedgant.common.errors import FedgantError
 from fedgant.common.models.classifier import Classifier
+from fedgant.common.models.devices import seed_generators
 from fedgant.common.privacy.summary import Summary
 from fedgant.common.seeds import derive_seed
 from fedgant.server.scoring.gant import losses
@@ -133,7 +135,7 @@ def train_generator(
     """
     drafts, shape, classes = given.drafts, joint.images.shape, len(joint.images.classes)
     random = torch.Generator().manual_seed(derive_seed(seed, "gant training"))
-    torch.manual_seed(derive_seed(seed, "gant networks"))
+    seed_generators(derive_seed(seed, "gant networks"), joint.device)
     # On MPS, older releases of torch have no gradient for `distort`.
     device = torch.device("cpu") if joint.device.type == "mps" else joint.device
     generator, adversary = Generator(drafts, shape, classes).to(device), None
@@ -172,13 +174,16 @@ def _joint_feedback(
     A few images at a time, since a large model's activations would not fit for a whole batch.
     """
     joint.eval()
+    # cuDNN refuses a backward pass through a recurrent layer in evaluation mode.
+    is_recurrent = any(isinstance(layer, torch.nn.RNNBase) for layer in joint.modules())
     doubts, gradients = [], []
     for part, asked in zip(
         fake.split(joint.batch_size), labels.split(joint.batch_size), strict=True
     ):
         pixels = part.detach().requires_grad_()
         scaled = functional.interpolate(pixels, joint.images.shape[1:], mode="bilinear")
-        logits = joint((scaled + 1) * 127.5).to(fake.device)
+        with torch.backends.cudnn.flags(enabled=False) if is_recurrent else nullcontext():
+            logits = joint((scaled + 1) * 127.5).to(fake.device)
         doubts.append(losses.doubt(joint.task.probabilities(logits.nan_to_num(0, 0, 0))))
         # A backbone that runs under no_grad passes nothing back, and so does not steer.
         if settings.beta and logits.requires_grad:
