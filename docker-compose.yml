@@ -1,7 +1,7 @@
 # CLIENTS=5 docker compose up
 #
-# docs/deployment.md explains CLIENTS, CONFIG, DATA, MODEL, STATUS_PORT and RUN_AS, and
-# SEATS and TLS_PORT, with which remote clients join.
+# docs/deployment.md explains CLIENTS, CONFIG, DATA, MODEL, STATUS_PORT, RUN_AS, TORCH and
+# TORCH_INDEX, and SEATS and TLS_PORT, with which remote clients join.
 
 x-fedgant: &fedgant
   image: fedgant
@@ -28,7 +28,12 @@ services:
   # ./runs belongs to whoever made the checkout. This lets the containers' group write there.
   permissions:
     <<: *fedgant
-    build: { context: ., dockerfile: docker/Dockerfile }
+    build:
+      context: .
+      dockerfile: docker/Dockerfile
+      args:
+        TORCH: ${TORCH:-}
+        TORCH_INDEX: ${TORCH_INDEX:-}
     pull_policy: build
     user: "0:0"
     network_mode: none

@@ -3,6 +3,13 @@ FROM python:3.11-slim
 
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
 
+# Another build of torch, for an older driver or card: see "GPUs" in docs/deployment.md.
+ARG TORCH
+ARG TORCH_INDEX
+RUN if [ -n "$TORCH$TORCH_INDEX" ]; then \
+        set -f && pip install ${TORCH:-torch} torchvision ${TORCH_INDEX:+--index-url "$TORCH_INDEX"}; \
+    fi
+
 # The dependencies get a layer of their own, so that editing the source does not reinstall torch.
 COPY pyproject.toml /src/
 RUN python -c "import tomllib; print(*tomllib.load(open('/src/pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
@@ -18,6 +25,8 @@ RUN pip install --no-deps /src \
 
 # Named here so that the image also works under a user id that has no account in it.
 ENV USER=fedgant XDG_CACHE_HOME=/cache MPLCONFIGDIR=/cache/matplotlib
+# Otherwise torch would compile some CUDA operations with Triton, which needs a C compiler.
+ENV TORCH_DISABLE_NATIVE_JIT=1
 USER 1000:1000
 WORKDIR /home/fedgant
 EXPOSE 50051 50052

@@ -45,7 +45,7 @@ def _kill_all(node):
 
 @contextmanager
 def two_nodes():
-    """With one CPU each, so that each gets one worker."""
+    """With one CPU each, so that each gets one worker. The second also claims a GPU."""
     with ExitStack() as stack:
         # Ray's sockets need a short path.
         logs = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
@@ -53,7 +53,7 @@ def two_nodes():
         head.wire_to(other, f"{HEAD}/24", f"{OTHER}/24")
         for node, ip, *role in (
             (head, HEAD, "--head", "--include-dashboard=false", f"--temp-dir={logs}"),
-            (other, OTHER, f"--address={ADDRESS}"),
+            (other, OTHER, f"--address={ADDRESS}", "--num-gpus=1"),
         ):
             stack.callback(_kill_all, node)
             start = [_RAY, "start", *role, f"--node-ip-address={ip}", "--num-cpus=1"]
@@ -70,12 +70,15 @@ def workers_on(node):
     return list(filter(is_worker, node.pids()))
 
 
+def run_from(head, out, settings, device="cpu"):
+    command = fedgant_command("run", out, settings, f"--ray={ADDRESS}", f"--device={device}")
+    command = head.inside(["timeout", _PATIENCE, *command])
+    return started(command, env=_environment(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+
+
 def run_with_a_kill(head, other, out, settings):
     """The other node's worker is killed after round 1. Gives what the run printed."""
-    command = fedgant_command("run", out, settings, f"--ray={ADDRESS}", "--device=cpu")
-    command = head.inside(["timeout", _PATIENCE, *command])
-    piped = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with started(command, env=_environment(), **piped) as run:
+    with run_from(head, out, settings) as run:
         output = ""
         for line in run.stdout:
             output += line

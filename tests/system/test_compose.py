@@ -162,6 +162,12 @@ def test_own_config_data_and_model(monkeypatch):
     assert [client["samples"] for client in report["clients"]] == [40, 40]
 
 
+def test_the_image_takes_the_build_of_torch_that_is_asked_for(monkeypatch):
+    monkeypatch.setenv("TORCH", "torch==0.0.1")
+    build = subprocess.run(["docker", "compose", "build"], capture_output=True, text=True)
+    assert "No matching distribution found for torch==0.0.1" in build.stdout + build.stderr
+
+
 def test_the_gpu_override_reserves_gpus_and_keeps_the_replicas(monkeypatch):
     monkeypatch.setenv("CLIENTS", "7")
     files = ["-f", "docker-compose.yml", "-f", "docker/compose.gpu.yml"]

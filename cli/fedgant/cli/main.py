@@ -45,4 +45,6 @@ def main() -> None:
         gc.set_threshold(200_000)
     # Jupyter passes on its own backend, and matplotlib fails to load where that is not installed.
     os.environ["MPLBACKEND"] = "agg"
+    # Triton needs a C compiler, which many GPU hosts lack. torch has ready kernels for the same.
+    os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
     app(prog_name="fedgant")

@@ -1,3 +1,6 @@
+import os
+import platform
+
 import pytest
 import torch
 from hypothesis import given
@@ -13,6 +16,7 @@ from fedgant.common.models.build import build_model
 from fedgant.common.models.classifier import Classifier
 from fedgant.common.plan import ImageSpec
 from fedgant.common.tensors.state_dicts import snapshot
+from support.commands import QUICK, fedgant, flags
 from support.datasets import pictures
 from support.states import new_run
 
@@ -80,3 +84,11 @@ def test_a_users_own_model_is_trained_by_plain_sgd():
     # After a first step of 1/2 for two of them, the gradient is 1 - sigmoid(2).
     for name, step in {"sliced": 0.869203, "sparse.weight": 0.869203, "late": 0.119203}.items():
         assert diff[name].flatten().tolist() == pytest.approx([step, -step])
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the variables are for x86")
+def test_a_cpu_without_bfloat16_is_warned_of():
+    older = os.environ | {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
+    settings = flags(QUICK | {"training.precision": "bfloat16"})
+    output = fedgant("check", "--device=cpu", *settings, env=older)
+    assert "training.precision is bfloat16, which cpu can only imitate" in output
