@@ -149,6 +149,7 @@ def test_what_does_not_verify_is_not_exported():
 def test_any_changed_or_missing_file_is_named():
     unchecked = (
         "lock",
+        "claim",
         "run.sqlite",
         "report.json",
         "coordinator.log",

@@ -1,9 +1,10 @@
 """Files: writing them so that a crash leaves them whole or absent, locking and hashing them."""
 
+import fcntl
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -41,7 +42,7 @@ def write_atomically(
                 os.fchown(file.fileno(), owner, -1)
             file.writelines(pieces_of(content))
             file.flush()
-            os.fsync(file.fileno())
+            sync(file.fileno())
         rename_durably(partial, path)
     except OSError as error:
         partial.unlink(missing_ok=True)
@@ -59,13 +60,27 @@ def open_to_overwrite(path: Path) -> BinaryIO:
     return open(path, "wb", opener=lambda name, flags: os.open(name, flags & ~os.O_TRUNC, 0o666))
 
 
-def rename_durably(source: Path, target: Path) -> None:
-    source.replace(target)
-    folder = os.open(target.parent, os.O_RDONLY)
+def sync(descriptor: int) -> None:
+    """Makes what was written to an open file or folder outlast a power cut."""
+    # On macOS, fsync ends at the drive's cache. It is all that some file systems there offer.
+    if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, full_sync)
+            return
+    os.fsync(descriptor)
+
+
+def sync_folder(path: Path) -> None:
+    folder = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(folder)
+        sync(folder)
     finally:
         os.close(folder)
+
+
+def rename_durably(source: Path, target: Path) -> None:
+    source.replace(target)
+    sync_folder(target.parent)
 
 
 @contextmanager
@@ -88,6 +103,21 @@ def exclusive(lock_path: Path, folder: Path, user: str, flag: str) -> Iterator[N
         yield
     finally:
         lock.release()
+
+
+def is_locked(lock_path: Path, shared: bool = True) -> bool:
+    """Whether a process holds this lock through `exclusive`.
+
+    Looking takes a shared lock for a moment. Without `shared`, those who look count too.
+    """
+    try:
+        with lock_path.open("r+b") as file:
+            fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
 
 
 def sha256(content: bytes) -> str:

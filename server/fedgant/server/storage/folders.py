@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import filelock
-
-from fedgant.common.files import exclusive
+from fedgant.common.files import exclusive, is_locked
 from fedgant.common.metrics import METRICS, Metric
 from fedgant.server.storage.blobs import Blobs
 from fedgant.server.storage.invite_list import InviteList
@@ -92,15 +90,18 @@ class RunFolder(ResultsFolder):
         if not self._lock_path.parent.is_dir():
             return False
         try:
-            with filelock.FileLock(self._lock_path, blocking=False):
-                return False
-        except filelock.Timeout:
-            return True
+            return is_locked(self._lock_path)
         except OSError:
             return None
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        with exclusive(self._lock_path, self.path, "coordinator", "--out"):
-            self.blobs.prepare()
-            yield
+        """Keeps other coordinators out. A reader, even a suspended one, cannot prevent that."""
+        lock = self._lock_path
+        # No reader touches this first lock, so it makes replacing the second one safe.
+        with exclusive(lock.with_name("claim"), self.path, "coordinator", "--out"):
+            if self.is_in_use() is False and is_locked(lock, shared=False):
+                lock.unlink()
+            with exclusive(lock, self.path, "coordinator", "--out"):
+                self.blobs.prepare()
+                yield
