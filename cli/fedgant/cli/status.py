@@ -4,6 +4,8 @@ Each source imports its own code, since imports are most of the time that the co
 """
 
 import contextlib
+import difflib
+import socket
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -15,6 +17,7 @@ from fedgant.common.documents.status import RunStatus
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.text import counted
 from fedgant.common.wire.invite import is_invite
+from fedgant.common.wire.network import DEFAULT_PORT
 
 
 def show_status(target: str, round_number: int | None, watch: bool, as_json: bool) -> None:
@@ -65,11 +68,44 @@ def statuses(target: str) -> Generator[RunStatus, None, None]:
     path = Path(target)
     if path.is_dir():
         return _from_folder(path)
-    if not is_invite(target) and "/" in target and "://" not in target:
-        raise InputError(f"There is no folder {target}. Give a run folder, an invite or HOST:PORT.")
+    if not is_invite(target) and "://" not in target and ("/" in target or ":" not in target):
+        _check_is_no_folder_name(target)
     from fedgant.common.wire.status import ask
 
     return ask(target)
+
+
+def _check_is_no_folder_name(target: str) -> None:
+    """Refuses a target without a port unless it is a host's name, so that a slip is not dialled."""
+    from fedgant.server.storage.lookup import runs_below
+
+    path, meant = Path(target), ""
+    with contextlib.suppress(OSError):
+        runs = {
+            run.path.name: run.path for run in runs_below(Path("runs")) + runs_below(path.parent)
+        }
+        for name in difflib.get_close_matches(path.name, runs, n=1, cutoff=0.8):
+            meant = f" Did you mean {runs[name]}?"
+    if "/" in target:
+        raise InputError(
+            f"There is no folder {target}.{meant} Give a run folder, an invite or HOST:PORT."
+        )
+    if meant or not _may_be_a_host(target):
+        raise InputError(
+            f"There is no folder {target}.{meant} Give a run folder or an invite or, if this is a "
+            f"host, add its port, as in {target}:{DEFAULT_PORT}."
+        )
+
+
+def _may_be_a_host(name: str) -> bool:
+    # A name with a domain may be known only to a proxy.
+    if "." in name:
+        return True
+    try:
+        # The resolver would take a date for an IP address.
+        return not name.isdecimal() and bool(socket.getaddrinfo(name, None))
+    except (OSError, ValueError):
+        return False
 
 
 def _from_folder(path: Path) -> Generator[RunStatus, None, None]:
@@ -84,7 +120,7 @@ def _from_folder(path: Path) -> Generator[RunStatus, None, None]:
         if not (runs := runs_below(path)):
             raise InputError(f"There is no run in {path}. Give the folder that a run wrote to.")
         folder = runs[0]
-    last = None
+    last, states = None, folder.store.follow()
     while not (last and last.is_over):
         if last:
             time.sleep(_FOLDER_POLL_SECONDS)
@@ -92,7 +128,7 @@ def _from_folder(path: Path) -> Generator[RunStatus, None, None]:
         # Only the operator may read the invites.
         with contextlib.suppress(PermissionError):
             attendance = folder.invite_list.attendance(connected=None)
-        status = run_status(folder.store.load(), time.time(), attendance)
+        status = run_status(next(states), time.time(), attendance, earlier=last)
         if not status.is_over and folder.is_in_use() is False:
             waiting_for = "a coordinator: none is running, and the same command resumes the run"
             status = status.model_copy(

@@ -24,9 +24,15 @@ _ROUNDS_TO_EXTRAPOLATE = 5
 
 
 def run_status(
-    state: State, now: float, attendance: Attendance = UNKNOWN, scoring: Progress | None = None
+    state: State,
+    now: float,
+    attendance: Attendance = UNKNOWN,
+    scoring: Progress | None = None,
+    earlier: RunStatus | None = None,
 ) -> RunStatus:
+    """A run's status. Only the last round can change, so an `earlier` status lends the rest."""
     step = next_step(state, now, attendance)
+    closed = earlier.rounds[:-1] if earlier else ()
     return RunStatus(
         run_id=state.charter.plan.run_id,
         phase=state.phase,
@@ -40,7 +46,7 @@ def run_status(
             _client_status(state, state.clients[name], attendance)
             for name in sorted(state.clients, key=natural_order)
         ),
-        rounds=tuple(round_status(state, round_) for round_ in state.rounds),
+        rounds=(*closed, *(round_status(state, round_) for round_ in state.rounds[len(closed) :])),
         contributions=state.scores.contributions if state.scores else (),
         notes=state.scores.notes if state.scores else (),
         ignored=tuple(_ignored(state)),

@@ -20,6 +20,7 @@ from fedgant.server.logic.tasks import Task, Verdict, owes_audition
 from fedgant.server.logic.terms import terms_of
 from fedgant.server.service.downloads import Downloads
 from fedgant.server.service.sessions import Sessions, hash_ticket
+from fedgant.server.service.status_streams import StatusStreams
 from fedgant.server.service.submissions import Push, Submissions, Upload
 
 Parts: TypeAlias = AsyncIterator[
@@ -35,6 +36,7 @@ class Servicer(CoordinatorServicer):
         self._sessions = Sessions(ledger)
         self._submissions = submissions
         self._status = status
+        self._streams = StatusStreams(status)
         self._downloads = downloads
 
     def _identify(self, ticket: str) -> str:
@@ -130,24 +132,21 @@ class Servicer(CoordinatorServicer):
     async def GetStatus(
         self, request: pb.GetStatusRequest, context: Context
     ) -> pb.GetStatusResponse:
-        status = self._status.now()
-        if request.HasField("round"):
-            status = status.only_round(request.round)
-            if not status.rounds:
-                raise RefusalError(RefusalKind.NOT_HELD, f"Round {request.round} has not started.")
+        if not request.HasField("round"):
+            return pb.GetStatusResponse(status=self._streams.now())
+        status = self._status.now().only_round(request.round)
+        if not status.rounds:
+            raise RefusalError(RefusalKind.NOT_HELD, f"Round {request.round} has not started.")
         return pb.GetStatusResponse(status=to_message(status))
 
-    async def WatchStatus(
-        self, request: pb.WatchStatusRequest, context: Context
-    ) -> AsyncIterator[pb.WatchStatusResponse]:
-        async for status in self._status.changes():
-            yield pb.WatchStatusResponse(status=to_message(status))
+    def WatchStatus(self, request: pb.WatchStatusRequest, context: Context) -> AsyncIterator[Any]:
+        return self._streams.watch()
 
     async def GetContributions(
         self, request: pb.GetContributionsRequest, context: Context
     ) -> pb.GetContributionsResponse:
         self._require_done()
-        status = to_message(self._status.now())
+        status = self._streams.now()
         return pb.GetContributionsResponse(contributions=status.contributions, notes=status.notes)
 
     def _require_done(self) -> None:

@@ -1,0 +1,40 @@
+import socket
+from pathlib import Path
+
+import pytest
+
+from fedgant.cli.status import statuses
+from fedgant.common.errors import InputError
+from fedgant.common.wire import status as wire
+from fedgant.server.storage.folders import RunFolder
+from support.states import new_run
+
+
+@pytest.fixture(autouse=True)
+def _a_run_and_a_pretend_network(monkeypatch):
+    def look_up(name, _):
+        if name not in ("coordinator", "hospitls", "20261227"):
+            raise socket.gaierror
+        return [name]
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    monkeypatch.setattr(wire, "ask", lambda target: f"dialled {target}")
+    with (folder := RunFolder(Path("runs/hospitals"))).claimed():
+        folder.store.create(new_run().charter)
+
+
+@pytest.mark.parametrize("slip", ["hospitals", "hospitls", "runs/hospital", "hospitals.2"])
+def test_a_slip_in_a_folders_name_is_not_dialled(slip):
+    with pytest.raises(InputError, match=f"no folder {slip}. Did you mean runs/hospitals"):
+        statuses(slip)
+
+
+@pytest.mark.parametrize("name", ["first", "20261227"])
+def test_a_name_of_neither_a_folder_nor_a_host_is_not_dialled(name):
+    with pytest.raises(InputError, match=f"no folder {name}. Give .* as in {name}:50051"):
+        statuses(name)
+
+
+@pytest.mark.parametrize("host", ["coordinator", "hospitals:50051", "a.example.org", "[::1]"])
+def test_a_host_is_dialled(host):
+    assert statuses(host) == f"dialled {host}"
