@@ -1,7 +1,6 @@
 """`fedgant verify`, `export` and `score`, on a run by real clients over a real socket."""
 
 import contextlib
-import json
 import re
 import shutil
 import sqlite3
@@ -21,21 +20,17 @@ from fedgant.cli.score import score_again
 from fedgant.cli.verify import export_folder, verify_folder
 from fedgant.client.join import join
 from fedgant.client.options import ClientOptions
-from fedgant.common.documents.report import encode_report
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.files import sha256
 from fedgant.common.wire.channel import Destination
 from fedgant.server.presentation import files as presentation
 from fedgant.server.presentation.page import gallery
 from fedgant.server.report import record as records
-from fedgant.server.report.build import build_report
-from fedgant.server.report.files import read_logits
-from fedgant.server.report.record import RunRecord
-from fedgant.server.report.tables import contributions_table
 from fedgant.server.scoring import methods
 from fedgant.server.storage.folders import RunFolder
 from support.commands import fedgant, flags
 from support.datasets import write_folder
+from support.forgery import editing, forge_a_report_to_match, report_of
 from support.wire import coordinator
 
 MODEL = "support.models:linear"
@@ -73,31 +68,6 @@ def _a_copy_to_spoil(original):
     shutil.copytree(original, ".", dirs_exist_ok=True)
     yield
     torch.set_num_threads(1)
-
-
-def report_of(folder):
-    return json.loads(Path(folder, "report.json").read_text())
-
-
-@contextlib.contextmanager
-def editing(file):
-    content = json.loads(Path(file).read_text())
-    yield content
-    Path(file).write_text(json.dumps(content))
-
-
-def forge_a_report_to_match(path):
-    """What a careful forger does after changing the evidence."""
-    folder = RunFolder(path)
-    record = RunRecord.model_validate_json(folder.record.read_bytes())
-    files = report_of(path)["files"]
-    files |= {n: sha256((path / n).read_bytes()) for n in files if (path / n).exists()}
-    logits = read_logits(folder, record.state)
-    report = build_report(record, logits, record.score(logits), files)
-    folder.report.write_bytes(encode_report(report))
-    for file in folder.presentation:
-        file.unlink(missing_ok=True)
-    folder.contributions_table.write_bytes(contributions_table(report).encode())
 
 
 def refusal(path=RUN, receipts=(), model=None):
@@ -161,7 +131,7 @@ def test_any_changed_or_missing_file_is_named():
     for file in [path for path in RUN.rglob("*") if path.is_file() and path.name not in unchecked]:
         content, name = file.read_bytes(), file.relative_to(RUN)
         file.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
-        assert f"{name} has changed" in refusal()
+        assert re.search(f"{name} (has changed|is damaged)", refusal())
         file.unlink()
         assert f"{name} is missing" in refusal()
         file.write_bytes(content)

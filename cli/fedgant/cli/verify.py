@@ -13,6 +13,7 @@ from fedgant.common.files import file_sha256
 from fedgant.common.text import counted, listed
 from fedgant.server.audit import export, receipts, sources
 from fedgant.server.audit.presentation import check_presentation
+from fedgant.server.audit.rerun import rerun
 from fedgant.server.audit.verify import Verified, require_none, verify_arithmetic
 from fedgant.server.presentation.free_riders import describe_check
 from fedgant.server.startup.initial_model import rebuild_model
@@ -95,8 +96,11 @@ def _check_logits(verified: Verified, model: str | None, run: RunFolder | None) 
         if model:
             raise
         return f"The logits were not checked against the models. {error}"
-    require_none(folder.path, sources.logits_problems(verified, classifier, run))
-    return "The logits on the generated images are those of the joint and the clients' models."
+    found = rerun(verified, classifier, run)
+    return (
+        "The logits on the generated images are those of the joint and the clients' models. Run "
+        f"here, the models give shares within {100 * found.moved:.2f} points of the report's."
+    )
 
 
 def _check_presentation(verified: Verified) -> list[Path]:

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterable, Iterator, Set
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -66,7 +67,7 @@ def verify_arithmetic(folder: ResultsFolder) -> Verified:
     hashes = stated["files"]
     require_none(folder.path, _changed_files(folder, [folder.record], hashes))
     record = read_record(folder.record)
-    try:
+    with refusing_malformed(folder.path):
         files = public_files(folder, record.state)
         if folder.labels in files and RunFolder.holding(folder.path):
             files += folder.confidential
@@ -84,11 +85,17 @@ def verify_arithmetic(folder: ResultsFolder) -> Verified:
             folder.path,
             [*wrong, *_wrong_tables(folder, record, report), *_broken_terms(record, report)],
         )
-    except _MALFORMED as error:
-        problem = f"evidence/ is not as fedgant writes it ({type(error).__name__}: {error})"
-        raise MismatchError(folder.path, [f"{problem:.300}"]) from None
     unstated = () if report.free_rider_checks else recomputed.free_rider_checks
     return Verified(folder, record, logits, report, reworded, unstated)
+
+
+@contextmanager
+def refusing_malformed(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except _MALFORMED as error:
+        problem = f"evidence/ is not as fedgant writes it ({type(error).__name__}: {error})"
+        raise MismatchError(path, [f"{problem:.300}"]) from None
 
 
 def require_none(path: Path, problems: Iterable[str]) -> None:

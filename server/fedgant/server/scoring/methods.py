@@ -25,11 +25,16 @@ class Method:
     crops_large_images: bool
     """Whether its test set of large images is made from crops, and not from small blends."""
 
+    def generates_as_now(self, shape: tuple[int, int, int]) -> bool:
+        """Whether it makes a test set of images of this shape as the current method does."""
+        crops = METHODS[CURRENT_METHOD].crops_large_images
+        return not is_large(shape) or self.crops_large_images == crops
+
     def is_current_for(self, shape: tuple[int, int, int]) -> bool:
         """Whether it scores a run on images of this shape as the current method does."""
         current = METHODS[CURRENT_METHOD]
-        is_same_set = not is_large(shape) or self.crops_large_images == current.crops_large_images
-        return is_same_set and (self.score, self.estimator) == (current.score, current.estimator)
+        is_same_game = (self.score, self.estimator) == (current.score, current.estimator)
+        return is_same_game and self.generates_as_now(shape)
 
 
 METHODS = {
