@@ -101,7 +101,11 @@ def test_every_problem_is_reported_at_once_by_key():
     ("content", "expected"),
     [
         ("seed: 1\nseed: 2", "line 2: the key seed is given twice"),
-        ("data:\n\tname: mnist", "not valid YAML or JSON: line 2"),
+        ("data:\n\tname: mnist", "not valid YAML or JSON: line 2: it has a tab"),
+        ("data:\n  name: mnist\n\tlimit: 3".encode("utf-16"), "line 3: it has a tab"),
+        ("data:\n\xa0\xa0name: mnist", "Line 2 has the character no-break space (U+00A0)"),
+        ("# a\xa0b\nseed:\u202f1", "Line 2 has the character narrow no-break space"),
+        ("weights: ~nobody-at-all/model.pt", "names a path that cannot be used"),
         ("- 1", "should hold keys and values"),
         (b"\x89PNG\x00\xff", "Save it as UTF-8"),
         pytest.param("#" * (2 << 20), "over 1 MiB", id="huge"),
@@ -128,6 +132,67 @@ def test_every_problem_is_reported_at_once_by_key():
 )
 def test_a_problem_names_its_cause(content, expected):
     assert expected in problems(content)
+
+
+def aliases(first, form):
+    """Ten lines, each with nine aliases of the line before."""
+    lines = [form.format(", ".join([f"*a{n}"] * 9)) for n in range(9)]
+    return "".join(f"a{n}: &a{n} {line}\n" for n, line in enumerate([first, *lines]))
+
+
+EXCESSIVE = {
+    "aliases": (aliases("[x, x]", "[{}]"), "line 6: its aliases (*a4) stand for over 50,000"),
+    "merge keys": (aliases("{x: x}", "{{<<: [{}]}}"), "its aliases (*a4)"),
+    "an alias of itself": ("data: &a {mean: *a}", "its aliases (*a)"),
+    "aliases of a long text": (f"a: &a {'x' * 99_999}\nb: [{'*a, ' * 999}]", "4 MiB of text"),
+    "deep lists": ("seed:\n" + "- " * 99_999, "more than 16 deep"),
+    "deep aliases": (
+        "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(99)),
+        "line 16: it nests",
+    ),
+    "dots": ("." * 1020 + ": 1", "has 1,020 dots"),
+    "many values": (f"data: {{mean: [{'1,' * 99_999}]}}", "it holds over 50,000 values"),
+    "many keys": ("".join(f"k{n}: 1\n" for n in range(9_999)), "9,999 problems, which begin"),
+    "a long key": (f"? {'ab' * 99_999}\n: 1", "unknown key"),
+    "a long number": (f"seed: !!int {'1:' * 99_999}1", "a number of over 100 digits"),
+    "a long path": (f"weights: {'a' * 9_999}", "a path that cannot be used"),
+    "many patterns": (f"training: {{freeze: {'a ' * 99_999}}}", "at most 10000 items"),
+}
+
+
+@pytest.mark.parametrize("kind", EXCESSIVE)
+def test_a_small_config_that_stands_for_too_much_gets_a_short_refusal(kind):
+    content, expected = EXCESSIVE[kind]
+    assert expected in (message := problems(content))
+    assert len(message) < 10_000
+
+
+def test_set_and_a_dict_have_the_same_limits():
+    assert "has 1,020 dots" in problems("", "." * 1020 + "=1")
+    flow = aliases("[x, x]", "[{}]").replace("\n", ", ")
+    assert "its aliases" in problems("", f"data={{{flow}}}")
+    endless = {}
+    endless["data"] = endless
+    with pytest.raises(InputError, match="no setting"):
+        load_settings(endless)
+
+
+def test_aliases_and_the_most_classes_are_within_the_limits():
+    classes = ", ".join(f"class {n}" for n in range(10_000))
+    settings = load(f"training: &t {{lr: 0.5}}\naudition: {{<<: *t}}\ndata.classes: [{classes}]")
+    assert (settings.audition.lr, len(settings.data.classes)) == (0.5, 10_000)
+
+
+def test_a_no_break_space_beside_a_class_is_no_part_of_its_name_unless_quoted():
+    classes = load("data: {classes: [a,\xa0b\xa0c, '\xa0d']}").data.classes
+    assert classes == ("a", "b\xa0c", "\xa0d")
+
+
+def test_an_empty_config_is_pointed_out(logged):
+    load("seed: 1")
+    assert not logged
+    load("# seed: 1\n")
+    assert logged == ["Warning: config has no settings in it, so the defaults apply."]
 
 
 def test_a_missing_file_is_named():

@@ -1,53 +1,21 @@
 """Reading the settings from a config file and --set flags."""
 
 import json
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
+from fedgant.common import logs
 from fedgant.common.config import problems, tutorial
 from fedgant.common.config.data import CUSTOM_KEYS
 from fedgant.common.config.settings import Settings
+from fedgant.common.config.yaml_text import MAX_DEPTH, naming_odd_spaces, parse_yaml
 from fedgant.common.errors import InputError
-from fedgant.common.text import counted, listed
+from fedgant.common.text import listed
 
-
-# The C parser reads JSON indented with tabs, which the Python one refuses.
-class _Loader(yaml.CSafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                problem = f"the key {key.value} is given twice"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-_Loader.yaml_implicit_resolvers = {
-    first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
-    for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
-}
-
-
-def parse_yaml(text: bytes | str, origin: str) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise InputError(
-            f"{origin} is not valid YAML or JSON: {line}{error.problem}. "
-            "Check the indentation (spaces, not tabs), quotes and commas there."
-        ) from None
-    except (yaml.YAMLError, UnicodeError):
-        raise InputError(f"{origin} is not text that can be read. Save it as UTF-8.") from None
-    # PyYAML lets these through, from a value that does not fit its !!tag.
-    except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
-        raise InputError(f"{origin} has a value that cannot be read. Remove any !!tags.") from None
-
+_logger = logs.get_logger(__name__)
 
 ConfigSource = Path | Mapping[str, Any] | None
 
@@ -71,15 +39,30 @@ def load_settings(
 
     `assignments` are KEY=VALUE. They override the file, which overrides `defaults`, by dotted key.
     """
-    config = _read(source) if isinstance(source, Path) else _as_if_typed(source or {})
+    if not isinstance(source, Path):
+        return _settings_of(_as_if_typed(source or {}), "The config", assignments, defaults)
+    origin = "The config" if source == DEMO_CONFIG else f"The config {source}"
+    with naming_odd_spaces(content := _read(source)):
+        config = parse_yaml(content, str(source)) or {}
+        if not isinstance(config, dict):
+            raise InputError(f"{source} should hold keys and values, such as `seed: 0`.")
+        if not config:
+            _logger.warning(f"Warning: {source} has no settings in it, so the defaults apply.")
+        return _settings_of({str(k): v for k, v in config.items()}, origin, assignments, defaults)
+
+
+def _settings_of(
+    config: dict[str, Any],
+    origin: str,
+    assignments: Sequence[str],
+    defaults: Mapping[str, Any] | None,
+) -> Settings:
     overrides = dict(map(_parse_assignment, assignments))
     spellings = {}
     if tutorial.is_tutorial(config):
         flat = {key: overrides.pop(key) for key in tutorial.FLAT_KEYS if key in overrides}
         config = tutorial.translate(config | flat, overrides.get("data.name"))
         spellings = {dotted: key for key, dotted in tutorial.FLAT_KEYS.items()}
-    is_users_file = isinstance(source, Path) and source != DEMO_CONFIG
-    origin = f"The config {source}" if is_users_file else "The config"
     tree = _merge(defaults or {}, config, overrides)
     return _validate(tree, origin, spellings, {"check_this_machine": True})
 
@@ -121,9 +104,10 @@ def _validate(
     try:
         return Settings.model_validate(tree, context=context)
     except ValidationError as error:
-        lines = problems.describe(error, spellings)
-        heading = f"{origin} has {counted(len(lines), 'problem')}:"
-        raise InputError("\n  ".join([heading, *lines])) from None
+        raise InputError(problems.describe(error, origin, spellings)) from None
+    # pathlib raises these for a name that is too long, and for a ~name that is nobody's.
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"{origin} names a path that cannot be used: {error!s:.200}") from None
 
 
 def default_config(assignments: Sequence[str]) -> Path | None:
@@ -139,7 +123,7 @@ def default_config(assignments: Sequence[str]) -> Path | None:
     return DEMO_CONFIG
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_CONFIG_BYTES + 1)
@@ -149,10 +133,7 @@ def _read(path: Path) -> dict[str, Any]:
         ) from None
     if len(content) > MAX_CONFIG_BYTES:
         raise InputError(f"{path} is over 1 MiB, too large for a config. Is it the right file?")
-    config = parse_yaml(content, str(path)) or {}
-    if not isinstance(config, dict):
-        raise InputError(f"{path} should hold keys and values, such as `seed: 0`.")
-    return {str(key): value for key, value in config.items()}
+    return content
 
 
 def _as_if_typed(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -161,7 +142,10 @@ def _as_if_typed(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _as_json(value: object) -> str:
-    return json.dumps(value, default=_as_plain, ensure_ascii=False)
+    try:
+        return json.dumps(value, default=_as_plain, ensure_ascii=False)
+    except (RecursionError, TypeError, ValueError) as error:
+        raise InputError(f"The config has a key or value that is no setting: {error}.") from None
 
 
 def _as_plain(value: Any) -> object:
@@ -182,6 +166,11 @@ def _merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
     tree: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
+            if key.count(".") >= MAX_DEPTH:
+                raise InputError(
+                    f"The key {key:.40}... has {key.count('.'):,} dots, and no setting has so "
+                    "many. Remove it."
+                )
             _assign(tree, key.split("."), value)
     return tree
 

@@ -10,7 +10,11 @@ from pydantic_core import ErrorDetails
 from fedgant.common.config.data import Partition
 from fedgant.common.config.section import Section, declared
 from fedgant.common.config.settings import Settings
+from fedgant.common.text import counted
 
+_MOST_SHOWN = 50
+_LONGEST_KEY = 80
+_LONGEST_LINE = 1000
 _PARTITIONS = {kind().name: kind for kind in get_args(get_args(Partition)[0])}
 
 
@@ -18,12 +22,17 @@ def known_keys(section: type[Section] = Settings, prefix: str = "") -> Iterator[
     return (key for key, _ in declared(section, prefix))
 
 
-def describe(error: ValidationError, spellings: Mapping[str, str]) -> list[str]:
+def describe(error: ValidationError, origin: str, spellings: Mapping[str, str]) -> str:
     """Describes a validation error, with one line for each problem.
 
     `spellings` gives the user's own name for a key, where that differs.
     """
-    return list(dict.fromkeys(_line(problem, spellings) for problem in error.errors()))
+    found = error.errors()
+    lines = dict.fromkeys(f"{_line(p, spellings):.{_LONGEST_LINE}}" for p in found[:_MOST_SHOWN])
+    count = counted(len(lines), "problem")
+    if len(found) > _MOST_SHOWN:
+        count = f"{len(found):,} problems, which begin with"
+    return "\n  ".join([f"{origin} has {count}:", *lines])
 
 
 def _line(problem: ErrorDetails, spellings: Mapping[str, str]) -> str:
@@ -32,7 +41,7 @@ def _line(problem: ErrorDetails, spellings: Mapping[str, str]) -> str:
     if path[:2] == ["data", "partition"] and len(path) > 2:
         # Pydantic puts the partition's name into the path.
         keys = list(known_keys(_PARTITIONS[path.pop(2)], "data.partition."))
-    key = ".".join(path)
+    key = ".".join(path)[:_LONGEST_KEY]
     if problem["type"] == "extra_forbidden":
         return f"{key}: {_suggest(key, keys, spellings)}"
     return f"{spellings.get(key, key)}: {_explain(problem)}"

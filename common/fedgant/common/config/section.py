@@ -25,6 +25,7 @@ Words = Annotated[
     BeforeValidator(
         lambda value: value.replace(",", " ").split() if isinstance(value, str) else value or ()
     ),
+    Field(max_length=10_000),
 ]
 """A list that may also be written without brackets, or left empty."""
 
