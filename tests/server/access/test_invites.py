@@ -198,3 +198,14 @@ def test_no_python_code_is_handed_to_grpcs_native_threads(monkeypatch):
     monkeypatch.setattr(grpc._plugin_wrapping, "metadata_plugin_call_credentials", None)
     with coordinator() as served:
         assert phase_seen_with(served.folder, served.tls) == "joining"
+
+
+def test_no_invite_is_made_under_a_name_that_looks_like_another():
+    with coordinator() as served:
+        served.seat("south")
+        served.invite("North")
+        for name in ("north", "south "):
+            with pytest.raises(InputError, match=f"'{name}' looks like"):
+                served.invite(name)
+        revoke(served.folder, "North")
+        served.invite("north"), served.invite("south")

@@ -73,3 +73,38 @@ def test_unnamed_clients_get_distinct_names():
 def test_refusals(clients, applicant, expected):
     with pytest.raises(RefusalError, match=expected):
         admit(after(new_run(clients=clients), joined("a")), applicant, Attendance(set()))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("north", "north "),
+        (" north", "north"),
+        ("north", "North"),
+        ("St Mary's", "St  Mary\N{RIGHT SINGLE QUOTATION MARK}s"),
+        ("lab-1", "lab\N{EN DASH}1"),
+        ("Zürich", "Zu\N{COMBINING DIAERESIS}rich"),
+        ("north", "n\N{CYRILLIC SMALL LETTER O}rth"),
+        ("north", "\N{FULLWIDTH LATIN SMALL LETTER N}orth"),
+        ("north", "north\N{VARIATION SELECTOR-16}\N{HANGUL FILLER}"),
+    ],
+)
+def test_a_name_that_looks_like_a_joined_or_invited_one_is_refused(first, second):
+    state, newcomer = after(new_run(), joined(first)), owner("new", second, data=second)
+    with pytest.raises(RefusalError, match="looks like"):
+        admit(state, newcomer, Attendance(set()))
+    with pytest.raises(RefusalError, match="looks like"):
+        admit(new_run(), newcomer, Attendance(set(), (first,), {first}))
+    # An earlier release let both in, and each can come back.
+    assert admit(after(state, joined(second)), newcomer, Attendance(set())).name == second
+
+
+def test_names_that_a_reader_can_tell_apart_all_join():
+    names = ["north", "north 2", "north2", "Zurich", "Zürich", "北", "南", "север"]
+    state = seated(new_run(clients=8), *(owner(name, name, data=name) for name in names))
+    assert list(state.clients) == names
+
+
+def test_a_name_that_is_made_up_looks_like_no_other():
+    state = after(new_run(), joined("Photos "))
+    assert admit(state, owner("new"), Attendance(set())).name == "photos-2"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedgant.common.errors import InputError
 from fedgant.common.files import write_atomically
-from fedgant.common.names import check_name
+from fedgant.common.names import check_name, confusion
 from fedgant.common.text import listed
 from fedgant.common.wire.invite import Invite, Role, read_invite
 from fedgant.common.wire.network import Address
@@ -36,6 +36,11 @@ def invite(
             raise InputError(
                 f"{name} already has an invite. To replace it, `fedgant revoke` that one first."
             )
+        # A client's seat can always be given back to it.
+        seated = folder.store.load().clients if folder.holds_run else {}
+        others = [*seated, *(invitee.name for invitee in invitees if not invitee.revoked)]
+        if name not in seated and (problem := confusion(name, others)):
+            raise InputError(problem)
         if output.exists() and not _is_revoked(folder, output):
             raise InputError(f"{output} would be overwritten. Choose another --output.")
         if not tls_ca:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from fedgant.common.limits import MAX_IMAGES, MAX_SAMPLE_BATCH_BYTES
-from fedgant.common.names import shard_name, unused_name
+from fedgant.common.names import confusion, distinct_name, shard_name
 from fedgant.common.plan import MIN_SAMPLES
 from fedgant.common.text import counted, listed
 from fedgant.server.logic.attendance import Attendance
@@ -58,6 +58,8 @@ def admit(state: State, applicant: Applicant, attendance: Attendance) -> ClientJ
         _check_size(state, own_data.samples)
     if applicant.name in state.clients:
         return _start_afresh(state, applicant, attendance)
+    if applicant.name:
+        _check_distinct(state, applicant.name, attendance)
     shard_holders = [] if own_data or applicant.name else _open_to_all(state, attendance)
     shard_holders = [client for client in shard_holders if client.shard is not None]
     vacant = next((c for c in shard_holders if not attendance.is_connected(c.name)), None)
@@ -82,6 +84,14 @@ def admit(state: State, applicant: Applicant, attendance: Attendance) -> ClientJ
 
 def _open_to_all(state: State, attendance: Attendance) -> list[Client]:
     return [client for client in state.clients.values() if client.name not in attendance.reserved]
+
+
+def _check_distinct(state: State, name: str, attendance: Attendance) -> None:
+    # The operator chose the names of the invited, and those of the sites of `fedgant run`.
+    if name in attendance.expected or state.charter.sites:
+        return
+    if problem := confusion(name, [*state.clients, *attendance.expected]):
+        raise RefusalError(RefusalKind.NAME_TAKEN, problem)
 
 
 def _check_size(state: State, samples: int) -> None:
@@ -167,7 +177,7 @@ def _new_seat(state: State, applicant: Applicant, attendance: Attendance) -> Cli
     taken = {*state.clients, *attendance.reserved}
     if own_data := applicant.own_data:
         return ClientJoined(
-            name=applicant.name or unused_name(own_data.name_hint, taken),
+            name=applicant.name or distinct_name(own_data.name_hint, taken),
             ticket_hash=applicant.ticket_hash,
             samples=own_data.samples,
             fingerprint=own_data.fingerprint,
@@ -175,7 +185,7 @@ def _new_seat(state: State, applicant: Applicant, attendance: Attendance) -> Cli
     sizes = state.charter.shard_sizes
     shard = _free_shard(state, applicant.name or "", attendance.unseated(state))
     return ClientJoined(
-        name=applicant.name or unused_name(shard_name(shard), taken),
+        name=applicant.name or distinct_name(shard_name(shard), taken),
         ticket_hash=applicant.ticket_hash,
         samples=sizes[shard],
         shard=shard,
