@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from fedgant.cli.commands import federation, local, operator, results
+from fedgant.common.process import core_quota, usable_cores
 
 app = typer.Typer(
     help="Train one image classifier across organisations, and score what each contributed.",
@@ -43,6 +44,9 @@ def main() -> None:
     if sys.argv[1:2] == ["status"]:
         # Its imports would spend a tenth of its time in looking for garbage.
         gc.set_threshold(200_000)
+    if core_quota():
+        # torch and NumPy would start a thread for each of the machine's cores.
+        os.environ.setdefault("OMP_NUM_THREADS", str(usable_cores()))
     # Jupyter passes on its own backend, and matplotlib fails to load where that is not installed.
     os.environ["MPLBACKEND"] = "agg"
     # Triton needs a C compiler, which many GPU hosts lack. torch has ready kernels for the same.

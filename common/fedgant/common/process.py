@@ -1,15 +1,21 @@
-"""Settings for a whole process: glibc's allocator, and the limit on open files.
+"""What holds for a whole process: glibc's allocator, and its limits on files, cores and memory.
 
-The allocator's are only for a process that fedgant starts, and never for a user's own through the
-Python API. Other C libraries are left as they are.
+The allocator's settings are only for a process that fedgant starts, and never for a user's own
+through the Python API. Other C libraries are left as they are.
 """
 
 import ctypes
+import math
+import os
 import platform
 import resource
+import sys
+from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def share_one_heap() -> None:
@@ -39,3 +45,39 @@ def allow_many_open_files() -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def usable_cores() -> int:
+    """The cores that this process can keep busy, within any limit of its container or job."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(cores, core_quota() or cores)
+
+
+def core_quota() -> int | None:
+    """The CPU time that this process's cgroups allow, in whole cores. None without a limit."""
+    limits = [*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min((math.ceil(quota / period) for quota, period in limits), default=None)
+
+
+def usable_memory() -> int:
+    """The bytes of memory that this process may use, within any limit of its container or job."""
+    limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([installed, *(limit for (limit,) in limits)])
+
+
+def _limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in these files, for each cgroup that holds this process and sets a limit there.
+
+    Version 2 of cgroups has one tree, whose `controller` is "".
+    """
+    lines = _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []
+    for _, controllers, path in (line.split(":", 2) for line in lines):
+        if controller in controllers.split(","):
+            # In a container, the tree may begin at the container's own group.
+            for group in (own := Path(path.lstrip("/")), *own.parents):
+                with suppress(OSError):
+                    texts = [(_CGROUP_ROOT / controller / group / f).read_text() for f in files]
+                    # No limit is written as max, or as -1.
+                    if all(word.isdecimal() for word in " ".join(texts).split()):
+                        yield list(map(int, " ".join(texts).split()))

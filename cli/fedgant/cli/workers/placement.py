@@ -1,13 +1,12 @@
 """How many workers there are, and what each gets of the cores and GPUs."""
 
 import math
-import os
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fedgant.common.errors import InputError
 from fedgant.common.models.devices import CPU, find_devices
+from fedgant.common.process import usable_cores, usable_memory
 from fedgant.common.text import counted
 
 _WORKERS_PER_GPU = 4
@@ -16,9 +15,7 @@ _BYTES_PER_WORKER = 2 << 30
 
 def suitable_workers(threads: int, device: str) -> int:
     """The number of workers that can train at once on this machine, and fit in memory."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limits = [cores // threads, memory // _BYTES_PER_WORKER]
+    limits = [usable_cores() // threads, usable_memory() // _BYTES_PER_WORKER]
     if (devices := find_devices(device)) != [CPU]:
         limits.append(_WORKERS_PER_GPU * len(devices))
     return max(1, min(limits))

@@ -13,6 +13,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from fedgant.common.data.images import Indices, Origin, Source
 from fedgant.common.data.pixels import Pixels, Shape, conform
 from fedgant.common.errors import DataError, noted_in
+from fedgant.common.process import usable_cores
 
 SUFFIXES = (
     *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png"),
@@ -74,7 +75,7 @@ def origin_of(
 
 def decode_all(files: Sequence[Path], shape: Shape) -> list[Pixels | str]:
     """For each file, its pixels or what is wrong with it."""
-    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as threads:
+    with ThreadPoolExecutor(min(_MOST_THREADS, usable_cores())) as threads:
         return list(threads.map(lambda file: _decode(file, shape), files))
 
 
