@@ -8,8 +8,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-import filelock
-
 from fedgant.common.errors import InputError
 
 Content = bytes | Iterable[bytes | memoryview]
@@ -26,18 +24,31 @@ def read_in_pieces(path: Path) -> Iterator[bytes]:
             yield piece
 
 
+def for_owner_alone(path: str, flags: int) -> int:
+    """An `opener` for `open`, which gives a new file mode 0600 from its first byte."""
+    return os.open(path, flags, 0o600)
+
+
+def close_to_others(files: Iterable[Path]) -> None:
+    """Gives mode 0600 to those that exist, which an earlier release made without it."""
+    for file in files:
+        # Not every file system has modes.
+        with suppress(OSError):
+            if not file.is_symlink():
+                file.chmod(0o600)
+
+
 def write_atomically(
     path: Path, content: Content, secret: bool = False, owner: int | None = None
 ) -> None:
     """Writes a file so that a crash cannot leave it half written.
 
-    A secret has mode 0600 from its first byte. Only root can give a file another `owner`.
+    A secret is for its owner alone. Only root can give a file another `owner`.
     """
     partial = path.with_name(f"{path.name}.partial")
     partial.unlink(missing_ok=True)
-    mode = 0o600 if secret else 0o666
     try:
-        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        with open(partial, "xb", opener=for_owner_alone if secret else None) as file:
             if owner is not None:
                 os.fchown(file.fileno(), owner, -1)
             file.writelines(pieces_of(content))
@@ -49,7 +60,7 @@ def write_atomically(
         raise OSError(error.errno, error.strerror, str(path)) from None
 
 
-def open_to_overwrite(path: Path) -> BinaryIO:
+def open_to_overwrite(path: Path, secret: bool = True) -> BinaryIO:
     """Opens a file to write over in place, which keeps its blocks and cached pages.
 
     The caller must call `truncate` once all is written.
@@ -57,7 +68,10 @@ def open_to_overwrite(path: Path) -> BinaryIO:
     # Another link to it, such as a backup's, must keep its content.
     if path.exists() and path.stat().st_nlink > 1:
         path.unlink()
-    return open(path, "wb", opener=lambda name, flags: os.open(name, flags & ~os.O_TRUNC, 0o666))
+    if secret:
+        close_to_others([path])
+    mode = 0o600 if secret else 0o666
+    return open(path, "wb", opener=lambda name, flags: os.open(name, flags & ~os.O_TRUNC, mode))
 
 
 def sync(descriptor: int) -> None:
@@ -86,6 +100,9 @@ def rename_durably(source: Path, target: Path) -> None:
 @contextmanager
 def exclusive(lock_path: Path, folder: Path, user: str, flag: str) -> Iterator[None]:
     """Locks `folder` against any other `user`. `flag` names the folder in the error message."""
+    # Every command imports this module, and few of them lock anything.
+    import filelock
+
     # The timeout outlasts another process that only looks at the lock.
     lock = filelock.FileLock(lock_path, timeout=1, thread_local=False)
     try:

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from fedgant.common.files import close_to_others, for_owner_alone
 from fedgant.common.text import printable
 
 Result = TypeVar("Result")
@@ -83,10 +84,14 @@ class LogFile(LineHandler):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self._path = path
+        close_to_others([path])
 
     def emit(self, record: logging.LogRecord) -> None:
         # A full disk must not undo what has just been committed.
-        with suppress(OSError), self._path.open("a", encoding="utf-8") as file:
+        with (
+            suppress(OSError),
+            open(self._path, "a", encoding="utf-8", opener=for_owner_alone) as file,
+        ):
             print(self.format(record), file=file)
 
 

@@ -13,6 +13,7 @@ from fedgant.client.options import DEFAULT_MAX_EPSILON, ClientOptions
 from fedgant.client.training.trainer import Trainer
 from fedgant.common.data.images import Images
 from fedgant.common.data.pixels import as_picture
+from fedgant.common.files import for_owner_alone
 from fedgant.common.tensors.compression import compress
 from fedgant.common.tensors.state_dicts import (
     parameter_names,
@@ -85,4 +86,5 @@ def _save(samples: Images, classes: Sequence[str], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for number, (pixels, label) in enumerate(zip(samples.x.numpy(), samples.y, strict=True), 1):
         stem = re.sub(r"\W+", "-", classes[label])[:40]
-        as_picture(pixels).save(folder / f"{number:03}-{stem}.png")
+        with open(folder / f"{number:03}-{stem}.png", "wb", opener=for_owner_alone) as file:
+            as_picture(pixels).save(file, "png")

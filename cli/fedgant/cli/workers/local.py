@@ -10,6 +10,7 @@ from pathlib import Path
 from fedgant.client.client_pool import ClientPool
 from fedgant.client.options import ClientOptions
 from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.files import close_to_others, for_owner_alone
 from fedgant.common.wire.network import Address
 from fedgant.server.coordinator import Coordinator
 from fedgant.server.listener import Listener
@@ -64,7 +65,8 @@ class InProcessWorker(LocalWorkers):
 async def _start(
     index: int, pool: Sequence[ClientOptions], log_path: Path
 ) -> asyncio.subprocess.Process:
-    with log_path.open("wb") as log:
+    close_to_others([log_path])
+    with open(log_path, "wb", opener=for_owner_alone) as log:
         # -P keeps the user's files off the import path. In a process group of its own, the
         # worker is spared Ctrl-C, and is stopped from here.
         process = await asyncio.create_subprocess_exec(

@@ -84,7 +84,8 @@ def _gallery(folder: ResultsFolder, state: State) -> Gallery | None:
 def _write_page(
     folder: ResultsFolder, report: Report, report_sha256: str, gallery: Gallery | None
 ) -> None:
-    write_atomically(folder.page, render_page(report, report_sha256, gallery, edition()).encode())
+    page = render_page(report, report_sha256, gallery, edition()).encode()
+    write_atomically(folder.page, page, secret=bool(gallery and gallery.is_confidential))
 
 
 @contextmanager

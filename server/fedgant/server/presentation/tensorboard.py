@@ -22,7 +22,7 @@ def has_tensorboard() -> bool:
 def write_events(path: Path, state: State) -> None:
     """Writes all rounds so far in place: a resumed run repeats no point, and a reader reads on."""
     path.parent.mkdir(exist_ok=True)
-    with open_to_overwrite(path) as file:
+    with open_to_overwrite(path, secret=False) as file:
         _write(file, state, state.rounds[: state.rounds_done])
         file.truncate()
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fedgant.common.files import exclusive, is_locked
+from fedgant.common.files import close_to_others, exclusive, is_locked
 from fedgant.common.metrics import METRICS, Metric
 from fedgant.server.storage.blobs import Blobs
 from fedgant.server.storage.invite_list import InviteList
@@ -104,4 +104,5 @@ class RunFolder(ResultsFolder):
                 lock.unlink()
             with exclusive(lock, self.path, "coordinator", "--out"):
                 self.blobs.prepare()
+                close_to_others([*self.path.glob("state/files/*"), *self.confidential])
                 yield

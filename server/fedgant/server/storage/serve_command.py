@@ -31,4 +31,4 @@ class ServeCommand(Record):
             return None
 
     def write(self, path: Path) -> None:
-        write_atomically(path, json.dumps(self.model_dump(), indent=2).encode())
+        write_atomically(path, json.dumps(self.model_dump(), indent=2).encode(), secret=True)
