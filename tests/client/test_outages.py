@@ -24,6 +24,7 @@ from fedgant.server.service import sessions
 from support.clients import take_part
 from support.commands import eventually, free_port
 from support.datasets import write_folder
+from support.impostor import Impostor
 from support.wire import coordinator
 
 ALONE = {"federation.clients": 1, "federation.rounds": 1}
@@ -129,3 +130,17 @@ def test_a_client_that_is_stopped_during_an_outage_does_not_count_that_time(site
         monkeypatch.setattr(retries, "time", SimpleNamespace(monotonic=lambda: real() + 7200))
         with coordinator(ALONE, port=port):
             assert "The final model" in client.result(60)
+
+
+def test_a_diff_that_is_damaged_during_an_outage_is_made_again(site):
+    class Away(Impostor):
+        def PushDiff(self, requests, context):  # noqa: N802
+            self.received.append(b"".join(part.chunk.data for part in requests))
+            if len(self.received) == 1:
+                Path("state/unsent-diff").write_bytes(self.received[0][:-64] + bytes(64))
+                context.abort(grpc.StatusCode.UNAVAILABLE, "")
+            return super().PushDiff(requests, context)
+
+    with (away := Away()).listening() as address:
+        assert "unsent-diff is damaged" in take_part(address, data=site)
+    assert away.received[0] == away.received[1]

@@ -48,3 +48,24 @@ def test_a_receipt_outlives_a_restart_and_holds_the_coordinator_to_its_terms():
     assert folder.open_receipt("a", "terms") == receipt
     with pytest.raises(FedgantError, match="settings have changed since this client joined"):
         folder.open_receipt("a", "other terms")
+
+
+def test_a_damaged_receipt_is_not_blamed_on_the_coordinator():
+    StateFolder(Path(), "run").open_receipt("a", "budget: 100")
+    Path("receipt.json").write_text(Path("receipt.json").read_text().replace(": 100", ": 900"))
+    with pytest.raises(InputError, match=r"receipt\.json is damaged"):
+        StateFolder(Path(), "run").open_receipt("a", "budget: 100")
+
+
+@pytest.mark.parametrize("keeps_copies", [True, False])
+def test_the_audition_and_the_latest_diff_are_kept_until_the_results_are_in(keeps_copies):
+    folder = StateFolder(Path(), "run", keeps_copies)
+    for number, content in enumerate([b"audition", b"first", b"second"]):
+        task = Task(kind="TRAIN" if number else "AUDITION", round=number)
+        folder.hold_unsent("a", task, [content], [1], 0)
+    folder.free_space()
+    found = [bool(folder.find_copy(sha256(c))) for c in (b"audition", b"first", b"second")]
+    assert found == [keeps_copies, False, keeps_copies]
+    folder.pulled.write_bytes(b"model")
+    folder.save_results(b"report")
+    assert not list(Path().glob("*-diff"))

@@ -1,11 +1,14 @@
 """The coordinator's calls, as plain methods that survive outages, and the heartbeat."""
 
+import contextlib
 import hashlib
 import io
+import itertools
 import secrets
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -29,6 +32,16 @@ _CALL_SECONDS = 2 * SILENCE_SECONDS
 _LEAVE_SECONDS = 10.0
 
 
+@dataclass(frozen=True)
+class Offer:
+    """What a coordinator says of its run before a client joins."""
+
+    plan: Plan
+    terms: str
+    is_late: bool
+    """The auditions are closed, so none will be asked for."""
+
+
 class Connection:
     """A client's calls to the coordinator, each retried through outages."""
 
@@ -44,11 +57,16 @@ class Connection:
         self._retrier.close()
         self._channel.close()
 
-    def get_plan(self) -> tuple[Plan, str]:
-        """Fetches the plan, and the terms as text."""
+    def get_plan(self) -> Offer:
         request = pb.GetPlanRequest()
         response = self._retrier.call(lambda: self._stub.GetPlan(request, self._plan_seconds))
-        return read_plan(response.plan_json), response.terms_json
+        return Offer(read_plan(response.plan_json), response.terms_json, response.auditions_closed)
+
+    def refuse_terms(self, name: str | None, setting: str) -> None:
+        """Tells the coordinator why this client will not come. It tries only once."""
+        request = pb.RefuseTermsRequest(name=name or "", setting=setting)
+        with contextlib.suppress(grpc.RpcError):
+            self._stub.RefuseTerms(request, _LEAVE_SECONDS)
 
     def join(
         self,
@@ -66,10 +84,10 @@ class Connection:
         )
         return self._retrier.call(lambda: self._stub.Join(request, _CALL_SECONDS))
 
-    def next_task(self, known: pb.Task) -> pb.Task:
-        request = pb.NextTaskRequest(ticket=self.ticket, known=known)
+    def next_task(self, known: pb.Task) -> pb.NextTaskResponse:
+        request = pb.NextTaskRequest(ticket=self.ticket, known=known, can_resend=True)
         timeout = HEARTBEAT_SECONDS + _CALL_SECONDS
-        return self._retrier.call(lambda: self._stub.NextTask(request, timeout)).task
+        return self._retrier.call(lambda: self._stub.NextTask(request, timeout))
 
     def pull_model(
         self, model: str, compressed: bool, without_frozen: bool, limit: int, target: Path
@@ -110,9 +128,27 @@ class Connection:
             epoch_losses=outgoing.epoch_losses,
             base_accuracy=outgoing.base_accuracy,
         )
-        return self._retrier.call(
-            lambda: self._push(chunks.push_requests(header, outgoing.diff))
-        ).verdict
+        attempts = itertools.count()
+
+        def attempt() -> pb.PushDiffResponse:
+            # It may have lain on the disk all through an outage.
+            if next(attempts):
+                outgoing.check()
+            return self._push(chunks.push_requests(header, outgoing.diff))
+
+        return self._retrier.call(attempt).verdict
+
+    def resend(self, digest: str, content: BinaryIO) -> pb.Verdict:
+        """Sends a file that the coordinator has asked for. An empty one says that there is none."""
+        size = content.seek(0, io.SEEK_END)
+        header = pb.ResendFileRequest.Header(ticket=self.ticket, sha256=digest, size=size)
+
+        def parts() -> Iterator[pb.ResendFileRequest]:
+            content.seek(0)
+            yield pb.ResendFileRequest(header=header)
+            yield from (pb.ResendFileRequest(chunk=chunk) for chunk in chunks.split(content))
+
+        return self._retrier.call(lambda: self._stub.ResendFile(parts())).verdict
 
     def submit_histogram(self, counts: Sequence[int]) -> pb.Verdict:
         request = pb.SubmitHistogramRequest(ticket=self.ticket, counts=counts)
@@ -168,6 +204,9 @@ class TaskFeed:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._task = pb.Task()
+        self.is_unscored = False
+        self.on_wanted: Callable[[str], None] = lambda _: None
+        """Is given the hash of a file that the coordinator asks for, at each heartbeat."""
         self._error: Exception | None = None
         self._changed = threading.Condition()
         threading.Thread(
@@ -195,7 +234,10 @@ class TaskFeed:
     def _follow(self) -> None:
         while not self._error:
             try:
-                self._task = self._connection.next_task(self._task)
+                response = self._connection.next_task(self._task)
+                self.is_unscored, self._task = response.unscored, response.task
+                if response.wanted:
+                    self.on_wanted(response.wanted)
             except Exception as error:
                 self._error = error
             with self._changed:

@@ -6,33 +6,51 @@ from fedgant.common.errors import InputError
 from fedgant.common.plan import Plan
 from fedgant.common.privacy.gaussian import DELTA
 
+_UNSENT = "Nothing has been sent but this refusal."
 
-def check_sharing(plan: Plan, options: ClientOptions, images_held: int | None) -> None:
-    """Raises InputError if the run asks for more evidence than this client allows.
 
-    `images_held` is None for a shard that is not leased yet.
+class TermsRefusedError(InputError):
+    """This client's command line does not allow one of the run's settings."""
+
+    def __init__(self, message: str, setting: str = "") -> None:
+        super().__init__(message)
+        self.setting = setting
+
+
+def check_sharing(
+    plan: Plan, options: ClientOptions, images_held: int | None, is_late: bool = False
+) -> None:
+    """Raises if the run asks for more evidence than this client allows.
+
+    `images_held` is None for a shard that is not leased yet. A client that `is_late` for the
+    auditions sends no samples, but its count still comes from a summary.
     """
     if plan.has_public_shards and options.data is None and options.max_epsilon is None:
         return
     most = DEFAULT_MAX_EPSILON if options.max_epsilon is None else options.max_epsilon
     if plan.epsilon and plan.epsilon > most:
-        raise InputError(
+        raise TermsRefusedError(
             f"This run asks for a summary of this client's images at epsilon {plan.epsilon:g}, and "
-            f"the most that it allows is {most:g}. Nothing has been sent. Add --max-epsilon "
-            f"{plan.epsilon} to allow it, or ask the coordinator to lower scoring.epsilon."
+            f"the most that it allows is {most:g}. {_UNSENT} Add --max-epsilon "
+            f"{plan.epsilon} to allow it, or ask the coordinator to lower scoring.epsilon.",
+            "scoring.epsilon",
         )
-    if plan.evidence == "samples" and not options.share_samples:
-        raise InputError(
+    if plan.evidence != "samples" or is_late:
+        return
+    if not options.share_samples:
+        raise TermsRefusedError(
             f"To score its clients, this run would send the coordinator "
-            f"{_sample_batch(plan, images_held)}. Nothing has been sent. Add --share-samples to "
-            "allow it, or ask the coordinator for scoring.evidence: private."
+            f"{_sample_batch(plan, images_held)}. {_UNSENT} Add --share-samples to "
+            "allow it, or ask the coordinator for scoring.evidence: private.",
+            "scoring.evidence",
         )
     asked = plan.sample_batch_size(images_held) if images_held else plan.samples_per_client
-    if plan.evidence == "samples" and options.max_samples and asked > options.max_samples:
-        raise InputError(
+    if options.max_samples and asked > options.max_samples:
+        raise TermsRefusedError(
             f"This run would send the coordinator {_sample_batch(plan, images_held)}, and "
-            f"--max-samples is {options.max_samples}. Nothing has been sent. Raise it, or ask the "
-            "coordinator to lower scoring.samples_per_client."
+            f"--max-samples is {options.max_samples}. {_UNSENT} Raise it, or ask the "
+            "coordinator to lower scoring.samples_per_client.",
+            "scoring.samples_per_client",
         )
 
 
@@ -40,18 +58,23 @@ def permitted_model(plan: Plan, options: ClientOptions) -> ModelSource:
     """Chooses the model to build. A client imports only code that its own command line names."""
     if is_factory(plan.model):
         if options.model is None or not is_factory(model_name(options.model)):
-            raise InputError(
+            raise TermsRefusedError(
                 f"This run uses its own model, {plan.model!r}, and a client never imports code "
                 "that the coordinator names. Get the module, check it, and name it with "
-                "--model MODULE:FUNCTION."
+                "--model MODULE:FUNCTION.",
+                "model",
             )
         return options.model
     if options.model not in (None, plan.model):
-        raise InputError(f"This run uses the built-in model {plan.model}. Leave out --model.")
+        raise TermsRefusedError(
+            f"This run uses the built-in model {plan.model}. Leave out --model.", "model"
+        )
     return plan.model
 
 
-def disclosure(plan: Plan, options: ClientOptions, images_held: int | None) -> list[str]:
+def disclosure(
+    plan: Plan, options: ClientOptions, images_held: int | None, is_late: bool = False
+) -> list[str]:
     count = (
         "a noisy count of its images"
         if plan.epsilon and options.data is not None
@@ -64,13 +87,18 @@ def disclosure(plan: Plan, options: ClientOptions, images_held: int | None) -> l
         "  - its model changes, training loss and accuracy, in each round",
     ]
     seen = "image count"
-    if plan.evidence == "samples":
+    if is_late and plan.evidence != "none":
+        lines.append(
+            "Round 1 has started, so no audition, image or summary is sent. A client that has not "
+            "auditioned already gets no score and no payout."
+        )
+    elif plan.evidence == "samples":
         seen = "class counts, scores"
         lines += [
             "  - its count of images in each class, and a model trained on its data alone",
             f"  - {_sample_batch(plan, images_held)}",
         ]
-    if plan.epsilon:
+    elif plan.epsilon:
         seen = "noisy class counts, scores"
         lines += [
             "  - a model trained on its data alone",

@@ -1,5 +1,6 @@
 """What a client sends for scoring: a sample batch of its images, or a private summary."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import safetensors.torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from fedgant.client.state_folder import default_run_path
 from fedgant.common.data.images import Images
 from fedgant.common.errors import InputError
-from fedgant.common.files import exclusive, write_atomically
+from fedgant.common.files import exclusive, sha256, write_atomically
 from fedgant.common.plan import Plan
 from fedgant.common.privacy.summary import Summary, summarise
 from fedgant.common.tensors.state_dicts import encode
@@ -36,6 +37,10 @@ def set_aside_samples(data: Images, count: int, seed: int) -> tuple[Images, Tens
     return samples, rest[is_unshared] if 2 * is_unshared.sum() >= len(rest) else rest
 
 
+def encode_samples(samples: Images) -> bytes:
+    return encode({"x": samples.x, "y": samples.y})
+
+
 class KeptSummary:
     """A client's private summary, drawn once and kept on disk so that epsilon is spent once."""
 
@@ -44,16 +49,28 @@ class KeptSummary:
         # The noisy count is needed to join, so the place cannot depend on the client's name.
         folder = state or default_run_path(plan.run_id)
         self.path = folder / f"summary-{data.fingerprint(plan.run_id)[:16]}.safetensors"
+        self._hash_file = self.path.with_suffix(".sha256")
 
     def draw_once(self) -> Summary:
         assert self._plan.epsilon
         with exclusive(self.path.with_suffix(".lock"), self.path.parent, "client", "--state"):
             if not self.path.exists():
-                summary = summarise(self._data, self._plan.images, self._plan.epsilon)
-                write_atomically(self.path, encode(vars(summary)))
-        try:
-            return Summary(**safetensors.torch.load_file(self.path))
-        except safetensors.SafetensorError:
-            raise InputError(
-                f"{self.path} is damaged. Restore it: a new summary would spend epsilon again."
-            ) from None
+                content = encode(vars(summarise(self._data, self._plan.images, self._plan.epsilon)))
+                write_atomically(self._hash_file, sha256(content).encode())
+                write_atomically(self.path, content)
+        return Summary(**safetensors.torch.load(self.read()))
+
+    def read(self) -> bytes:
+        """The content of the file. It raises InputError if that is not as it was drawn."""
+        content = self.path.read_bytes()
+        with suppress(safetensors.SafetensorError):
+            safetensors.torch.load(content)
+            # Earlier releases kept no hash.
+            if (
+                not self._hash_file.exists()
+                or self._hash_file.read_bytes() == sha256(content).encode()
+            ):
+                return content
+        raise InputError(
+            f"{self.path} is damaged. Restore it: a new summary would spend epsilon again."
+        )

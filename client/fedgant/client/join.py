@@ -5,16 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedgant.client import consent
-from fedgant.client.connection import Connection, TaskFeed
+from fedgant.client.connection import Connection, Offer, TaskFeed
 from fedgant.client.evidence import KeptSummary
 from fedgant.client.local_data import LeasedData, SiteData
 from fedgant.client.options import ClientOptions
 from fedgant.client.participant import Participant
+from fedgant.client.resending import Resender
 from fedgant.client.shared_model import SharedModel
 from fedgant.client.state_folder import StateFolder, default_state_path
 from fedgant.client.training.loop import warn_about_precision
 from fedgant.client.training.trainer import Trainer
-from fedgant.client.validation import check_seat
+from fedgant.client.validation import InvalidResponseError, check_seat
 from fedgant.common import logs
 from fedgant.common.data import own
 from fedgant.common.errors import FedgantError, InputError, is_out_of_memory
@@ -40,7 +41,10 @@ def join(options: ClientOptions, shared: SharedModel | None = None) -> Path:
     ):
         shared.stopping.add_done_callback(lambda _: connection.close())
         try:
-            return _take_part(connection, *connection.get_plan(), options, shared)
+            return _take_part(connection, _get_offer(connection, options), options, shared)
+        except consent.TermsRefusedError as refusal:
+            connection.refuse_terms(options.name, refusal.setting)
+            raise
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
@@ -62,24 +66,31 @@ def _named(options: ClientOptions) -> ClientOptions:
     return replace(options, name=invite.name)
 
 
+def _get_offer(connection: Connection, options: ClientOptions) -> Offer:
+    try:
+        return connection.get_plan()
+    except InvalidResponseError:
+        connection.refuse_terms(options.name, "")
+        raise
+
+
 def _take_part(
-    connection: Connection,
-    plan: Plan,
-    terms: str,
-    options: ClientOptions,
-    shared: SharedModel,
+    connection: Connection, offer: Offer, options: ClientOptions, shared: SharedModel
 ) -> Path:
+    plan = offer.plan
     shared.build(consent.permitted_model(plan, options), plan, options.device)
-    data = _open_data(plan, options, shared)
+    data = _open_data(offer, options, shared)
     with ExitStack() as stack:
         folder, path = None, options.state
         if invite := options.coordinator.invite:
             path = path or default_state_path(plan.run_id, invite.name)
         if path:
-            folder = stack.enter_context(StateFolder(path, plan.run_id).claimed())
+            folder = stack.enter_context(
+                StateFolder(path, plan.run_id, options.keeps_copies).claimed()
+            )
             connection.ticket = folder.ticket(options.name)
         held = len(data.images) if isinstance(data, SiteData) else None
-        for line in consent.disclosure(plan, options, held):
+        for line in consent.disclosure(plan, options, held, offer.is_late):
             _logger.info(line)
         seat = _take_seat(connection, plan, options, data)
         check_seat(seat, options.name)
@@ -88,7 +99,9 @@ def _take_part(
         feed = TaskFeed(connection)
         if not folder:
             path = default_state_path(plan.run_id, seat.name)
-            folder = stack.enter_context(StateFolder(path, plan.run_id).claimed())
+            folder = stack.enter_context(
+                StateFolder(path, plan.run_id, options.keeps_copies).claimed()
+            )
         images = data.load(seat)
         classifier = shared.classifier(plan, options.device, seat.seat, seat.frozen)
         _logger.info(
@@ -106,13 +119,13 @@ def _take_part(
             shared.frozen,
             options.training_step,
         )
-        receipt = folder.open_receipt(seat.name, terms)
+        receipt = folder.open_receipt(seat.name, offer.terms)
         summary = None
         if plan.epsilon and not seat.evidence_settled:
-            kept = KeptSummary(plan, images, options.state)
-            kept.draw_once()
-            summary = kept.path
-        Participant(plan, receipt, summary, connection, feed, trainer, shared, folder).work()
+            summary = KeptSummary(plan, images, options.state)
+            summary.draw_once()
+        feed.on_wanted = Resender(plan, options, connection, folder, trainer, receipt).ask
+        Participant(offer, receipt, summary, connection, feed, trainer, shared, folder).work()
         # Before it leaves, since a client that has left is not started again.
         if options.on_results:
             options.on_results(folder.path)
@@ -141,12 +154,13 @@ def _take_seat(
     return seat
 
 
-def _open_data(plan: Plan, options: ClientOptions, shared: SharedModel) -> SiteData | LeasedData:
+def _open_data(offer: Offer, options: ClientOptions, shared: SharedModel) -> SiteData | LeasedData:
+    plan = offer.plan
     if (data := options.data) is not None:
         # Reading a Dataset seeds torch's global generator.
         source = shared.in_turn(lambda: own.open_site(data, plan.images))
-        consent.check_sharing(plan, options, len(source))
+        consent.check_sharing(plan, options, len(source), offer.is_late)
         return SiteData(data, source, plan)
     leased = shared.leased(plan, options)
-    consent.check_sharing(plan, options, None)
+    consent.check_sharing(plan, options, None, offer.is_late)
     return leased

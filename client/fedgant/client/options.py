@@ -36,6 +36,8 @@ class ClientOptions:
     device: str = "auto"
     state: Path | None = None
     wait: float = DEFAULT_WAIT_SECONDS
+    keeps_copies: bool = True
+    """Whether it keeps its audition and latest diff, in case the coordinator's are damaged."""
     on_results: Callable[[Path], None] | None = None
     """Is given the state folder, once the model and the report are in it."""
 

@@ -1,12 +1,12 @@
 """A client that has joined, doing its tasks until it has the results."""
 
 from collections.abc import Set
-from pathlib import Path
 
-from fedgant.client.connection import Connection, TaskFeed
+from fedgant.client.connection import Connection, Offer, TaskFeed
+from fedgant.client.evidence import KeptSummary, encode_samples
 from fedgant.client.retries import SupersededError
 from fedgant.client.shared_model import SharedModel
-from fedgant.client.state_folder import Outgoing, StateFolder
+from fedgant.client.state_folder import DamagedDiffError, Outgoing, StateFolder
 from fedgant.client.training.trainer import Trained, Trainer
 from fedgant.client.validation import check_task, read_model, read_report
 from fedgant.common import logs
@@ -14,10 +14,9 @@ from fedgant.common.config.settings import Compression
 from fedgant.common.documents.receipt import Receipt
 from fedgant.common.errors import FedgantError, is_out_of_memory
 from fedgant.common.files import sha256
-from fedgant.common.plan import Plan
 from fedgant.common.tensors.compression import compress
 from fedgant.common.tensors.layout import Layout
-from fedgant.common.tensors.state_dicts import Tensors, encode, parameter_names, stream
+from fedgant.common.tensors.state_dicts import Tensors, parameter_names, stream
 from fedgant.proto import coordinator_pb2 as pb
 
 _logger = logs.get_logger(__name__)
@@ -34,17 +33,19 @@ class Participant:
 
     def __init__(
         self,
-        plan: Plan,
+        offer: Offer,
         receipt: Receipt,
-        summary: Path | None,
+        summary: KeptSummary | None,
         connection: Connection,
         feed: TaskFeed,
         trainer: Trainer,
         shared: SharedModel,
         folder: StateFolder,
     ) -> None:
-        """Sets the client up. `summary` is its private summary's file, if that is still needed."""
-        self._plan = plan
+        """Sets the client up. `summary` is its private summary, if that is still needed."""
+        self._plan = offer.plan
+        self._is_late = offer.is_late
+        self._knows_it_is_unscored = False
         self._name = receipt.name
         self._receipt = receipt
         self._summary = summary
@@ -60,7 +61,8 @@ class Participant:
             if task.kind == pb.Task.ABANDON:
                 self._connection.leave()
                 raise RunFailedError(f"The run has failed. {task.reason}")
-            check_task(task, self._plan)
+            check_task(task, self._plan, self._is_late)
+            self._say_if_unscored()
             if task.round:
                 logs.current().round = task.round
             if task.kind == pb.Task.TRAIN and task.reason:
@@ -78,9 +80,17 @@ class Participant:
                 self._folder.free_space()
         self._collect(task)
 
+    def _say_if_unscored(self) -> None:
+        if self._feed.is_unscored and not self._knows_it_is_unscored:
+            self._knows_it_is_unscored = True
+            _logger.warning(
+                "This client gets no score and no payout, since the run lacks its audition and "
+                "takes none any more. It still trains, and gets the final model."
+            )
+
     def _submit_evidence(self) -> None:
         if self._summary:
-            content = self._summary.read_bytes()
+            content = self._summary.read()
             if self._is_accepted("The summary", self._connection.submit_summary(content)):
                 self._receipt.evidence_sha256 = sha256(content)
         elif self._plan.evidence == "samples":
@@ -88,7 +98,7 @@ class Participant:
             histogram = self._trainer.data.histogram(len(self._plan.images.classes))
             if self._is_accepted("The histogram", self._connection.submit_histogram(histogram)):
                 self._receipt.histogram = histogram
-            content = encode({"x": samples.x, "y": samples.y})
+            content = encode_samples(samples)
             if self._is_accepted("The sample batch", self._connection.submit_samples(content)):
                 self._receipt.evidence_sha256 = sha256(content)
         self._folder.save_receipt(self._receipt)
@@ -97,10 +107,13 @@ class Participant:
         if outgoing := self._folder.find_unsent(self._name, task):
             _logger.info(f"{_title(task)}: sending the diff from before the restart.")
         else:
-            held = self._shared.frozen if self._shared.holds_frozen else frozenset()
-            layout = self._pull_model(task, self._plan.compression.model, held)
-            outgoing = self._shared.in_turn(lambda: self._make_diff(task, layout))
-        verdict = self._connection.push_diff(self._plan.run_id, task, outgoing)
+            outgoing = self._pull_and_train(task)
+        try:
+            verdict = self._connection.push_diff(self._plan.run_id, task, outgoing)
+        except DamagedDiffError as damage:
+            _logger.warning(f"{_title(task)}: {damage}, so this client trains again.")
+            outgoing = self._pull_and_train(task)
+            verdict = self._connection.push_diff(self._plan.run_id, task, outgoing)
         if self._is_accepted(f"{_title(task)}: the diff", verdict):
             _logger.info(f"{_title(task)}: the coordinator has the diff.")
             self._receipt.diffs_sha256[task.round] = outgoing.sha256
@@ -110,6 +123,11 @@ class Participant:
             _logger.info("Waiting for round 1, which starts when every client has auditioned.")
         elif task.round == self._plan.rounds:
             _logger.info("Waiting for the results.")
+
+    def _pull_and_train(self, task: pb.Task) -> Outgoing:
+        held = self._shared.frozen if self._shared.holds_frozen else frozenset()
+        layout = self._pull_model(task, self._plan.compression.model, held)
+        return self._shared.in_turn(lambda: self._make_diff(task, layout))
 
     def _pull_model(self, task: pb.Task, level: Compression, left_out: Set[str]) -> Layout:
         """Downloads the task's model into the state folder, and returns the layout it must have."""

@@ -5,7 +5,7 @@ import json
 import os
 import secrets
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +27,10 @@ from fedgant.proto import coordinator_pb2 as pb
 _NOTE = TypeAdapter(tuple[list[object], str, list[float], float])
 
 
+class DamagedDiffError(FedgantError):
+    """A diff has changed on the disk since it was made."""
+
+
 @dataclass(frozen=True)
 class Outgoing:
     """A diff that is saved and ready to send, with the figures that go with it."""
@@ -35,6 +39,16 @@ class Outgoing:
     sha256: str
     epoch_losses: list[float]
     base_accuracy: float
+
+    def check(self) -> None:
+        if not _has_hash(self.diff, self.sha256):
+            raise DamagedDiffError(f"{self.diff} is damaged")
+
+
+def _has_hash(file: Path, digest: str) -> bool:
+    with suppress(OSError):
+        return file_sha256(file) == digest
+    return False
 
 
 def default_run_path(run_id: str) -> Path:
@@ -48,13 +62,15 @@ def default_state_path(run_id: str, name: str) -> Path:
 class StateFolder:
     """The folder in which a client keeps what must survive a restart, and its results."""
 
-    def __init__(self, path: Path, run_id: str) -> None:
+    def __init__(self, path: Path, run_id: str, keeps_copies: bool = True) -> None:
         self.path = path
+        self._keeps_copies = keeps_copies
         self._run_id = run_id
         self._owner = path / "run-id"
         self._secret = path / "secret"
         self.pulled = path / "pulled-model"
         self._unsent = path / "unsent-diff"
+        self._audition = path / "audition-diff"
         self._unsent_note = path / "unsent.json"
         self._model = path / "model.safetensors"
         self._report = path / "report.json"
@@ -90,7 +106,9 @@ class StateFolder:
             try:
                 kept = Receipt.model_validate_json(self._receipt.read_bytes())
             except ValidationError:
-                raise InputError(f"{self._receipt} is damaged. Move it away, and rejoin.") from None
+                kept = None
+            if not kept or sha256(kept.terms.encode()) != kept.terms_sha256:
+                raise InputError(f"{self._receipt} is damaged. Move it away, and rejoin.")
             if (kept.run_id, kept.name) == (self._run_id, name):
                 receipt = kept
         if receipt.terms != terms:
@@ -116,8 +134,8 @@ class StateFolder:
 
         The note is written last, and has the hash by which a half-written diff is detected.
         """
-        digest = hashlib.sha256()
-        with open_to_overwrite(self._unsent) as file:
+        digest, path = hashlib.sha256(), self._diff_file(task)
+        with open_to_overwrite(path) as file:
             for piece in diff:
                 digest.update(piece)
                 file.write(piece)
@@ -126,34 +144,46 @@ class StateFolder:
         figures = digest.hexdigest(), epoch_losses, base_accuracy
         note = json.dumps([self._purpose(name, task), *figures])
         write_atomically(self._unsent_note, note.encode())
-        return Outgoing(self._unsent, *figures)
+        return Outgoing(path, *figures)
 
     def find_unsent(self, name: str, task: pb.Task) -> Outgoing | None:
         try:
             purpose, digest, losses, accuracy = _NOTE.validate_json(self._unsent_note.read_bytes())
-            if purpose == self._purpose(name, task) and file_sha256(self._unsent) == digest:
-                return Outgoing(self._unsent, digest, losses, accuracy)
+            if purpose == self._purpose(name, task) and _has_hash(self._diff_file(task), digest):
+                return Outgoing(self._diff_file(task), digest, losses, accuracy)
         except (FileNotFoundError, ValidationError):
             pass  # Training again gives the same diff.
         return None
+
+    def find_copy(self, digest: str) -> Path | None:
+        """The file with this hash, among the latest diff, the audition and the pulled model."""
+        files = self._unsent, self._audition, self.pulled
+        return next((file for file in files if _has_hash(file, digest)), None)
 
     def drop_unsent(self) -> None:
         self._unsent_note.unlink(missing_ok=True)
 
     def free_space(self) -> None:
-        """Deletes the pulled model and the unsent diff.
+        """Deletes the pulled model and, unless they are kept as copies, the diffs.
 
-        They are otherwise kept, since writing over them is faster.
+        A busy client does not call this, since writing over its files is faster.
         """
         self.drop_unsent()
-        self._unsent.unlink(missing_ok=True)
         self.pulled.unlink(missing_ok=True)
+        if not self._keeps_copies:
+            self._unsent.unlink(missing_ok=True)
+            self._audition.unlink(missing_ok=True)
 
     def save_results(self, report: bytes) -> None:
         """Saves the report, and the model last pulled as the final model."""
         write_atomically(self._model, read_in_pieces(self.pulled))
         write_atomically(self._report, report)
+        self._keeps_copies = False
         self.free_space()
+
+    def _diff_file(self, task: pb.Task) -> Path:
+        is_kept_apart = self._keeps_copies and task.kind == pb.Task.AUDITION
+        return self._audition if is_kept_apart else self._unsent
 
     def _purpose(self, name: str, task: pb.Task) -> list[object]:
         return [self._run_id, name, task.round, task.model]

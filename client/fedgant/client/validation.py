@@ -75,10 +75,12 @@ def read_frozen(names: Sequence[str], model: nn.Module) -> frozenset[str]:
     return frozen
 
 
-def check_task(task: pb.Task, plan: Plan) -> None:
+def check_task(task: pb.Task, plan: Plan, is_late: bool) -> None:
     """Refuses a task outside the plan, so that the client sends no more than it told its user."""
     if task.kind == pb.Task.AUDITION and (plan.evidence == "none" or task.round):
         raise InvalidResponseError("task", "it asks for an audition that the run does not have")
+    if task.kind == pb.Task.AUDITION and is_late:
+        raise InvalidResponseError("task", "it asks for an audition, and said that they were over")
     if task.kind == pb.Task.TRAIN and not 1 <= task.round <= plan.rounds:
         raise InvalidResponseError("task", f"it asks for round {task.round} of {plan.rounds}")
 

@@ -119,19 +119,53 @@ class GetPlanResponse(google.protobuf.message.Message):
 
     PLAN_JSON_FIELD_NUMBER: builtins.int
     TERMS_JSON_FIELD_NUMBER: builtins.int
+    AUDITIONS_CLOSED_FIELD_NUMBER: builtins.int
     plan_json: builtins.str
     """The run id, class list, image shape and training settings, as JSON."""
     terms_json: builtins.str
     """Every setting of the run, scoring included, as JSON. It never changes, and a receipt hashes it."""
+    auditions_closed: builtins.bool
+    """Round 1 has started, so nobody will be asked for an audition or its evidence."""
     def __init__(
         self,
         *,
         plan_json: builtins.str = ...,
         terms_json: builtins.str = ...,
+        auditions_closed: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["plan_json", b"plan_json", "terms_json", b"terms_json"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["auditions_closed", b"auditions_closed", "plan_json", b"plan_json", "terms_json", b"terms_json"]) -> None: ...
 
 global___GetPlanResponse = GetPlanResponse
+
+@typing.final
+class RefuseTermsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    SETTING_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """As in JoinRequest."""
+    setting: builtins.str
+    """The key of the setting, such as scoring.epsilon. Empty if the client cannot read the plan."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        setting: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "setting", b"setting"]) -> None: ...
+
+global___RefuseTermsRequest = RefuseTermsRequest
+
+@typing.final
+class RefuseTermsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___RefuseTermsResponse = RefuseTermsResponse
 
 @typing.final
 class JoinRequest(google.protobuf.message.Message):
@@ -289,7 +323,10 @@ class NextTaskRequest(google.protobuf.message.Message):
 
     TICKET_FIELD_NUMBER: builtins.int
     KNOWN_FIELD_NUMBER: builtins.int
+    CAN_RESEND_FIELD_NUMBER: builtins.int
     ticket: builtins.str
+    can_resend: builtins.bool
+    """The client answers `wanted`. Without this, the coordinator does not wait for it to."""
     @property
     def known(self) -> global___Task:
         """The last answer, if there was one."""
@@ -299,9 +336,10 @@ class NextTaskRequest(google.protobuf.message.Message):
         *,
         ticket: builtins.str = ...,
         known: global___Task | None = ...,
+        can_resend: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["known", b"known"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["known", b"known", "ticket", b"ticket"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["can_resend", b"can_resend", "known", b"known", "ticket", b"ticket"]) -> None: ...
 
 global___NextTaskRequest = NextTaskRequest
 
@@ -310,15 +348,23 @@ class NextTaskResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     TASK_FIELD_NUMBER: builtins.int
+    WANTED_FIELD_NUMBER: builtins.int
+    UNSCORED_FIELD_NUMBER: builtins.int
+    wanted: builtins.str
+    """The SHA-256 of a file that this client once sent or pulled. Answer with ResendFile."""
+    unscored: builtins.bool
+    """The run has scores, and this client will get none: its audition was rejected, or came too late."""
     @property
     def task(self) -> global___Task: ...
     def __init__(
         self,
         *,
         task: global___Task | None = ...,
+        wanted: builtins.str = ...,
+        unscored: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["task", b"task"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["task", b"task"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["task", b"task", "unscored", b"unscored", "wanted", b"wanted"]) -> None: ...
 
 global___NextTaskResponse = NextTaskResponse
 
@@ -595,6 +641,66 @@ class SubmitSummaryResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["verdict", b"verdict"]) -> None: ...
 
 global___SubmitSummaryResponse = SubmitSummaryResponse
+
+@typing.final
+class ResendFileRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class Header(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        TICKET_FIELD_NUMBER: builtins.int
+        SHA256_FIELD_NUMBER: builtins.int
+        SIZE_FIELD_NUMBER: builtins.int
+        ticket: builtins.str
+        sha256: builtins.str
+        """As `wanted` gave it."""
+        size: builtins.int
+        """Of the whole file, in bytes."""
+        def __init__(
+            self,
+            *,
+            ticket: builtins.str = ...,
+            sha256: builtins.str = ...,
+            size: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["sha256", b"sha256", "size", b"size", "ticket", b"ticket"]) -> None: ...
+
+    HEADER_FIELD_NUMBER: builtins.int
+    CHUNK_FIELD_NUMBER: builtins.int
+    @property
+    def header(self) -> global___ResendFileRequest.Header: ...
+    @property
+    def chunk(self) -> global___Chunk: ...
+    def __init__(
+        self,
+        *,
+        header: global___ResendFileRequest.Header | None = ...,
+        chunk: global___Chunk | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["chunk", b"chunk", "header", b"header", "part", b"part"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["chunk", b"chunk", "header", b"header", "part", b"part"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["part", b"part"]) -> typing.Literal["header", "chunk"] | None: ...
+
+global___ResendFileRequest = ResendFileRequest
+
+@typing.final
+class ResendFileResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VERDICT_FIELD_NUMBER: builtins.int
+    @property
+    def verdict(self) -> global___Verdict: ...
+    def __init__(
+        self,
+        *,
+        verdict: global___Verdict | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["verdict", b"verdict"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["verdict", b"verdict"]) -> None: ...
+
+global___ResendFileResponse = ResendFileResponse
 
 @typing.final
 class PullReportRequest(google.protobuf.message.Message):

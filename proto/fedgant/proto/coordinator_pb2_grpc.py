@@ -19,6 +19,11 @@ class CoordinatorStub(object):
                 request_serializer=fedgant_dot_proto_dot_coordinator__pb2.GetPlanRequest.SerializeToString,
                 response_deserializer=fedgant_dot_proto_dot_coordinator__pb2.GetPlanResponse.FromString,
                 )
+        self.RefuseTerms = channel.unary_unary(
+                '/fedgant.v1.Coordinator/RefuseTerms',
+                request_serializer=fedgant_dot_proto_dot_coordinator__pb2.RefuseTermsRequest.SerializeToString,
+                response_deserializer=fedgant_dot_proto_dot_coordinator__pb2.RefuseTermsResponse.FromString,
+                )
         self.Join = channel.unary_unary(
                 '/fedgant.v1.Coordinator/Join',
                 request_serializer=fedgant_dot_proto_dot_coordinator__pb2.JoinRequest.SerializeToString,
@@ -54,6 +59,11 @@ class CoordinatorStub(object):
                 request_serializer=fedgant_dot_proto_dot_coordinator__pb2.SubmitSummaryRequest.SerializeToString,
                 response_deserializer=fedgant_dot_proto_dot_coordinator__pb2.SubmitSummaryResponse.FromString,
                 )
+        self.ResendFile = channel.stream_unary(
+                '/fedgant.v1.Coordinator/ResendFile',
+                request_serializer=fedgant_dot_proto_dot_coordinator__pb2.ResendFileRequest.SerializeToString,
+                response_deserializer=fedgant_dot_proto_dot_coordinator__pb2.ResendFileResponse.FromString,
+                )
         self.PullReport = channel.unary_stream(
                 '/fedgant.v1.Coordinator/PullReport',
                 request_serializer=fedgant_dot_proto_dot_coordinator__pb2.PullReportRequest.SerializeToString,
@@ -86,6 +96,14 @@ class CoordinatorServicer(object):
 
     def GetPlan(self, request, context):
         """What the run is, and what it asks of a client. Takes no seat.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RefuseTerms(self, request, context):
+        """The client will not join on the plan's terms. The log and the status then say so, and the run
+        still waits for it. A coordinator of an earlier release answers UNIMPLEMENTED.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -149,6 +167,14 @@ class CoordinatorServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ResendFile(self, request_iterator, context):
+        """A file that NextTask has named as `wanted`, since the coordinator's own is damaged: one header,
+        then its chunks. A client that no longer has the file sends the header alone, with a size of 0.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def PullReport(self, request, context):
         """report.json, once the run is done.
         """
@@ -192,6 +218,11 @@ def add_CoordinatorServicer_to_server(servicer, server):
                     request_deserializer=fedgant_dot_proto_dot_coordinator__pb2.GetPlanRequest.FromString,
                     response_serializer=fedgant_dot_proto_dot_coordinator__pb2.GetPlanResponse.SerializeToString,
             ),
+            'RefuseTerms': grpc.unary_unary_rpc_method_handler(
+                    servicer.RefuseTerms,
+                    request_deserializer=fedgant_dot_proto_dot_coordinator__pb2.RefuseTermsRequest.FromString,
+                    response_serializer=fedgant_dot_proto_dot_coordinator__pb2.RefuseTermsResponse.SerializeToString,
+            ),
             'Join': grpc.unary_unary_rpc_method_handler(
                     servicer.Join,
                     request_deserializer=fedgant_dot_proto_dot_coordinator__pb2.JoinRequest.FromString,
@@ -226,6 +257,11 @@ def add_CoordinatorServicer_to_server(servicer, server):
                     servicer.SubmitSummary,
                     request_deserializer=fedgant_dot_proto_dot_coordinator__pb2.SubmitSummaryRequest.FromString,
                     response_serializer=fedgant_dot_proto_dot_coordinator__pb2.SubmitSummaryResponse.SerializeToString,
+            ),
+            'ResendFile': grpc.stream_unary_rpc_method_handler(
+                    servicer.ResendFile,
+                    request_deserializer=fedgant_dot_proto_dot_coordinator__pb2.ResendFileRequest.FromString,
+                    response_serializer=fedgant_dot_proto_dot_coordinator__pb2.ResendFileResponse.SerializeToString,
             ),
             'PullReport': grpc.unary_stream_rpc_method_handler(
                     servicer.PullReport,
@@ -276,6 +312,23 @@ class Coordinator(object):
         return grpc.experimental.unary_unary(request, target, '/fedgant.v1.Coordinator/GetPlan',
             fedgant_dot_proto_dot_coordinator__pb2.GetPlanRequest.SerializeToString,
             fedgant_dot_proto_dot_coordinator__pb2.GetPlanResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def RefuseTerms(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/fedgant.v1.Coordinator/RefuseTerms',
+            fedgant_dot_proto_dot_coordinator__pb2.RefuseTermsRequest.SerializeToString,
+            fedgant_dot_proto_dot_coordinator__pb2.RefuseTermsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -395,6 +448,23 @@ class Coordinator(object):
         return grpc.experimental.stream_unary(request_iterator, target, '/fedgant.v1.Coordinator/SubmitSummary',
             fedgant_dot_proto_dot_coordinator__pb2.SubmitSummaryRequest.SerializeToString,
             fedgant_dot_proto_dot_coordinator__pb2.SubmitSummaryResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ResendFile(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(request_iterator, target, '/fedgant.v1.Coordinator/ResendFile',
+            fedgant_dot_proto_dot_coordinator__pb2.ResendFileRequest.SerializeToString,
+            fedgant_dot_proto_dot_coordinator__pb2.ResendFileResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

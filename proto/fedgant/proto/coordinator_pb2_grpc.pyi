@@ -43,6 +43,14 @@ class CoordinatorStub:
     ]
     """What the run is, and what it asks of a client. Takes no seat."""
 
+    RefuseTerms: grpc.UnaryUnaryMultiCallable[
+        fedgant.proto.coordinator_pb2.RefuseTermsRequest,
+        fedgant.proto.coordinator_pb2.RefuseTermsResponse,
+    ]
+    """The client will not join on the plan's terms. The log and the status then say so, and the run
+    still waits for it. A coordinator of an earlier release answers UNIMPLEMENTED.
+    """
+
     Join: grpc.UnaryUnaryMultiCallable[
         fedgant.proto.coordinator_pb2.JoinRequest,
         fedgant.proto.coordinator_pb2.JoinResponse,
@@ -99,6 +107,14 @@ class CoordinatorStub:
     (float32). docs/privacy.md defines them. Always send the same file: never draw the noise again.
     """
 
+    ResendFile: grpc.StreamUnaryMultiCallable[
+        fedgant.proto.coordinator_pb2.ResendFileRequest,
+        fedgant.proto.coordinator_pb2.ResendFileResponse,
+    ]
+    """A file that NextTask has named as `wanted`, since the coordinator's own is damaged: one header,
+    then its chunks. A client that no longer has the file sends the header alone, with a size of 0.
+    """
+
     PullReport: grpc.UnaryStreamMultiCallable[
         fedgant.proto.coordinator_pb2.PullReportRequest,
         fedgant.proto.coordinator_pb2.PullReportResponse,
@@ -135,6 +151,14 @@ class CoordinatorAsyncStub:
         fedgant.proto.coordinator_pb2.GetPlanResponse,
     ]
     """What the run is, and what it asks of a client. Takes no seat."""
+
+    RefuseTerms: grpc.aio.UnaryUnaryMultiCallable[
+        fedgant.proto.coordinator_pb2.RefuseTermsRequest,
+        fedgant.proto.coordinator_pb2.RefuseTermsResponse,
+    ]
+    """The client will not join on the plan's terms. The log and the status then say so, and the run
+    still waits for it. A coordinator of an earlier release answers UNIMPLEMENTED.
+    """
 
     Join: grpc.aio.UnaryUnaryMultiCallable[
         fedgant.proto.coordinator_pb2.JoinRequest,
@@ -192,6 +216,14 @@ class CoordinatorAsyncStub:
     (float32). docs/privacy.md defines them. Always send the same file: never draw the noise again.
     """
 
+    ResendFile: grpc.aio.StreamUnaryMultiCallable[
+        fedgant.proto.coordinator_pb2.ResendFileRequest,
+        fedgant.proto.coordinator_pb2.ResendFileResponse,
+    ]
+    """A file that NextTask has named as `wanted`, since the coordinator's own is damaged: one header,
+    then its chunks. A client that no longer has the file sends the header alone, with a size of 0.
+    """
+
     PullReport: grpc.aio.UnaryStreamMultiCallable[
         fedgant.proto.coordinator_pb2.PullReportRequest,
         fedgant.proto.coordinator_pb2.PullReportResponse,
@@ -230,6 +262,16 @@ class CoordinatorServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[fedgant.proto.coordinator_pb2.GetPlanResponse, collections.abc.Awaitable[fedgant.proto.coordinator_pb2.GetPlanResponse]]:
         """What the run is, and what it asks of a client. Takes no seat."""
+
+    @abc.abstractmethod
+    def RefuseTerms(
+        self,
+        request: fedgant.proto.coordinator_pb2.RefuseTermsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[fedgant.proto.coordinator_pb2.RefuseTermsResponse, collections.abc.Awaitable[fedgant.proto.coordinator_pb2.RefuseTermsResponse]]:
+        """The client will not join on the plan's terms. The log and the status then say so, and the run
+        still waits for it. A coordinator of an earlier release answers UNIMPLEMENTED.
+        """
 
     @abc.abstractmethod
     def Join(
@@ -299,6 +341,16 @@ class CoordinatorServicer(metaclass=abc.ABCMeta):
         """With private evidence, this takes the place of the histogram and the sample batch: one header,
         then the chunks of a safetensors file with `sums` (float32: classes, features) and `counts`
         (float32). docs/privacy.md defines them. Always send the same file: never draw the noise again.
+        """
+
+    @abc.abstractmethod
+    def ResendFile(
+        self,
+        request_iterator: _MaybeAsyncIterator[fedgant.proto.coordinator_pb2.ResendFileRequest],
+        context: _ServicerContext,
+    ) -> typing.Union[fedgant.proto.coordinator_pb2.ResendFileResponse, collections.abc.Awaitable[fedgant.proto.coordinator_pb2.ResendFileResponse]]:
+        """A file that NextTask has named as `wanted`, since the coordinator's own is damaged: one header,
+        then its chunks. A client that no longer has the file sends the header alone, with a size of 0.
         """
 
     @abc.abstractmethod

@@ -6,9 +6,11 @@ import threading
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from functools import partial
+from typing import NoReturn
 
 from fedgant.common.documents.status import Progress
 from fedgant.common.errors import FedgantError, is_out_of_memory
+from fedgant.common.limits import MAX_SAMPLE_BATCH_BYTES
 from fedgant.common.tensors.layout import Layout
 from fedgant.common.tensors.state_dicts import parameter_names
 from fedgant.common.text import listed
@@ -24,10 +26,12 @@ from fedgant.server.presentation.tensorboard import TensorBoardWriter
 from fedgant.server.report.files import write_model
 from fedgant.server.results import Scorer
 from fedgant.server.service.downloads import Downloads
+from fedgant.server.service.restoration import Restorer
 from fedgant.server.service.servicer import Servicer
 from fedgant.server.service.submissions import Submissions
 from fedgant.server.startup.preparation import Preparation
 from fedgant.server.stop_requests import apply_stop_request
+from fedgant.server.storage.blobs import DamagedFileError
 from fedgant.server.storage.folders import RunFolder
 
 MAX_COLLECTION_SECONDS = 600.0
@@ -71,7 +75,11 @@ class Coordinator:
 
         diffs = Layout.of_diff(classifier.model, ledger.state.settings.compression.diffs, frozen)
         downloads = Downloads(ledger, parameter_names(classifier.model), frozen)
-        self.servicer = Servicer(ledger, self.status, Submissions(ledger, diffs), downloads)
+        largest_file = Layout.of_model(classifier.model, "none", set()).max_file_size
+        self._restorer = Restorer(ledger, self.log, largest_file + MAX_SAMPLE_BATCH_BYTES)
+        self.servicer = Servicer(
+            ledger, self.status, Submissions(ledger, diffs), downloads, self._restorer
+        )
 
     def start(self) -> None:
         self.ledger.clock.keep_ticking()
@@ -85,30 +93,38 @@ class Coordinator:
         self.log.note_refusal(name, text)
 
     def note_fault(self, error: Exception) -> None:
-        self._fault = error
+        if not self._fault or isinstance(self._fault, DamagedFileError):
+            self._fault = error
         self.ledger.notify()
 
     async def drive(self) -> None:
         """Takes step after step, and returns when the run is done or has failed."""
         ledger = self.ledger
-        while step := self._next_step():
-            match step:
-                case rounds.Wait():
-                    self.log.note_wait(step.reason)
-                    await ledger.changed(min(step.until - ledger.now(), _POLL_SECONDS))
-                case rounds.Aggregate():
-                    work = partial(self._closer.close, ledger.state, step.round)
-                    ledger.record(await self._off_the_loop(work))
-                    await asyncio.to_thread(self._prune, ledger.state)
-                case rounds.Score():
-                    self.log.write(None, "The rounds are over. Working out the results")
-                    loop = asyncio.get_running_loop()
-                    ledger.record(await self._off_the_loop(partial(self._score, loop)))
-                case _:
-                    ledger.record(step)
+        while step := await self._next_step():
+            try:
+                await self._take(step)
+            except DamagedFileError as damage:
+                await self._restorer.restore(damage.digest)
         ledger.folder.blobs.drop_spent()
         if ledger.state.failure and ledger.state.rounds_done:
             write_model(ledger.folder, ledger.folder.blobs, ledger.state)
+
+    async def _take(self, step: rounds.Step) -> None:
+        ledger = self.ledger
+        match step:
+            case rounds.Wait():
+                self.log.note_wait(step.reason)
+                await ledger.changed(min(step.until - ledger.now(), _POLL_SECONDS))
+            case rounds.Aggregate():
+                work = partial(self._closer.close, ledger.state, step.round)
+                ledger.record(await self._off_the_loop(work))
+                await asyncio.to_thread(self._prune, ledger.state)
+            case rounds.Score():
+                self.log.write(None, "The rounds are over. Working out the results")
+                loop = asyncio.get_running_loop()
+                ledger.record(await self._off_the_loop(partial(self._score, loop)))
+            case _:
+                ledger.record(step)
 
     def _prune(self, state: State) -> None:
         # Only diffs are written over, since a slow client may still be pulling an old model.
@@ -120,9 +136,17 @@ class Coordinator:
         with self.log.capturing():
             self._tensorboard.observe(event, before, after)
 
-    def _next_step(self) -> rounds.Step | None:
-        if self._fault:
-            raise self._fault
+    async def _deal_with_fault(self) -> None:
+        """Raises an error that a call has met, unless it is a damaged file that can be restored."""
+        fault, self._fault = self._fault, None
+        if not isinstance(fault, DamagedFileError):
+            if fault:
+                raise fault
+        elif fault.digest in files_needed(self.ledger.state):
+            await self._restorer.restore(fault.digest)
+
+    async def _next_step(self) -> rounds.Step | None:
+        await self._deal_with_fault()
         self._apply_stop_request()
         self.ledger.follow_system_clock()
         attendance = self.ledger.attendance()
@@ -139,6 +163,13 @@ class Coordinator:
         while awaited := self._awaited_at_the_end(ledger.clock.seconds() - start):
             self.log.note_wait(f"{listed(awaited)} to hear how the run has ended")
             await ledger.changed(within=_POLL_SECONDS)
+            await self._deal_with_fault()
+
+    async def keep_serving(self) -> NoReturn:
+        """Hands out the results until it is cancelled, or they can no longer be read."""
+        while True:
+            await self._deal_with_fault()
+            await self.ledger.changed(within=_POLL_SECONDS)
 
     def _awaited_at_the_end(self, waited: float) -> list[str]:
         state, attendance = self.ledger.state, self.ledger.attendance()

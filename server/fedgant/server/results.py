@@ -71,7 +71,7 @@ class Scorer:
         blobs, charter = self.run.blobs, state.charter
         if not (sent := client_files(state, blobs)):
             return None
-        initial, joint = (load_file(blobs.path(f)) for f in (charter.initial_model, state.model))
+        initial, joint = (load_file(blobs.checked(f)) for f in (charter.initial_model, state.model))
         test = self.test if scoring.cross_check else None
         return evaluate(
             self.classifier, initial, joint, sent, scoring, charter.plan.seed, test, self.show
@@ -124,7 +124,7 @@ def rescore(
     """
     state, scoring = run.store.load(), settings.scoring
     images = state.charter.plan.images
-    classifier = rebuild_model(model, images, run.blobs.path(state.model), device)
+    classifier = rebuild_model(model, images, run.blobs.checked(state.model), device)
     test = load_test_set(settings, images) if scoring.cross_check else None
     scorer = Scorer(run, classifier, test, show)
     is_as_agreed = pays_alike(scoring, state.settings.scoring)

@@ -58,7 +58,7 @@ class Runner:
                 coordinator.finish()
                 say(f"Still serving on {listener.address}. Press Ctrl-C to stop.")
                 with contextlib.suppress(asyncio.CancelledError):
-                    await asyncio.Event().wait()
+                    await coordinator.keep_serving()
         coordinator.finish()
         self._raise_if_failed(coordinator)
 

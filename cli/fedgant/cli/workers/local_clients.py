@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from fedgant.client.training.loop import TrainingStep
     from fedgant.common.data.own import OwnData
 
+_MOST_WITH_COPIES = 32
+"""With more clients, their copies of their diffs would take too much of the one disk."""
+
 
 def named(sites: "Sequence[OwnData]") -> "dict[str, OwnData]":
     """Names each site after its data.
@@ -74,6 +77,7 @@ class LocalClients:
                 training_step=self.training_step,
                 device=device,
                 state=parent / str(index + 1),
+                keeps_copies=len(names) <= _MOST_WITH_COPIES,
             )
             for index, name in enumerate(names)
         ]

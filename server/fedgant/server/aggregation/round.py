@@ -68,7 +68,7 @@ class RoundCloser:
         step = aggregate(
             without(base, self._frozen),
             self._parameters,
-            {name: self._blobs.path(diff.file) for name, diff in round_.diffs.items()},
+            {name: self._blobs.checked(diff.file) for name, diff in round_.diffs.items()},
             {name: client.samples for name, client in state.clients.items()},
             state.settings.federation,
         )
@@ -98,7 +98,7 @@ class RoundCloser:
         return self._classifier.predict(x)
 
     def _load(self, model: str) -> dict[str, Tensor]:
-        return load_file(self._blobs.path(model))
+        return load_file(self._blobs.checked(model))
 
     def _weights_norm(self, model: Tensors) -> float:
         return norm({name: model[name] for name in model.keys() & self._parameters})

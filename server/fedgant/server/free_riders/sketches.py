@@ -5,6 +5,7 @@ all that those things explain, and look at the rest. Training leaves a pattern t
 gradient is a sum of outer products, so its rows resemble each other. Noise has no such pattern.
 """
 
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -22,6 +23,8 @@ from fedgant.server.storage.blobs import Blobs
 _LAYERS = 4
 _ROWS = 32
 _VALUES = 4096
+_LASTING_SKETCHES = 1024
+"""How many sketches of auditions stay in memory, at up to 64 KiB each."""
 _BASE = "base"
 
 
@@ -98,6 +101,9 @@ class Inspector:
     def __init__(self, blobs: Blobs, model: nn.Module) -> None:
         self._blobs = blobs
         self._layers = watched_layers(model)
+        # Each is asked for again and again, and reading one means checking its whole file.
+        self._lasting_sketch_of = functools.lru_cache(_LASTING_SKETCHES)(self._sketch_of)
+        self._checked_once = functools.cache(blobs.checked)
         watched = sum(model.get_parameter(name).numel() for name in self._layers)
         has_frozen = not all(weight.requires_grad for weight in model.parameters())
         self._unmeasured = (
@@ -106,11 +112,12 @@ class Inspector:
 
     def inspect_round(self, state: State, round_: Round) -> tuple[dict[str, Inspection], str]:
         """Measures a round's diffs. Returns the findings, and the file that holds its sketches."""
+        self._checked_once.cache_clear()
         earlier = state.rounds[: round_.number - 1]
         recent = [r for r in earlier[-REMEMBERED_ROUNDS:] if r.sketches]
         base = self._sketch_of(round_.base_model)
         diffs = {name: self._sketch_of(diff.file) for name, diff in round_.diffs.items()}
-        models = [self._sketch_of(state.charter.initial_model), base]
+        models = [self._lasting_sketch_of(state.charter.initial_model), base]
         models += [self._stored_sketch(r, _BASE) for r in recent]
         last_reports = {name: r for r in earlier for name in r.diffs}
         inspections = {}
@@ -125,11 +132,11 @@ class Inspector:
 
     def _own(self, state: State, name: str, reports: Sequence[Round]) -> Iterator[Tensors]:
         if audition := state.clients[name].audition:
-            yield self._sketch_of(audition.file)
+            yield self._lasting_sketch_of(audition.file)
         yield from (self._stored_sketch(r, _key(name)) for r in reports if r.sketches)
 
     def _sketch_of(self, file: str) -> Tensors:
-        with safe_open(self._blobs.path(file), "pt") as weights:
+        with safe_open(self._blobs.checked(file), "pt") as weights:
             names = {*self._layers, *(layer + SCALES for layer in self._layers)}
             held = {name: weights.get_tensor(name) for name in sorted(names & {*weights.keys()})}
         return sketch(expand(held))
@@ -140,7 +147,7 @@ class Inspector:
 
     def _stored_sketch(self, round_: Round, key: str) -> Tensors:
         assert round_.sketches
-        with safe_open(self._blobs.path(round_.sketches), "pt") as grids:
+        with safe_open(self._checked_once(round_.sketches), "pt") as grids:
             return {layer: grids.get_tensor(f"{key}\n{layer}") for layer in self._layers}
 
 

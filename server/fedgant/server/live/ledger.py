@@ -95,7 +95,7 @@ class Ledger:
         for observer in self.observers:
             observer(event, before, after)
         # An event that names a client changes the task of no other.
-        names = [event.name] if hasattr(event, "name") else list(self._tasks_changed)
+        names = [name] if (name := getattr(event, "name", None)) else list(self._tasks_changed)
         for name in names:
             if name in self._tasks_changed and task_for(before, name) != task_for(after, name):
                 self._tasks_changed.pop(name).set()

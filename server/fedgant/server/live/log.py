@@ -14,6 +14,7 @@ from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.outliers import oversized
 from fedgant.server.logic.state import State
 from fedgant.server.logic.status import round_status
+from fedgant.server.logic.tasks import is_unscored
 
 _logger = logs.get_logger(__name__)
 
@@ -96,7 +97,12 @@ def _describe(event: events.Event, before: State, after: State) -> str:
             return f"The coordinator {cause}, so deadlines move by {format_duration(abs(seconds))}"
         case events.ClientJoined():
             verb = "rejoined" if event.name in before.clients and not event.afresh else "joined"
-            return f"{event.name} {verb} with {counted(event.samples, 'image')}"
+            late = (
+                ". It has no audition, so gets no score" if is_unscored(after, event.name) else ""
+            )
+            return f"{event.name} {verb} with {counted(event.samples, 'image')}{late}"
+        case events.TermsRefused():
+            return f"Not joining: {event.describe()}"
         case events.HistogramReceived():
             return "Histogram accepted"
         case events.SamplesReceived():

@@ -30,7 +30,7 @@ class StatusFeed:
     def now(self) -> RunStatus:
         ledger = self._ledger
         self._last = run_status(
-            ledger.state, time.time(), ledger.attendance(), self._scoring, earlier=self._last
+            ledger.state, ledger.now(), ledger.attendance(), self._scoring, earlier=self._last
         )
         return self._last
 

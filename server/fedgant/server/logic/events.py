@@ -70,6 +70,19 @@ class ClientJoined(Record):
     """It has come back with other data, and all that it sent before is forgotten."""
 
 
+class TermsRefused(Record):
+    """A client will not join with this setting as it is. It is kept only for the status."""
+
+    kind: Literal["terms-refused"] = "terms-refused"
+    name: str | None
+    setting: str
+    """Its key. Empty if the client could not read the settings."""
+
+    def describe(self) -> str:
+        what = self.setting or "settings, and may need an upgrade"
+        return f"{self.name or 'a client'} has refused this run's {what}"
+
+
 class HistogramReceived(Record):
     kind: Literal["histogram-received"] = "histogram-received"
     name: str
@@ -196,6 +209,7 @@ Event = Annotated[
     RunStarted
     | DeadlinesMoved
     | ClientJoined
+    | TermsRefused
     | HistogramReceived
     | SamplesReceived
     | SummaryReceived

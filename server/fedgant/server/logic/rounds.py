@@ -1,6 +1,6 @@
 """What the coordinator does next."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -108,7 +108,8 @@ def _while_joining(state: State, now: float, attendance: Attendance) -> Step:
     if attendance.may_be_replaced and not awaited:
         awaited.append("a few seconds, in case the revoked invite is replaced")
     if awaited and now < (deadline := _deadline(state, state.started_at, timeout)):
-        return Wait(", and for ".join(awaited), deadline)
+        refusals = _refusals(state, lambda name: name in owing or absent > 0, attendance)
+        return Wait(", and for ".join(awaited) + refusals, deadline)
     if members < quorum:
         revoked = ", not counting the revoked," if members < len(state.clients) else ""
         return RunFailed(
@@ -145,6 +146,7 @@ def _during_round(state: State, round_: Round, now: float, attendance: Attendanc
         return StandInsPicked(picked=stand_ins, at=now)
     if awaited := in_time if lacking > 0 else likely:
         reason = f"{_named(awaited, attendance)} to report in round {round_.number}"
+        reason += _refusals(state, awaited.__contains__, attendance)
         return Wait(reason, max(silent[name] for name in awaited))
     if exclusion := find_enormous(state, round_):
         return exclusion
@@ -166,6 +168,19 @@ def _stand_ins(state: State, round_: Round, count: int, attendance: Attendance) 
         return ()
     spare = filter(attendance.is_connected, state.clients.keys() - set(round_.picked))
     return pick_clients(spare, count, state.settings.seed, round_.number)
+
+
+def _refusals(
+    state: State, is_awaited: Callable[[str | None], bool], attendance: Attendance
+) -> str:
+    """The end of a reason to wait: which setting each awaited client has last refused, if any."""
+    last = {refusal.name: refusal for refusal in state.refusals}
+    clauses = [
+        refusal.describe()
+        for name, refusal in last.items()
+        if is_awaited(name) and not attendance.is_revoked(name or "")
+    ]
+    return f", but {listed(clauses)}" if clauses else ""
 
 
 def _named(names: Iterable[str], attendance: Attendance) -> str:

@@ -95,6 +95,8 @@ class State:
     rounds: tuple[Round, ...] = ()
     ignored: Mapping[tuple[str, int, str], str] = field(default_factory=dict)
     """The reason, by client, round and fault."""
+    refusals: tuple[events.TermsRefused, ...] = ()
+    """Of the clients that have not joined since."""
     stopped_after: int | None = None
     stopped_by: str | None = None
     scores: events.RunScored | None = None
@@ -154,7 +156,10 @@ def apply(state: State, event: Event) -> State:
         case events.ClientJoined():
             new = Client(event.name, "", event.samples, event.shard, event.fingerprint)
             client = new if event.afresh else state.clients.get(event.name, new)
+            state = replace(state, refusals=tuple(r for r in state.refusals if r.name != new.name))
             return _with_client(state, replace(client, ticket_hash=event.ticket_hash))
+        case events.TermsRefused():
+            return replace(state, refusals=(*state.refusals, event))
         case events.HistogramReceived():
             return _with_client(state, replace(state.clients[event.name], histogram=event.counts))
         case events.SamplesReceived():
@@ -229,6 +234,19 @@ def files_needed(state: State) -> set[str]:
         remembered = [*state.rounds[-REMEMBERED_ROUNDS:], *state.last_reports().values()]
         files |= {round_.sketches for round_ in remembered if round_.sketches}
     return files
+
+
+def holders_of(state: State, file: str) -> list[str]:
+    """The clients that have sent this stored file or, if it is a model, were to pull it."""
+    for client in state.clients.values():
+        if file in (client.evidence, client.audition and client.audition.file):
+            return [client.name]
+    for round_ in reversed(state.rounds):
+        if senders := [name for name, diff in round_.diffs.items() if diff.file == file]:
+            return senders
+        if file == round_.base_model:
+            return list(round_.picked)
+    return []
 
 
 def _start(state: State, now: float) -> State:

@@ -38,6 +38,13 @@ def owes_audition(state: State, name: str) -> bool:
     return auditions_are_open(state) and not (client.has_auditioned or client.audition_rejection)
 
 
+def is_unscored(state: State, name: str) -> bool:
+    """Whether it is settled that this client gets no score, in a run that has scores."""
+    client = state.clients[name]
+    is_too_late = bool(state.rounds or client.audition_rejection)
+    return state.settings.scoring.enabled and is_too_late and not client.has_auditioned
+
+
 def task_for(state: State, name: str) -> Task:
     if state.failure:
         return Task("ABANDON", reason=state.failure)

@@ -64,7 +64,7 @@ def hashes_of(folder: ResultsFolder, state: State, evidence: Evidence) -> dict[s
 
 
 def write_model(folder: ResultsFolder, blobs: Blobs, state: State) -> None:
-    write_atomically(folder.model, read_in_pieces(blobs.path(state.model)))
+    write_atomically(folder.model, read_in_pieces(blobs.checked(state.model)))
 
 
 def write_result(folder: ResultsFolder, evidence: Evidence, report: Report) -> str:

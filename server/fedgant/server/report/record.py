@@ -31,6 +31,8 @@ _FIRST_FIELDS = {
     "class_coverage class_fractions class_accuracy_audition class_accuracy_last_round flags",
 }
 """What every report with a record has. It never grows, since a record lists the later fields."""
+_UNRECORDED = events.TermsRefused, events.RunScored, events.ResultsCollected, events.RunFinished
+"""Who refused to take part is no business of the clients, and the rest follow the scoring."""
 
 
 class RunRecord(Record):
@@ -127,5 +129,5 @@ def public_events(history: Sequence[Event]) -> Iterator[Event]:
         if isinstance(event, events.ClientJoined):
             holder = event.fingerprint and holders.setdefault(event.fingerprint, event.name)
             yield event.model_copy(update={"ticket_hash": "", "fingerprint": holder})
-        elif not isinstance(event, events.RunScored | events.ResultsCollected | events.RunFinished):
+        elif not isinstance(event, _UNRECORDED):
             yield event

@@ -36,7 +36,7 @@ class ClientFiles:
 
 def client_files(state: State, blobs: Blobs) -> list[ClientFiles]:
     def local_model(base: str, diff: Diff) -> state_dicts.Tensors:
-        return state_dicts.add(load_file(blobs.path(base)), load_diff(blobs.path(diff.file)))
+        return state_dicts.add(load_file(blobs.checked(base)), load_diff(blobs.checked(diff.file)))
 
     kind = Summary if state.settings.scoring.evidence == "private" else Images
     last_reports = state.last_reports()
@@ -47,7 +47,7 @@ def client_files(state: State, blobs: Blobs) -> list[ClientFiles]:
             sent.append(
                 ClientFiles(
                     name,
-                    kind(**load_file(blobs.path(client.evidence))),
+                    kind(**load_file(blobs.checked(client.evidence))),
                     partial(local_model, state.charter.initial_model, client.audition),
                     partial(local_model, last.base_model, last.diffs[name]) if last else None,
                 )

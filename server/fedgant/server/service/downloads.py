@@ -26,14 +26,16 @@ class Downloads:
         self._parameters = parameters
         self.frozen = frozen
         self._level = ledger.state.settings.compression.model
-        self._shrinking = asyncio.Lock()
+        self._preparing = asyncio.Lock()
         self._smaller: dict[tuple[str, Compression, bool], tuple[bytes, str]] = {}
         """The latest model's contents and hashes. They can be made again, so are not stored."""
+        self._pulls: dict[str, set[str]] = {}
+        """For the latest model, the tickets that have pulled it whole."""
 
     async def model(self, request: pb.PullModelRequest) -> AsyncIterator[chunks.Framed]:
         level = self._level if request.compressed else "none"
         is_partial = request.without_frozen and bool(self.frozen)
-        file, digest = await self._open(request.model, level, is_partial)
+        file, digest = await self._open(request.model, level, is_partial, request.ticket)
         sent = 0
         with file:
             for response in chunks.model_responses(file, digest):
@@ -41,12 +43,21 @@ class Downloads:
                 sent = file.tell()
                 yield response
 
-    async def _open(self, model: str, level: Compression, is_partial: bool) -> tuple[BinaryIO, str]:
-        if level == "none" and not is_partial:
-            return self._current(model).open("rb"), model
-        async with self._shrinking:
-            path, form = self._current(model), (model, level, is_partial)
-            if form not in self._smaller:
+    async def _open(
+        self, model: str, level: Compression, is_partial: bool, ticket: str
+    ) -> tuple[BinaryIO, str]:
+        async with self._preparing:
+            path = self._current(model)
+            if level == "none" and not is_partial:
+                # Each client checks the hash itself, and comes back if that is wrong.
+                pulls = self._pulls.get(model, set())
+                if not pulls or ticket in pulls or not path.exists():
+                    await self._check(model)
+                pulls.add(ticket)
+                self._pulls = {model: pulls}
+                return path.open("rb"), model
+            if (form := (model, level, is_partial)) not in self._smaller:
+                await self._check(model)
                 # Mapped here, since the round may close, and the file go, before a thread starts.
                 tensors = without(load_file(path), self.frozen if is_partial else set())
                 pieces = stream(compress(tensors, self._parameters, level))
@@ -55,6 +66,13 @@ class Downloads:
                 self._smaller[form] = content, await asyncio.to_thread(sha256, content)
             content, digest = self._smaller[form]
         return io.BytesIO(content), digest
+
+    async def _check(self, model: str) -> None:
+        try:
+            await asyncio.to_thread(self._ledger.folder.blobs.checked, model)
+        finally:
+            # A model that the run has moved on from meanwhile is not missing, but deleted.
+            self._current(model)
 
     def _current(self, model: str) -> Path:
         if model != self._ledger.state.model:

@@ -1,6 +1,7 @@
 """The coordinator's gRPC handlers, from messages to calls. The gate turns errors into codes."""
 
 import dataclasses
+import re
 from collections.abc import AsyncIterator
 from typing import Any, TypeAlias
 
@@ -16,21 +17,27 @@ from fedgant.server.live.ledger import Ledger
 from fedgant.server.live.status_feed import StatusFeed
 from fedgant.server.logic.admission import Applicant, DataOffer, existing_seat
 from fedgant.server.logic.refusal import RefusalError, RefusalKind
-from fedgant.server.logic.tasks import Task, Verdict, owes_audition
+from fedgant.server.logic.tasks import Task, Verdict, is_unscored, owes_audition
 from fedgant.server.logic.terms import terms_of
 from fedgant.server.service.downloads import Downloads
+from fedgant.server.service.restoration import Restorer
 from fedgant.server.service.sessions import Sessions, hash_ticket
 from fedgant.server.service.status_streams import StatusStreams
 from fedgant.server.service.submissions import Push, Submissions, Upload
 
 Parts: TypeAlias = AsyncIterator[
-    pb.PushDiffRequest | pb.SubmitSamplesRequest | pb.SubmitSummaryRequest
+    pb.PushDiffRequest | pb.SubmitSamplesRequest | pb.SubmitSummaryRequest | pb.ResendFileRequest
 ]
 
 
 class Servicer(CoordinatorServicer):
     def __init__(
-        self, ledger: Ledger, status: StatusFeed, submissions: Submissions, downloads: Downloads
+        self,
+        ledger: Ledger,
+        status: StatusFeed,
+        submissions: Submissions,
+        downloads: Downloads,
+        restorer: Restorer,
     ) -> None:
         self._ledger = ledger
         self._sessions = Sessions(ledger)
@@ -38,13 +45,30 @@ class Servicer(CoordinatorServicer):
         self._status = status
         self._streams = StatusStreams(status)
         self._downloads = downloads
+        self._restorer = restorer
 
     def _identify(self, ticket: str) -> str:
         return self._sessions.identify(ticket, INVITED_NAME.get())
 
     async def GetPlan(self, request: pb.GetPlanRequest, context: Context) -> pb.GetPlanResponse:
-        charter = self._ledger.state.charter
-        return pb.GetPlanResponse(plan_json=charter.plan.to_wire(), terms_json=terms_of(charter))
+        state = self._ledger.state
+        return pb.GetPlanResponse(
+            plan_json=state.charter.plan.to_wire(),
+            terms_json=terms_of(state.charter),
+            auditions_closed=bool(state.rounds),
+        )
+
+    async def RefuseTerms(
+        self, request: pb.RefuseTermsRequest, context: Context
+    ) -> pb.RefuseTermsResponse:
+        if request.name:
+            check_name(request.name)
+        if not re.fullmatch(r"[a-z_.]{0,60}", request.setting):
+            raise InputError("That is not the key of a setting.")
+        name = request.name or INVITED_NAME.get()
+        self._sessions.check_claim(name, INVITED_NAME.get())
+        self._sessions.note_refused_terms(name, request.setting)
+        return pb.RefuseTermsResponse()
 
     async def Join(self, request: pb.JoinRequest, context: Context) -> pb.JoinResponse:
         self._sessions.check_run(request.run_id)
@@ -65,11 +89,15 @@ class Servicer(CoordinatorServicer):
         )
 
     async def NextTask(self, request: pb.NextTaskRequest, context: Context) -> pb.NextTaskResponse:
+        name = self._identify(request.ticket)
         task = await self._sessions.next_task(
-            self._identify(request.ticket),
-            is_known=lambda task: _task_message(task) == request.known,
+            name, is_known=lambda task: _task_message(task) == request.known
         )
-        return pb.NextTaskResponse(task=_task_message(task))
+        return pb.NextTaskResponse(
+            task=_task_message(task),
+            wanted=self._restorer.wanted_from(name, request.can_resend),
+            unscored=is_unscored(self._ledger.state, name),
+        )
 
     async def PullModel(self, request: pb.PullModelRequest, context: Context) -> AsyncIterator[Any]:
         self._identify(request.ticket)
@@ -115,6 +143,15 @@ class Servicer(CoordinatorServicer):
         upload = Upload(header.size, _pieces(request_iterator))
         verdict = await self._submissions.submit_summary(name, upload)
         return pb.SubmitSummaryResponse(verdict=_verdict(verdict))
+
+    async def ResendFile(
+        self, request_iterator: AsyncIterator[pb.ResendFileRequest], context: Context
+    ) -> pb.ResendFileResponse:
+        header = (await anext(request_iterator, pb.ResendFileRequest())).header
+        name = self._identify(header.ticket)
+        upload = Upload(header.size, _pieces(request_iterator))
+        verdict = await self._restorer.take(name, header.sha256, upload)
+        return pb.ResendFileResponse(verdict=_verdict(verdict))
 
     async def PullReport(
         self, request: pb.PullReportRequest, context: Context

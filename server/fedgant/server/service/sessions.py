@@ -8,7 +8,7 @@ from fedgant.common.files import sha256
 from fedgant.common.wire.network import HEARTBEAT_SECONDS
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.logic.admission import Applicant, Contested, admit
-from fedgant.server.logic.events import ResultsCollected
+from fedgant.server.logic.events import ResultsCollected, TermsRefused
 from fedgant.server.logic.refusal import RefusalError, RefusalKind
 from fedgant.server.logic.state import Client
 from fedgant.server.logic.tasks import Task, task_for
@@ -16,6 +16,8 @@ from fedgant.server.logic.tasks import Task, task_for
 _CONTEST_POLL_SECONDS = 0.2
 _MANY_CLIENTS = 200
 """Above this many clients, heartbeats are half as frequent. A thousand would take half a core."""
+_SPARE_REFUSALS = 20
+"""The refusals of the terms that are kept beyond one for each seat. More could fill the store."""
 
 
 def hash_ticket(ticket: str) -> str:
@@ -79,12 +81,21 @@ class Sessions:
             await asyncio.sleep(_CONTEST_POLL_SECONDS)
         # A client that repeats its call has nothing new to record.
         held = self._ledger.state.clients.get(seat.name)
-        if not held or seat.afresh or held.ticket_hash != seat.ticket_hash:
+        has_refused = any(refusal.name == seat.name for refusal in self._ledger.state.refusals)
+        if not held or seat.afresh or held.ticket_hash != seat.ticket_hash or has_refused:
             self._ledger.record(seat)
         self._names[seat.ticket_hash] = seat.name
         self._presence.note_alive(seat.name)
         self._presence.departed.discard(seat.name)
         return self._ledger.state.clients[seat.name]
+
+    def note_refused_terms(self, name: str | None, setting: str) -> None:
+        state, refusal = self._ledger.state, TermsRefused(name=name, setting=setting)
+        has_room = len(state.refusals) < state.settings.federation.clients + _SPARE_REFUSALS
+        is_news = refusal not in state.refusals and state.phase in ("joining", "training")
+        # Without invites, anyone can give the name of a client that is taking part.
+        if has_room and is_news and name not in self._presence.connected():
+            self._ledger.record(refusal)
 
     async def next_task(self, name: str, is_known: Callable[[Task], bool]) -> Task:
         self._presence.note_alive(name)

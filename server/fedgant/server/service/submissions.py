@@ -23,7 +23,7 @@ from fedgant.server.logic.tasks import (
     screen_evidence,
 )
 from fedgant.server.service import validation
-from fedgant.server.storage.blobs import Incoming
+from fedgant.server.storage.blobs import DamagedFileError, Incoming
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,9 @@ class Submissions:
         self._uploads = Uploads()
         self._measuring = asyncio.Lock()
         """Lets one diff be measured at a time, since all of it is then in memory."""
-        self._norm_of = functools.lru_cache(1)(lambda m: state_dicts.norm(load_file(blobs.path(m))))
+        self._norm_of = functools.lru_cache(1)(
+            lambda model: state_dicts.norm(load_file(blobs.checked(model)))
+        )
 
     async def push_diff(self, name: str, push: Push) -> Verdict:
         verdict = await self._judge(name, push.round, "diff", self._take_diff(name, push))
@@ -116,7 +118,9 @@ class Submissions:
             norm = validation.check_diff(file.path, self._diff_layout)
             try:
                 return norm, self._norm_of(push.base_model)
-            except FileNotFoundError:
+            except (DamagedFileError, FileNotFoundError):
+                if push.base_model == self._ledger.state.model:
+                    raise
                 # The round has closed meanwhile, which the second screening finds.
                 return norm, None
 

@@ -20,11 +20,12 @@ from fedgant.common.errors import InputError
 from fedgant.common.models.classifier import Classifier
 from fedgant.common.plan import ImageSpec, Plan, Sharding
 from fedgant.common.tensors.layout import Layout, UnusableError
-from fedgant.common.tensors.state_dicts import stream, weights_of
+from fedgant.common.tensors.state_dicts import Tensors, stream, weights_of
 from fedgant.server.logic.state import Charter
 from fedgant.server.logic.terms import render_terms
 from fedgant.server.startup.initial_model import build_initial_model, freeze_layers, start_from
 from fedgant.server.startup.starting_weights import StartingWeights, read_starting_weights
+from fedgant.server.storage.blobs import DamagedFileError
 from fedgant.server.storage.folders import RunFolder
 
 _logger = logs.get_logger(__name__)
@@ -194,8 +195,17 @@ def create_or_resume(
     try:
         if charter.frozen is not None and (other := preparation.frozen ^ set(charter.frozen)):
             raise UnusableError(f"{min(other)} was frozen and is not, or the reverse")
-        Layout(model).read(folder.blobs.path(charter.initial_model))
+        Layout(model).read(_initial_model(folder, charter, model))
     except UnusableError as problem:
         raise InputError(
             f"The model has changed since the run in {folder.path} began: {problem}. {advice}"
         ) from None
+
+
+def _initial_model(folder: RunFolder, charter: Charter, built: Tensors) -> Path:
+    """The run's initial model. If its file is damaged, the same settings have built it again."""
+    try:
+        return folder.blobs.checked(charter.initial_model)
+    except DamagedFileError:
+        folder.blobs.put(stream(built))
+        return folder.blobs.checked(charter.initial_model)

@@ -1,0 +1,110 @@
+"""Replacing a damaged stored file with a copy from a client that still has one."""
+
+import asyncio
+
+from fedgant.common.errors import FedgantError
+from fedgant.common.files import read_in_pieces
+from fedgant.common.text import listed
+from fedgant.server.live.ledger import Ledger
+from fedgant.server.live.log import RunLog
+from fedgant.server.logic.events import DeadlinesMoved
+from fedgant.server.logic.state import holders_of
+from fedgant.server.logic.tasks import ACCEPTED, Verdict
+from fedgant.server.service.submissions import Upload, Uploads
+from fedgant.server.storage.blobs import DamagedFileError
+
+ANSWER_SECONDS = 120.0
+"""How long a client, which may be restarting, has to begin sending its copy."""
+_MOST_ASKED = 8
+_POLL_SECONDS = 0.5
+
+
+class Restorer:
+    """Asks clients for one file at a time. A copy has the same hash, so it changes no result."""
+
+    def __init__(self, ledger: Ledger, log: RunLog, max_size: int) -> None:
+        self._ledger = ledger
+        self._blobs = ledger.folder.blobs
+        self._log = log
+        self._max_size = max_size
+        self._uploads = Uploads()
+        self._wanted = ""
+        self._asked: set[str] = set()
+        self._sending = 0
+
+    async def restore(self, digest: str) -> None:
+        """Returns once the file is whole, or raises an error that names it."""
+        ledger, start = self._ledger, self._ledger.clock.seconds()
+        if not (damage := await self._damage(digest)):
+            return
+        attendance = ledger.attendance()
+        holders = [n for n in holders_of(ledger.state, digest) if not attendance.is_revoked(n)]
+        asked = sorted(holders, key=attendance.is_away)[:_MOST_ASKED]
+        news = f"{damage.path} {damage.problem}"
+        if asked:
+            self._log.write(None, f"{news}. Asking {listed(asked)} for a copy")
+            await self._ask(digest, asked)
+        elif digest == ledger.state.model and ledger.folder.model.exists():
+            await asyncio.to_thread(self._blobs.put, read_in_pieces(ledger.folder.model))
+        if await self._damage(digest):
+            tried = f", and no copy came from {listed(asked)}" if asked else ""
+            self._log.write(None, f"Stopping, because {news}{tried}")
+            raise FedgantError(f"{news}{tried}. {self._advice(digest)}")
+        self._log.write(None, f"{damage.path} is whole again")
+        if (round_ := ledger.state.open_round) and round_.stage == "training":
+            # Nobody could pull the model meanwhile.
+            ledger.record(DeadlinesMoved(seconds=ledger.clock.seconds() - start, at=ledger.now()))
+
+    def wanted_from(self, name: str, can_resend: bool) -> str:
+        """The hash of the file that this client is to send, or an empty string."""
+        if not can_resend:
+            self._asked.discard(name)
+        return self._wanted if name in self._asked else ""
+
+    async def take(self, name: str, digest: str, upload: Upload) -> Verdict:
+        if name not in self._asked or digest != self._wanted:
+            return Verdict("STALE", "it is not wanted")
+        self._sending += 1
+        try:
+            is_copy = 0 < upload.size <= self._max_size and await self._keep(name, digest, upload)
+        finally:
+            self._sending -= 1
+        if digest == self._wanted:
+            self._asked -= set(self._asked) if is_copy else {name}
+            self._ledger.notify()
+        return ACCEPTED if is_copy else Verdict("REJECTED", "it is not the wanted file")
+
+    async def _keep(self, name: str, digest: str, upload: Upload) -> bool:
+        with self._blobs.incoming() as file:
+            await self._uploads.receive(name, "copy", upload, file)
+            if file.digest == digest:
+                self._blobs.keep(file)
+            return file.digest == digest
+
+    async def _ask(self, digest: str, names: list[str]) -> None:
+        """Waits until one has sent the file, all lack it, or their time is up."""
+        clock = self._ledger.clock
+        self._wanted, self._asked = digest, set(names)
+        begun_by = clock.seconds() + ANSWER_SECONDS
+        ended_by = begun_by + self._ledger.state.settings.federation.round_timeout
+        while self._asked and clock.seconds() < (ended_by if self._sending else begun_by):
+            if self._sending:
+                # An upload that is cut may start again.
+                begun_by = min(clock.seconds() + ANSWER_SECONDS, ended_by)
+            await self._ledger.changed(within=_POLL_SECONDS)
+        self._wanted, self._asked = "", set()
+
+    async def _damage(self, digest: str) -> DamagedFileError | None:
+        try:
+            await asyncio.to_thread(self._blobs.checked, digest)
+        except DamagedFileError as damage:
+            return damage
+        return None
+
+    def _advice(self, digest: str) -> str:
+        state = self._ledger.state
+        advice = "Restore it from a backup, and run the command again."
+        diffs = state.open_round.diffs.values() if state.open_round else ()
+        if state.rounds_done and any(diff.file == digest for diff in diffs):
+            return f"{advice} Or first end the run without this round, by `fedgant stop --now`."
+        return advice
