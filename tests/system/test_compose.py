@@ -79,7 +79,8 @@ def test_up_again_with_more_as_many_and_fewer_clients(monkeypatch):
         status = subprocess.check_output(["make", "status"], text=True)
         assert f"shard-{clients}" in status
         assert f"shard-{clients + 1}" not in status
-    assert all(path.stat().st_mode & 0o004 for path in Path("runs").glob("*/*"))
+    closed = {path.name for path in Path("runs").glob("*/*") if not path.stat().st_mode & 0o004}
+    assert closed == {"coordinator.log"}
 
 
 def test_up_resumes_after_ctrl_c(monkeypatch):
