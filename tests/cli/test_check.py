@@ -85,6 +85,8 @@ def test_without_data_it_tries_a_shard_or_says_that_it_tried_none(check):
     output = check("data.train=site", "federation.clients=2", sites=(), name="shard-2")
     assert "shard-2: 16 images" in output
     assert "No data was tried" in check(sites=())
+    with pytest.raises(InputError, match="unknown tensor 'cache'"):
+        check(sites=(), model="support.ecosystem:with_a_late_buffer")
 
 
 @pytest.mark.parametrize(
@@ -94,6 +96,11 @@ def test_without_data_it_tries_a_shard_or_says_that_it_tried_none(check):
         (["data.classes=[bag, hat]"], None, "not classes of this run: 'trouser'"),
         ([], "support.models:five_outputs", "gives 5 outputs"),
         ([], "support.models:needs_free_memory", "Training failed .RuntimeError: no kernel"),
+        ([], "support.ecosystem:with_a_growing_buffer", "state dict: seen is 3, not 2"),
+        ([], "support.ecosystem:with_a_late_buffer", "unknown tensor 'cache'"),
+        ([], "support.ecosystem:with_an_overflowing_buffer", "infinity in scale"),
+        ([], "support.ecosystem:needs_two_images", "Classifying a single image failed"),
+        ([], "support.models:fails_on_generated_images", "gradient with respect to an image"),
         (["training.lr=1e30", "training.batch_size=4"], None, "Lower training.lr"),
     ],
 )

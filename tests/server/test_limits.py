@@ -15,7 +15,7 @@ from fedgant.common.errors import InputError
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.server import listener
 from fedgant.server.access import policy
-from fedgant.server.startup import initial_model
+from fedgant.server.startup import model_checks
 from support.commands import eventually
 from support.methods import outcome_of, request_for
 from support.wire import code_of, coordinator
@@ -156,7 +156,7 @@ def test_a_message_above_4_mib_is_refused():
 
 
 def test_a_model_past_the_limit_is_refused_before_the_run_exists(monkeypatch):
-    monkeypatch.setattr(initial_model, "MAX_MODEL_BYTES", 1000)
+    monkeypatch.setattr(model_checks, "MAX_MODEL_BYTES", 1000)
     with pytest.raises(InputError, match="Choose a smaller model"), coordinator():
         pass
     assert not Path("run").exists()

@@ -86,7 +86,7 @@ def coordinator(changes=(), base=OWN_DATA, port=0, trust="anyone", own=None, tls
                 await driving
 
     with folder.claimed():
-        create_or_resume(folder, settings, [], preparation)
+        preparation = create_or_resume(folder, settings, [], preparation)
         thread = threading.Thread(target=asyncio.run, args=[serve()], daemon=True)
         thread.start()
         address, tls, loop, stop, driving = ready.get(timeout=30)

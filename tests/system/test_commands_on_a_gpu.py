@@ -29,6 +29,7 @@ FEATURES = {
         "scoring.cross_check": True,
     },
     "private": {"model": "support.models:CallsCuda", "scoring.evidence": "private"},
+    "other libraries' habits": {"model": "support.ecosystem:with_every_habit"},
 }
 SMALL = QUICK | {"data.limit": 96, "audition.epochs": 1, "scoring.gant.steps": 2}
 

@@ -4,7 +4,7 @@ import json
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ from fedgant.common.documents.report import read_report
 from fedgant.common.errors import DataError, InputError, noted_in
 from fedgant.common.models.classifier import Classifier
 from fedgant.common.models.devices import choose_device
-from fedgant.common.plan import ImageSpec
+from fedgant.common.plan import ImageSpec, OutputKind
 from fedgant.common.tensors.state_dicts import load_weights
 from fedgant.server.startup.initial_model import rebuild_model
 from fedgant.server.storage.folders import ResultsFolder
@@ -63,6 +63,8 @@ def _final_model(
             "folder of a finished run, an export or a client's state folder, and then the images."
         )
     report = read_report(folder.report)
+    if report.images.output not in get_args(OutputKind):
+        raise InputError(f"{folder.report} is damaged, or from a newer fedgant. Try an upgrade.")
     images = ImageSpec(**report.images.model_dump(exclude={"augment"}))
     name = report.settings.get("model")
     is_usable = {len(images.mean), len(images.std)} <= {1, images.shape[0]} and all(images.std)

@@ -12,6 +12,8 @@ from fedgant.common.config.settings import AuditionSettings, CompressionSettings
 MIN_SAMPLES = 8
 """The fewest images that a client may hold: enough for an eighth of them to be one."""
 
+OutputKind = Literal["logits", "probabilities"]
+
 _ALWAYS_SENT: Any = {
     "images": {"mean", "std", "augment"},
     "sharding": {"partition"},
@@ -29,6 +31,8 @@ class ImageSpec(Section):
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
     augment: Augment = False
+    output: OutputKind = "logits"
+    """What the model gives. It is found when a run is created, and fixed from then on."""
 
 
 class Sharding(Section):

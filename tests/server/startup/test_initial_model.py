@@ -53,16 +53,17 @@ def test_a_head_that_does_not_fit_starts_afresh(has_head):
     loaded = initial(weights="w.safetensors", said=(said := []))
     assert changed(loaded, weights) == ["9.weight", "9.bias"]
     assert torch.equal(loaded["9.weight"], initial()["9.weight"])
-    assert said[0].endswith("with a new head")
-    assert "Warning: pretrained weights can make every audition good" in said[1]
+    assert "do not say how their images were normalised" in said[0]
+    assert said[1].endswith("with a new head")
+    assert "Warning: pretrained weights can make every audition good" in said[2]
 
 
 def test_weights_that_may_know_the_task_get_a_warning_only_in_a_scored_run():
     save_file(initial(), "w.safetensors")
     prepared(weights="w.safetensors", said=(scored := []))
     prepared(weights="w.safetensors", said=(plain := []), **{"scoring.evidence": "none"})
-    assert "every audition will look alike" in scored[1]
-    assert plain == scored[:1]
+    assert "every audition will look alike" in scored[-1]
+    assert plain == scored[:-1]
 
 
 @pytest.mark.parametrize(
@@ -100,7 +101,9 @@ def test_an_earlier_run_lends_its_normalisation_and_its_head_only_for_the_same_c
     Path("earlier/report.json").write_text(json.dumps(report))
     assert changed(initial(weights="earlier"), weights) == []
     assert changed(initial(weights="earlier", classes="cba"), weights) == ["9.weight", "9.bias"]
-    images = prepared(weights="earlier", **{"data.std": 2}).plan.images
+    images = prepared(weights="earlier", said=(said := []), **{"data.std": 2}).plan.images
+    assert "trained with a data.std of [0.5]" in said[0]
+    assert "data.mean" not in "".join(said)
     assert (images.mean, images.std) == ((0.25,), (2,))
 
 
@@ -110,7 +113,7 @@ def test_imagenet_weights_come_through_torchvisions_cache(monkeypatch):
     file = Path("torch/hub/checkpoints", published.url.rpartition("/")[2])
     file.parent.mkdir(parents=True)
     file.write_text("cut short")
-    with pytest.raises(FedgantError, match=f"Download {published.url}"):
+    with pytest.raises(FedgantError, match=f"Download {published.url} .* here as {file},"):
         prepared(model="squeezenet1_1", weights="imagenet")
     torch.save(weights := torchvision.models.squeezenet1_1().state_dict(), file)
     result = prepared(channels=3, model="squeezenet1_1", weights="ImageNet")
@@ -124,8 +127,7 @@ def test_imagenet_weights_come_through_torchvisions_cache(monkeypatch):
 @pytest.mark.parametrize(
     ("weights", "expected"),
     [
-        ("text.pt", "not a state dict"),
-        ("whole.pt", "not a state dict"),
+        ("text.pt", "not a PyTorch checkpoint"),
         ("deeper.pt", "does not fit the model: the model has no 6.weight"),
         ("wider.pt", "0.bias is 17 and not 16"),
         ("nan.pt", "NaN"),
@@ -135,7 +137,6 @@ def test_imagenet_weights_come_through_torchvisions_cache(monkeypatch):
 )
 def test_weights_that_cannot_be_used_are_explained(weights, expected):
     Path("text.pt").write_text("hello")
-    torch.save(prepared().classifier.model, "whole.pt")
     torch.save(initial() | {"6.weight": torch.ones(1)}, "deeper.pt")
     torch.save(initial() | {"0.bias": torch.ones(17)}, "wider.pt")
     torch.save({name: t * torch.nan for name, t in initial().items()}, "nan.pt")

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from fedgant.cli.check.disclosure import Site, show_what_leaves
+from fedgant.cli.check.rehearsal import rehearse
 from fedgant.cli.check.settings import settings_here
 from fedgant.cli.check.trial import try_training
 from fedgant.cli.output.terminal import TerminalHandler, say
@@ -17,12 +18,15 @@ from fedgant.client.options import ClientOptions
 from fedgant.common import logs
 from fedgant.common.config.settings import Settings
 from fedgant.common.data import own
+from fedgant.common.data.images import Images
 from fedgant.common.errors import InputError
 from fedgant.common.models.devices import choose_device
 from fedgant.common.names import check_name, shard_name
+from fedgant.common.plan import ImageSpec
 from fedgant.common.text import counted, dimensions, listed
 from fedgant.common.wire.channel import Destination
 from fedgant.proto import coordinator_pb2 as pb
+from fedgant.server.aggregation.divergence import probe_images
 from fedgant.server.startup.preparation import Preparation, prepare
 
 _MOST_CLASS_ROWS = 100
@@ -72,6 +76,7 @@ def _check(options: CheckOptions) -> None:
         say()
         _show_counts(site, preparation.plan.images.classes)
         say()
+        rehearse(preparation, site.images, settings.scoring)
         say(try_training(preparation, site.images))
         say()
         target = options.save_samples
@@ -81,6 +86,7 @@ def _check(options: CheckOptions) -> None:
         names.append(site.name)
     say()
     if not names:
+        rehearse(preparation, _noise(preparation.plan.images), settings.scoring)
         say("No data was tried. Add --data PATH to try a site's.")
     unchecked = f" Not checked: {listed(left_out)}." if left_out else ""
     say(f"The check has passed, and nothing was sent.{unchecked}", "bold")
@@ -135,6 +141,11 @@ def _sites(options: CheckOptions, preparation: Preparation) -> Iterator[Site]:
         shard = shards.index(options.name) if options.name in shards else 0
         images = LeasedData(plan, client).load(pb.JoinResponse(shard=shard))
         yield Site(options.name or shards[shard], images, (), client)
+
+
+def _noise(spec: ImageSpec) -> Images:
+    x = probe_images(spec)
+    return Images(x, torch.arange(len(x)) % len(spec.classes))
 
 
 def _show_counts(site: Site, classes: Sequence[str]) -> None:

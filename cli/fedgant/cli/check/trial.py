@@ -5,10 +5,11 @@ import time
 
 import torch
 
+from fedgant.cli.check.rehearsal import failing_as
 from fedgant.client.training.loop import batches, train, warn_about_precision
 from fedgant.common.config.user_code import is_factory
 from fedgant.common.data.images import Images
-from fedgant.common.errors import InputError, is_out_of_memory
+from fedgant.common.errors import InputError
 from fedgant.common.models.convergence import Convergence
 from fedgant.common.models.devices import describe_device
 from fedgant.common.plan import Plan
@@ -53,7 +54,7 @@ def _seconds_an_image(preparation: Preparation, images: Images, most_steps: int)
     settings = plan.training.model_copy(update={"epochs": 1})
     order = torch.randperm(len(images), generator=torch.Generator().manual_seed(plan.seed))
     rows = order[: max(2, most_steps * settings.batch_size)]
-    try:
+    with failing_as("Training", settings.batch_size):
         (loss,) = train(
             preparation.classifier,
             images,
@@ -63,16 +64,6 @@ def _seconds_an_image(preparation: Preparation, images: Images, most_steps: int)
             not is_factory(plan.model),
             rows=rows,
         )
-    # The user's own model runs here, and may raise anything.
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise InputError(
-                f"The GPU is out of memory at a training.batch_size of {settings.batch_size}. "
-                "Lower it, or choose another --device."
-            ) from None
-        raise InputError(
-            f"Training failed ({type(error).__name__}: {error}). Check the model and the device."
-        ) from None
     if not math.isfinite(loss):
         raise InputError(f"The training loss is {loss}. Lower training.lr, or check the model.")
     return (time.perf_counter() - starts[0]) / len(rows)

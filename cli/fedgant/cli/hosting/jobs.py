@@ -173,6 +173,6 @@ def _hosting(
                 "`fedgant serve`, or choose another --out."
             )
         resumed = folder.holds_run
-        create_or_resume(folder, settings, site_paths, preparation)
+        preparation = create_or_resume(folder, settings, site_paths, preparation)
         note.write(folder.serving)
         yield Runner(folder, preparation, resumed)

@@ -13,7 +13,6 @@ from fedgant.client.training.optimizer import make_optimizer
 from fedgant.common import logs
 from fedgant.common.config.settings import TrainingSettings
 from fedgant.common.data.images import Images
-from fedgant.common.learning_task import LearningTask
 from fedgant.common.models.classifier import Classifier
 from fedgant.common.models.devices import (
     describe_device,
@@ -22,6 +21,7 @@ from fedgant.common.models.devices import (
     seed_generators,
     using,
 )
+from fedgant.common.models.outputs import read_logits
 from fedgant.common.seeds import derive_seed
 
 _logger = logs.get_logger(__name__)
@@ -63,7 +63,7 @@ def train(
     x, y = data.x.to(device if has_room(device, data.x.nbytes) else "cpu"), data.y.to(device)
     rows, step = (
         torch.arange(len(data)) if rows is None else rows,
-        step or _default_step(classifier.task),
+        step or _default_step(classifier),
     )
     for _ in range(settings.epochs):
         classifier.train()
@@ -92,8 +92,9 @@ def warn_about_precision(settings: TrainingSettings, device: torch.device) -> No
         )
 
 
-def _default_step(task: LearningTask) -> TrainingStep:
-    return lambda model, images, labels: task.loss(model(images).float(), labels)
+def _default_step(classifier: Classifier) -> TrainingStep:
+    task, images = classifier.task, classifier.images
+    return lambda model, x, labels: task.loss(read_logits(model(x), images), labels)
 
 
 def _epoch(

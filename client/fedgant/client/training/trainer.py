@@ -15,11 +15,13 @@ from fedgant.common import logs
 from fedgant.common.config.settings import TrainingSettings
 from fedgant.common.config.user_code import is_factory
 from fedgant.common.data.images import Images
+from fedgant.common.errors import InputError
 from fedgant.common.metrics import ACCURACY
 from fedgant.common.models.classifier import Classifier
 from fedgant.common.models.convergence import Convergence
 from fedgant.common.plan import Plan
 from fedgant.common.seeds import derive_seed
+from fedgant.common.tensors.layout import Layout, UnusableError
 from fedgant.common.tensors.state_dicts import Tensors, load_weights, subtract, weights_of, without
 from fedgant.common.text import format_duration
 
@@ -104,6 +106,7 @@ class Trainer:
         until: Convergence | None,
     ) -> Trained:
         load_weights(self.model, base, strict=not self._frozen)
+        layout = Layout.of_model(self.model)
         seed = derive_seed(self._seed, "round", round_number)
         base_accuracy = self._accuracy_on(rows, seed)
         losses: list[float] = []
@@ -125,7 +128,15 @@ class Trainer:
             _logger.info(f"{label}  epoch {epoch}  loss {loss:.4f}  {took}")
             if not math.isfinite(loss) or (until and until.is_reached(losses)):
                 break
-        diff = without(subtract(weights_of(self.model), base), self._frozen)
+        weights = weights_of(self.model)
+        try:
+            layout.check(weights)
+        except UnusableError as problem:
+            raise InputError(
+                f"Training has changed the form of the model's state dict: {problem}. Its tensors "
+                "must keep their names, shapes and types. Register a cache with persistent=False."
+            ) from None
+        diff = without(subtract(weights, base), self._frozen)
         return Trained(diff, losses, base_accuracy)
 
     def _accuracy_on(self, rows: Tensor, seed: int) -> float:

@@ -95,6 +95,8 @@ class ImageFormat(_Part):
     mean: tuple[float, ...]
     std: tuple[float, ...]
     augment: bool | tuple[str, ...] = False
+    output: str = "logits"
+    """`probabilities` for a model that ends in softmax, whose logarithms are then the logits."""
 
 
 class Report(_Part):

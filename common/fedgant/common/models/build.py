@@ -6,7 +6,7 @@ import math
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from fedgant.common.config.user_code import (
@@ -94,8 +94,7 @@ def _from_own_code(source: ModelSource, images: ImageSpec) -> nn.Module:
     name, model = model_name(source), object()
     try:
         if isinstance(source, nn.Module):
-            # The user's own copy is not trained.
-            model = copy.deepcopy(source)
+            model = _copy_of(source)
         else:
             factory = load_function(source) if isinstance(source, str) else source
             takes = set(inspect.signature(factory).parameters)
@@ -118,3 +117,11 @@ def _from_own_code(source: ModelSource, images: ImageSpec) -> nn.Module:
     # torch.compile wraps the model, and would put its prefix on every key.
     unwrapped: nn.Module = getattr(model, "_orig_mod", model)
     return unwrapped
+
+
+def _copy_of(model: nn.Module) -> nn.Module:
+    """Copies a model, so that the user's own is not trained."""
+    # deepcopy refuses a computed tensor, such as the `weight` that weight norm keeps.
+    attributes = (value for layer in model.modules() for value in vars(layer).values())
+    computed = [value for value in attributes if isinstance(value, Tensor) and not value.is_leaf]
+    return copy.deepcopy(model, {id(tensor): tensor.detach().clone() for tensor in computed})

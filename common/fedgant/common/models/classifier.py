@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from fedgant.common.learning_task import SINGLE_LABEL, LearningTask
 from fedgant.common.models.devices import using
+from fedgant.common.models.outputs import read_logits
 from fedgant.common.plan import ImageSpec
 
 _VALUES_IN_CACHE = 1 << 18
@@ -38,10 +39,13 @@ class Classifier(nn.Module):
     def normalised(self, x: Tensor) -> Tensor:
         return ((x.to(self.device) / 255 - self.mean) / self.std).to(self._input_dtype)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def output_for(self, x: Tensor) -> object:
+        """Whatever the model returns, from which `forward` reads the logits."""
         with using(self.device):
-            logits: Tensor = self.model(self.normalised(x))
-        return logits.float()
+            return self.model(self.normalised(x))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return read_logits(self.output_for(x), self.images)
 
     @torch.no_grad()
     def predict(self, x: Tensor) -> Tensor:

@@ -60,6 +60,12 @@ def load_weights(model: nn.Module, weights: Tensors, strict: bool = True) -> Non
     model.load_state_dict(state, strict)
 
 
+def is_plain(tensor: Tensor) -> bool:
+    """Whether a tensor is a dense array of real numbers, as a diff and its average need."""
+    is_special = tensor.is_quantized or tensor.is_complex() or tensor.is_meta or tensor.is_nested
+    return tensor.layout == torch.strided and not is_special
+
+
 def snapshot(model: nn.Module) -> dict[str, Tensor]:
     """A CPU copy of the weights. Tied ones become separate, as safetensors requires."""
     return {

@@ -12,6 +12,7 @@ from fedgant.common.config.settings import FederationSettings
 from fedgant.common.data.images import Images
 from fedgant.common.metrics import MetricValues, measure
 from fedgant.common.models.classifier import Classifier
+from fedgant.common.models.spectral_norm import with_fitted_vectors
 from fedgant.common.tensors.state_dicts import (
     Tensors,
     first_non_finite,
@@ -72,7 +73,7 @@ class RoundCloser:
             {name: client.samples for name, client in state.clients.items()},
             state.settings.federation,
         )
-        return base | self._optimizer.apply(base, step)
+        return with_fitted_vectors(self._classifier.model, base | self._optimizer.apply(base, step))
 
     def _test_and_check(self, state: State, round_: Round, model: Tensors) -> MetricValues | None:
         """Returns the model's metrics on the test set, if any. Raises if the model has diverged."""

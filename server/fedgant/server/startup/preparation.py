@@ -1,8 +1,8 @@
 """From settings to a run that can start: its plan, model and test set, and its charter."""
 
 import uuid
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
@@ -11,7 +11,7 @@ import torch
 from fedgant.common import logs
 from fedgant.common.config.data import DEFAULT_SHAPE
 from fedgant.common.config.settings import Settings
-from fedgant.common.config.user_code import ModelSource
+from fedgant.common.config.user_code import ModelSource, is_factory
 from fedgant.common.data import own, partitions
 from fedgant.common.data.builtin import open_builtin
 from fedgant.common.data.images import Images, Source, check_sources
@@ -24,6 +24,7 @@ from fedgant.common.tensors.state_dicts import Tensors, stream, weights_of
 from fedgant.server.logic.state import Charter
 from fedgant.server.logic.terms import render_terms
 from fedgant.server.startup.initial_model import build_initial_model, freeze_layers, start_from
+from fedgant.server.startup.model_checks import review_own_model
 from fedgant.server.startup.starting_weights import StartingWeights, read_starting_weights
 from fedgant.server.storage.blobs import DamagedFileError
 from fedgant.server.storage.folders import RunFolder
@@ -72,6 +73,9 @@ def prepare(
     if weights:
         start_from(weights, classifier, settings)
     frozen = freeze_layers(classifier, settings)
+    if is_factory(settings.model):
+        output = review_own_model(classifier, settings.model)
+        images = classifier.images = images.model_copy(update={"output": output})
     own.check_sites(sites, images)
     test = load_test_set(settings, images, test_data)
     sharding, shard_sizes = _shard(train, settings, images) if train and not sites else (None, ())
@@ -127,7 +131,7 @@ def _custom_images(settings: Settings, sites: Sequence[OwnData]) -> ImageSpec:
 def _with_preprocessing(
     images: ImageSpec, settings: Settings, weights: StartingWeights | None
 ) -> ImageSpec:
-    channels = images.shape[0]
+    channels, usual = images.shape[0], {}
     if weights and weights.mean and weights.std:
         usual = {"mean": weights.mean, "std": weights.std}
         if channels == 1:
@@ -139,7 +143,28 @@ def _with_preprocessing(
         raise InputError(
             f"data.mean and data.std need one number, or one for each of the {channels} channels."
         )
+    if weights:
+        _warn_of_normalisation(usual, images, bool({"mean", "std"} & chosen.keys()))
     return images
+
+
+def _warn_of_normalisation(
+    usual: Mapping[str, tuple[float, ...]], images: ImageSpec, is_chosen: bool
+) -> None:
+    """Warns if starting weights may get other values than those that they were trained on."""
+    if not usual and not is_chosen and (images.mean, images.std) == ((0,), (1,)):
+        _logger.warning(
+            "Warning: the starting weights do not say how their images were normalised, so pixels "
+            "go from 0 to 1. If theirs did not, set data.mean and data.std, often to imagenet."
+        )
+    for key, values in usual.items():
+        if not torch.allclose(
+            torch.tensor(getattr(images, key)).float(), torch.tensor(values), atol=0.01
+        ):
+            _logger.warning(
+                f"Warning: the starting weights were trained with a data.{key} of "
+                f"{[round(value, 3) for value in values]}. To use that, leave the setting out."
+            )
 
 
 def _shard(
@@ -174,8 +199,11 @@ def _root_and_train(settings: Settings) -> tuple[Path | None, str | None]:
 
 def create_or_resume(
     folder: RunFolder, settings: Settings, sites: Sequence[str], preparation: Preparation
-) -> None:
-    """Creates the run in a claimed folder, or checks that the one there can be resumed."""
+) -> Preparation:
+    """Creates the run in a claimed folder, or checks that the one there can be resumed.
+
+    Returns the preparation to go on with.
+    """
     model = weights_of(preparation.classifier.model)
     if not folder.holds_run:
         charter = Charter(
@@ -187,8 +215,9 @@ def create_or_resume(
             frozen=tuple(sorted(preparation.frozen)),
         )
         folder.store.create(charter.model_copy(update={"terms": render_terms(charter)}))
-        return
+        return preparation
     charter = folder.store.load().charter
+    preparation = _as_begun(preparation, charter.plan.images)
     advice = "Restore it to resume the run, or choose another --out."
     if preparation.plan.model_copy(update={"run_id": charter.plan.run_id}) != charter.plan:
         raise InputError(f"The data has changed since the run in {folder.path} began. {advice}")
@@ -200,6 +229,7 @@ def create_or_resume(
         raise InputError(
             f"The model has changed since the run in {folder.path} began: {problem}. {advice}"
         ) from None
+    return preparation
 
 
 def _initial_model(folder: RunFolder, charter: Charter, built: Tensors) -> Path:
@@ -209,3 +239,21 @@ def _initial_model(folder: RunFolder, charter: Charter, built: Tensors) -> Path:
     except DamagedFileError:
         folder.blobs.put(stream(built))
         return folder.blobs.checked(charter.initial_model)
+
+
+def _as_begun(preparation: Preparation, begun: ImageSpec) -> Preparation:
+    """Makes a resumed run use its model as it always has, whatever a new run would do."""
+    plan, classifier = preparation.plan, preparation.classifier
+    images = plan.images.model_copy(update=begun.model_dump(include={"mean", "std", "output"}))
+    if images == plan.images or images != begun:
+        return preparation
+    _logger.warning(
+        f"Warning: this run keeps what it began with: a mean of {list(begun.mean)}, a std of "
+        f"{list(begun.std)}, and the model's outputs read as {begun.output}. A new run would "
+        "differ."
+    )
+    return replace(
+        preparation,
+        plan=plan.model_copy(update={"images": images}),
+        classifier=Classifier(classifier.model, images, classifier.device),
+    )

@@ -3,30 +3,38 @@
 import contextlib
 import io
 import pickle
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from fedgant.common.config.catalogue import IMAGENET_MEAN, IMAGENET_STD
 from fedgant.common.config.data import IMAGENET
 from fedgant.common.config.user_code import is_factory
 from fedgant.common.documents.report import read_report
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.models.layers import head_of, is_within
-from fedgant.common.tensors.state_dicts import Tensors, first_non_finite, load_weights, weights_of
+from fedgant.common.tensors.state_dicts import (
+    Tensors,
+    first_non_finite,
+    is_plain,
+    load_weights,
+    weights_of,
+)
 from fedgant.common.text import dimensions, listed
+from fedgant.server.startup.checkpoints import read_checkpoint
+from fedgant.server.startup.weight_names import match_names
 from fedgant.server.storage.folders import ResultsFolder
 
-_WRAPPER_KEYS = ("state_dict", "model_state_dict", "model")
-_WRAPPER_PREFIXES = ("_orig_mod.", "module.", "model.")
-"""From torch.compile, DataParallel and Lightning."""
-_AUXILIARY_HEADS = ("AuxLogits.", "aux1.", "aux2.")
+_USUAL_HEADS = re.compile(r"(fc|heads?|classifier)\.")
+"""A checkpoint's own head, which a model with a head of another name has no use for."""
+_OPTIONAL = re.compile(
+    r"(^|\.)(AuxLogits|aux[12]|head_dist|criterion|loss\w*)\.|(total_ops|total_params|n_averaged)$"
+)
+"""Auxiliary heads, and what losses, profilers and weight averaging leave in a state dict."""
 _TRAINED_ON_PLUS_MINUS_ONE = ("googlenet", "inception_v3")
 """With weights, torchvision builds a conversion into these. A run's model has none."""
 
@@ -42,16 +50,17 @@ class StartingWeights:
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
 
-    def load_into(self, model: nn.Module, classes: tuple[str, ...]) -> bool:
-        """Loads the weights into a model, and returns whether the head was loaded too.
+    def load_into(self, model: nn.Module, classes: tuple[str, ...]) -> tuple[str, bool]:
+        """Loads the weights into a model. Returns where they were, and whether they had its head.
 
         A head that is for other classes is left as it was.
         """
         own, head = weights_of(model), head_of(model, len(classes))
+        matched = match_names(self.tensors, own, self.origin)
         given = {
             name: _for_grey(tensor, own.get(name))
-            for name, tensor in _unprefixed(self.tensors, own).items()
-            if name in own or not name.startswith(_AUXILIARY_HEADS)
+            for name, tensor in matched.tensors.items()
+            if name in own or not _is_unused_head(name, matched.added, own)
         }
         in_head = {name for name in {*own, *given} if head and is_within(name, head)}
         if self.classes not in (None, classes):
@@ -60,15 +69,29 @@ class StartingWeights:
             }
             given = {name: tensor for name, tensor in given.items() if name not in outputs}
         misfits = dict(_misfits(given, own))
-        if problems := [text for name, text in misfits.items() if name not in in_head]:
+        spared = in_head | set(filter(_OPTIONAL.search, misfits))
+        if own.keys().isdisjoint(matched.tensors):
+            raise InputError(
+                f"weights: {self.origin} is for another model: it has names such as "
+                f"{min(self.tensors)}, and the model has such as {min(own, default='none')}. Check "
+                "`model`."
+            )
+        if problems := [text for name, text in misfits.items() if name not in spared]:
             raise InputError(
                 f"weights: {self.origin} does not fit the model: {listed(problems, 3)}. Only the "
-                "head may differ. Check `model`."
+                "head may differ. Check `model` and data.shape."
             )
-        load_weights(model, {n: t for n, t in given.items() if n not in misfits}, strict=False)
-        if name := first_non_finite(weights_of(model)):
+        fitting = {name: tensor for name, tensor in given.items() if name not in misfits}
+        if name := next((n for n, tensor in fitting.items() if not is_plain(tensor)), None):
+            raise InputError(
+                f"weights: {name} in {self.origin} is sparse, quantised, complex or has no values. "
+                "Save the model with ordinary weights."
+            )
+        if name := first_non_finite(fitting):
             raise InputError(f"weights: {name} in {self.origin} holds NaN or infinity.")
-        return not misfits
+        load_weights(model, fitting, strict=False)
+        part = f" (the names that start with {matched.removed!r})" if matched.removed else ""
+        return self.origin + part, in_head.isdisjoint(misfits)
 
 
 def read_starting_weights(weights: str, model: str) -> StartingWeights:
@@ -76,11 +99,13 @@ def read_starting_weights(weights: str, model: str) -> StartingWeights:
     if path.is_dir():
         return _of_earlier_run(ResultsFolder(path))
     if weights == IMAGENET and not path.exists():
-        mean, std = IMAGENET_MEAN, IMAGENET_STD
-        if model in _TRAINED_ON_PLUS_MINUS_ONE:
-            mean = std = (0.5, 0.5, 0.5)
-        return StartingWeights(weights, _of_torchvision(model), None, mean, std)
-    return StartingWeights(str(path), _read_file(path))
+        return _of_torchvision(model)
+    tensors, key = read_checkpoint(path)
+    found = StartingWeights(f"{path}, under {key!r}" if key else str(path), tensors)
+    for published in _published_weights(model) or ():
+        if published.url.endswith(f"/{path.name}"):
+            return _with_normalisation_of(published, model, found)
+    return found
 
 
 def _of_earlier_run(folder: ResultsFolder) -> StartingWeights:
@@ -89,58 +114,53 @@ def _of_earlier_run(folder: ResultsFolder) -> StartingWeights:
             f"weights: {folder.path} has no {folder.model.name}. Give the folder of a finished "
             "run, or a file. `fedgant stop` ends a run early."
         )
-    origin, tensors = str(folder.path), _read_file(folder.model)
+    origin, tensors = str(folder.path), read_checkpoint(folder.model)[0]
     if not folder.report.exists():
         return StartingWeights(origin, tensors)
     images = read_report(folder.path).images
     return StartingWeights(origin, tensors, images.classes, images.mean, images.std)
 
 
-def _of_torchvision(model: str) -> Tensors:
+def _published_weights(model: str) -> Any:
+    """torchvision's enum of the weights that it publishes for a model, if it is one of its own."""
     if model == "cnn" or is_factory(model):
+        return None
+    import torchvision
+
+    return torchvision.models.get_model_weights(model)
+
+
+def _of_torchvision(model: str) -> StartingWeights:
+    if not (published := _published_weights(model)):
         raise InputError(
             f"weights: only torchvision's models have `imagenet` weights, and {model} is not one. "
             "Choose a model such as resnet18, or give a file."
         )
     import torchvision
 
-    weights = torchvision.models.get_model_weights(model).DEFAULT
+    weights = published.DEFAULT
     try:
         with contextlib.redirect_stdout(io.StringIO()):
-            # Some published files have older names, which only the model's builder translates.
             built: nn.Module = torchvision.models.get_model(model, weights=weights, progress=False)
     except (OSError, RuntimeError, EOFError, pickle.PickleError) as error:
+        cached = Path(torch.hub.get_dir(), "checkpoints", weights.url.rpartition("/")[2])
         raise FedgantError(
             f"The ImageNet weights of {model} could not be fetched: {error}. Download "
-            f"{weights.url}, give that file as `weights`, and set data.mean and data.std to "
-            "imagenet."
+            f"{weights.url} on any machine, save it here as {cached}, and run this again."
         ) from None
-    return built.state_dict()
+    return _with_normalisation_of(weights, model, StartingWeights(IMAGENET, weights_of(built)))
 
 
-def _read_file(path: Path) -> Tensors:
-    found: Any
-    try:
-        is_safetensors = path.suffix == ".safetensors"
-        found = load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
-    except (SafetensorError, pickle.PickleError, RuntimeError, EOFError, LookupError, ValueError):
-        found = None
-    if isinstance(found, Mapping):
-        wrapped = [found[key] for key in _WRAPPER_KEYS if isinstance(found.get(key), Mapping)]
-        state = dict(wrapped[0] if wrapped else found)
-        if state and all(isinstance(n, str) and isinstance(t, Tensor) for n, t in state.items()):
-            return state
-    raise InputError(
-        f"weights: {path} is not a state dict. Give a .safetensors file, or one written by "
-        "torch.save(model.state_dict(), path)."
-    )
+def _with_normalisation_of(published: Any, model: str, weights: StartingWeights) -> StartingWeights:
+    if model in _TRAINED_ON_PLUS_MINUS_ONE:
+        return replace(weights, mean=(0.5,) * 3, std=(0.5,) * 3)
+    transforms = published.transforms()
+    return replace(weights, mean=tuple(transforms.mean), std=tuple(transforms.std))
 
 
-def _unprefixed(given: Tensors, own: Tensors) -> Tensors:
-    for prefix in _WRAPPER_PREFIXES * 2:
-        if not any(name.startswith(prefix) for name in own):
-            given = {name.removeprefix(prefix): tensor for name, tensor in given.items()}
-    return given
+def _is_unused_head(name: str, prefix: str, own: Tensors) -> bool:
+    head = _USUAL_HEADS.match(name.removeprefix(prefix))
+    return bool(head and not any(other.startswith(prefix + head[0]) for other in own))
 
 
 def _for_grey(kernel: Tensor, own: Tensor | None) -> Tensor:

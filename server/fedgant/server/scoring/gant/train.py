@@ -151,7 +151,7 @@ def train_generator(
         # Classes are drawn equally often, however little of one is held.
         labels = drafts.classes[torch.randint(len(drafts.classes), [batch_size], generator=random)]
         fake = generator(drafts.draw(labels, random), labels, random)
-        y_fake, pull = _joint_feedback(joint, fake, labels.to(device), settings)
+        y_fake, pull = joint_feedback(joint, fake, labels.to(device), settings)
         loss = drafts.STEERING * (pull * fake).sum() / batch_size
         loss += drafts.ANCHOR * generator.offsets.index_select(0, held).square().mean()
         if adversary:
@@ -166,7 +166,7 @@ def train_generator(
     return generator
 
 
-def _joint_feedback(
+def joint_feedback(
     joint: Classifier, fake: Tensor, labels: Tensor, settings: GantSettings
 ) -> tuple[Tensor, Tensor]:
     """The joint model's doubt about each image, and the gradient of the steering loss.

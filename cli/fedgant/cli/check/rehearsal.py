@@ -1,0 +1,57 @@
+"""One batch through all that a run does to a model, so that what would stop it stops the check."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from fedgant.client.training.trainer import Trainer
+from fedgant.common import logs
+from fedgant.common.config.settings import ScoringSettings
+from fedgant.common.data.images import Images
+from fedgant.common.errors import InputError, is_out_of_memory
+from fedgant.common.tensors.state_dicts import add, first_non_finite, load_weights, snapshot
+from fedgant.server.scoring.gant.train import joint_feedback
+from fedgant.server.startup.preparation import Preparation
+
+
+def rehearse(preparation: Preparation, images: Images, scoring: ScoringSettings) -> None:
+    """Trains as a client does, then uses the diff as the coordinator does, and undoes it all."""
+    plan, classifier = preparation.plan, preparation.classifier
+    batch = images.select(torch.arange(min(len(images), plan.training.batch_size)))
+    base = snapshot(classifier.model)
+    trainer = Trainer(plan, "", classifier, batch, 1, preparation.frozen)
+    with failing_as("Training", plan.training.batch_size), logs.sent_to():
+        model = add(base, trainer.train_round(1, base, lambda: None).diff)
+    if name := first_non_finite(model):
+        raise InputError(
+            f"Training leaves NaN or infinity in {name}, so every diff would be rejected. Lower "
+            "training.lr, or check the model."
+        )
+    load_weights(classifier.model, model)
+    # The last batch of a test set may hold just one.
+    with failing_as("Classifying a single image", plan.training.batch_size):
+        classifier.predict(batch.x[:1])
+    if scoring.enabled:
+        x, labels = batch.x[:2].to(classifier.device), batch.y[:2].to(classifier.device)
+        with failing_as("Scoring's gradient with respect to an image", plan.training.batch_size):
+            joint_feedback(classifier, x / 127.5 - 1, labels, scoring.gant)
+    load_weights(classifier.model, base)
+
+
+@contextmanager
+def failing_as(activity: str, batch_size: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    # The user's own model runs here, and may raise anything.
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise InputError(
+                f"The GPU is out of memory at a training.batch_size of {batch_size}. Lower it, or "
+                "choose another --device."
+            ) from None
+        raise InputError(
+            f"{activity} failed ({type(error).__name__}: {error}). Check the model and the device."
+        ) from None
