@@ -56,8 +56,8 @@ class KeptSummary:
         with exclusive(self.path.with_suffix(".lock"), self.path.parent, "client", "--state"):
             if not self.path.exists():
                 content = encode(vars(summarise(self._data, self._plan.images, self._plan.epsilon)))
-                write_atomically(self._hash_file, sha256(content).encode())
-                write_atomically(self.path, content)
+                write_atomically(self._hash_file, sha256(content).encode(), secret=True)
+                write_atomically(self.path, content, secret=True)
         return Summary(**safetensors.torch.load(self.read()))
 
     def read(self) -> bytes:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +18,7 @@ from fedgant.common.files import (
     open_to_overwrite,
     read_in_pieces,
     sha256,
+    sync,
     write_atomically,
 )
 from fedgant.common.names import file_stem
@@ -120,7 +120,8 @@ class StateFolder:
         return receipt
 
     def save_receipt(self, receipt: Receipt) -> None:
-        write_atomically(self._receipt, f"{receipt.model_dump_json(indent=2)}\n".encode())
+        content = f"{receipt.model_dump_json(indent=2)}\n".encode()
+        write_atomically(self._receipt, content, secret=True)
 
     def hold_unsent(
         self,
@@ -140,10 +141,10 @@ class StateFolder:
                 digest.update(piece)
                 file.write(piece)
             file.truncate()
-            os.fsync(file.fileno())
+            sync(file.fileno())
         figures = digest.hexdigest(), epoch_losses, base_accuracy
         note = json.dumps([self._purpose(name, task), *figures])
-        write_atomically(self._unsent_note, note.encode())
+        write_atomically(self._unsent_note, note.encode(), secret=True)
         return Outgoing(path, *figures)
 
     def find_unsent(self, name: str, task: pb.Task) -> Outgoing | None:

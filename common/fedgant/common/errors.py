@@ -45,6 +45,11 @@ def explained(error: BaseException) -> FedgantError | None:
         )
     if not isinstance(error, OSError):
         return None
+    if isinstance(error, PermissionError) and error.filename:
+        return FedgantError(
+            f"Cannot use {error.filename}: {error.strerror}. Run this as the user who owns it or, "
+            "if it is a part of their run, ask them for a `fedgant export`."
+        )
     if not is_disk_full(error):
         return FedgantError(str(error))
     where = f", so {error.filename} cannot be written" if error.filename else ""

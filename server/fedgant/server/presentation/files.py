@@ -77,8 +77,11 @@ def write_page_or_warn(path: Path) -> Path | None:
 
 
 def _gallery(folder: ResultsFolder, state: State) -> Gallery | None:
-    with _drawing(folder):
-        return make_gallery(folder.test_set, state) if folder.test_set.is_file() else None
+    if not folder.test_set.is_file():
+        return None
+    # It is opened here since safetensors calls a file that this user may not read missing.
+    with _drawing(folder), folder.test_set.open("rb"):
+        return make_gallery(folder.test_set, state)
 
 
 def _write_page(

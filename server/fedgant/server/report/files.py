@@ -77,7 +77,7 @@ def write_result(folder: ResultsFolder, evidence: Evidence, report: Report) -> s
         file.unlink(missing_ok=True)
     for file, content in evidence.items():
         file.parent.mkdir(exist_ok=True)
-        write_atomically(file, content)
+        write_atomically(file, content, secret=file in folder.confidential)
     write_atomically(folder.rounds_table, rounds_table(report).encode())
     write_atomically(folder.contributions_table, contributions_table(report).encode())
     write_atomically(folder.report, encoded := encode_report(report))

@@ -2,7 +2,6 @@
 
 import errno
 import hashlib
-import os
 import uuid
 from collections.abc import Iterator, Set
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from typing import BinaryIO
 from zlib_ng import zlib_ng
 
 from fedgant.common.errors import FedgantError
-from fedgant.common.files import Content, open_to_overwrite, pieces_of, rename_durably
+from fedgant.common.files import Content, open_to_overwrite, pieces_of, rename_durably, sync
 
 _PIECE_BYTES = 1 << 18
 """Small enough to stay in the processor's cache between being read and being summed."""
@@ -51,7 +50,7 @@ class Incoming:
     def sync(self) -> None:
         self._file.truncate()
         self._file.flush()
-        os.fsync(self._file.fileno())
+        sync(self._file.fileno())
 
 
 class Blobs:
