@@ -35,6 +35,11 @@ class SizesItself(nn.Flatten):
         return super().forward(images)
 
 
+class AlwaysDrops(nn.Module):
+    def forward(self, x):
+        return x + nn.functional.dropout(torch.ones(64)).mul(torch.arange(64)).sum()
+
+
 class NeedsLabels(nn.Linear):
     def forward(self, images, labels):
         pass
@@ -75,6 +80,8 @@ def test_a_model_that_no_round_could_use_is_refused_for_its_real_fault(model, ex
             "logits",
             "Warning: the model ends in Sigmoid",
         ),
+        ([nn.Dropout()], "logits", ""),
+        ([AlwaysDrops()], "logits", "Warning: the model gives other answers"),
         ([nn.BatchNorm1d(2, momentum=0.01)], "logits", "Warning: the model has BatchNorm"),
     ],
 )
@@ -92,6 +99,16 @@ def test_a_model_object_with_a_computed_weight_is_copied():
     copied = prepared(model).classifier.model
     assert copied[1].weight_v is not model[1].weight_v
     assert torch.equal(copied[1].weight_v, model[1].weight_v)
+
+
+def test_a_timm_models_own_normalisation_is_held_against_the_runs(logged):
+    model = linear(2)
+    model.pretrained_cfg = {"mean": (0.4, 0.5, 0.6), "std": (0.2, 0.2, 0.2)}
+    prepared(model, **{"data.mean": 0.5, "data.std": 0.2})
+    assert not logged
+    prepared(model, **{"data.std": 0.2})
+    (warning,) = logged
+    assert "trained with a data.mean of [0.5]" in warning
 
 
 def test_an_initial_model_has_its_spectral_norm_fitted():

@@ -1,6 +1,8 @@
 """The coordinator's copy of the model: at a run's start, or rebuilt for a finished one."""
 
+from itertools import cycle
 from pathlib import Path
+from statistics import fmean
 
 import torch
 
@@ -19,6 +21,7 @@ from fedgant.server.startup.starting_weights import StartingWeights
 
 _logger = logs.get_logger(__name__)
 
+_SAME_NORMALISATION = 0.01
 _PRETRAINED = (
     "Warning: pretrained weights can make every audition good, and so even out the shares. Read "
     "the report's notes before paying by them."
@@ -47,6 +50,33 @@ def start_from(weights: StartingWeights, classifier: Classifier, settings: Setti
         )
     elif settings.scoring.enabled:
         _logger.warning(_PRETRAINED)
+
+
+def warn_of_normalisation(
+    classifier: Classifier, weights: StartingWeights | None, settings: Settings
+) -> None:
+    """Warns if pretrained weights may get other values than those that they were trained on."""
+    images = classifier.images
+    # timm's models carry this, whether or not they were built with their weights.
+    known = vars(weights) if weights else getattr(classifier.model, "pretrained_cfg", {})
+    for key in ("mean", "std"):
+        if not (isinstance(known, dict) and (trained := known.get(key))):
+            continue
+        trained = [fmean(trained)] if images.shape[0] == 1 else trained
+        pairs = zip(trained, cycle(getattr(images, key)))
+        if any(abs(theirs - ours) > _SAME_NORMALISATION for theirs, ours in pairs):
+            _logger.warning(
+                f"Warning: the {'starting' if weights else 'published'} weights of "
+                f"{settings.model} were trained with a data.{key} of "
+                f"{[round(value, 3) for value in trained]}, and this run has another. Set it to "
+                "that, unless you mean it to differ."
+            )
+    is_unset = settings.data.mean is settings.data.std is None
+    if weights and not weights.mean and is_unset and (images.mean, images.std) == ((0,), (1,)):
+        _logger.warning(
+            "Warning: the starting weights do not say how their images were normalised, so pixels "
+            "go from 0 to 1. If theirs did not, set data.mean and data.std, often to imagenet."
+        )
 
 
 def freeze_layers(classifier: Classifier, settings: Settings) -> frozenset[str]:

@@ -22,6 +22,7 @@ _logger = logs.get_logger(__name__)
 _BOUNDED = re.compile(r"(Sigmoid|Hardsigmoid|Tanh|Relu|Softmax)Backward")
 _RESHAPING = re.compile(r"(View|UnsafeView|Squeeze|ToCopy)Backward")
 _SLOW_MOMENTUM = 0.02
+_ROUNDING = 1e-4
 
 
 def check_state(model: nn.Module, name: str) -> None:
@@ -105,26 +106,40 @@ def review_own_model(classifier: Classifier, name: str) -> OutputKind:
             f"Only tensors are shared and saved, so each copy of the model keeps its own "
             f"{listed(others, 3)}."
         )
+    _warn_of_slow_statistics(model)
+    images = classifier.images
+    noise = torch.randint(256, (2, *images.shape), generator=torch.Generator().manual_seed(0))
+    _warn_of_random_answers(classifier, noise)
+    return _kind_of_output(classifier, noise)
+
+
+def _warn_of_slow_statistics(model: nn.Module) -> None:
     norms = (layer for layer in model.modules() if isinstance(layer, _BatchNorm))
     momenta = [layer.momentum for layer in norms if layer.momentum and _is_trained(layer)]
     if (momentum := min(momenta, default=1)) < _SLOW_MOMENTUM:
         _logger.warning(
             f"Warning: the model has BatchNorm layers with a momentum of {momentum:.2g}. Their "
-            "statistics lag the weights by hundreds of steps or more, so its accuracy and "
-            "the shares can be near chance while the loss falls. Set their momentum to 0.1."
+            "statistics lag the weights by hundreds of steps or more, so its accuracy and the "
+            "shares can be near chance while the loss falls. Set their momentum to 0.1."
         )
-    return _kind_of_output(classifier)
 
 
 def _is_trained(layer: nn.Module) -> bool:
     return all(weight.requires_grad for weight in layer.parameters())
 
 
-def _kind_of_output(classifier: Classifier) -> OutputKind:
-    images = classifier.images
-    noise = torch.randint(256, (2, *images.shape), generator=torch.Generator().manual_seed(0))
-    scores = scores_in(classifier.eval().output_for(noise), len(images.classes))
-    if are_probabilities(scores, ROUNDING_IN_16_BITS if scores.element_size() < 4 else 1e-4):
+def _warn_of_random_answers(classifier: Classifier, x: Tensor) -> None:
+    first, second = classifier.predict(x), classifier.predict(x)
+    if (first - second).abs().max() > _ROUNDING * first.abs().max():
+        _logger.warning(
+            "Warning: the model gives other answers each time for the same images, so its scores "
+            "will not verify. If it calls functional.dropout, pass training=self.training."
+        )
+
+
+def _kind_of_output(classifier: Classifier, x: Tensor) -> OutputKind:
+    scores = scores_in(classifier.eval().output_for(x), len(classifier.images.classes))
+    if are_probabilities(scores, ROUNDING_IN_16_BITS if scores.element_size() < 4 else _ROUNDING):
         _logger.info(
             "The model ends in softmax, so the logarithms of its probabilities serve as logits."
         )

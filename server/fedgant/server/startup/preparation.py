@@ -1,7 +1,7 @@
 """From settings to a run that can start: its plan, model and test set, and its charter."""
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -23,7 +23,12 @@ from fedgant.common.tensors.layout import Layout, UnusableError
 from fedgant.common.tensors.state_dicts import Tensors, stream, weights_of
 from fedgant.server.logic.state import Charter
 from fedgant.server.logic.terms import render_terms
-from fedgant.server.startup.initial_model import build_initial_model, freeze_layers, start_from
+from fedgant.server.startup.initial_model import (
+    build_initial_model,
+    freeze_layers,
+    start_from,
+    warn_of_normalisation,
+)
 from fedgant.server.startup.model_checks import review_own_model
 from fedgant.server.startup.starting_weights import StartingWeights, read_starting_weights
 from fedgant.server.storage.blobs import DamagedFileError
@@ -70,6 +75,7 @@ def prepare(
     classifier = build_initial_model(
         settings.model if isinstance(model, str | None) else model, images, settings.seed, device
     )
+    warn_of_normalisation(classifier, weights, settings)
     if weights:
         start_from(weights, classifier, settings)
     frozen = freeze_layers(classifier, settings)
@@ -131,7 +137,7 @@ def _custom_images(settings: Settings, sites: Sequence[OwnData]) -> ImageSpec:
 def _with_preprocessing(
     images: ImageSpec, settings: Settings, weights: StartingWeights | None
 ) -> ImageSpec:
-    channels, usual = images.shape[0], {}
+    channels = images.shape[0]
     if weights and weights.mean and weights.std:
         usual = {"mean": weights.mean, "std": weights.std}
         if channels == 1:
@@ -143,28 +149,7 @@ def _with_preprocessing(
         raise InputError(
             f"data.mean and data.std need one number, or one for each of the {channels} channels."
         )
-    if weights:
-        _warn_of_normalisation(usual, images, bool({"mean", "std"} & chosen.keys()))
     return images
-
-
-def _warn_of_normalisation(
-    usual: Mapping[str, tuple[float, ...]], images: ImageSpec, is_chosen: bool
-) -> None:
-    """Warns if starting weights may get other values than those that they were trained on."""
-    if not usual and not is_chosen and (images.mean, images.std) == ((0,), (1,)):
-        _logger.warning(
-            "Warning: the starting weights do not say how their images were normalised, so pixels "
-            "go from 0 to 1. If theirs did not, set data.mean and data.std, often to imagenet."
-        )
-    for key, values in usual.items():
-        if not torch.allclose(
-            torch.tensor(getattr(images, key)).float(), torch.tensor(values), atol=0.01
-        ):
-            _logger.warning(
-                f"Warning: the starting weights were trained with a data.{key} of "
-                f"{[round(value, 3) for value in values]}. To use that, leave the setting out."
-            )
 
 
 def _shard(
