@@ -70,6 +70,16 @@ def test_a_restarted_client_sends_the_same_summary():
     assert served.folder.blobs.path(evidence).read_bytes() == first
 
 
+def test_a_damaged_summary_is_not_sent():
+    with coordinator(PRIVATE) as served:
+        crash_at("submit_summary", served)
+        (kept,) = kept_summaries()
+        kept.write_bytes(kept.read_bytes()[:-64] + bytes(64))
+        with pytest.raises(InputError, match=f"{kept.name} is damaged. Restore it"):
+            take_part(served)
+    assert served.folder.store.load().clients["site"].evidence is None
+
+
 def test_a_client_that_lost_its_summary_never_draws_another():
     with coordinator(PRIVATE) as served:
         crash_at("submit_summary", served)

@@ -89,7 +89,8 @@ def test_a_watcher_reaches_the_status_alone(run, method):
 @pytest.mark.parametrize("method", sorted(AS_ONESELF))
 @pytest.mark.parametrize("caller", ["b", "plaintext"])
 def test_nobody_acts_under_an_invited_name_even_with_its_ticket(run, caller, method):
-    assert ticket_holder(request_for(method)) is not None
+    # A client that refuses the terms has no ticket yet, and gives only its name.
+    assert method == "RefuseTerms" or ticket_holder(request_for(method)) is not None
     # On a plaintext listener, even the right token proves nothing.
     shown = [("authorization", f"Bearer {run.token}")] if caller == "plaintext" else None
     assert call_as_a(run, caller, method, shown) == Code.PERMISSION_DENIED
