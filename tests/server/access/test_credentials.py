@@ -68,6 +68,8 @@ def call_as_a(run, caller, method, metadata=None):
     request = request_for(method, **fields)
     if method == "Join":
         request.own_data.fingerprint = "a"
+    if method == "RefuseTerms":
+        request.name = "a"
     before = run.folder.store.read()
     code = outcome_of(run.channels[caller], method, [request], metadata)
     assert code not in REFUSALS or run.folder.store.read() == before
