@@ -5,6 +5,7 @@ taken on trust.
 """
 
 import contextlib
+import json
 import re
 import shutil
 from pathlib import Path
@@ -75,7 +76,7 @@ def moved_by(change):
     before = shares_of(RUN)
     change()
     forge_a_run_to_match(RUN)
-    return max(abs(new - old) for new, old in zip(shares_of(RUN), before, strict=True))
+    return max(abs(new - old) for new, old in zip(shares_of(RUN), before, strict=False))
 
 
 def nudge(logits, labels, part):
@@ -116,19 +117,266 @@ def choice_of_images():
     keep_images(is_right.nonzero()[:, 0])
 
 
-REFUSED = {
+@contextlib.contextmanager
+def editing_events():
+    with editing(RECORD) as record:
+        yield record["events"]
+
+
+def of_kind(events, kind, **fields):
+    return [e for e in events if e["kind"] == kind and fields.items() <= e.items()]
+
+
+def turn_of(events):
+    """The opening of round 2, the first diff in it, and the client that it did not pick."""
+    opened, diff = of_kind(events, "round-opened")[1], of_kind(events, "diff-accepted", round=2)[0]
+    (idle,) = {"shard-1", "shard-2", "shard-3"} - {*opened["picked"]}
+    return opened, diff, idle
+
+
+def insert_after(events, earlier, **event):
+    events.insert(events.index(earlier) + 1, event)
+
+
+def added_to_a_round():
+    with editing_events() as events:
+        opened, _, idle = turn_of(events)
+        opened["picked"].append(idle)
+
+
+def removed_from_its_rounds():
+    with editing_events() as events:
+        picking = [e for e in of_kind(events, "round-opened") if "shard-1" in e["picked"]]
+        for opened in picking:
+            opened["picked"].remove("shard-1")
+        picking[0]["picked"].append("shard-1")
+        events.remove(of_kind(events, "diff-accepted", name="shard-1")[1])
+
+
+def needless_stand_in():
+    with editing_events() as events:
+        *_, idle = turn_of(events)
+        last = of_kind(events, "diff-accepted", round=2)[-1]
+        insert_after(events, last, kind="stand-ins-picked", picked=[idle], at=0)
+
+
+def dropped_diff():
+    with editing_events() as events:
+        events.remove(turn_of(events)[1])
+
+
+def excluded_diff():
+    with editing_events() as events:
+        diff = turn_of(events)[1]
+        insert_after(events, diff, kind="diff-excluded", name=diff["name"], reason="it is enormous")
+
+
+def diff_passed_off_as_resent():
+    with editing_events() as events:
+        _, first, second, *_ = of_kind(events, "diff-accepted", name="shard-1")
+        second["diff"] = first["diff"]
+
+
+def dropped_audition():
+    with editing_events() as events:
+        events.remove(of_kind(events, "diff-accepted", name="shard-3", round=0)[0])
+    with editing(RUN / "report.json") as report:
+        del report["files"]["evidence/logits-3.safetensors"]
+
+
+def number_of_images():
+    with editing_events() as events:
+        of_kind(events, "client-joined", name="shard-1")[0]["samples"] *= 2
+
+
+def number_of_images_and_histogram():
+    number_of_images()
+    with editing_events() as events:
+        of_kind(events, "histogram-received", name="shard-1")[0]["counts"][0] += 400
+
+
+def weighing_of_votes():
+    number_of_images_and_histogram()
+    with editing(RECORD) as record:
+        for scoring in (record["scoring"], record["charter"]["settings"]["scoring"]):
+            scoring["weigh_by_count"] = False
+
+
+def swapped_auditions():
+    with editing_events() as events:
+        one, other = (of_kind(events, "diff-accepted", name=f"shard-{n}")[0] for n in (1, 3))
+        one["diff"], other["diff"] = other["diff"], one["diff"]
+    with editing_tensors(LOGITS[0]) as one, editing_tensors(LOGITS[2]) as other:
+        one["audition"], other["audition"] = other["audition"], one["audition"]
+
+
+def budget():
+    with editing(RECORD) as record:
+        charter = record["charter"]
+        charter["terms"] = charter["terms"].replace('"10000"', '"20000"')
+        record["scoring"]["budget"] = charter["settings"]["scoring"]["budget"] = "20000"
+
+
+def setting_left_out_of_the_terms():
+    with editing(RECORD) as record:
+        terms = json.loads(record["charter"]["terms"])
+        del terms["settings"]["scoring"]["weigh_by_count"]
+        record["charter"]["terms"] = json.dumps(terms)
+
+
+def batch_size_that_excuses_a_copy():
+    with editing(RECORD) as record:
+        record["charter"]["plan"]["training"]["batch_size"] = 1000
+
+
+def seed():
+    with editing(RECORD) as record:
+        record["charter"]["plan"]["seed"] = 1
+
+
+def extra_client():
+    with editing_events() as events:
+        events.append({"kind": "client-joined", "name": "shard-4", "ticket_hash": "", "samples": 9})
+
+
+def rounds_cut_off():
+    with editing_events() as events:
+        del events[events.index(of_kind(events, "round-opened")[-1]) :]
+
+
+def stop_in_hindsight():
+    with editing_events() as events:
+        events.append({"kind": "run-stopped", "last_round": 4})
+
+
+def diff_that_was_never_sent():
+    """The coordinator credits a round that the client has missed."""
+    with editing(RUN / "clients/1/receipt.json") as receipt:
+        number = max(receipt["diffs_sha256"])
+        del receipt["diffs_sha256"][number]
+        receipt["sent"][number] = []
+
+
+MOVING_SHARES = {
     audition_logits: r"stored models give other figures.\n.*The share of shard-1 is",
     joint_logits: "these are not the joint model's logits",
     asked_labels: "not the classes that the generator was asked for",
     asked_labels_in_order: "generator gives another test set",
     choice_of_images: "generator gives another test set",
+    added_to_a_round: "round 2 differs from the seed's draw in shard-",
+    removed_from_its_rounds: "takes a diff from shard-1 that it did not ask for",
+    needless_stand_in: "round 2 takes more stand-ins than its quorum needs",
+    dropped_diff: "The diff of round 2: what is here differs from the receipt",
+    excluded_diff: "round 2 leaves out the diff of shard-., which is not enormous",
+    diff_passed_off_as_resent: "The diff of round .: what is here differs from the receipt",
+    dropped_audition: "The audition: what is here differs from the receipt of 'shard-3'",
+    number_of_images: "class counts of shard-1 do not add up",
+    number_of_images_and_histogram: "The number of images: what is here differs from the receipt",
+    swapped_auditions: "The audition: what is here differs from the receipt of 'shard-1'",
+}
+OTHERS = {
+    budget: "The terms: what is here differs from the receipt",
+    weighing_of_votes: "were not kept: settings.scoring.weigh_by_count is true",
+    setting_left_out_of_the_terms: "were not kept: settings.scoring.weigh_by_count is false",
+    batch_size_that_excuses_a_copy: "plan.training.batch_size is 1000",
+    seed: "plan.seed is 1",
+    extra_client: "shard-4 joins, and the run's 3 seats are taken",
+    rounds_cut_off: "has 4 of 5 rounds",
+    stop_in_hindsight: "the run is stopped after round 4, when it is at 5",
+    diff_that_was_never_sent: "has a diff that the receipt of 'shard-1' says was never sent",
 }
 
 
-@pytest.mark.parametrize("change", REFUSED)
-def test_a_changed_input_that_moves_money_is_refused(change):
+@pytest.mark.parametrize("change", MOVING_SHARES | OTHERS)
+def test_a_changed_input_is_refused(change):
+    assert moved_by(change) > 0.005 or change in OTHERS
+    assert re.search((MOVING_SHARES | OTHERS)[change], refusal())
+
+
+def stand_in_that_never_came():
+    with editing_events() as events:
+        opened, _, idle = turn_of(events)
+        insert_after(events, opened, kind="stand-ins-picked", picked=[idle], at=0)
+
+
+def diff_called_noise():
+    with editing_events() as events:
+        name = turn_of(events)[1]["name"]
+        of_kind(events, "round-closed")[1]["inspections"][name]["pattern"] = 0
+
+
+def diff_called_zero():
+    with editing_events() as events:
+        turn_of(events)[1]["diff"]["norm"] = 0
+
+
+def diff_called_enormous():
+    with editing_events() as events:
+        diff = turn_of(events)[1]
+        diff["diff"]["norm"] = 1e9
+        insert_after(events, diff, kind="diff-excluded", name=diff["name"], reason="it is enormous")
+
+
+def diff_called_late():
+    with editing_events() as events:
+        events.remove(diff := turn_of(events)[1])
+    with editing(RUN / "clients" / diff["name"][-1] / "receipt.json") as receipt:
+        del receipt["diffs_sha256"]["2"]
+
+
+NAMED = {
+    stand_in_that_never_came: "stand in for round 2, and did not. Its receipt has no such request",
+    diff_called_noise: "the diff of shard-. was all zero or faked in 1 round",
+    diff_called_zero: "the diff of shard-. was all zero or faked in 1 round",
+    diff_called_enormous: "the diff of shard-. was enormous in round 2",
+    diff_called_late: "in time in round 2. Its receipt says that it sent one in round 2",
+}
+
+
+def trusted(capsys):
+    return re.search(r"TAKEN ON TRUST:\n((  - .*\n)+)", capsys.readouterr().out)[1]
+
+
+@pytest.mark.parametrize("change", NAMED)
+def test_a_changed_input_that_nothing_can_confirm_is_named(change, capsys):
     assert moved_by(change) > 0.005
-    assert re.search(REFUSED[change], refusal())
+    verify()
+    assert re.search(NAMED[change], trusted(capsys))
+
+
+def test_what_is_taken_on_trust_grows_as_less_is_at_hand(capsys):
+    verify()
+    generator, joint_model, counts = trusted(capsys).splitlines()
+    assert "What the generator of the test images has learned" in generator
+    assert "That the joint model was made from the diffs" in joint_model
+    assert "holds as many images as it said" in counts
+    with editing(file := RUN / "clients/1/receipt.json") as receipt:
+        receipt |= {"diffs_sha256": {}, "sent": {}, "samples": None, "histogram": None}
+    verify_folder(RUN, [file], None)
+    lines = trusted(capsys)
+    assert "Every model's logits, and the test images and their labels" in lines
+    assert "receipts were not given: shard-2 and shard-3." in lines
+    assert "does not cover: its number of images, audition and diff in rounds" in lines
+    verify_folder(RUN, [], None)
+    assert "The settings and the budget" in trusted(capsys)
+
+
+def test_a_receipt_proves_the_rounds_that_asked_for_a_diff():
+    *_, idle = turn_of(json.loads(RECORD.read_text())["events"])
+    with editing(RUN / "clients" / idle[-1] / "receipt.json") as receipt:
+        assert receipt["sent"] == {n: [file] for n, file in receipt["diffs_sha256"].items()}
+        receipt["sent"]["2"] = []
+    assert f"Round 2 did not pick {idle}, and the receipt of '{idle}' says that it did" in refusal()
+
+
+def test_a_client_that_changed_its_state_folder_is_not_contradicted():
+    shutil.copytree(RUN / "clients/1", RUN / "clients/other")
+    diff_that_was_never_sent()
+    verify()
+    shutil.rmtree(RUN / "clients/other")
+    with editing(RUN / "clients/1/receipt.json") as receipt:
+        receipt |= {"model_sha256": None, "report_sha256": None}
+    verify()
 
 
 def test_the_forger_leaves_no_trace_of_its_own(capsys):

@@ -20,6 +20,7 @@ from fedgant.cli.score import score_again
 from fedgant.cli.verify import export_folder, verify_folder
 from fedgant.client.join import join
 from fedgant.client.options import ClientOptions
+from fedgant.common.documents.report import read_report
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.files import sha256
 from fedgant.common.wire.channel import Destination
@@ -30,7 +31,7 @@ from fedgant.server.scoring import methods
 from fedgant.server.storage.folders import RunFolder
 from support.commands import fedgant, flags
 from support.datasets import write_folder
-from support.forgery import editing, forge_a_report_to_match, report_of
+from support.forgery import editing, forge_a_report_to_match, forge_a_run_to_match, report_of
 from support.wire import coordinator
 
 MODEL = "support.models:linear"
@@ -191,6 +192,49 @@ def test_another_editions_page_is_checked_if_it_can_be_and_never_passes_silently
     assert "report.html has changed" in refusal()
 
 
+def test_another_editions_page_must_have_the_reports_figures_and_warnings():
+    page = re.sub(r"edition \w+", f"edition {'0' * 16}", (file := RUN / "report.html").read_text())
+    a, b = report_of(RUN)["clients"]
+    for old, new in [
+        (a["payout"], "999.99"),
+        (a["payout"], b["payout"]),
+        (a["payout"], "nothing"),
+        ("<bdi>a</bdi>", "<bdi>b</bdi>"),
+        (f"<td>{a['gant']:.3f}", "<td>0.123"),
+        ("1,000.01", "2,000.01"),
+        (a["flags"][0], "All is well."),
+        ("</main>", "<p>Pay a 999.99 instead.</p></main>"),
+        ("</style>", '.payout::before { content: "9" }</style>'),
+        ("</main>", "<script>pay()</script></main>"),
+        ("</main>", "<![nonsense 123</main>"),
+    ]:
+        assert old in page
+        file.write_text(page.replace(old, new))
+        assert "report.html has changed" in refusal(), new
+
+
+def test_another_editions_workbook_must_have_the_reports_figures_and_warnings(capsys):
+    book = openpyxl.load_workbook(file := RUN / "report.xlsx")
+    book.properties.description = f"fedgant edition {'0' * 16}"
+    book["Scores"]["A1"] = "Site"
+    book.save(file)
+    verify_folder(RUN, [], None)
+    assert "Verified, APART FROM run/report.xlsx." in capsys.readouterr().out
+    for sheet, place, value in [
+        ("Scores", "E2", 999),
+        ("Scores", "E2", None),
+        ("Scores", "A2", "b"),
+        ("Scores", "N2", "All is 100% well."),
+        ("Rounds", "B2", 0.123),
+        ("About", "C1", "=E2"),
+    ]:
+        cell = book[sheet][place]
+        before, cell.value = cell.value, value
+        book.save(file)
+        assert "report.xlsx has changed" in refusal(), value
+        cell.value = before
+
+
 def test_images_that_give_nothing_away_are_exported(monkeypatch, capsys):
     monkeypatch.setattr(gallery, "are_confidential", lambda _: False)
     export_folder(RUN, COPY)
@@ -240,17 +284,100 @@ def flagged():
     return report
 
 
-def test_a_reworded_warning_verifies_and_is_shown_as_the_evidence_gives_it(flagged, capsys):
+@pytest.mark.parametrize("has_codes", [True, False])
+def test_a_warning_in_words_that_no_release_has_used_is_refused(flagged, has_codes):
+    if not has_codes:
+        claim_to_be_older(COPY)
+        verify_folder(COPY, [], None)
     with editing(COPY / "report.json") as report:
         report["notes"][0] = "All is well."
-    verify_folder(COPY, [], None)
-    output = capsys.readouterr().out
-    assert "The report has other words for 1 warning." in output
-    assert f"\n  {flagged['notes'][0]}\n" in output
-    advice = "READ the 1 warning printed above, which the page words otherwise."
-    assert output.splitlines()[-1].startswith(f"Verified. {advice}")
-    export_folder(COPY, Path("again"))
-    assert f"{advice} The page to read and sign" in capsys.readouterr().out
+        report["clients"][0]["flags"][0] = report["clients"][0]["flags"][0].replace("10", "99")
+    found = refusal(COPY)
+    assert 'notes[0] is "All is well.", and the evidence gives "This result is unofficial' in found
+    assert 'clients[a].flags[0] is "Its audition did not near convergence in 99' in found
+
+
+def claim_to_be_older(path):
+    """Makes a result as method 4 wrote it, and gives the checks that its report then lacks."""
+    with editing(file := path / "evidence" / "record.json") as record:
+        del record["added_fields"]
+        record["method"] = 4
+    with editing(path / "report.json") as report:
+        report["files"]["evidence/record.json"] = sha256(file.read_bytes())
+        del report["note_codes"]
+        for client in report["clients"]:
+            del client["flag_codes"]
+        return report.pop("free_rider_checks")
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({"method": 4}, "is of method 4, and claims fields that came later"),
+        ({"added_fields": []}, "is of method 5, and claims to be older than clients.flag_codes"),
+        ({"findings": {"joint_accuracy": 1}}, "is of method 5, and lacks findings.head_start"),
+        ({"method": 3, "added_fields": []}, "scoring method 3 is older than the run's terms"),
+    ],
+)
+def test_a_record_cannot_claim_an_age_that_it_cannot_have(change, expected):
+    with editing(RUN / "evidence" / "record.json") as record:
+        record |= change
+    forge_a_report_to_match(RUN)
+    assert expected in refusal()
+
+
+def test_the_first_report_is_the_one_that_the_store_has_recorded():
+    claim_to_be_older(RUN)
+    assert "report.json has changed: its hash is not the one in state/run.sqlite" in refusal()
+    with contextlib.closing(sqlite3.connect(RUN / "state" / "run.sqlite")) as database, database:
+        database.execute("DELETE FROM events WHERE json LIKE '%run-scored%'")
+    assert "state/run.sqlite has no record of this result" in refusal()
+
+
+def test_a_key_that_comes_twice_is_refused_wherever_it_is():
+    def twice(content, key):
+        return content.replace(b'"%s":' % key, b'"%s":0,"%s":' % (key, key), 1)
+
+    def rehash(file):
+        with editing(RUN / "report.json") as report:
+            report["files"][file.relative_to(RUN).as_posix()] = sha256(file.read_bytes())
+
+    (file := Path("a-state/receipt.json")).write_bytes(twice(file.read_bytes(), b"histogram"))
+    with pytest.raises(InputError, match='it has the key "histogram" twice'):
+        verify_folder(RUN, [file], None)
+    with contextlib.closing(sqlite3.connect(RUN / "state" / "run.sqlite")) as database, database:
+        database.execute(
+            """UPDATE events SET json = replace(json, '"picked"', ?)""", ['"picked":[],"picked"']
+        )
+    assert 'it has the key "picked" twice' in refusal()
+    content = (file := RUN / "evidence" / "labels.safetensors").read_bytes()
+    end = 8 + int.from_bytes(content[:8], "little")
+    header = twice(content[8:end], b"asked")
+    file.write_bytes(len(header).to_bytes(8, "little") + header + content[end:])
+    rehash(file)
+    assert 'labels.safetensors is ambiguous: it has the key "asked" twice' in refusal()
+    (file := RUN / "evidence" / "record.json").write_bytes(twice(file.read_bytes(), b"official"))
+    rehash(file)
+    assert 'record.json is ambiguous: it has the key "official" twice' in refusal()
+    (file := RUN / "report.json").write_bytes(twice(file.read_bytes(), b"payout"))
+    assert 'report.json is ambiguous: it has the key "payout" twice' in refusal()
+    with pytest.raises(InputError, match='it has the key "payout" twice'):
+        read_report(RUN)
+
+
+def test_a_damaged_stored_file_stops_each_command_and_is_named():
+    run = RunFolder(RUN)
+    file = run.blobs.path(run.store.load().clients["a"].audition.file)
+    file.write_bytes(file.read_bytes()[:-4096] + bytes(4096))
+    for command in (
+        lambda: verify_folder(RUN, [], MODEL),
+        lambda: export_folder(RUN, COPY),
+        lambda: score_again(RUN, [], None, "cpu"),
+    ):
+        with pytest.raises(FedgantError, match=f"{file.name} is damaged"):
+            command()
+    assert not COPY.exists()
+    assert not run.rescorings()
 
 
 def test_the_record_cannot_excuse_a_report_from_settings_or_from_part_of_a_check():
@@ -271,15 +398,7 @@ def test_the_record_cannot_excuse_a_report_from_settings_or_from_part_of_a_check
 def test_a_report_that_claims_to_be_older_cannot_hide_the_free_rider_checks(capsys):
     export_folder(RUN, COPY)
     assert "does not say which free-rider checks" not in capsys.readouterr().out
-    with editing(file := COPY / "evidence" / "record.json") as record:
-        del record["added_fields"]
-        record["method"] = 4
-    with editing(COPY / "report.json") as report:
-        report["files"]["evidence/record.json"] = sha256(file.read_bytes())
-        checks = report.pop("free_rider_checks")
-        del report["note_codes"]
-        for client in report["clients"]:
-            del client["flag_codes"]
+    checks = claim_to_be_older(COPY)
     present_folder(COPY)
     verify_folder(COPY, [], None)
     output = capsys.readouterr().out
@@ -349,9 +468,8 @@ def test_forged_logits_are_caught_by_the_models_and_by_a_receipt():
     logits = load_file(file := RUN / "evidence" / "logits-2.safetensors")
     save_file(logits | {"audition": logits["audition"].flip(1)}, file)
     forge_a_report_to_match(RUN)
-    with contextlib.closing(sqlite3.connect(RUN / "state" / "run.sqlite")) as database, database:
-        assert "does not hold the scores and notes of report.json" in refusal()
-        database.execute("DELETE FROM events WHERE json LIKE '%run-scored%'")
+    assert "does not hold the scores and notes of report.json" in refusal()
+    forge_a_run_to_match(RUN)
     assert "logits of b are not those of its audition model" in refusal(model=MODEL)
     assert "report.json: what is here differs from the receipt of 'b'" in refusal(RUN, ["b-state"])
 

@@ -21,6 +21,7 @@ ROOTS = ("proto", "common", "server", "client", "cli")
 SETTING = '    added: int = 3\n    """A new setting."""\n'
 FIELD = "    added: float | None = None\n"
 METRIC = 'METRICS = (ACCURACY, LOSS, Metric("added", _accuracy, is_fraction=True))'
+REWORDING = '_REWORDED.append(("audition-not-converged", lambda epochs: "In other words"))\n'
 DECLARED_AFTER = {
     "common/fedgant/common/config/settings.py": {
         f"class {section}Settings(Section):\n": SETTING
@@ -36,7 +37,7 @@ DECLARED_AFTER = {
     "common/fedgant/common/metrics.py": {"METRICS = (ACCURACY, LOSS)\n": f"{METRIC}\n"},
     "server/fedgant/server/logic/events.py": {"    base_accuracy: float\n": FIELD},
     "server/fedgant/server/report/sentences.py": {
-        '"audition-not-converged": lambda epochs: (\n': '"In other words: "\n'
+        "_REWORDED: list[tuple[str, Callable[..., str]]] = []\n": REWORDING
     },
 }
 # As earlier releases state them, and so as the receipts of a resumed run hold them.
@@ -46,14 +47,17 @@ LATER_RELEASE = """
     from pathlib import Path
     from fedgant.cli.verify import verify_folder
     from fedgant.common.config.reference import markdown_table
+    from fedgant.common.documents.report import Notice
     from fedgant.server.logic.terms import terms_of
+    from fedgant.server.report.sentences import sentence
     from fedgant.server.storage.folders import RunFolder
 
     for path in map(Path, sys.argv[1:]):
         verify_folder(path, [path / "clients" / "1"], None)
     plan = RunFolder(path).store.load().charter.plan
     terms = terms_of(RunFolder(Path("1/unfinished")).store.load().charter)
-    Path("found.json").write_text(json.dumps([plan.to_wire(), terms, markdown_table()]))
+    words = sentence(Notice.of("audition-not-converged", epochs=1))
+    Path("found.json").write_text(json.dumps([plan.to_wire(), terms, markdown_table(), words]))
 """
 
 
@@ -75,8 +79,9 @@ def test_new_settings_fields_metrics_and_wording_leave_old_results_verifying(lau
     command = [sys.executable, "-c", textwrap.dedent(LATER_RELEASE), *folders[1:], "today"]
     output = subprocess.check_output(command, env=edit_a_copy(), text=True)
     assert output.count("\nVerified") == output.count("The receipt of shard-1 agrees") == 5
-    assert output.count("  shard-1: In other words: Its audition") == 5
-    plan, terms, reference = json.loads(Path("found.json").read_text())
+    plan, terms, reference, words = json.loads(Path("found.json").read_text())
+    assert words == "In other words"
+    assert all("did not near" in Path(f, "report.json").read_text() for f in folders[1:])
     # Today's clients refuse a key that they do not know.
     assert Plan.model_validate_json(plan).training.epochs == 2
     assert sha256(terms.encode()) == FORMAT_1_TERMS

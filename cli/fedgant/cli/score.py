@@ -34,12 +34,12 @@ def score_again(path: Path, assignments: Sequence[str], model: str | None, devic
         where, scored = rescore(run, settings, model or settings.model, choose_device(device), show)
     views.print_scores(status.clients, scored.contributions, scored.notes)
     if state.scores:
-        say(_comparison(state.scores, scored))
+        say(compare_with_first(state.scores, scored))
         say(f"The first result stays in {path}.")
     say(f"This result is in {where}", "bold")
 
 
-def _comparison(first: RunScored, second: RunScored) -> str:
+def compare_with_first(first: RunScored, second: RunScored) -> str:
     before = {entry.name: entry.share or 0 for entry in first.contributions}
     moved = max(abs((e.share or 0) - before.get(e.name, 0)) for e in second.contributions)
     if not moved:

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from fedgant.cli.output.terminal import say
+from fedgant.cli.score import compare_with_first
 from fedgant.common.config.user_code import is_factory
 from fedgant.common.documents.receipt import Receipt
 from fedgant.common.errors import InputError
@@ -13,32 +14,33 @@ from fedgant.common.files import file_sha256
 from fedgant.common.text import counted, listed
 from fedgant.server.audit import export, receipts, sources
 from fedgant.server.audit.presentation import check_presentation
-from fedgant.server.audit.rerun import rerun
+from fedgant.server.audit.rerun import Rerun, rerun
+from fedgant.server.audit.trust import images_on_trust, taken_on_trust
 from fedgant.server.audit.verify import Verified, require_none, verify_arithmetic
 from fedgant.server.presentation.free_riders import describe_check
+from fedgant.server.report.build import scored_event
 from fedgant.server.startup.initial_model import rebuild_model
 from fedgant.server.storage.folders import ResultsFolder, RunFolder
 
 
 def verify_folder(path: Path, receipt_paths: Sequence[Path], model: str | None) -> None:
     kept = [receipts.read_receipt(receipt) for receipt in receipt_paths]
-    verified = verify_result(path, model)
+    verified = _check_evidence(path)
     for receipt in kept:
-        _check_receipt(verified, receipt)
-    unchecked, reworded = _check_presentation(verified), len(verified.reworded)
+        _check_receipt(verified, receipt, kept)
+    found = _check_logits(verified, model)
+    unchecked = _check_presentation(verified)
+    _name_trusted(taken_on_trust(verified, found, kept))
     for other in RunFolder(path).rescorings():
         say()
-        unchecked += _check_presentation(later := verify_result(other.path, model))
-        reworded += len(later.reworded)
+        found = _check_logits(later := _check_evidence(other.path), model)
+        unchecked += _check_presentation(later)
+        _name_trusted(list(images_on_trust(found)) if later.logits else [])
     verdict = f"Verified, APART FROM {listed(map(str, unchecked))}" if unchecked else "Verified"
-    say(
-        f"{verdict}. {_rewording_advice(reworded)}This proves the arithmetic, and not that the "
-        "coordinator was honest.",
-        "bold",
-    )
+    say(f"{verdict}. This proves the arithmetic, and not that the coordinator was honest.", "bold")
 
 
-def verify_result(path: Path, model: str | None) -> Verified:
+def _check_evidence(path: Path) -> Verified:
     verified = verify_arithmetic(ResultsFolder(path))
     report, run = verified.report, RunFolder.holding(path)
     if run:
@@ -50,14 +52,9 @@ def verify_result(path: Path, model: str | None) -> Verified:
         f"The figures of {counted(len(report.clients), 'client')} and "
         f"{counted(len(report.rounds), 'round')} follow from the evidence."
     )
-    if verified.reworded:
-        say(
-            f"The report has other words for {counted(len(verified.reworded), 'warning')}. Another "
-            "version of fedgant may have written them, or they were edited. Go by these:",
-            "yellow",
-        )
-        for line in verified.reworded:
-            say(f"  {line}", "yellow")
+    if run and run.path != path and (first := run.store.load().scores):
+        moved = compare_with_first(first, scored_event(report, is_scored=True))
+        say(f"This is a later result, and the first is the one to pay by. {moved}", "yellow")
     if verified.unstated_checks:
         say(
             "The report does not say which free-rider checks applied. An older version of fedgant "
@@ -65,42 +62,43 @@ def verify_result(path: Path, model: str | None) -> Verified:
         )
         for catches, coverage in map(describe_check, verified.unstated_checks):
             say(f"  {catches}. {coverage}")
-    if verified.logits:
-        say(_check_logits(verified, model, run))
     return verified
 
 
-def _rewording_advice(warnings: int) -> str:
-    """For the last lines of the output, since a forger could have chosen the other words."""
-    if not warnings:
-        return ""
-    return (
-        f"READ the {counted(warnings, 'warning')} printed above, which the page words otherwise. "
-    )
+def _name_trusted(inputs: Sequence[str]) -> None:
+    if inputs:
+        say("The shares also rest on the following, which is TAKEN ON TRUST:", "yellow")
+    for line in inputs:
+        say(f"  - {line}")
 
 
-def _check_logits(verified: Verified, model: str | None, run: RunFolder | None) -> str:
+def _check_logits(verified: Verified, model: str | None) -> Rerun | None:
     plan, folder = verified.record.charter.plan, verified.folder
-    if not run:
-        return "The logits were not checked against the models, which an export leaves out."
+    if not verified.logits:
+        return None
+    if not (run := RunFolder.holding(folder.path)):
+        say("The logits were not checked against the models, which an export leaves out.")
+        return None
     # A folder from somebody else must not choose what is imported.
     if not model and is_factory(plan.model):
-        return (
+        say(
             f"The logits were not checked against the models. For that, get the code of "
             f"{plan.model!r} and name it with: fedgant verify {folder.path} --model MODULE:FUNCTION"
         )
+        return None
     try:
         device = torch.device("cpu")
         classifier = rebuild_model(model or plan.model, plan.images, folder.model, device)
     except InputError as error:
         if model:
             raise
-        return f"The logits were not checked against the models. {error}"
+        say(f"The logits were not checked against the models. {error}")
+        return None
     found = rerun(verified, classifier, run)
-    return (
-        "The logits on the generated images are those of the joint and the clients' models. Run "
-        f"here, the models give shares within {100 * found.moved:.2f} points of the report's."
-    )
+    say("The logits on the generated images are those of the joint and the clients' models.")
+    source = "the generator and the models" if found.is_regenerated else "the models"
+    say(f"Run here, {source} give shares within {100 * found.moved:.2f} points of the report's.")
+    return found
 
 
 def _check_presentation(verified: Verified) -> list[Path]:
@@ -116,8 +114,9 @@ def _check_presentation(verified: Verified) -> list[Path]:
         "sound but for its images": "shows the report's figures. Its generated images were not "
         "checked, since an export leaves out the test set.",
         "absent": f"is not there. {remedy}",
-        "of another edition": "was NOT CHECKED, so do not sign it. It says that another version of "
-        f"fedgant or its libraries made it. {remedy}",
+        "of another edition": "was NOT CHECKED beyond its figures and warnings, which are the "
+        "report's, so do not sign it. It says that another version of fedgant or its libraries "
+        f"made it. {remedy}",
     }
     unchecked = [file for file, verdict in verdicts.items() if verdict == "of another edition"]
     for file, verdict in verdicts.items():
@@ -125,20 +124,21 @@ def _check_presentation(verified: Verified) -> list[Path]:
     return unchecked
 
 
-def _check_receipt(verified: Verified, receipt: Receipt) -> None:
-    require_none(verified.folder.path, receipts.receipt_problems(verified, receipt))
-    on_record = receipts.diffs_on_record(verified.record.state, receipt.name)
-    covered = receipt.diffs_sha256.keys() & on_record.keys()
+def _check_receipt(verified: Verified, receipt: Receipt, given: Sequence[Receipt]) -> None:
+    require_none(verified.folder.path, receipts.receipt_problems(verified, receipt, given))
+    state = verified.record.state
+    on_record = receipts.diffs_on_record(state, receipt.name)
+    covered = len(on_record) - len(receipts.diffs_without_receipt(state, receipt.name, [receipt]))
     report = "this very report" if receipt.report_sha256 else "no report, since it collected none"
     say(
-        f"The receipt of {receipt.name} agrees. It covers the terms, {len(covered)} "
+        f"The receipt of {receipt.name} agrees. It covers the terms, {covered} "
         f"of its {counted(len(on_record), 'diff')} on record, and {report}."
     )
 
 
 def export_folder(path: Path, target: Path) -> None:
     export.check_target(target)
-    verified = verify_result(path, None)
+    _check_logits(verified := _check_evidence(path), None)
     gallery = export.exported_gallery(verified)
     export.export(verified, gallery, target)
     if gallery:
@@ -146,6 +146,5 @@ def export_folder(path: Path, target: Path) -> None:
         say("Its page shows a few generated images, since no client shared images of its own.")
     else:
         say("The export holds no secret, no image, shared or generated, and no client's model.")
-    advice = _rewording_advice(len(verified.reworded))
-    say(f"{advice}The page to read and sign is {ResultsFolder(target).page}")
+    say(f"The page to read and sign is {ResultsFolder(target).page}")
     say(f"Exported to {target}. Anyone can check it with: fedgant verify {target}", "bold")

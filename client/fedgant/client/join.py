@@ -123,7 +123,9 @@ def _take_part(
         summary = None
         if plan.epsilon and not seat.evidence_settled:
             summary = KeptSummary(plan, images, options.state)
-            summary.draw_once()
+            receipt.samples = summary.draw_once().samples
+        if not plan.epsilon or isinstance(data, LeasedData):
+            receipt.samples = len(images)
         feed.on_wanted = Resender(plan, options, connection, folder, trainer, receipt).ask
         Participant(offer, receipt, summary, connection, feed, trainer, shared, folder).work()
         # Before it leaves, since a client that has left is not started again.

@@ -104,16 +104,17 @@ class Participant:
         self._folder.save_receipt(self._receipt)
 
     def _train_and_push(self, task: pb.Task) -> None:
+        self._receipt.sent.setdefault(task.round, [])
         if outgoing := self._folder.find_unsent(self._name, task):
             _logger.info(f"{_title(task)}: sending the diff from before the restart.")
         else:
             outgoing = self._pull_and_train(task)
         try:
-            verdict = self._connection.push_diff(self._plan.run_id, task, outgoing)
+            verdict = self._push(task, outgoing)
         except DamagedDiffError as damage:
             _logger.warning(f"{_title(task)}: {damage}, so this client trains again.")
             outgoing = self._pull_and_train(task)
-            verdict = self._connection.push_diff(self._plan.run_id, task, outgoing)
+            verdict = self._push(task, outgoing)
         if self._is_accepted(f"{_title(task)}: the diff", verdict):
             _logger.info(f"{_title(task)}: the coordinator has the diff.")
             self._receipt.diffs_sha256[task.round] = outgoing.sha256
@@ -123,6 +124,13 @@ class Participant:
             _logger.info("Waiting for round 1, which starts when every client has auditioned.")
         elif task.round == self._plan.rounds:
             _logger.info("Waiting for the results.")
+
+    def _push(self, task: pb.Task, outgoing: Outgoing) -> pb.Verdict:
+        # Saved first, so that the coordinator can hold no diff that the receipt lacks.
+        if outgoing.sha256 not in (sent := self._receipt.sent[task.round]):
+            sent.append(outgoing.sha256)
+            self._folder.save_receipt(self._receipt)
+        return self._connection.push_diff(self._plan.run_id, task, outgoing)
 
     def _pull_and_train(self, task: pb.Task) -> Outgoing:
         held = self._shared.frozen if self._shared.holds_frozen else frozenset()

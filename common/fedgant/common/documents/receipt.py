@@ -11,11 +11,15 @@ class Receipt(BaseModel):
     terms: str
     """The settings, as the coordinator stated them when this client joined."""
     terms_sha256: str
+    samples: int | None = None
+    """The number of images that it joined with."""
     histogram: list[int] | None = None
     evidence_sha256: str | None = None
     """Of its sample batch or private summary."""
     diffs_sha256: dict[int, str] = {}
     """Of each diff that the coordinator took, by round. Round 0 is the audition."""
+    sent: dict[int, list[str]] = {}
+    """For each round that it was asked to train in, the hash of each diff that it began to send."""
     model_sha256: str | None = None
     report_sha256: str | None = None
     """The report holds the hash of every other file of the final record."""

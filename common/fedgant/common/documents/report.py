@@ -8,6 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from fedgant.common.documents.status import RoundStatus
+from fedgant.common.documents.strict_json import RepeatedKeyError, parse_json
 from fedgant.common.errors import InputError
 from fedgant.common.limits import MAX_REPORT_BYTES
 
@@ -155,7 +156,11 @@ def read_report(path: str | PathLike[str]) -> Report:
     try:
         if file.stat().st_size > MAX_REPORT_BYTES:
             raise InputError(f"{file} is over {MAX_REPORT_BYTES >> 20} MiB, so it is no report.")
-        return Report.model_validate_json(file.read_bytes())
+        report = Report.model_validate_json(content := file.read_bytes())
+        parse_json(content)
+        return report
+    except RepeatedKeyError as error:
+        raise InputError(f"{file} is not a fedgant report ({error}).") from None
     except OSError as error:
         raise InputError(
             f"Cannot read {file}: {error.strerror}. Give the folder of a finished run, an export "

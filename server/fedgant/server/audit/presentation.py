@@ -1,12 +1,17 @@
-"""Whether the page and the workbook show the report, by making them again."""
+"""Whether the page and the workbook show the report, by making them again.
+
+One that says that another edition drew it may differ, but not in its figures or warnings.
+"""
 
 import io
 import re
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from fedgant.common.files import file_sha256
+from fedgant.server.audit.figures import Figures, page_figures, workbook_figures
 from fedgant.server.audit.verify import Verified
 from fedgant.server.presentation.files import EDITION_PATTERN, edition, workbook_edition
 from fedgant.server.presentation.page.gallery import gallery_in, is_made_from
@@ -14,6 +19,7 @@ from fedgant.server.presentation.page.render import render_page
 from fedgant.server.presentation.workbook.render import render_workbook
 
 Soundness = Literal["sound", "sound but for its images", "absent", "of another edition", "changed"]
+Content = TypeVar("Content")
 
 _MOST_BYTES = 256 << 20
 
@@ -36,8 +42,9 @@ def _check_page(verified: Verified) -> Soundness:
     stated, gallery = _edition_in(page), gallery_in(page, verified.record.state)
     if not stated or (gallery and max(gallery.strips) >= len(report.images.classes)):
         return "changed"
-    if page != render_page(report, digest, gallery, stated):
-        return "of another edition" if stated != edition() and digest in page else "changed"
+    if page != (drawn := render_page(report, digest, gallery, stated)):
+        is_other = stated != edition() and _agree(verified, page_figures, page, drawn)
+        return "of another edition" if is_other else "changed"
     if not gallery:
         return "sound"
     if not folder.test_set.is_file():
@@ -53,10 +60,24 @@ def _check_workbook(verified: Verified) -> Soundness:
     if not (stated := _edition_in(parts.get("docProps/core.xml", ""))):
         return "changed"
     report, digest = verified.report, file_sha256(folder.report)
-    if parts == _parts(render_workbook(report, digest, stated)):
+    if parts == (drawn := _parts(render_workbook(report, digest, stated))):
         return "sound"
-    is_of_this_report = any(digest in part for part in parts.values())
-    return "of another edition" if stated != workbook_edition() and is_of_this_report else "changed"
+    is_other = stated != workbook_edition() and _agree(verified, workbook_figures, parts, drawn)
+    return "of another edition" if is_other else "changed"
+
+
+def _agree(
+    verified: Verified, read: Callable[[Content], Figures], stated: Content, drawn: Content
+) -> bool:
+    report = verified.report
+    flags = (flag for client in report.clients for flag in client.flags)
+    required = [file_sha256(verified.folder.report), *report.notes, *flags]
+    try:
+        figures = read(stated)
+    # html.parser asserts on some malformed declarations, and XML's errors are syntax errors.
+    except (AssertionError, LookupError, SyntaxError, ValueError):
+        return False
+    return figures.agree_with(read(drawn), required)
 
 
 def _edition_in(text: str) -> str | None:

@@ -1,13 +1,12 @@
 """Whether a result is of the run that a client took part in."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from fedgant.common.documents.receipt import Receipt
+from fedgant.common.documents.strict_json import RepeatedKeyError, parse_json
 from fedgant.common.errors import InputError
-from fedgant.common.files import file_sha256
+from fedgant.common.files import file_sha256, sha256
 from fedgant.server.audit.verify import Verified
 from fedgant.server.logic.events import AUDITION
 from fedgant.server.logic.state import State
@@ -20,12 +19,19 @@ def read_receipt(path: Path) -> Receipt:
     file = path / "receipt.json" if path.is_dir() else path
     try:
         with file.open("rb") as content:
-            return Receipt.model_validate_json(content.read(_MAX_BYTES))
-    except (OSError, ValidationError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is not a receipt"
-        raise InputError(
-            f"Cannot read {file}: {cause}. Give the receipt.json from a client's state folder."
-        ) from None
+            receipt = Receipt.model_validate(parse_json(content.read(_MAX_BYTES)))
+        if sha256(receipt.terms.encode()) == receipt.terms_sha256:
+            return receipt
+        cause = "its terms have changed, since they do not have their hash"
+    except OSError as error:
+        cause = str(error.strerror)
+    except RepeatedKeyError as error:
+        cause = str(error)
+    except ValueError:
+        cause = "it is not a receipt"
+    raise InputError(
+        f"Cannot read {file}: {cause}. Give the receipt.json from a client's state folder."
+    )
 
 
 def diffs_on_record(state: State, name: str) -> dict[int, str]:
@@ -35,7 +41,20 @@ def diffs_on_record(state: State, name: str) -> dict[int, str]:
     return ({AUDITION: audition.file} if audition else {}) | diffs
 
 
-def receipt_problems(verified: Verified, receipt: Receipt) -> Iterator[str]:
+def diffs_without_receipt(state: State, name: str, receipts: Sequence[Receipt]) -> list[int]:
+    """The rounds that took a diff from this client which none of these receipts holds."""
+    own = [receipt for receipt in receipts if receipt.name == name]
+    return [
+        number
+        for number, file in diffs_on_record(state, name).items()
+        if not any(file in (r.diffs_sha256.get(number), *r.sent.get(number, ())) for r in own)
+    ]
+
+
+def receipt_problems(
+    verified: Verified, receipt: Receipt, given: Sequence[Receipt]
+) -> Iterator[str]:
+    """Checks one of the `given` receipts. A client that changed its state folder has several."""
     state, whose = verified.record.state, f"the receipt of {receipt.name!r}"
     if receipt.run_id != (run_id := state.charter.plan.run_id):
         yield f"This is run {run_id!r}, and {whose} is for run {receipt.run_id!r}"
@@ -46,20 +65,36 @@ def receipt_problems(verified: Verified, receipt: Receipt) -> Iterator[str]:
     diffs = diffs_on_record(state, receipt.name)
     claims = {
         "The terms": (receipt.terms_sha256, verified.report.terms_sha256),
+        "The number of images": (receipt.samples, client.samples),
         "The histogram": (receipt.histogram, list(client.histogram or ())),
         "The sample batch or summary": (receipt.evidence_sha256, client.evidence),
         "model.safetensors": (receipt.model_sha256, state.model),
         "report.json": (receipt.report_sha256, file_sha256(verified.folder.report)),
     }
+    # A stopped run may have dropped the round after its last.
+    dropped = state.stopped_after and state.stopped_after + 1
     for number, digest in receipt.diffs_sha256.items():
-        # A stopped run may have dropped the round after its last.
-        if state.stopped_after and number == state.stopped_after + 1:
-            continue
-        subject = f"The diff of round {number}" if number else "The audition"
-        claims[subject] = digest, diffs.get(number)
+        if number != dropped:
+            subject = f"The diff of round {number}" if number else "The audition"
+            claims[subject] = digest, diffs.get(number)
     for subject, (kept, on_record) in claims.items():
         if kept and kept != on_record:
             aside = (
                 ", which matches only the run's first result" if subject == "report.json" else ""
             )
             yield f"{subject}: what is here differs from {whose}{aside}"
+    picked = {round_.number for round_ in state.rounds if receipt.name in round_.picked}
+    for number in sorted({*receipt.sent, *receipt.diffs_sha256} - picked - {AUDITION, dropped}):
+        yield f"Round {number} did not pick {receipt.name}, and {whose} says that it did"
+    for number in diffs_without_receipt(state, receipt.name, given):
+        if _was_kept_throughout(receipt, number):
+            yield (
+                f"Round {number} has a diff that {whose} says was never sent. If {receipt.name} "
+                "also ran with another state folder, give that receipt too"
+            )
+
+
+def _was_kept_throughout(receipt: Receipt, number: int) -> bool:
+    """Whether the receipt goes from before this round to after it."""
+    is_later = receipt.model_sha256 or any(number < asked for asked in receipt.sent)
+    return bool(is_later) and any(asked < number for asked in receipt.sent)

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+from fedgant.common.files import file_sha256
 from fedgant.server.audit.verify import Verified
+from fedgant.server.logic.events import RunScored
 from fedgant.server.logic.state import files_needed, replay
 from fedgant.server.report.build import scored_event
 from fedgant.server.report.record import public_charter, public_events
@@ -15,14 +17,31 @@ def store_problems(verified: Verified, run: RunFolder) -> Iterator[str]:
     state, store = replay(charter, history), run.name_of(run.store.path)
     # Clients may come and go after the scoring.
     stored = tuple(public_events(history))[: len(record.events)]
-    # The status shows the store's copy of the first result's scores.
-    shown = state.scores if verified.folder.path == run.path else None
     if (public_charter(charter), stored) != (record.charter, record.events):
         yield f"{store} has changed: it does not hold the events of evidence/record.json"
-    elif shown and shown != scored_event(verified.report, record.scoring.enabled):
-        yield f"{store} has changed: it does not hold the scores and notes of report.json"
+    elif state.rounds != record.state.rounds:
+        yield f"{store} has events of the rounds that evidence/record.json leaves out"
+    elif verified.folder.path == run.path:
+        yield from _first_result_problems(verified, state.scores, store)
     for digest in sorted(files_needed(record.state)):
         try:
             run.blobs.checked(digest)
         except DamagedFileError as error:
             yield f"{run.name_of(error.path)} {error.problem}"
+
+
+def _first_result_problems(
+    verified: Verified, stored: RunScored | None, store: str
+) -> Iterator[str]:
+    if not stored:
+        yield (
+            f"{store} has no record of this result. If the coordinator was stopped as it wrote "
+            "the result, run its command again"
+        )
+        return
+    # The status shows the store's copy of the scores.
+    scored = scored_event(verified.report, verified.record.scoring.enabled)
+    if (stored.contributions, stored.notes) != (scored.contributions, scored.notes):
+        yield f"{store} has changed: it does not hold the scores and notes of report.json"
+    elif stored.report_sha256 not in (None, file_sha256(verified.folder.report)):
+        yield f"report.json has changed: its hash is not the one in {store}"

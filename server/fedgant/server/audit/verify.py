@@ -1,29 +1,31 @@
 """Recomputes a report from its evidence, and names whatever differs."""
 
-import json
-import math
 from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError
 
-from fedgant.common.config.loader import by_key
 from fedgant.common.documents.report import FreeRiderCheck, Report
+from fedgant.common.documents.strict_json import RepeatedKeyError, parse_json
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.files import file_sha256
-from fedgant.server.logic.terms import render_terms
+from fedgant.server.audit.differences import differences
+from fedgant.server.audit.history import history_problems
+from fedgant.server.audit.terms import terms_problems
 from fedgant.server.report.build import build_report
 from fedgant.server.report.files import public_files, read_logits
-from fedgant.server.report.record import RunRecord, pays_alike, read_record
+from fedgant.server.report.record import RunRecord, read_record
+from fedgant.server.report.sentences import wordings
 from fedgant.server.report.tables import contributions_table, rounds_table
 from fedgant.server.scoring.measurements import Logits
 from fedgant.server.storage.folders import ResultsFolder, RunFolder
 
-_TOLERANCE = 1e-9
-"""Machines add floats up in different orders."""
+_HEADER_BYTES = 100_000_000
+"""The limit of the safetensors format."""
 _MALFORMED = (
     ArithmeticError,
     AttributeError,
@@ -55,8 +57,6 @@ class Verified:
     record: RunRecord
     logits: Logits | None
     report: Report
-    reworded: list[str]
-    """The warnings that the evidence gives, where the report has other words for them."""
     unstated_checks: tuple[FreeRiderCheck, ...]
     """The free-rider checks that the evidence gives, where the report is too old to list them."""
 
@@ -72,21 +72,29 @@ def verify_arithmetic(folder: ResultsFolder) -> Verified:
         if folder.labels in files and RunFolder.holding(folder.path):
             files += folder.confidential
         require_none(folder.path, _changed_files(folder, files, hashes))
+        require_none(folder.path, _ambiguous_files(folder, files))
         logits = read_logits(folder, record.state)
         listed = [*files, *(folder.confidential if logits else ())]
         known = {name: str(hashes.get(name)) for name in map(folder.name_of, listed)}
         known[folder.model.name] = record.state.model
         recomputed = build_report(record, logits, record.score(logits), known)
         expected = _without(recomputed.model_dump(mode="json"), record.later_fields())
-        reworded = _adopt_wording(stated, expected)
+        _adopt_wording(stated, expected, recomputed)
         wrong = [f"report.json: {line}" for line in differences(stated, expected)]
         report = Report.model_validate(expected if wrong else stated)
         require_none(
             folder.path,
-            [*wrong, *_wrong_tables(folder, record, report), *_broken_terms(record, report)],
+            [
+                *record.version_problems(),
+                *terms_problems(record, report),
+                *history_problems(record),
+                *_wrong_labels(logits),
+                *wrong,
+                *_wrong_tables(folder, record, report),
+            ],
         )
     unstated = () if report.free_rider_checks else recomputed.free_rider_checks
-    return Verified(folder, record, logits, report, reworded, unstated)
+    return Verified(folder, record, logits, report, unstated)
 
 
 @contextmanager
@@ -111,8 +119,10 @@ def _read_report(folder: ResultsFolder) -> dict[str, Any]:
         advice = "Finish the run first" if run.holds_run else "Give a run folder or an export"
         raise InputError(f"There is no report.json in {folder.path}. {advice}.")
     try:
-        report = json.loads(folder.report.read_bytes())
-    except (ValueError, RecursionError) as error:
+        report = parse_json(folder.report.read_bytes())
+    except RepeatedKeyError as error:
+        raise MismatchError(folder.path, [f"report.json is ambiguous: {error}"]) from None
+    except ValueError as error:
         raise MismatchError(folder.path, [f"report.json is not JSON: {error}"]) from None
     if isinstance(report, dict) and isinstance(report.get("files"), dict):
         return report
@@ -147,25 +157,36 @@ def _without(tree: Any, fields: Set[str], prefix: str = "") -> Any:
     return {key: _without(tree[key], fields, f"{prefix}{key}.") for key in kept}
 
 
-def _adopt_wording(stated: dict[str, Any], expected: dict[str, Any]) -> list[str]:
-    """Copies the report's wording of each warning into `expected`, and returns what it replaced.
-
-    Another release may word a warning otherwise, but the report must have one sentence for each.
-    """
-    places = [(stated, expected, "notes", "")]
+def _adopt_wording(stated: dict[str, Any], expected: dict[str, Any], report: Report) -> None:
+    """Copies each of the report's warnings into `expected`, if some release has worded it so."""
+    places = [(stated, expected["notes"], "notes", report.note_codes)]
     if isinstance(clients := stated.get("clients"), list):
-        pairs = zip(clients, expected["clients"], strict=False)
-        places += [(theirs, ours, "flags", f"{ours['name']}: ") for theirs, ours in pairs]
-    reworded = []
-    for theirs, ours, key, whose in places:
-        words = theirs.get(key) if isinstance(theirs, dict) else None
-        is_text = isinstance(words, list) and all(isinstance(one, str) for one in words)
-        if words and is_text and len(words) == len(ours[key]):
-            reworded += [
-                whose + own for own, one in zip(ours[key], words, strict=True) if own != one
-            ]
-            ours[key] = words
-    return reworded
+        for theirs, ours, client in zip(clients, expected["clients"], report.clients, strict=False):
+            places.append((theirs, ours["flags"], "flags", client.flag_codes))
+    for theirs, sentences, key, notices in places:
+        if isinstance(theirs, dict) and isinstance(theirs.get(key), list):
+            for place, (words, notice) in enumerate(zip(theirs[key], notices, strict=False)):
+                if words in wordings(notice):
+                    sentences[place] = words
+
+
+def _ambiguous_files(folder: ResultsFolder, files: list[Path]) -> Iterator[str]:
+    """Names the files whose JSON has a key twice. A file of tensors starts with some."""
+    for file in files:
+        with file.open("rb") as content:
+            is_json = file.suffix == ".json"
+            size = -1 if is_json else min(int.from_bytes(content.read(8), "little"), _HEADER_BYTES)
+            try:
+                parse_json(content.read(size))
+            except RepeatedKeyError as error:
+                yield f"{folder.name_of(file)} is ambiguous: {error}"
+
+
+def _wrong_labels(logits: Logits | None) -> Iterator[str]:
+    """Checks what can be told of the labels without the generator, which goes class by class."""
+    if logits and not torch.equal(logits.asked, logits.asked.sort().values):
+        wrong = "these are not the classes that the generator was asked for"
+        yield f"evidence/labels.safetensors: {wrong}"
 
 
 def _wrong_tables(folder: ResultsFolder, record: RunRecord, report: Report) -> Iterator[str]:
@@ -175,48 +196,3 @@ def _wrong_tables(folder: ResultsFolder, record: RunRecord, report: Report) -> I
             yield f"{file.name} is missing"
         elif file.read_bytes() != make(report, record.later_fields()).encode():
             yield f"{file.name} has changed: it does not hold the report's figures"
-
-
-def _broken_terms(record: RunRecord, report: Report) -> Iterator[str]:
-    charter = record.charter
-    used = render_terms(charter)
-    for line in differences(json.loads(charter.terms), json.loads(used), only_stated=True):
-        yield f"The terms that clients joined under were not kept: {line}"
-    shown = dict(by_key(report.settings))
-    for key, _ in by_key(json.loads(charter.terms)["settings"]):
-        if key not in shown:
-            yield f"report.json lacks {_shown(key)}, a setting that clients joined under"
-    if record.official and not pays_alike(record.scoring, charter.settings.scoring):
-        yield "The result is marked official, but its scoring settings are not the run's"
-
-
-def differences(
-    stated: Any, found: Any, path: str = "", only_stated: bool = False
-) -> Iterator[str]:
-    """Where two JSON values differ, in words. With `only_stated`, `found` may have more keys."""
-    if isinstance(stated, dict) and isinstance(found, dict):
-        for key in stated if only_stated else stated | found:
-            inner = f"{path}.{key}".removeprefix(".")
-            if key in stated and key in found:
-                yield from differences(stated[key], found[key], inner, only_stated)
-            else:
-                yield f"{_shown(inner)} {'has been added' if key in stated else 'is missing'}"
-    elif isinstance(stated, list) and isinstance(found, list) and len(stated) == len(found):
-        for index, (one, other) in enumerate(zip(stated, found, strict=True)):
-            label = (
-                other.get("name", other.get("round", index)) if isinstance(other, dict) else index
-            )
-            yield from differences(one, other, f"{path}[{label}]", only_stated)
-    elif not _is_same(stated, found):
-        yield f"{path} is {_shown(stated)}, and the evidence gives {_shown(found)}"
-
-
-def _is_same(stated: Any, found: Any) -> bool:
-    if isinstance(stated, float) and isinstance(found, float):
-        return math.isclose(stated, found, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE)
-    return bool(stated == found)
-
-
-def _shown(value: Any) -> str:
-    text = json.dumps(value)
-    return text if len(text) <= 100 else f"{text:.97}..."

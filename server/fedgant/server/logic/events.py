@@ -187,6 +187,8 @@ class RunScored(Record):
     kind: Literal["run-scored"] = "run-scored"
     contributions: tuple[Contribution, ...] = ()
     notes: tuple[str, ...] = ()
+    report_sha256: str | None = None
+    """Older releases did not store it."""
 
 
 class ResultsCollected(Record):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from fedgant.common.documents.report import ImageFormat, Notice, Report
+from fedgant.common.documents.report import ImageFormat, Notice, Report, encode_report
 from fedgant.common.documents.status import Contribution
 from fedgant.common.files import sha256
 from fedgant.server.logic.events import RunScored
@@ -52,4 +52,5 @@ def scored_event(report: Report, is_scored: bool) -> RunScored:
         Contribution(**client.model_dump(include={*Contribution.model_fields}, exclude_none=True))
         for client in (report.clients if is_scored else ())
     )
-    return RunScored(contributions=tuple(contributions), notes=report.notes)
+    digest = sha256(encode_report(report))
+    return RunScored(contributions=tuple(contributions), notes=report.notes, report_sha256=digest)

@@ -33,6 +33,14 @@ _FIRST_FIELDS = {
 """What every report with a record has. It never grows, since a record lists the later fields."""
 _UNRECORDED = events.TermsRefused, events.RunScored, events.ResultsCollected, events.RunFinished
 """Who refused to take part is no business of the clients, and the rest follow the scoring."""
+_METHOD_WITH_HEAD_START, _METHOD_WITH_CODES = 4, 5
+_CAME_WITH_CODES = """
+    note_codes note_codes.code note_codes.parameters
+    clients.flag_codes clients.flag_codes.code clients.flag_codes.parameters
+    free_rider_checks free_rider_checks.check free_rider_checks.checked free_rider_checks.skipped
+    free_rider_checks.skipped.reason free_rider_checks.skipped.diffs
+    free_rider_checks.skipped.clients
+"""
 
 
 class RunRecord(Record):
@@ -61,6 +69,18 @@ class RunRecord(Record):
     def later_fields(self) -> set[str]:
         """The fields that reports have gained since this one was made."""
         return {*_added_fields()} - {*self.added_fields}
+
+    def version_problems(self) -> Iterator[str]:
+        """Names what no release with this method has written, such as a warning left out."""
+        where, fields = f"evidence/record.json is of method {self.method}", {*self.added_fields}
+        if self.method < _METHOD_WITH_CODES:
+            if fields:
+                yield f"{where}, and claims fields that came later"
+        elif lacking := sorted({*_CAME_WITH_CODES.split()} - fields):
+            yield f"{where}, and claims to be older than {lacking[0]}"
+        lacks_head_start = self.findings and self.findings.head_start is None
+        if self.method >= _METHOD_WITH_HEAD_START and lacks_head_start:
+            yield f"{where}, and lacks findings.head_start"
 
 
 def make_record(

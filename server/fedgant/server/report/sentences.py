@@ -1,4 +1,8 @@
-"""The words for each note and flag. Only codes and parameters are verified, so reword freely."""
+"""The words for each note and flag.
+
+`fedgant verify` accepts only words that some release has written. So a released sentence is never
+edited: its new words are added to `_REWORDED`.
+"""
 
 from collections.abc import Callable, Mapping
 
@@ -118,6 +122,15 @@ _NOTES: dict[str, Callable[..., str]] = {
 
 SENTENCES = _FLAGS | _NOTES
 
+_REWORDED: list[tuple[str, Callable[..., str]]] = []
+"""Later words for a code, with the newest last."""
+
+
+def wordings(notice: Notice) -> list[str]:
+    """Every way in which a release has worded this warning, with the newest last."""
+    later = (words for code, words in _REWORDED if code == notice.code)
+    return [words(**notice.parameters) for words in (SENTENCES[notice.code], *later)]
+
 
 def sentence(notice: Notice) -> str:
-    return SENTENCES[notice.code](**notice.parameters)
+    return wordings(notice)[-1]

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from fedgant.common.documents.strict_json import RepeatedKeyError, parse_json
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.files import rename_durably, sync_folder
 from fedgant.server.logic.events import Event, RunStarted, RunStopped
@@ -147,9 +148,13 @@ class Store:
                 # file has just been replaced would take the writer's journal for one.
                 charter, rows = self._select(after, "rw")
         try:
-            return _upgraded(Charter.model_validate_json(charter)), [
-                _EVENT.validate_json(r) for (r,) in rows
-            ]
+            stored = _upgraded(Charter.model_validate_json(charter))
+            events = [_EVENT.validate_json(row) for (row,) in rows]
+            for text in (charter, *(row for (row,) in rows)):
+                parse_json(text)
+            return stored, events
+        except RepeatedKeyError as error:
+            raise self._damaged(str(error)) from None
         except ValidationError as error:
             if all(problem["type"] in _UNKNOWN_NAMES for problem in error.errors()):
                 raise InputError(

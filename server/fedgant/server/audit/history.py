@@ -1,0 +1,55 @@
+"""Whether a record's events are ones that a coordinator can have recorded under its settings.
+
+Replaying takes any event at its word. These are the rules that decide a client's credit, and that
+have been the same in every release.
+"""
+
+from collections.abc import Iterator
+
+from fedgant.common.text import listed
+from fedgant.server.logic import events
+from fedgant.server.logic.events import AUDITION, Event
+from fedgant.server.logic.outliers import find_enormous
+from fedgant.server.logic.rounds import pick_clients
+from fedgant.server.logic.state import State, apply
+from fedgant.server.report.record import RunRecord
+
+
+def history_problems(record: RunRecord) -> Iterator[str]:
+    state = State.initial(record.charter)
+    for event in record.events:
+        if problem := _broken_rule(state, event):
+            yield f"evidence/record.json: {problem}"
+        state = apply(state, event)
+    if state.open_round or state.rounds_done != state.total_rounds:
+        yield f"evidence/record.json has {state.rounds_done} of {state.total_rounds} rounds"
+
+
+def _broken_rule(state: State, event: Event) -> str | None:
+    federation, round_, number = state.settings.federation, state.open_round, len(state.rounds)
+    match event:
+        case events.ClientJoined() if len({*state.clients, event.name}) > federation.clients:
+            return f"{event.name} joins, and the run's {federation.clients} seats are taken"
+        case events.HistogramReceived() if sum(event.counts) != state.clients[event.name].samples:
+            return f"the class counts of {event.name} do not add up to its number of images"
+        case events.RoundOpened():
+            drawn = pick_clients(state.clients, federation.picks, state.settings.seed, number + 1)
+            if round_:
+                return f"round {number + 1} opens before round {number} has closed"
+            if wrong := sorted({*event.picked} ^ {*drawn}):
+                return f"round {number + 1} differs from the seed's draw in {listed(wrong)}"
+        case events.StandInsPicked():
+            if not round_ or not {*event.picked} <= state.clients.keys() - {*round_.picked}:
+                return f"{listed(event.picked)} cannot have stood in for round {number}"
+            if len(round_.diffs) + len(event.picked) > federation.diffs_needed:
+                return f"round {number} takes more stand-ins than its quorum needs"
+        case events.DiffAccepted() if event.round != AUDITION:
+            if not (round_ and event.round == number and round_.awaits(event.name)):
+                return f"round {event.round} takes a diff from {event.name} that it did not ask for"
+        case events.DiffExcluded():
+            enormous = round_ and find_enormous(state, round_)
+            if not enormous or enormous.name != event.name:
+                return f"round {number} leaves out the diff of {event.name}, which is not enormous"
+        case events.RunStopped() if not state.rounds_done <= event.last_round <= number:
+            return f"the run is stopped after round {event.last_round}, when it is at {number}"
+    return None

@@ -1,0 +1,53 @@
+"""Whether a result was made under the terms that its clients joined under."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from fedgant.common.config.loader import by_key
+from fedgant.common.config.settings import Settings
+from fedgant.common.documents.report import Report
+from fedgant.common.documents.strict_json import parse_json
+from fedgant.server.audit.differences import differences, shown
+from fedgant.server.logic.state import Charter
+from fedgant.server.logic.terms import public_settings, render_terms
+from fedgant.server.report.record import RunRecord, pays_alike
+from fedgant.server.scoring.methods import METHODS
+
+_CAME_WITH_CROPS = "federation.patience"
+"""No release that states this setting in its terms has made large test images from blends."""
+
+
+def terms_problems(record: RunRecord, report: Report) -> Iterator[str]:
+    charter = record.charter
+    stated, used = parse_json(charter.terms), parse_json(render_terms(charter))
+    keys = dict(by_key(stated["settings"]))
+    broken = list(differences(stated, used, only_stated=True))
+    if not broken:
+        # A setting that came after the terms must have its default.
+        agreed = public_settings(Settings.model_validate(stated["settings"]))
+        broken += differences(agreed, used["settings"], "settings")
+    for line in broken:
+        yield f"The terms that clients joined under were not kept: {line}"
+    for line in _plan_differences(charter):
+        yield f"evidence/record.json: {line} in its settings"
+    in_report = dict(by_key(report.settings))
+    for key in keys:
+        if key not in in_report:
+            yield f"report.json lacks {shown(key)}, a setting that clients joined under"
+    if record.official and not pays_alike(record.scoring, charter.settings.scoring):
+        yield "The result is marked official, but its scoring settings are not the run's"
+    if _CAME_WITH_CROPS in keys and not METHODS[record.method].crops_large_images:
+        yield f"evidence/record.json: scoring method {record.method} is older than the run's terms"
+
+
+def _plan_differences(charter: Charter) -> Iterator[str]:
+    """The plan repeats some settings, and scoring reads it, but the terms do not hold it."""
+    settings = charter.settings.model_dump(mode="json")
+    scoring = settings["scoring"]
+    expected: dict[str, Any] = {
+        **{key: settings[key] for key in ("seed", "model", "training", "compression", "audition")},
+        **{key: scoring[key] for key in ("evidence", "samples_per_client")},
+        "rounds": settings["federation"]["rounds"],
+        "epsilon": scoring["epsilon"] if scoring["evidence"] == "private" else None,
+    }
+    return differences(charter.plan.model_dump(mode="json", include={*expected}), expected, "plan")

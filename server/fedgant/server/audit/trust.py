@@ -1,0 +1,114 @@
+"""The inputs of a payout that nothing here could confirm, which rest on the coordinator's word."""
+
+from collections.abc import Iterable, Iterator, Sequence, Set
+
+from fedgant.common.documents.receipt import Receipt
+from fedgant.common.names import natural_order
+from fedgant.common.text import counted, listed
+from fedgant.server.audit.receipts import diffs_without_receipt
+from fedgant.server.audit.rerun import Rerun
+from fedgant.server.audit.verify import Verified
+from fedgant.server.free_riders.checks import credit_of
+from fedgant.server.logic.events import AUDITION
+from fedgant.server.logic.state import State
+
+_MOST_CLIENTS = 20
+
+
+def taken_on_trust(
+    verified: Verified, rerun: Rerun | None, receipts: Sequence[Receipt]
+) -> list[str]:
+    """Words each such input. The list is empty for a run without scores."""
+    if not verified.logits:
+        return []
+    state = verified.record.state
+    names = sorted(state.clients, key=natural_order)
+    # The holder of a receipt must find its own lines, however many clients there are.
+    holders = {receipt.name for receipt in receipts}
+    others = [name for name in names if name not in holders and any(_lost_credit(state, name, ()))]
+    lines = [*images_on_trust(rerun), *_without_receipts(names, holders)]
+    for name in (name for name in names if name in holders or name in others[:_MOST_CLIENTS]):
+        own = [receipt for receipt in receipts if receipt.name == name]
+        lines += [*_lost_credit(state, name, own), *_missing_from_receipts(state, name, own)]
+    if rest := others[_MOST_CLIENTS:]:
+        lines.append(f"Why {counted(len(rest), 'more client')} lost credit, as their flags say.")
+    lines.append(
+        "That the joint model was made from the diffs, and that each credited diff passed the "
+        "checks for faked work. The diffs are not kept."
+    )
+    if state.total_rounds < state.settings.federation.rounds:
+        lines.append(f"That the run had to end after round {state.total_rounds}.")
+    if verified.record.scoring.weigh_by_count:
+        lines.append("That each client holds as many images as it said, which weighs its votes.")
+    return lines
+
+
+def images_on_trust(rerun: Rerun | None) -> Iterator[str]:
+    if not rerun:
+        yield "Every model's logits, and the test images and their labels."
+    elif not rerun.is_regenerated:
+        yield "The test images and their labels, which cannot be generated again here."
+    else:
+        yield (
+            "What the generator of the test images has learned. `fedgant score` trains it again, "
+            "and says how far the shares move."
+        )
+        if rerun.unusual_size:
+            yield (
+                f"That it was to generate {counted(rerun.unusual_size, 'image')} of each class, "
+                "which is not this version's number."
+            )
+
+
+def _without_receipts(names: Sequence[str], holders: Set[str]) -> Iterator[str]:
+    if not holders:
+        yield "The settings and the budget, since no --receipt was given."
+    if lacking := [name for name in names if name not in holders]:
+        yield (
+            "That these clients joined, with these numbers of images, and sent what is on record. "
+            f"Their receipts were not given: {listed(lacking, _MOST_CLIENTS)}."
+        )
+
+
+def _lost_credit(state: State, name: str, own: Sequence[Receipt]) -> Iterator[str]:
+    """What has cost a client money, where the record's word is all that says so."""
+    if not state.clients[name].has_auditioned:
+        yield f"That {name} came too late to be scored, or that its audition was unusable."
+        return
+    missed = [r for r in state.rounds if name in r.picked and name not in r.diffs]
+    asked = {number for receipt in own for number in receipt.sent}
+    sent = {number for receipt in own for number, files in receipt.sent.items() if files}
+    unaware = [r.number for r in missed if name in r.stand_ins and r.number not in asked]
+    if unaware:
+        aside = " Its receipt has no such request." if own else ""
+        yield f"That {name} was called to stand in for {_rounds(unaware)}, and did not.{aside}"
+    if enormous := [r.number for r in missed if name in r.excluded]:
+        yield f"That the diff of {name} was enormous in {_rounds(enormous)}."
+    if rest := [r.number for r in missed if r.number not in {*unaware, *enormous}]:
+        tried = sorted(sent.intersection(rest))
+        aside = f" Its receipt says that it sent one in {_rounds(tried)}." if tried else ""
+        yield f"That no usable diff of {name} arrived in time in {_rounds(rest)}.{aside}"
+    credit = credit_of(state, name)
+    if refused := credit.picked - len(missed) - credit.credited:
+        yield f"That the diff of {name} was all zero or faked in {counted(refused, 'round')}."
+
+
+def _missing_from_receipts(state: State, name: str, own: Sequence[Receipt]) -> Iterator[str]:
+    if not own:
+        return
+    client, rounds = state.clients[name], diffs_without_receipt(state, name, own)
+    is_missing = {
+        "number of images": not any(receipt.samples or receipt.histogram for receipt in own),
+        "samples or summary": client.evidence and not any(r.evidence_sha256 for r in own),
+        "audition": AUDITION in rounds,
+    }
+    parts = [part for part, is_so in is_missing.items() if is_so]
+    if rounds := [number for number in rounds if number != AUDITION]:
+        parts.append(f"diff in {_rounds(rounds)}")
+    if parts:
+        yield f"What the receipt of {name} does not cover: its {listed(parts)}."
+
+
+def _rounds(numbers: Iterable[int]) -> str:
+    words = [str(number) for number in numbers]
+    return f"{'round' if len(words) == 1 else 'rounds'} {listed(words, 10)}"
