@@ -7,6 +7,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from fedgant.cli.check.command import CheckOptions, run_check
+from fedgant.common.documents.report import read_report
 from fedgant.common.errors import InputError
 from support.clients import take_part
 from support.datasets import write_folder
@@ -108,3 +109,17 @@ def test_what_would_stop_a_run_stops_the_check(check, assignments, model, expect
     Path("gpu-is-full").write_text("no kernel")
     with pytest.raises(InputError, match=expected):
         check(*assignments, model=model)
+
+
+def test_dark_images_do_not_pass_quietly_and_the_window_reaches_clients(check):
+    for file in Path("site").glob("*/*"):
+        Image.fromarray(np.asarray(Image.open(file)).astype(np.uint16) * 16).save(file)
+    output = check()
+    assert "such as [0, 4095] for 12-bit images" in output
+    assert "has ended with 1 warning" in output
+    assert "The check has passed" in check("data.window=[0, 4095]")
+    changes = {"federation.clients": 1, "federation.rounds": 1, "data.window": [0, 40_000]}
+    with coordinator(changes) as served:
+        said = take_part(served.address, data=Path("site"), name="north")
+    assert "at most 27 of 256 grey levels" in said
+    assert read_report(served.folder.path).images.window == (0, 40_000)

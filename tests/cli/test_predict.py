@@ -59,7 +59,8 @@ def test_images_get_the_logits_that_training_would_give(capsys):
     [(0, "cnn", (3, 33, 100)), (0, "cnn", (1, 28, 28)), (1, "resnet18", (1, 28, 28))],
 )
 def test_the_manuals_plain_torch_code_gets_the_same_logits(snippet, model, shape, capsys):
-    write_results(model, shape, mean=(0.4, 0.5, 0.6)[: shape[0]], std=(0.01,))
+    window = (-500, 40_000) if shape[0] == 3 else None
+    write_results(model, shape, window=window, mean=(0.4, 0.5, 0.6)[: shape[0]], std=(0.01,))
     pixels, exif = pictures("bag", 4).transpose(1, 2, 0)[:20], Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(pixels).convert("CMYK").save("photo.jpg", exif=exif)
@@ -121,3 +122,31 @@ def test_the_command_works_on_the_first_released_format(launch):
     write_folder("site", bag=2)
     command = launch("predict", "finished", "site", "--top", "2")
     assert re.search(r"site/bag/001.png: \S+ [\d.]+%, \S+ [\d.]+%", command.finish())
+
+
+def test_a_table_and_an_npz_get_the_answers_of_their_images(capsys):
+    write_results()
+    write_folder("site", bag=2)
+    Path("paths.csv").write_text("image\nsite/bag/000.png\nsite/bag/001.png")
+    Path("labelled.csv").write_text("site/bag/000.png;bag\nsite/bag/001.png;hat")
+    np.savez("site.npz", pictures("bag", 2))
+    predict("site", "paths.csv", "labelled.csv", "site.npz")
+    answers = json.loads(capsys.readouterr().out)["predictions"]
+    logits = torch.tensor([answer["logits"] for answer in answers])
+    torch.testing.assert_close(logits, logits[:2].repeat(4, 1))
+    assert answers[-1]["image"] == "site.npz:arr_0[1]"
+
+
+def test_the_runs_window_is_applied_and_notes_stay_out_of_the_answers(capsys):
+    grey = pictures("bag", 1)[0]
+    Image.fromarray(grey).save("plain.png")
+    Image.fromarray(grey.astype(np.uint16) * 16).save("deep.png")
+    write_results()
+    predict("deep.png")
+    out, err = capsys.readouterr()
+    assert json.loads(out)
+    assert "comes out dark" in err
+    write_results(window=(0, 4080))
+    predict("plain.png", "deep.png")
+    plain, deep = json.loads(capsys.readouterr().out)["predictions"]
+    assert deep["logits"] == pytest.approx(plain["logits"], abs=1e-6)

@@ -1,29 +1,33 @@
 """`fedgant predict`."""
 
 import json
+import logging
 import shlex
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 import torch
+from pydantic import ValidationError
 from safetensors.torch import load_file
 from torch import Tensor
 
 from fedgant.cli.output.suggestions import as_argument
 from fedgant.cli.output.terminal import say
+from fedgant.common import logs
 from fedgant.common.config.data import is_image_shape
 from fedgant.common.config.user_code import check_model_name, is_factory
-from fedgant.common.data.folders import pictures_below
-from fedgant.common.data.image_files import decode_all
-from fedgant.common.data.images import CHUNK
+from fedgant.common.data.conversion_notes import ConversionNotes
+from fedgant.common.data.unlabelled import read_unlabelled
 from fedgant.common.documents.report import read_report
-from fedgant.common.errors import DataError, InputError, noted_in
+from fedgant.common.errors import DataError, InputError
 from fedgant.common.models.classifier import Classifier
 from fedgant.common.models.devices import choose_device
 from fedgant.common.plan import ImageSpec, OutputKind
 from fedgant.common.tensors.state_dicts import load_weights
+from fedgant.common.text import listed
 from fedgant.server.startup.initial_model import rebuild_model
 from fedgant.server.storage.folders import ResultsFolder
 
@@ -40,13 +44,14 @@ def show_predictions(
     classifier = _final_model(ResultsFolder(path), given, model, choose_device(device))
     problems: list[str] = []
     answers = []
-    for file, logits in _logits(classifier, _files(given, problems), problems):
-        answer = _answer(file, logits, classifier, top)
-        if as_json:
-            answers.append(answer)
-        else:
-            ranked = (f"{entry['label']} {entry['probability']:.1%}" for entry in answer["top"])
-            say(f"{file}: {', '.join(ranked)}".replace("\n", "\N{REPLACEMENT CHARACTER}"))
+    with logs.sent_to(_NoteHandler()):
+        for file, logits in _logits(classifier, given, problems):
+            answer = _answer(file, logits, classifier, top)
+            if as_json:
+                answers.append(answer)
+            else:
+                ranked = (f"{one['label']} {one['probability']:.1%}" for one in answer["top"])
+                say(f"{file}: {', '.join(ranked)}".replace("\n", "\N{REPLACEMENT CHARACTER}"))
     if as_json:
         document = {"classes": classifier.images.classes, "predictions": answers}
         print(json.dumps(document | {"problems": problems}))
@@ -65,13 +70,17 @@ def _final_model(
     report = read_report(folder.report)
     if report.images.output not in get_args(OutputKind):
         raise InputError(f"{folder.report} is damaged, or from a newer fedgant. Try an upgrade.")
-    images = ImageSpec(**report.images.model_dump(exclude={"augment"}))
+    damaged = InputError(f"{folder.report} is damaged: its model or its image format is not valid.")
+    try:
+        images = ImageSpec(**report.images.model_dump(exclude={"augment"}))
+    except ValidationError:
+        raise damaged from None
     name = report.settings.get("model")
     is_usable = {len(images.mean), len(images.std)} <= {1, images.shape[0]} and all(images.std)
     if not (
         isinstance(name, str) and images.classes and is_image_shape(images.shape) and is_usable
     ):
-        raise InputError(f"{folder.report} is damaged: its model or its image format is not valid.")
+        raise damaged
     # A folder from somebody else must not choose what is imported.
     if not model and is_factory(name):
         paths = map(as_argument, given) if len(given) <= _PATHS_IN_ADVICE else ["IMAGE..."]
@@ -89,31 +98,26 @@ def _final_model(
     return classifier
 
 
-def _files(given: Sequence[Path], problems: list[str]) -> list[Path]:
-    files = []
-    for path in given:
-        with noted_in(problems):
-            if not path.exists():
-                raise InputError(f"There is no image or folder {path}.")
-            if not (found := pictures_below(path)[0] if path.is_dir() else [path]):
-                raise InputError(f"There are no images in {path}.")
-            files += found
-    return files
-
-
 def _logits(
-    classifier: Classifier, files: Sequence[Path], problems: list[str]
-) -> Iterator[tuple[Path, Tensor]]:
-    for start in range(0, len(files), CHUNK):
-        chunk = files[start : start + CHUNK]
-        decoded = list(zip(chunk, decode_all(chunk, classifier.images.shape), strict=True))
-        problems += [result for _, result in decoded if isinstance(result, str)]
-        if sound := [(file, result) for file, result in decoded if not isinstance(result, str)]:
-            x = torch.from_numpy(np.stack([pixels for _, pixels in sound])).contiguous()
-            yield from zip((file for file, _ in sound), classifier.predict(x), strict=True)
+    classifier: Classifier, given: Sequence[Path], problems: list[str]
+) -> Iterator[tuple[str, Tensor]]:
+    notes = ConversionNotes()
+    for chunk in read_unlabelled(given, classifier.images, problems):
+        for name, image in chunk:
+            notes.add(name, image)
+        x = torch.from_numpy(np.stack([image.pixels for _, image in chunk])).contiguous()
+        yield from zip((name for name, _ in chunk), classifier.predict(x), strict=True)
+    notes.log(listed(map(str, given), most=2))
 
 
-def _answer(file: Path, logits: Tensor, classifier: Classifier, top: int) -> dict[str, Any]:
+class _NoteHandler(logs.LineHandler):
+    """Prints to stderr, since the answers on stdout are often read by a program."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr)
+
+
+def _answer(file: str, logits: Tensor, classifier: Classifier, top: int) -> dict[str, Any]:
     if not logits.isfinite().all():
         raise InputError(f"The model gives NaN or infinity for {file}, so its weights are damaged.")
     classes, probabilities = (
@@ -124,4 +128,4 @@ def _answer(file: Path, logits: Tensor, classifier: Classifier, top: int) -> dic
         {"label": classes[index], "probability": float(probabilities[index])}
         for index in logits.argsort(descending=True, stable=True)[:top].tolist()
     ]
-    return {"image": str(file), **ranked[0], "top": ranked, "logits": logits.tolist()}
+    return {"image": file, **ranked[0], "top": ranked, "logits": logits.tolist()}

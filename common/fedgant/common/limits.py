@@ -10,6 +10,17 @@ MAX_LABEL_LENGTH = 1024
 """The longest ticket, or health request."""
 MAX_FINGERPRINT_LENGTH = 128
 
+MAX_IMAGE_PIXELS = 120_000_000
+"""Decoding an image of this size takes up to a gigabyte."""
+MAX_COSTLY_IMAGE_PIXELS = 40_000_000
+"""The same, for the kinds of file that take up to three times the memory."""
+MAX_IMAGE_SIDE = 65_535
+MAX_NPZ_IMAGES = 10_000_000
+MAX_NPZ_LABEL_BYTES = 1 << 30
+MAX_TABLE_BYTES = 256 << 20
+MAX_TABLE_ROWS = 2_000_000
+MAX_TABLE_CELLS = 20_000_000
+
 MAX_MODEL_BYTES = 16 << 30
 MAX_SAMPLE_BATCH_BYTES = 1 << 30
 MAX_REPORT_BYTES = 512 << 20

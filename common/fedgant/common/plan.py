@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fedgant.common.config.data import Augment, DataName, Partition
+from fedgant.common.config.data import Augment, DataName, Partition, Window
 from fedgant.common.config.section import Section
 from fedgant.common.config.settings import AuditionSettings, CompressionSettings, TrainingSettings
 
@@ -33,6 +33,7 @@ class ImageSpec(Section):
     augment: Augment = False
     output: OutputKind = "logits"
     """What the model gives. It is found when a run is created, and fixed from then on."""
+    window: Window | None = None
 
 
 class Sharding(Section):

@@ -28,8 +28,8 @@ def _all_is_large(monkeypatch):
 
 @pytest.fixture
 def decoded(monkeypatch):
-    files, decode = [], image_files._decode
-    monkeypatch.setattr(image_files, "_decode", lambda f, s: files.append(f) or decode(f, s))
+    files, decode = [], image_files._opened
+    monkeypatch.setattr(image_files, "_opened", lambda file: files.append(file) or decode(file))
     return files
 
 
@@ -113,7 +113,7 @@ def test_entries_go_when_long_unused_or_in_the_way(monkeypatch):
     last = make("last")
     assert entries() == sorted([newer, last])
     with pytest.raises(FedgantError, match="too full"):
-        cache.kept("huge", "", (26,), [])
+        cache.kept("huge", "", (30,), [])
     assert entries() == sorted([newer, last])
 
 
@@ -131,7 +131,7 @@ def test_without_a_cache_folder_the_images_are_held_in_memory(monkeypatch, logge
     site = write_npz("site.npz", bag=8)
     monkeypatch.setenv("XDG_CACHE_HOME", str(site.absolute()))
     assert np.array_equal(open_own(site, SPEC).load().x[:, 0], X[:8])
-    assert "is held in memory" in logged[0]
+    assert "is held in memory" in logged[-1]
 
 
 def test_slow_reading_shows_progress(monkeypatch, logged):
@@ -147,3 +147,19 @@ def test_noise_added_in_chunks_is_that_of_one_draw():
         images.Images(x, torch.zeros(70)), 1.0, torch.Generator().manual_seed(3)
     )
     assert torch.equal(noisy.x, (x + noise).round().clamp(0, 255).byte())
+
+
+def test_notes_come_back_with_cached_pixels_and_a_new_window_decodes_again(logged):
+    np.savez("site.npz", x=X[:8] // 32, y=["bag"] * 8)
+    for _ in range(2):
+        open_own(Path("site.npz"), SPEC).load()
+    assert ["blank or nearly so" in line for line in logged] == [True, True]
+    assert open_own(Path("site.npz"), SPEC.model_copy(update={"window": (0, 7)})).load().x.max() > 7
+
+
+def test_the_shards_of_a_set_are_described_together(logged):
+    np.savez("site.npz", x=0 * X[:8], y=["bag"] * 8)
+    source = open_own(Path("site.npz"), SPEC)
+    images.check_sources([source.select(np.arange(4)), source.select(np.arange(4, 8))])
+    assert len(logged) == 1
+    assert "in 8 images from site.npz (x[0], x[1], x[2] and 5 more)" in logged[0]

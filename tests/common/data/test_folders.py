@@ -168,3 +168,64 @@ def test_a_garbled_folder_name_cannot_become_a_class():
     (SITE / "bag").rename(SITE / os.fsdecode("caf\u00e9".encode("cp437")))
     with pytest.raises(InputError, match="not readable text"):
         infer_classes([SITE])
+
+
+def lay_out(*files):
+    for file in files:
+        (SITE / file).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(GREY).save(SITE / file, "png")
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ("train/bag.1.png test1/1.png", "parts of a data set and not classes. Give a .csv"),
+        ("train/1.png valid/1.png train/_classes.csv", "such as site/train/_classes.csv"),
+        ("Training/bag/1.png Training/hat/1.png Testing/1.png", "Give site/Training."),
+        ("seg_train/all/bag/1.png seg_train/all/hat/1.png seg_test/1.png", "site/seg_train/all."),
+        ("train_images/1.png test_images/1.png train.csv", "such as site/train.csv"),
+        ("set/train/bag/1.png set/train/hat/1.png set/test/bag/1.png", "Give site/set/train."),
+        ("images/1.png masks/1.png", "how a data set is packed"),
+        ("Images/bag/1.png Images/hat/1.png previews/1.png", "Give site/Images."),
+        ("ham_images_part_1/1.png ham_images_part_2/2.png meta.csv", "such as site/meta.csv"),
+    ],
+)
+def test_a_downloads_layout_is_not_taken_for_its_classes(files, expected):
+    lay_out(*files.split())
+    for attempt in (loaded, lambda: infer_classes([SITE])):
+        with pytest.raises(InputError, match=expected):
+            attempt()
+
+
+@pytest.mark.parametrize(
+    "names", ["bullet_train test_tube", "mask no_mask", "cat_images dog_images", "grade1 grade2"]
+)
+def test_classes_that_only_sound_like_a_layout_are_classes(names, logged):
+    lay_out(*(f"{name}/{year}/1.png" for name in names.split() for year in (2024, 2025)))
+    assert infer_classes([SITE]) == tuple(names.split())
+    assert logged == []
+
+
+def test_classes_that_may_be_one_level_down_are_pointed_out(logged):
+    lay_out(*(f"{kind}/{name}/1.png" for kind in ("colour", "grey") for name in ("bag", "trouser")))
+    infer_classes([SITE])
+    assert "all their images are in bag/ and trouser/" in logged[0]
+    with pytest.raises(InputError, match="To use the class folders in site/colour"):
+        loaded()
+
+
+def test_masks_and_test_folders_within_a_class_are_not_trained_on(logged):
+    lay_out("bag/images/1.png", "bag/masks/1.png", "sneaker/1.png", "sneaker/1_mask.png")
+    lay_out("trouser/train/1.png", "trouser/test/2.png")
+    used = [str(file.relative_to(SITE)) for file in open_own(SITE, SPEC).files]
+    assert used == ["bag/images/1.png", "sneaker/1.png", "trouser/train/1.png"]
+    assert "another split: trouser/test/2.png" in logged[0]
+    assert "masks of other images: bag/masks/1.png and sneaker/1_mask.png" in logged[1]
+    assert open_own(SITE, SPEC, "test").files[-1] == SITE / "trouser/test/2.png"
+
+
+def test_a_folder_that_links_reach_by_many_ways_is_read_once():
+    lay_out("bag/a/b/c/1.png")
+    for folder, inner in [("bag", "a"), ("bag/a", "b"), ("bag/a/b", "c")]:
+        (SITE / folder / "again").symlink_to(inner)
+    assert len(loaded()) == 1

@@ -79,3 +79,66 @@ def test_all_problems_are_named_with_their_lines():
 def test_a_wrong_or_unclear_table_is_explained(text, encoding, expected):
     with pytest.raises(InputError, match=expected):
         loaded(text, encoding)
+
+
+A, B = "bag/a.png", '"trouser/b, é.png"'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"filename, bag, sneaker, trouser\n{A}, 1, 0, 0\n{B}, 0, 0, 1",
+        f"image,trouser,bag,age\n{A},0.0,1.0,51\n{B},1.0,,38",
+        f",path,label_bag,label_trouser\n0,{A},True,False\n1,{B},False,True",
+        f"path,label,left,right\n{A},bag,1,0\n{B},trouser,0,1",
+        f"path,x,y,class\n{A},3,1,bag\n{B},4,2,trouser",
+        f"path,bag,trouser,split\n{A},1,0,train\ngone.png,,,test\n{B},0,1,train",
+        f"path,label,Split\n{A},bag,Train\n{A},hat,val\n{B},trouser,training\ngone.png,,test",
+        f"path,label,Usage\n{A},bag,Training\n{B},trouser,Training\n{A},hat,PublicTest",
+    ],
+)
+def test_one_hot_columns_and_a_split_give_the_folders_images(text, clean):
+    images = loaded(text)
+    assert torch.equal(images.x, clean.x)
+    assert images.y.tolist() == [0, 2]
+    assert infer_classes([TABLE]) == ("bag", "trouser")
+
+
+@pytest.mark.parametrize(
+    ("headings", "classes"),
+    [("A,B,Y", ("A", "Y")), ("clutter,decoy,target", ("clutter", "target"))],
+)
+def test_a_one_hot_class_may_be_named_like_a_label_column(headings, classes):
+    TABLE.write_text(f"file,{headings}\na.png,1,0,0\nb.png,0,1,0\nc.png,0,0,1")
+    assert set(infer_classes([TABLE])) > set(classes)
+
+
+def test_a_label_of_0_and_1_beside_other_flags_is_the_label():
+    assert loaded(f"path,target,male\n{A},0,1\n{B},1,0").y.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("held_out", ["test", "valid"])
+def test_a_test_set_is_the_held_out_rows_and_what_is_left_is_named(held_out, logged):
+    assert loaded(f"path,label,split,age\n{A},bag,train,5\n{B},trouser,{held_out},6").y == 0
+    assert f"as marked '{held_out}': 1 image" in logged[0]
+    assert "as not its paths or labels: 'age'" in logged[1]
+    assert open_own(TABLE, SPEC, "test").labels.tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (f"path,bag,trouser\n{A},1,0\n{B},1,1", "not one-hot: line 3 has a 1 in 2"),
+        (f"path,A,B,Y\n{A},0,0,0\n{B},1,1,1", "not one-hot: line 2 has a 1 in 0"),
+        (f"path,label,split\n{A},bag,0\n{B},trouser,train", "has '0', so it is unclear"),
+        (f"path,label,split\n{A},bag,test", "marks no image as train"),
+        (f"path,split\n{A},train", "labels of .* are missing"),
+        (f"{A},bag" + "\n" * 2_000_001, "too large"),
+        (f"{A},bag" + "," * 30_000, "line 1: over 20,000 columns"),
+        ("a/" * 1500 + "b.png,bag", "there is no file"),
+    ],
+    ids=range(8),
+)
+def test_unclear_classes_or_splits_and_oversized_tables_are_refused(text, expected):
+    with pytest.raises(InputError, match=expected):
+        loaded(text)

@@ -1,6 +1,7 @@
 import random
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -81,6 +82,7 @@ def test_random_transforms_repeat_and_leave_the_users_generators_alone():
     ("dataset", "expected"),
     [
         ([(X[0], 0), (X[1] / 127.5 - 1, 0)], "item 1 .* normalised already.* data.mean"),
+        ([(X[0] / 1, 0), (X[1] / 255, 0)], "item 1 .* 0 to 1, but item 0's to 255.* data.window"),
         ([X[0]], "should be a pair"),
         ([("a.png", 0)], "its image is a str"),
         ([(X[0], -1)], "its label is -1"),
@@ -127,3 +129,47 @@ def test_a_path_that_the_coordinator_names_is_never_imported(module):
     with pytest.raises(InputError, match=r"data\.train cannot be code"):
         open_files(Path() / "lab:good", SPEC)
     assert "lab" not in sys.modules
+
+
+def with_attributes(labels=(0, 1, 1, 1), **attributes):
+    return type("Site", (list,), attributes)(zip(X, labels, strict=True))
+
+
+OWN = ["trouser", "sneaker"]
+INDICES = {"trouser": 0, "sneaker": 1}
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"class_to_idx": INDICES},
+        {"classes": sorted(OWN), "class_to_idx": INDICES},
+        {"classes": OWN, "class_to_idx": {"n01": 0, "n02": 1}},
+        {"classes": INDICES},
+        {"id2label": dict(enumerate(OWN))},
+        {"class_names": np.array(OWN)},
+        {"features": {"label": SimpleNamespace(names=OWN)}},
+        {"info": {"label": {"0": "trouser", "1": "sneaker"}}},
+    ],
+)
+def test_a_datasets_names_are_found_wherever_libraries_keep_them(attributes):
+    dataset = with_attributes(**attributes)
+    assert open_own(dataset, SPEC).labels.tolist() == [2, 1, 1, 1]
+    assert open_own(Subset(dataset, [1, 0]), SPEC).labels.tolist() == [1, 2]
+    assert infer_classes([dataset]) == ("sneaker", "trouser")
+
+
+def test_names_that_cannot_be_matched_or_trusted_get_a_warning(logged):
+    assert open_own(with_attributes(Y, class_names=list("cba")), SPEC).labels.tolist() == Y
+    assert "matched by their order: 'c' is 'bag'" in logged[0]
+    open_own(with_attributes(dataset=with_attributes(classes=OWN)), SPEC)
+    assert "inside it, 0 is 'trouser', which is 2 in this run" in logged[1]
+    with pytest.raises(InputError, match="'hat' and 'cap', are not classes of this run"):
+        open_own(with_attributes(class_names=["hat", "cap"]), SPEC)
+
+
+def test_items_marked_for_testing_are_not_trained_on():
+    marks = ["train", "test", "train", "train"]
+    dataset = [{"image": x, "label": y, "split": s} for x, y, s in zip(X, Y, marks, strict=True)]
+    assert np.array_equal(open_own(dataset, SPEC).load().x[:, 0], X[[0, 2, 3]])
+    assert open_own(dataset, SPEC, "test").labels.tolist() == [2]

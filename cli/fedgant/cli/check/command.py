@@ -46,22 +46,31 @@ class CheckOptions:
 def run_check(options: CheckOptions) -> None:
     # The data is opened twice, and would give its notes twice.
     terminal = TerminalHandler()
-    terminal.addFilter(_FirstTime())
+    terminal.addFilter(said := _FirstTime())
     with logs.sent_to(terminal):
-        _check(options)
+        left_out = _check(options)
+    unchecked = f" Not checked: {listed(left_out)}." if left_out else ""
+    warnings = counted(said.warnings, "warning")
+    outcome = f"has ended with {warnings} to read above" if said.warnings else "has passed"
+    say(f"The check {outcome}, and nothing was sent.{unchecked}", "bold")
 
 
 class _FirstTime(logging.Filter):
+    """Lets each line through once, and counts the warnings."""
+
     def __init__(self) -> None:
         self._seen: set[str] = set()
+        self.warnings = 0
 
     def filter(self, record: logging.LogRecord) -> bool:
         is_new = record.getMessage() not in self._seen
         self._seen.add(record.getMessage())
+        self.warnings += is_new and record.levelno >= logging.WARNING
         return is_new
 
 
-def _check(options: CheckOptions) -> None:
+def _check(options: CheckOptions) -> list[str]:
+    """Returns the settings that could not be checked on this machine."""
     _check_flags(options)
     device = choose_device(options.device)
     assignments = [*options.assignments, *([f"model={options.model}"] if options.model else [])]
@@ -88,8 +97,7 @@ def _check(options: CheckOptions) -> None:
     if not names:
         rehearse(preparation, _noise(preparation.plan.images), settings.scoring)
         say("No data was tried. Add --data PATH to try a site's.")
-    unchecked = f" Not checked: {listed(left_out)}." if left_out else ""
-    say(f"The check has passed, and nothing was sent.{unchecked}", "bold")
+    return list(left_out)
 
 
 def _check_flags(options: CheckOptions) -> None:

@@ -48,7 +48,8 @@ def predict(
         typer.Argument(metavar="DIR", help="A run folder, an export, or a client's state folder."),
     ],
     images: Annotated[
-        list[Path], typer.Argument(metavar="IMAGE...", help="Image files, or folders of them.")
+        list[Path],
+        typer.Argument(metavar="IMAGE...", help="Image files, folders, .csv or .npz files."),
     ],
     model: Model = None,
     device: Device = "auto",

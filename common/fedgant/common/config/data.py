@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     PositiveFloat,
@@ -26,13 +27,32 @@ from fedgant.common.text import listed
 MAX_CLASSES = 10_000
 MAX_SIDE = 1024
 DEFAULT_SHAPE = (3, 32, 32)
-CUSTOM_KEYS = ("classes", "shape", "train")
+CUSTOM_KEYS = ("classes", "shape", "train", "window")
 IMAGENET = "imagenet"
 _LARGEST_SMALL_IMAGE = 64 * 64
 
 DataName = Literal["demo", "mnist", "fashion-mnist", "cifar10", "cifar100", "custom"]
 Augmentation = Literal["crop", "flip", "vertical-flip", "rotate", "jitter"]
 Augment = bool | tuple[Augmentation, ...]
+
+
+def _two_numbers(value: Any) -> Any:
+    if not (isinstance(value, list | tuple) and len(value) == 2):
+        raise ValueError("give [low, high], such as [0, 4095] for 12-bit images")
+    return value
+
+
+def _rising(window: tuple[float, float]) -> tuple[float, float]:
+    low, high = window
+    if low >= high:
+        raise ValueError("give [low, high], with low below high, and not a centre and a width")
+    if not 1e-30 < high - low < 1e30:
+        raise ValueError("its width is beyond what 32-bit floats can scale")
+    return window
+
+
+Window = Annotated[tuple[float, float], BeforeValidator(_two_numbers), AfterValidator(_rising)]
+"""The stored values that become 0 and 255."""
 
 
 class Iid(Section):
@@ -101,7 +121,7 @@ Partition = Annotated[
 class DataSettings(Section):
     name: DataName = "demo"
     """`demo`, `mnist`, `fashion-mnist`, `cifar10`, `cifar100` or `custom`. The default is `custom`
-    once `classes`, `shape` or `train` is given."""
+    once `classes`, `shape`, `window` or `train` is given."""
     root: LocalPath = None
     """Holds built-in sets in torchvision's layout, and a missing one is fetched. Null is
     `~/.cache/fedgant`. Relative `train` and `test` paths start from a given root too."""
@@ -116,6 +136,9 @@ class DataSettings(Section):
     shape: tuple[int, int, int] | None = None
     """Custom data: the channels (1 or 3), height and width (4 to 1,024) to which every image is
     converted. Null is `[3, 32, 32]`."""
+    window: Window | None = None
+    """Custom data: the stored values that become black and white, such as `[0, 4095]` for 12-bit
+    images or `[-160, 240]` for CT. Null is the whole range of a file's type."""
     train: LocalPath = None
     """Custom data: one folder, .npz or CSV file to split among the clients."""
     test: LocalPath = None

@@ -6,13 +6,15 @@ and clients with the same data use the same pages.
 
 import contextlib
 import hashlib
+import json
 import math
 import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -47,22 +49,48 @@ def is_usable() -> bool:
     return True
 
 
-def kept(name: str, version: str, shape: tuple[int, ...], chunks: Iterable[Pixels]) -> Pixels:
-    """Maps pixels from the disk cache, first writing `chunks` there if this version is missing."""
+def kept(
+    name: str,
+    version: str,
+    shape: tuple[int, ...],
+    chunks: Iterable[Pixels],
+    notes: Callable[[], str] = lambda: "{}",
+) -> tuple[Pixels, dict[str, Any]]:
+    """Maps pixels from the disk cache, first writing `chunks` there if this version is missing.
+
+    `notes` gives a JSON object once the chunks are made. It is kept after the pixels, and returned.
+    """
     slot, size = _digest(name), math.prod(shape)
     path = folder() / f"{slot}.{_digest(version)}.pixels"
+
+    def content() -> Iterator[bytes]:
+        yield from (chunk.tobytes() for chunk in chunks)
+        yield notes().encode()
+
+    def stored_notes() -> dict[str, Any]:
+        with path.open("rb") as file:
+            file.seek(size)
+            return dict(json.load(file))
+
     with _room_for(size), FileLock(folder() / f"{slot}.lock"):
-        if path.exists() and path.stat().st_size == size:
+        try:
+            stored_notes()
             path.touch()
-        else:
+        except (FileNotFoundError, ValueError):
             for outdated in folder().glob(f"{slot}.*.pixels*"):
                 outdated.unlink(missing_ok=True)
             _tidy(size)
             try:
-                write_atomically(path, (chunk.tobytes() for chunk in chunks), secret=True)
+                write_atomically(path, content(), secret=True)
             finally:
                 path.with_name(f"{path.name}.partial").unlink(missing_ok=True)
-        return np.asarray(np.memmap(path, np.uint8, "r", shape=shape))
+        return np.asarray(np.memmap(path, np.uint8, "r", shape=shape)), stored_notes()
+
+
+def make_room(size: int) -> None:
+    """Makes room for this many bytes, if they are too many to hold, or raises."""
+    if is_large(size) and is_usable():
+        _tidy(size)
 
 
 def gathered(pieces: Iterable[bytes]) -> Pixels:

@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from fedgant.common import logs
+from fedgant.common.data import folder_layouts
 from fedgant.common.data.image_files import FOREIGN_SUFFIXES, SUFFIXES, is_picture, source_of_files
-from fedgant.common.data.images import Source
-from fedgant.common.data.labels import Vocabulary, composed, loose, match_names
+from fedgant.common.data.images import Source, Split
+from fedgant.common.data.labels import Vocabulary, composed, match_names
+from fedgant.common.data.splits import part_named
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
 from fedgant.common.text import counted, listed, printable
@@ -19,32 +21,34 @@ _IGNORED_NAMES = {
     *("__macosx", "__pycache__", "@eadir", "@recycle", "#recycle", "$recycle.bin", "lost+found"),
     *("system volume information", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"),
 }
-_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
 def folder_vocabulary(folder: Path) -> Vocabulary:
     # What is left out is logged when the folder is opened.
     with logs.sent_to():
-        found = _list_classes(folder)
-    _refuse_splits(folder, found)
+        found = _list_classes(folder, "train")
+    folder_layouts.refuse_layout(folder, found, _tables(folder))
     if garbled := [repr(name) for name in found if printable(name) != name]:
         raise InputError(
             f"{folder} has folders whose names are not readable text: {listed(garbled)}. That "
             "happens when an archive from another system is unpacked. Rename them."
         )
+    folder_layouts.doubt_classes(folder, found)
     return Vocabulary(found)
 
 
-def open_folder(folder: Path, spec: ImageSpec) -> Source:
-    found = _list_classes(folder)
+def open_folder(folder: Path, spec: ImageSpec, split: Split) -> Source:
+    found = _list_classes(folder, split)
     indices = match_names(found, spec.classes)
     problems = []
     if unknown := [name for name in found if name not in indices]:
-        _refuse_splits(folder, found)
+        if not indices:
+            folder_layouts.refuse_layout(folder, found, _tables(folder))
         problems.append(
             f"{folder} has folders that are not classes of this run: "
             f"{listed(map(repr, unknown), most=50)}. Rename or move them. The classes are "
             f"{listed(spec.classes, most=20)}."
+            + folder_layouts.hint_at_classes(folder, found, spec.classes)
         )
     names = sorted(found, key=lambda name: indices.get(name, -1))
     files = [file for name in names for file in found[name]]
@@ -55,7 +59,7 @@ def open_folder(folder: Path, spec: ImageSpec) -> Source:
         )
         files = [file for file in files if file.suffix.lower() not in FOREIGN_SUFFIXES]
     labels = np.repeat([indices.get(name, -1) for name in names], [len(found[n]) for n in names])
-    return source_of_files(folder, files, labels[: len(files)], spec.shape, problems)
+    return source_of_files(folder, files, labels[: len(files)], spec, problems)
 
 
 def pictures_below(folder: Path) -> tuple[list[Path], list[Path]]:
@@ -63,7 +67,7 @@ def pictures_below(folder: Path) -> tuple[list[Path], list[Path]]:
 
     The order does not depend on the file system.
     """
-    files = list(_files_below(folder, {folder.resolve()}))
+    files = list(_files_below(folder))
     readable = {(f.parent, f.stem) for f in files if f.name.lower().endswith(SUFFIXES)}
 
     def is_wanted(file: Path) -> bool:
@@ -74,9 +78,10 @@ def pictures_below(folder: Path) -> tuple[list[Path], list[Path]]:
     return [f for f in files if is_wanted(f)], [f for f in files if not is_wanted(f)]
 
 
-def _list_classes(folder: Path) -> dict[str, list[Path]]:
+def _list_classes(folder: Path, split: Split) -> dict[str, list[Path]]:
     files, subfolders = _entries(folder)
-    found, others = {}, []
+    found, held_out, masks = {}, list[Path](), list[Path]()
+    others = [file for file in files if not is_picture(file.name)]
     for subfolder in subfolders:
         if not folder.resolve().is_relative_to(subfolder.resolve()):
             pictures, more = pictures_below(subfolder)
@@ -84,43 +89,50 @@ def _list_classes(folder: Path) -> dict[str, list[Path]]:
             if pictures:
                 found[subfolder.name] = pictures
     if not found:
-        tables = [str(file) for file in files if file.suffix.lower() == ".csv"]
+        tables = _tables(folder)
         raise InputError(
             f"{folder} has no images in class folders. Lay it out as {folder / 'CLASS/image.png'}, "
             f"or give a .csv file of paths and labels{f', such as {tables[0]}' if tables else ''}. "
             f"The images may be {', '.join(SUFFIXES)}."
         )
-    if stray := [file.name for file in files if is_picture(file.name)]:
-        _logger.info(f"Left out of {folder}, as in no class folder: {listed(stray)}.")
-    if others:
-        names = (str(file.relative_to(folder)) for file in others)
-        _logger.info(f"Left out of {folder}, as not images that can be read: {listed(names)}.")
+    for name in found:
+        found[name], other_split, its_masks = folder_layouts.pictures_to_use(
+            folder / name, found[name], split
+        )
+        held_out += other_split
+        masks += its_masks
+    left_out = {
+        "in no class folder": [file for file in files if is_picture(file.name)],
+        "not images that can be read": others,
+        "in the folder of another split": held_out,
+        "masks of other images": masks,
+    }
+    for reason, left in left_out.items():
+        if left:
+            names = (str(file.relative_to(folder)) for file in left)
+            _logger.info(f"Left out of {folder}, as {reason}: {listed(names)}.")
     return found
 
 
-def _refuse_splits(folder: Path, found: dict[str, list[Path]]) -> None:
-    splits = [
-        name
-        for name, files in found.items()
-        if loose(name) in _SPLITS and all(file.parent != folder / name for file in files)
-    ]
-    # A single `train` among other classes is the vehicle.
-    if len(splits) == len(found) or (len(splits) > 1 and "train" in map(loose, splits)):
-        part = next((name for name in splits if loose(name).startswith("train")), splits[0])
-        raise InputError(
-            f"{folder} holds {listed(f'{name}/' for name in splits)}, and the class folders are "
-            f"one level down. Give {folder / part}."
-        )
-
-
-def _files_below(folder: Path, above: set[Path]) -> Iterator[Path]:
+def _tables(folder: Path) -> list[Path]:
+    """The CSV files in a folder or one level down, those for training first."""
     files, subfolders = _entries(folder)
-    yield from files
-    for subfolder in subfolders:
-        # A link back up would never end.
-        target = subfolder.resolve()
-        if not any(place.is_relative_to(target) for place in above):
-            yield from _files_below(subfolder, above | {target})
+    files += [file for subfolder in subfolders for file in _entries(subfolder)[0]]
+    tables = [file for file in files if file.suffix.lower() == ".csv"]
+    return sorted(tables, key=lambda file: part_named(str(file.relative_to(folder))) != "train")
+
+
+def _files_below(folder: Path) -> Iterator[Path]:
+    top = folder.resolve()
+    waiting, seen = [folder], set()
+    while waiting:
+        # Links could lead back up, or to one folder by a vast number of ways.
+        target = (place := waiting.pop()).resolve()
+        if target not in seen and (target == top or not top.is_relative_to(target)):
+            seen.add(target)
+            files, subfolders = _entries(place)
+            yield from files
+            waiting += reversed(subfolders)
 
 
 def _entries(folder: Path) -> tuple[list[Path], list[Path]]:

@@ -3,16 +3,22 @@
 import hashlib
 import os
 import stat
-from collections.abc import Sequence
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
+from fedgant.common.data import pictures
+from fedgant.common.data.conversion_notes import Decoded
 from fedgant.common.data.images import Indices, Origin, Source
-from fedgant.common.data.pixels import Pixels, Shape, conform
+from fedgant.common.data.pixels import PixelError
 from fedgant.common.errors import DataError, noted_in
+from fedgant.common.limits import MAX_IMAGE_PIXELS
+from fedgant.common.plan import ImageSpec
 from fedgant.common.process import usable_cores
 
 SUFFIXES = (
@@ -26,40 +32,50 @@ FOREIGN_SUFFIXES = (
 """Picture formats that Pillow cannot read."""
 _MOST_THREADS = 8
 
+# glibc keeps freed blocks of up to 32 MiB for their thread, so each would keep a whole large image.
+Image.core.set_block_size(64 << 20)  # type: ignore[attr-defined]
+
 
 def is_picture(name: str) -> bool:
     return name.lower().endswith(SUFFIXES + FOREIGN_SUFFIXES)
 
 
 def source_of_files(
-    place: Path, files: Sequence[Path], labels: Indices, shape: Shape, problems: Sequence[str]
+    place: Path, files: Sequence[Path], labels: Indices, spec: ImageSpec, problems: Sequence[str]
 ) -> Source:
     """Makes a source that decodes these image files on demand.
 
     If there are `problems` already, it raises them, with any broken images if those are quick to
     find.
     """
+    decoder = FileDecoder(files, spec)
 
-    def read(indices: Indices) -> Pixels:
-        images = decode_all([files[index] for index in indices], shape)
-        if broken := [image for image in images if isinstance(image, str)]:
+    def decode(indices: Indices) -> list[tuple[str, Decoded]]:
+        chosen = [files[index] for index in indices]
+        images = list(zip(map(str, chosen), decoder.decode(chosen), strict=True))
+        if broken := [image for _, image in images if isinstance(image, str)]:
             raise DataError(broken)
-        return np.stack(images)
+        return [(name, image) for name, image in images if not isinstance(image, str)]
 
-    source = Source(labels, read, origin_of(place, files, len(files), shape), files=files)
+    source = Source.of_origin(labels, origin_of(place, files, len(files), spec, decode), files)
     if not problems:
         return source
     problems = list(problems)
     if not source.is_large:
         with noted_in(problems):
-            source.load()
+            source.load_quietly()
     raise DataError(problems)
 
 
 def origin_of(
-    place: Path, files: Sequence[Path], images: int, shape: Shape, part: str = ""
+    place: Path,
+    files: Sequence[Path],
+    images: int,
+    spec: ImageSpec,
+    decode: Callable[[Indices], list[tuple[str, Decoded]]],
+    part: str = "",
 ) -> Origin:
-    digest, size = hashlib.sha256(), 0
+    digest, size = hashlib.sha256(repr(spec.window).encode()), 0
     for file in files:
         try:
             status = file.stat()
@@ -69,31 +85,90 @@ def origin_of(
         marks = status.st_size, status.st_mtime_ns, status.st_ctime_ns
         digest.update(repr((os.path.abspath(file), marks)).encode())  # noqa: PTH100 (is faster)
         size += status.st_size
-    name = f"{place.resolve()} {part} {shape}"
-    return Origin(str(place), name, digest.hexdigest(), shape, size // max(images, 1))
+    name = f"{place.resolve()} {part} {spec.shape}"
+    return Origin(str(place), name, digest.hexdigest(), spec.shape, size // max(images, 1), decode)
 
 
-def decode_all(files: Sequence[Path], shape: Shape) -> list[Pixels | str]:
-    """For each file, its pixels or what is wrong with it."""
-    with ThreadPoolExecutor(min(_MOST_THREADS, usable_cores())) as threads:
-        return list(threads.map(lambda file: _decode(file, shape), files))
+class FileDecoder:
+    """Decodes any of a set of files. Those with no scale of their own get one for the whole set."""
+
+    def __init__(self, files: Sequence[Path], spec: ImageSpec) -> None:
+        self._files, self._spec = files, spec
+        self._whites: dict[str, int] | None = None
+        self._scanning = threading.Lock()
+
+    def decode(self, files: Sequence[Path]) -> list[Decoded | str]:
+        """For each file, its pixels or what is wrong with it."""
+        with (
+            warnings.catch_warnings(),
+            ThreadPoolExecutor(min(_MOST_THREADS, usable_cores())) as threads,
+        ):
+            # They are about odd tags and large sizes, and name no file.
+            warnings.filterwarnings("ignore", module="PIL")
+            return list(threads.map(self._decode, files))
+
+    def _decode(self, file: Path) -> Decoded | str:
+        fix = ". Replace or remove it"
+        try:
+            with _opened(file) as image:
+                is_guessed = pictures.has_no_scale(image) and not self._spec.window
+                white = self._white_of_all(image.mode) if is_guessed else 1
+                with _MEMORY.taking(pictures.memory_share(image)), closing(image):
+                    return pictures.conform(image, self._spec, white)
+        except PixelError as error:
+            problem, fix = str(error), ""
+        except UnidentifiedImageError:
+            problem = "it is damaged, or no image"
+            if file.suffix.lower() in FOREIGN_SUFFIXES:
+                problem, fix = "its format is not supported", ". Convert it to JPEG or PNG"
+            elif file.suffix.lower() in (".tif", ".tiff"):
+                problem = "it is damaged, or a kind of TIFF such as 64-bit or many-channel"
+                fix = ". Save it as grey or RGB with 8 or 16 bits, or remove it"
+        except Image.DecompressionBombError:
+            problem, fix = f"it has over {MAX_IMAGE_PIXELS / 1e6:.0f} million pixels", ". Shrink it"
+        # Pillow's decoders raise many kinds of error at a damaged file.
+        except Exception as error:
+            problem = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        return f"Cannot read the image {file}: {problem}{fix}."
+
+    def _white_of_all(self, mode: str) -> int:
+        with self._scanning:
+            if self._whites is None:
+                self._whites = {}
+                for file in self._files:
+                    # Decoding will name a file that fails here.
+                    with suppress(Exception), _opened(file) as image:
+                        if pictures.has_no_scale(image):
+                            with _MEMORY.taking(pictures.memory_share(image)), closing(image):
+                                white = pictures.guess_white(image)
+                            self._whites[image.mode] = max(white, self._whites.get(image.mode, 1))
+            return self._whites.get(mode, 1)
 
 
-def _decode(file: Path, shape: Shape) -> Pixels | str:
-    try:
-        if not stat.S_ISREG((status := file.stat()).st_mode) or not status.st_size:
-            return f"Cannot read the image {file}: it is empty. Replace or remove it."
-        with Image.open(file) as image:
-            ImageOps.exif_transpose(image, in_place=True)
-            return conform(image, shape)
-    except UnidentifiedImageError:
-        if file.suffix.lower() in FOREIGN_SUFFIXES:
-            return f"Cannot read the image {file}. Convert it to JPEG or PNG."
-        problem = "it is damaged, or no image"
-    except Image.DecompressionBombError:
-        most = 2 * (Image.MAX_IMAGE_PIXELS or 0) / 1e6
-        return f"Cannot read the image {file}: it has over {most:.0f} million pixels. Shrink it."
-    # Pillow's decoders raise many kinds of error at a damaged file.
-    except Exception as error:
-        problem = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    return f"Cannot read the image {file}: {problem}. Replace or remove it."
+def _opened(file: Path) -> Image.Image:
+    if not stat.S_ISREG((status := file.stat()).st_mode) or not status.st_size:
+        raise OSError("it is empty")
+    return Image.open(file)
+
+
+class _MemoryBudget:
+    """Lets threads decode side by side only as much as makes one image of the largest size."""
+
+    def __init__(self) -> None:
+        self._shares: list[float] = []
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def taking(self, share: float) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: sum(self._shares) + share <= 1)
+            self._shares.append(share)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._shares.remove(share)
+                self._changed.notify_all()
+
+
+_MEMORY = _MemoryBudget()

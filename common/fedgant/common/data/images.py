@@ -16,6 +16,7 @@ from torch import Tensor
 
 from fedgant.common import logs
 from fedgant.common.data import cache
+from fedgant.common.data.conversion_notes import ConversionNotes, Decoded
 from fedgant.common.data.pixels import Pixels, Shape
 from fedgant.common.errors import DataError, FedgantError, noted_in
 
@@ -91,6 +92,12 @@ class Origin:
     """Changes when the files do."""
     shape: Shape
     file_bytes_per_image: int
+    decode: Callable[[Indices], list[tuple[str, Decoded]]]
+    """Gives these images, each with its name."""
+
+    def select(self, indices: Indices) -> "Origin":
+        name = f"{self.name} {_hash(indices)}"
+        return replace(self, name=name, decode=lambda inner: self.decode(indices[inner]))
 
 
 @dataclass(frozen=True)
@@ -104,6 +111,13 @@ class Source:
     """All of them, if they have been read already."""
     files: Sequence[Path] = ()
     """One for each image, for a whole folder or CSV file."""
+
+    @staticmethod
+    def of_origin(labels: Indices, origin: Origin, files: Sequence[Path] = ()) -> "Source":
+        def read(indices: Indices) -> Pixels:
+            return np.stack([image.pixels for _, image in origin.decode(indices)])
+
+        return Source(labels, read, origin, files=files)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -119,20 +133,27 @@ class Source:
         return cache.is_large(len(self) * max(math.prod(origin.shape), origin.file_bytes_per_image))
 
     def select(self, indices: Indices) -> "Source":
-        origin = self.origin and replace(self.origin, name=f"{self.origin.name} {_hash(indices)}")
+        origin = self.origin and self.origin.select(indices)
         return Source(self.labels[indices], lambda inner: self.read(indices[inner]), origin)
 
     def load(self) -> Images:
+        """Reads all the images, and logs what that has dropped or spoilt."""
+        images, notes = self.load_quietly()
+        if self.origin:
+            notes.log(self.origin.title)
+        return images
+
+    def load_quietly(self) -> tuple[Images, ConversionNotes]:
         """Reads all the images. A large source is mapped from the disk cache."""
+        notes = ConversionNotes()
         if not (origin := self.origin):
             pixels = self.read(np.arange(len(self))) if self.pixels is None else self.pixels
-            return Images.of(pixels, self.labels)
-        shape, chunks = (len(self), *origin.shape), self._chunks(origin)
+            return Images.of(pixels, self.labels), notes
+        shape, chunks = (len(self), *origin.shape), self._chunks(origin, notes)
         if self.is_large:
             if cache.is_usable():
-                return Images.of(
-                    cache.kept(origin.name, origin.version, shape, chunks), self.labels
-                )
+                pixels, kept = cache.kept(origin.name, origin.version, shape, chunks, notes.to_json)
+                return Images.of(pixels, self.labels), ConversionNotes(**kept)
             _logger.info(
                 f"{cache.folder()} cannot be written, so {origin.title} is held in memory. Set "
                 "XDG_CACHE_HOME to keep it on a disk."
@@ -146,36 +167,41 @@ class Source:
             ) from None
         for number, chunk in enumerate(chunks):
             pixels[number * CHUNK : (number + 1) * CHUNK] = chunk
-        return Images.of(pixels, self.labels)
+        return Images.of(pixels, self.labels), notes
 
     def fingerprint(self) -> str:
         return _hash(self.labels)
 
-    def _chunks(self, origin: Origin) -> Iterator[Pixels]:
+    def _chunks(self, origin: Origin, notes: ConversionNotes) -> Iterator[Pixels]:
         """Yields the pixels in chunks. After a broken image it reads on, to report them all."""
         problems: list[str] = []
         progress = ReadingProgress(origin.title, len(self))
         for start in range(0, len(self), CHUNK):
             progress.reached(start)
             try:
-                chunk = self.read(np.arange(start, min(start + CHUNK, len(self))))
+                chunk = origin.decode(np.arange(start, min(start + CHUNK, len(self))))
             except DataError as error:
                 problems += error.problems
             if not problems:
-                yield chunk
+                for name, image in chunk:
+                    notes.add(name, image)
+                yield np.stack([image.pixels for _, image in chunk])
         if problems:
             raise DataError(problems)
 
 
-def check_sources(sources: Sequence[Source]) -> None:
-    """Decodes every image, which also fills the disk cache, and names all that are broken."""
+def check_sources(parts: Sequence[Source]) -> None:
+    """Decodes the parts of one set, which fills the disk cache, and names all that is wrong."""
     problems: list[str] = []
-    for source in sources:
-        if source.origin:
+    notes = ConversionNotes()
+    for part in parts:
+        if part.origin:
             with noted_in(problems):
-                source.load()
+                notes.merge(part.load_quietly()[1])
     if problems:
         raise DataError(list(dict.fromkeys(problems)))
+    if origin := parts[0].origin:
+        notes.log(origin.title)
 
 
 def _hash(numbers: Indices) -> str:

@@ -102,12 +102,43 @@ def indices_of_numbers(
         )
     if are_names and any(int(number) != index for number, index in as_names.items()):
         first = next(number for number in numbers if int(number) != as_names[number])
-        _logger.info(
+        _logger.warning(
             f"Warning: the labels in {where} could be the names of this run's classes or their "
             f"indices from 0. They are taken as indices, so {first} is the class "
             f"{classes[int(first)]!r}. If they are names, stop and save them as y.astype(str)."
         )
+    elif not are_names and labels.max() + 1 == len(numbers) < len(classes):
+        # A site that lacks a class and numbers the rest by itself has just such labels.
+        meant = (f"{number} is {classes[int(number)]!r}" for number in numbers)
+        _logger.info(
+            f"The labels in {where} are numbers with no names, and stop short of the run's "
+            f"{len(classes)} classes. They are taken as the run's own: {listed(meant)}. If they "
+            "mean other classes, give the names as labels."
+        )
     return labels
+
+
+def names_apply(names: Collection[str], classes: Sequence[str], where: str) -> bool:
+    """Whether to match labels by the data's own class names, and not by their indices.
+
+    Raises if none of the names is a class, and their number leaves open which is which.
+    """
+    if match_names(names, classes):
+        return True
+    # A run that only counts its classes has no names to match.
+    if list(classes) == [str(index) for index in range(len(names))]:
+        return False
+    if len(names) != len(classes):
+        raise InputError(
+            f"The classes of {where}, {listed(map(repr, names), most=50)}, are not classes of this "
+            f"run. {class_advice((), classes)}"
+        )
+    pairs = (f"{name!r} is {run!r}" for name, run in zip(names, classes, strict=True))
+    _logger.warning(
+        f"Warning: no class name in {where} is one of this run's, so its labels are matched by "
+        f"their order: {listed(pairs)}. If that is wrong, give it the run's names."
+    )
+    return False
 
 
 def class_advice(labels: Collection[str], classes: Sequence[str]) -> str:

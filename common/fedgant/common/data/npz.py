@@ -3,227 +3,271 @@
 import functools
 import math
 import re
-import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
-from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from fedgant.common.data import cache, pixels
+from fedgant.common import logs
+from fedgant.common.config.data import MAX_CLASSES
+from fedgant.common.data import pixels, splits
+from fedgant.common.data.conversion_notes import Decoded
 from fedgant.common.data.image_files import origin_of
-from fedgant.common.data.images import CHUNK, Indices, Source, Split
-from fedgant.common.data.labels import Vocabulary, indices_of_numbers, indices_of_text
-from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.data.images import Indices, Origin, Source, Split
+from fedgant.common.data.labels import (
+    Vocabulary,
+    indices_of_numbers,
+    indices_of_text,
+    names_apply,
+)
+from fedgant.common.data.npz_arrays import HOW_TO_SAVE, Member, keys_in, member
+from fedgant.common.errors import InputError
+from fedgant.common.limits import MAX_NPZ_IMAGES, MAX_NPZ_LABEL_BYTES
 from fedgant.common.plan import ImageSpec
 from fedgant.common.text import dimensions, listed
 
-_HOW_TO_SAVE = "Save it with numpy.savez(path, x=images, y=labels)."
+_logger = logs.get_logger(__name__)
+
 _IMAGE_WORDS = ("x", "images", "image", "imgs", "data", "features", "arr0")
 _LABEL_WORDS = ("y", "labels", "label", "targets", "target", "arr1")
+_NAME_KEYS = ("classes", "class_names", "label_names", "target_names")
+_HIGHEST_LABEL = 1 << 53
+_LONGEST_NAME_BYTES = 4096
 
 
-@dataclass(frozen=True)
-class Member:
-    """An array in an .npz file, of which only the header has been read."""
-
-    path: Path
-    key: str
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-    def __str__(self) -> str:
-        return f"`{self.key}` in {self.path}"
-
-    def read(self) -> NDArray[Any]:
-        """Reads the array. A large one is mapped from disk, which numpy.load would not do."""
-        with _opened(self.path, self.key) as (file, (_, is_fortran, _)):
-            content = cache.gathered(iter(lambda: file.read(1 << 20), b""))
-            return content.view(self.dtype).reshape(self.shape, order="F" if is_fortran else "C")
+def npz_vocabulary(path: Path) -> Vocabulary:
+    with logs.sent_to():
+        _, y, rows = _arrays(path, "train")
+        labels, names = _read_labels(y, rows), _class_names(path)
+    if isinstance(labels, list):
+        return Vocabulary.of_text(labels)
+    if names and labels.max() < len(names):
+        return Vocabulary(names)
+    return Vocabulary(highest_index=_columns(y) - 1 if _columns(y) > 1 else int(labels.max()))
 
 
-def images_and_labels(path: Path, split: Split) -> tuple[Member, Member]:
-    if not zipfile.is_zipfile(path):
-        raise InputError(
-            f"{path} is not a folder of images, a .csv file or a whole .npz file. {_HOW_TO_SAVE}"
-        )
-    with _damage_explained(str(path)), zipfile.ZipFile(path) as archive:
-        keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
-    if not keys:
-        raise InputError(f"{path} holds no arrays. If it is an archive of images, unpack it first.")
-    images, labels = (_key(path, keys, words, split) for words in (_IMAGE_WORDS, _LABEL_WORDS))
-    return _member(path, images), _member(path, labels)
+def open_npz(path: Path, spec: ImageSpec, split: Split) -> Source:
+    x, y, rows = _arrays(path, split)
+    labels, origin = _indices(y, rows, spec.classes), _origin(x, spec)
+    source = Source.of_origin(labels, origin if rows is None else origin.select(rows))
+    # A large file need not be unpacked at all, if the disk cache has it.
+    if not source.is_large:
+        source.read(np.arange(1))
+    return source
+
+
+def unlabelled_images(path: Path, spec: ImageSpec) -> tuple[Origin, int]:
+    """The images to predict for, which are the test images if there are several sets."""
+    keys = keys_in(path)
+    x = _images(path, keys[0] if len(keys) == 1 else _key(path, keys, _IMAGE_WORDS, "test"))
+    return _origin(x, spec), x.shape[0]
+
+
+def _arrays(path: Path, split: Split) -> tuple[Member, Member, Indices | None]:
+    """Finds the images, the labels and, if a `split` array chooses some, their rows."""
+    keys = keys_in(path)
+    x = _images(path, _key(path, keys, _IMAGE_WORDS, split))
+    y = _one_for_each(x, _key(path, keys, _LABEL_WORDS, split), "labels")
+    part = splits.part_named(x.key)
+    if split == "test" and part == "train":
+        splits.warn_of_training_images(str(x))
+    if split == "train" and part not in (None, "train"):
+        _logger.warning(f"Warning: {x} is trained on, since the file has no other images.")
+    rows, used = None, {x.key, y.key, *_NAME_KEYS}
+    if "split" in keys and not part:
+        marks = _one_for_each(x, "split", "marks")
+        rows = np.array(splits.rows_to_use(_texts(marks, marks.read()), split, str(path)))
+        used.add("split")
+    if unused := [f"`{key}`" for key in keys if key not in used]:
+        _logger.info(f"Left out of {path}, which gives `{x.key}` and `{y.key}`: {listed(unused)}.")
+    return x, y, rows
 
 
 def _key(path: Path, keys: list[str], words: tuple[str, ...], split: Split) -> str:
     """Finds the name of the array of images, or of labels.
 
-    It prefers `x`, then one such as `x_train` or `train_images`, and then one such as `images`.
+    For training it prefers `x`, then one such as `x_train` or `train_images`, and then one such as
+    `images`. For a test set, one such as `x_test` or else `x_val` comes before all of those.
     """
-    if words[0] in keys:
-        return words[0]
-    for affix in (split, "", "train|test|val|valid"):
+
+    def named(affix: str) -> list[str]:
         pattern = "|".join(f"(?:{affix}){word}|{word}(?:{affix})" for word in words)
-        found = [key for key in keys if re.fullmatch(pattern, key.lower().replace("_", ""))]
+        return [key for key in keys if re.fullmatch(pattern, key.lower().replace("_", ""))]
+
+    exact = [words[0]] if words[0] in keys else []
+    order = [exact, named("train"), named(""), named("test|val|valid")]
+    if split == "test":
+        order = [named("test"), named("val|valid"), exact, named(""), named("train")]
+    for found in order:
         if len(found) > 1:
             raise InputError(
                 f"{path} has {listed(f'`{key}`' for key in found)}, and any of them could be "
-                f"`{words[0]}`. {_HOW_TO_SAVE}"
+                f"`{words[0]}`. {HOW_TO_SAVE}"
             )
         if found:
             return found[0]
-    raise InputError(f"{path} has no array `{words[0]}`, only {listed(keys)}. {_HOW_TO_SAVE}")
+    raise InputError(f"{path} has no array `{words[0]}`, only {listed(keys)}. {HOW_TO_SAVE}")
 
 
-def _member(path: Path, key: str) -> Member:
-    with _opened(path, key) as (_, (shape, _, dtype)):
-        member = Member(path, key, shape, dtype)
-    if dtype.hasobject:
+def _images(path: Path, key: str) -> Member:
+    x = member(path, key)
+    if not x.shape or x.shape[0] > MAX_NPZ_IMAGES:
         raise InputError(
-            f"{member} holds Python objects, which are pickled and so are not opened. Save labels "
-            "as y.astype(str), and images as one array of one size. For mixed sizes, use a folder."
+            f"{x} is {dimensions(x.shape)}. Its first axis counts images, and an .npz file may "
+            f"have up to {MAX_NPZ_IMAGES:,}."
         )
-    if not math.prod(shape):
-        raise InputError(f"{member} is empty.")
-    return member
+    return x
 
 
-_Header = tuple[tuple[int, ...], bool, np.dtype[Any]]
-
-
-@contextmanager
-def _opened(path: Path, key: str) -> Iterator[tuple[IO[bytes], _Header]]:
-    with (
-        _damage_explained(f"`{key}` in {path}"),
-        zipfile.ZipFile(path) as archive,
-        archive.open(f"{key}.npy") as file,
-    ):
-        is_first = npy.read_magic(file) == (1, 0)
-        header = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(file)
-        yield file, header
-
-
-@contextmanager
-def _damage_explained(what: str) -> Iterator[None]:
-    try:
-        yield
-    except FedgantError:
-        raise
-    # The zip reader, its decompressors and NumPy's header parser each have their own errors.
-    except Exception as error:
-        raise InputError(f"Cannot read {what}: {error}. {_HOW_TO_SAVE}") from None
-
-
-_HIGHEST_LABEL = 1 << 53
-
-
-def npz_vocabulary(path: Path) -> Vocabulary:
-    labels = _read_labels(images_and_labels(path, "train")[1])
-    if labels.dtype.kind == "U":
-        return Vocabulary.of_text(labels.tolist())
-    return Vocabulary(highest_index=labels.shape[1] - 1 if labels.ndim == 2 else int(labels.max()))
-
-
-def open_npz(path: Path, spec: ImageSpec, split: Split) -> Source:
-    x, y = images_and_labels(path, split)
-    labels = _indices(y, spec.classes)
-    if x.shape[:1] != labels.shape:
+def _one_for_each(x: Member, key: str, what: str) -> Member:
+    """Opens an array with an entry for each image, and checks its size before it is read."""
+    other = member(x.path, key)
+    if x.shape[:1] != other.shape[:1]:
         raise InputError(
-            f"{path} has {math.prod(x.shape[:1]):,} images in `{x.key}` but {len(labels):,} labels "
-            f"in `{y.key}`. `{x.key}` is {dimensions(x.shape)}, and its first axis counts images."
+            f"{x.path} has {x.shape[0]:,} images in `{x.key}` but {math.prod(other.shape[:1]):,} "
+            f"{what} in `{key}`. `{x.key}` is {dimensions(x.shape)}, and its first axis counts "
+            "images."
         )
+    return _small(other)
 
+
+def _small(array: Member) -> Member:
+    is_long = _columns(array) > MAX_CLASSES or array.dtype.itemsize > _LONGEST_NAME_BYTES
+    if is_long or array.bytes > MAX_NPZ_LABEL_BYTES:
+        raise InputError(
+            f"{array} is {dimensions(array.shape)} of {array.dtype}, which is too large for "
+            "labels. Give each image one index from 0, or one short class name."
+        )
+    return array
+
+
+def _columns(y: Member) -> int:
+    return math.prod(y.shape[1:])
+
+
+def _origin(x: Member, spec: ImageSpec) -> Origin:
     @functools.cache
     def unpacked() -> tuple[NDArray[Any], int]:
         if x.dtype.kind not in "biuf":
             raise InputError(f"{x} holds {x.dtype}, not pixels. For paths, use a .csv file.")
+        # An array of the same shape that takes no memory, to refuse a wrong one unread.
+        layout = _as_images(np.broadcast_to(np.uint8(0), x.shape), spec.shape)
+        pixels.check_size(layout.shape[3], layout.shape[2])
+        images = _as_images(x.read(), spec.shape)
+        return images, 255 if spec.window else pixels.full_scale(images)
+
+    def decode(indices: Indices) -> list[tuple[str, Decoded]]:
         try:
-            images = pixels.channels_first(_unflattened(x.read(), spec.shape), spec.shape)
-            return images, _full_scale(images)
-        except ValueError as error:
+            images, white = unpacked()
+            return [
+                (f"{x.key}[{i}]", pixels.conform_array(images[i], spec, white)) for i in indices
+            ]
+        except pixels.PixelError as error:
             raise InputError(f"{x} is {dimensions(x.shape)} of {x.dtype}, and {error}.") from None
 
-    def read(indices: Indices) -> pixels.Pixels:
-        images, white = unpacked()
-        chosen = pixels.as_uint8(images[indices], white)
-        return np.stack([pixels.conform_array(image, spec.shape) for image in chosen])
-
-    source = Source(labels, read, origin_of(path, [path], len(labels), spec.shape, x.key))
-    # A large file need not be unpacked at all, if the disk cache has it.
-    if not source.is_large:
-        unpacked()
-    return source
+    return origin_of(x.path, [x.path], x.shape[0], spec, decode, x.key)
 
 
-def _read_labels(y: Member) -> NDArray[Any]:
-    """Reads and checks the labels, which may be names, whole numbers or one-hot rows."""
-    labels = y.read()
-    if labels.ndim > 1 and labels.size == len(labels):
-        labels = labels.ravel()
-    if labels.ndim == 1 and labels.dtype.kind in "SU":
-        try:
-            return np.char.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels
-        except UnicodeDecodeError:
-            raise InputError(f"The names of {y} are not UTF-8. Save them as str.") from None
-    if labels.ndim == 2 and labels.dtype.kind in "biuf":
-        is_one_hot = ((labels != 0).sum(1) == 1) & (labels.max(1) == 1)
-        if is_one_hot.all():
-            return labels
+def _as_images(x: NDArray[Any], shape: pixels.Shape) -> NDArray[Any]:
+    if x.ndim != 2:
+        return pixels.channels_first(x, shape)
+    _, height, width = shape
+    side = math.isqrt(x.shape[1])
+    if x.shape[1] == height * width:
+        return x.reshape(-1, 1, height, width)
+    if x.shape[1] == side * side and x.shape[1] != 3 * height * width:
+        return x.reshape(-1, 1, side, side)
+    raise pixels.PixelError(
+        "flat rows do not say how their pixels and colours are laid out. Save "
+        "x.reshape(-1, height, width, 3), or x.reshape(-1, 3, height, width) for CIFAR's rows"
+    )
+
+
+def _indices(y: Member, rows: Indices | None, classes: Sequence[str]) -> Indices:
+    labels, names = _read_labels(y, rows), _class_names(y.path)
+    if isinstance(labels, list):
+        return indices_of_text(labels, classes, str(y))
+    if names and labels.max() < len(names) and names_apply(names, classes, str(y.path)):
+        return indices_of_text([names[label] for label in labels], classes, str(y))
+    if _columns(y) == 1:
+        return indices_of_numbers(labels, classes, str(y))
+    if _columns(y) != len(classes):
         raise InputError(
-            f"{y} is {dimensions(y.shape)} but not one-hot: row {is_one_hot.argmin()} does not "
-            "have one 1 among 0s. An image has one class. For soft labels, save y.argmax(1)."
+            f"{y} is one-hot with {_columns(y)} columns, but this run has {len(classes)} "
+            "classes, so it is unclear which column is which. Give a column for each of the run's "
+            "classes, in their order, or save the class names."
         )
+    return labels
+
+
+def _class_names(path: Path) -> list[str]:
+    """The names that the file's label indices stand for, if it has them."""
+    for key in (key for key in _NAME_KEYS if key in keys_in(path)):
+        try:
+            array = _small(member(path, key))
+            is_text = array.dtype.kind in "SU" and len(array.shape) == 1
+            if is_text and len(set(names := _texts(array, array.read()))) == len(names):
+                return names
+        except InputError as error:
+            _logger.warning(f"Warning: the class names are not used. {error}")
+    return []
+
+
+def _read_labels(y: Member, rows: Indices | None) -> Indices | list[str]:
+    """Reads and checks the labels, which may be names, whole numbers or one-hot rows."""
+    labels = y.read().ravel() if _columns(y) == 1 else y.read()
+    chosen = np.arange(len(labels)) if rows is None else rows
+    if labels.ndim == 1 and labels.dtype.kind in "SU":
+        names = _texts(y, labels)
+        return [names[row] for row in chosen]
+    if labels.ndim == 2 and labels.dtype.kind in "biuf":
+        blocks = np.array_split(chosen, 1 + labels.size // pixels.VALUES_AT_ONCE)
+        return np.concatenate([_hot_columns(y, labels[block], block) for block in blocks])
     if labels.ndim != 1 or labels.dtype.kind not in "biuf":
         found = f"it is {dimensions(y.shape)} of {y.dtype}"
     else:
-        numbers = labels.astype(np.float64)
+        numbers = labels[chosen].astype(np.float64)
         is_index = (numbers >= 0) & (numbers < _HIGHEST_LABEL) & (numbers == np.rint(numbers))
         if is_index.all():
-            return labels.astype(np.int64)
-        found = f"label {is_index.argmin()} is {labels[is_index.argmin()]}"
+            return numbers.astype(np.int64)
+        found = f"label {chosen[is_index.argmin()]} is {labels[chosen[is_index.argmin()]]}"
     raise InputError(
         f"{y} should give each image a class name, a one-hot row or a whole number from 0, but "
         f"{found}."
     )
 
 
-def _indices(y: Member, classes: Sequence[str]) -> Indices:
-    labels = _read_labels(y)
-    if labels.dtype.kind == "U":
-        return indices_of_text(labels.tolist(), classes, str(y))
-    if labels.ndim == 1:
-        return indices_of_numbers(labels, classes, str(y))
-    if labels.shape[1] != len(classes):
-        raise InputError(
-            f"{y} is one-hot with {labels.shape[1]} columns, but this run has {len(classes)} "
-            "classes, so it is unclear which column is which. Give a column for each of the run's "
-            "classes, in their order, or save the class names."
-        )
-    return np.asarray(labels.argmax(1), np.int64)
-
-
-def _unflattened(x: NDArray[Any], shape: pixels.Shape) -> NDArray[Any]:
-    if x.ndim != 2:
-        return x
-    _, height, width = shape
-    side = math.isqrt(x.shape[1])
-    if x.shape[1] == height * width:
-        return x.reshape(-1, height, width)
-    if x.shape[1] == side * side and x.shape[1] != 3 * height * width:
-        return x.reshape(-1, side, side)
-    raise ValueError(
-        "flat rows do not say how their pixels and colours are laid out. Save "
-        "x.reshape(-1, height, width, 3), or x.reshape(-1, 3, height, width) for CIFAR's rows"
+def _hot_columns(y: Member, block: NDArray[Any], rows: Indices) -> Indices:
+    is_one_hot = ((block != 0).sum(1) == 1) & (block.max(1) == 1)
+    if is_one_hot.all():
+        return np.asarray(block.argmax(1), np.int64)
+    # The highest entry of a multi-label row with no class would make it the first class.
+    is_soft = ((block >= 0).all(1) & (abs(block.sum(1, np.float64) - 1) < 0.02)).all()
+    advice = (
+        "For soft labels, save y.argmax(1)"
+        if is_soft
+        else "Multi-label data is not supported: save one column, as in y[:, 0], or keep only the "
+        "images with exactly one class"
+    )
+    raise InputError(
+        f"{y} is {dimensions(y.shape)} but not one-hot: row {rows[is_one_hot.argmin()]} does not "
+        f"have one 1 among 0s. An image has one class. {advice}."
     )
 
 
-def _full_scale(images: NDArray[Any]) -> int:
-    if images.dtype == np.uint8:
-        return 255
-    chunks = [images[start : start + CHUNK] for start in range(0, len(images), CHUNK)]
-    is_whole = images.dtype.kind != "f" or all((chunk == np.rint(chunk)).all() for chunk in chunks)
-    return pixels.full_scale(float(images.min()), float(images.max()), is_whole, images.dtype)
+def _texts(array: Member, values: NDArray[Any]) -> list[str]:
+    """The entries as text. Equal ones are one object, so that a long list stays small."""
+    distinct: dict[object, str] = {}
+    texts = []
+    for value in values.flat:
+        if value not in distinct:
+            if len(distinct) == MAX_CLASSES:
+                raise InputError(f"{array} has over {MAX_CLASSES:,} different names.")
+            try:
+                distinct[value] = value.decode() if isinstance(value, bytes) else str(value)
+            except UnicodeDecodeError:
+                raise InputError(f"The names of {array} are not UTF-8. Save them as str.") from None
+        texts.append(distinct[value])
+    return texts

@@ -29,10 +29,10 @@ def require_data(data: OwnData) -> None:
 
 
 def open_own(data: OwnData, spec: ImageSpec, split: Split = "train") -> Source:
-    """Opens a user's data in any form. `split` chooses within an .npz file that has both."""
+    """Opens a user's data in any form. `split` chooses within data that has both."""
     if isinstance(data, Path) and not is_factory_path(data):
         return _open_path(data, spec, split)
-    return open_dataset(data, spec)
+    return open_dataset(data, spec, split)
 
 
 def open_files(path: Path, spec: ImageSpec) -> Source:
@@ -98,9 +98,9 @@ def _vocabulary(data: OwnData) -> Vocabulary:
 def _open_path(path: Path, spec: ImageSpec, split: Split) -> Source:
     _require_files(path)
     if path.is_dir():
-        return open_folder(path, spec)
+        return open_folder(path, spec, split)
     is_table = path.suffix.lower() in TABLE_SUFFIXES
-    return open_table(path, spec) if is_table else open_npz(path, spec, split)
+    return (open_table if is_table else open_npz)(path, spec, split)
 
 
 def _require_files(path: Path) -> None:

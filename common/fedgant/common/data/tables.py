@@ -4,39 +4,35 @@ import csv
 import functools
 import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
+from fedgant.common import logs
 from fedgant.common.data.image_files import is_picture, source_of_files
-from fedgant.common.data.images import Source
+from fedgant.common.data.images import Source, Split
 from fedgant.common.data.labels import Vocabulary, class_advice, composed, match_text
+from fedgant.common.data.splits import part_named, rows_to_use
+from fedgant.common.data.table_columns import Line, Table
 from fedgant.common.errors import InputError
+from fedgant.common.limits import MAX_TABLE_BYTES, MAX_TABLE_CELLS, MAX_TABLE_ROWS
 from fedgant.common.plan import ImageSpec
 from fedgant.common.text import listed
 
+_logger = logs.get_logger(__name__)
+
 _SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *_SPREADSHEETS)
-_PATH_HEADINGS = {"path", "file", "filename", "filepath", "image", "imagepath", "img"}
-_LABEL_HEADINGS = {"label", "labels", "labelname", "class", "classname", "category", "target", "y"}
 _HOW_TO_SAVE = 'Save it as "CSV UTF-8".'
+_LINES_TO_JUDGE_BY = 1000
+_MOST_COLUMNS = 20_000
+_DEEPEST_PATH = 100
 
 
-@dataclass(frozen=True)
-class Line:
-    """A line of a CSV file, with its number."""
-
-    number: int
-    cells: list[str]
-
-    def cell(self, column: int) -> str:
-        return self.cells[column] if column < len(self.cells) else ""
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class _Row:
     line: int
     file: str
@@ -44,11 +40,19 @@ class _Row:
 
 
 def table_vocabulary(path: Path) -> Vocabulary:
-    return Vocabulary.of_text(row.label for row in _rows(path) if row.label)
+    table = _read(path)
+    marks = table.split_column()
+    is_held_out = marks is not None and all(
+        part_named(row.cell(marks)) != "train" for row in table.rows
+    )
+    # What is left out is logged when the table is opened.
+    with logs.sent_to():
+        rows = _rows(table, "test" if is_held_out else "train")
+    return Vocabulary.of_text(row.label for row in rows if row.label)
 
 
-def open_table(path: Path, spec: ImageSpec) -> Source:
-    rows = _rows(path)
+def open_table(path: Path, spec: ImageSpec, split: Split) -> Source:
+    rows = _rows(_read(path), split)
     labels = {row.label for row in rows if row.label}
     indices = match_text(labels, spec.classes)
     problems = [
@@ -58,56 +62,117 @@ def open_table(path: Path, spec: ImageSpec) -> Source:
     ]
     find, first_rows = _finder(path.parent), dict[Path, _Row]()
     found: list[tuple[Path, int]] = []
+    repeats = []
     for row in rows:
         where = f"{path}, line {row.line}"
         if not (row.file and row.label):
             problems.append(f"{where}: the {'label' if row.file else 'path'} is missing.")
-        elif not (file := find(Path(row.file.replace("\\", "/")))):
-            problems.append(f"{where}: there is no file {row.file}. Paths start from the CSV file.")
+        elif not (file := find(_as_path(row.file))):
+            problems.append(_no_file(where, row.file))
         else:
             first, index = first_rows.setdefault(file, row), indices.get(row.label, -1)
             if indices.get(first.label, -1) != index:
                 problems.append(f"{where}: {row.file} has another label on line {first.line}.")
+            elif first is not row:
+                repeats.append(row)
             found.append((file, index))
+    if repeats:
+        _logger.info(f"{path}, {_lines(repeats)}: an image is listed again, and counts again.")
     files, numbers = [file for file, _ in found], np.array([n for _, n in found], np.int64)
-    return source_of_files(path, files, numbers, spec.shape, problems)
+    return source_of_files(path, files, numbers, spec, problems)
+
+
+def files_listed(path: Path, problems: list[str]) -> list[Path]:
+    """The images of all rows, which need no labels. Those that are missing go to `problems`."""
+    table, find = _read(path, fewest_columns=1), _finder(path.parent)
+    column, files = table.path_column(), []
+    for row in table.rows:
+        if (given := row.cell(column)) and (file := find(_as_path(given))):
+            files.append(file)
+        else:
+            problems.append(_no_file(f"{path}, line {row.number}", given))
+    return files
+
+
+def _as_path(cell: str) -> Path:
+    return Path(cell.replace("\\", "/"))
+
+
+def _no_file(where: str, cell: str) -> str:
+    return f"{where}: there is no file {cell}. Paths start from the CSV file."
 
 
 def _lines(rows: Sequence[_Row]) -> str:
     return f"{'line' if len(rows) == 1 else 'lines'} {listed(str(row.line) for row in rows)}"
 
 
-def _rows(path: Path) -> list[_Row]:
+def _rows(table: Table, split: Split) -> list[_Row]:
+    lines, file, marks = table.rows, table.path_column(), table.split_column()
+    if marks is not None:
+        chosen = rows_to_use([line.cell(marks) for line in lines], split, str(table.path))
+        lines = [lines[row] for row in chosen]
+    columns = table.label_columns(lines)
+    labels = table.labels(lines, columns)
+    if len(columns) > 1:
+        names = listed(map(table.heading, columns))
+        _logger.info(f"{table.path} is read as one-hot, with the columns {names} as its classes.")
+    if unused := table.unused_columns([file, marks, *columns]):
+        _logger.info(f"Left out of {table.path}, as not its paths or labels: {listed(unused)}.")
+    return [
+        _Row(line.number, line.cell(file), label) for line, label in zip(lines, labels, strict=True)
+    ]
+
+
+def _read(path: Path, fewest_columns: int = 2) -> Table:
     if path.suffix.lower() in _SPREADSHEETS:
         raise InputError(f"{path} is a spreadsheet, not a CSV file. {_HOW_TO_SAVE}")
+
+    def rows_with_a_path(delimiter: str) -> int:
+        first = islice(_split(path, content, delimiter), _LINES_TO_JUDGE_BY)
+        return sum(
+            len(one.cells) >= fewest_columns and any(map(is_picture, one.cells)) for one in first
+        )
+
     try:
-        text = path.read_text("utf-8-sig")
+        with path.open("rb") as file:
+            content = file.read(min(path.stat().st_size, MAX_TABLE_BYTES) + 1)
+        _check_size(path, content)
         # The delimiter depends on the locale. The right one leaves the most paths in cells of
         # their own.
-        lines = max((_split(text, mark) for mark in "\t;,"), key=_rows_with_a_path)
+        delimiter = max(",;\t" if fewest_columns == 1 else "\t;,", key=rows_with_a_path)
+        if not rows_with_a_path(delimiter):
+            raise InputError(
+                f"No row of {path} has an image's path{' and a label' * (fewest_columns > 1)}. "
+                "Write each as in photos/1.jpg,cat, with the file's suffix."
+            )
+        return Table(path, list(_split(path, content, delimiter)))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. {_HOW_TO_SAVE}") from None
     except (OSError, csv.Error) as error:
         raise InputError(f"Cannot read {path}: {error}. {_HOW_TO_SAVE}") from None
-    if not _rows_with_a_path(lines):
+
+
+def _check_size(path: Path, content: bytes) -> None:
+    rows = max(content.count(b"\n"), content.count(b"\r"))
+    cells = rows + max(map(content.count, (b",", b";", b"\t")))
+    if len(content) > MAX_TABLE_BYTES or rows > MAX_TABLE_ROWS or cells > MAX_TABLE_CELLS:
         raise InputError(
-            f"No row of {path} has an image's path and a label. Write each as in photos/1.jpg,cat, "
-            "with the file's suffix."
+            f"{path} is too large: a table may have {MAX_TABLE_ROWS:,} rows, {MAX_TABLE_CELLS:,} "
+            f"cells and {MAX_TABLE_BYTES >> 20} MiB. Keep only the paths and labels, or give a "
+            "folder of class folders. For a table of pixels, save an .npz file."
         )
-    lines, file, label = choose_columns(path, lines)
-    return [_Row(line.number, line.cell(file), line.cell(label)) for line in lines]
 
 
-def _split(text: str, delimiter: str) -> list[Line]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    lines = [Line(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    # Excel takes a first line such as sep=; for advice on the delimiter.
-    is_advice = re.match(r"sep=.\n", text)
-    return [line for line in lines[1 if is_advice else 0 :] if any(line.cells)]
-
-
-def _rows_with_a_path(lines: list[Line]) -> int:
-    return sum(len(line.cells) > 1 and any(map(is_picture, line.cells)) for line in lines)
+def _split(path: Path, content: bytes, delimiter: str) -> Iterator[Line]:
+    text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig")
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+    for cells in reader:
+        if len(cells) > _MOST_COLUMNS:
+            raise InputError(f"{path}, line {reader.line_num}: over {_MOST_COLUMNS:,} columns.")
+        # Excel takes a first line such as sep=; for advice on the delimiter.
+        is_advice = reader.line_num == 1 and re.fullmatch("sep=.", delimiter.join(cells))
+        if any(cells := [cell.strip() for cell in cells]) and not is_advice:
+            yield Line(reader.line_num, cells)
 
 
 def _finder(start: Path) -> Callable[[Path], Path | None]:
@@ -127,56 +192,10 @@ def _finder(start: Path) -> Callable[[Path], Path | None]:
         try:
             if (path := start / given).exists():
                 return path
-            parent = find(given.parent) if given.name else None
+            parent = find(given.parent) if given.name and len(given.parts) < _DEEPEST_PATH else None
             matches = entries(parent).get(composed(given.name).casefold(), []) if parent else []
         except (OSError, ValueError):
             return None
         return matches[0] if len(matches) == 1 else None
 
     return find
-
-
-def choose_columns(path: Path, lines: list[Line]) -> tuple[list[Line], int, int]:
-    """The lines below any header, the column of paths, and the column of labels."""
-    lines = _without_titles(lines)
-    has_header = not any(map(is_picture, lines[0].cells))
-    header, rows = (lines[0], lines[1:]) if has_header else (Line(0, []), lines)
-    filled = sorted({column for row in rows for column, cell in enumerate(row.cells) if cell})
-    pictures = {column: sum(is_picture(row.cell(column)) for row in rows) for column in filled}
-    with_paths = [column for column in filled if 2 * pictures[column] > max(pictures.values())]
-    # pandas writes its row numbers under no heading.
-    others = [c for c in filled if c not in with_paths and (header.cell(c) or not has_header)]
-
-    def the_one(columns: list[int], name: str, headings: set[str]) -> int:
-        spelt = {column: _heading(header.cell(column)) for column in columns}
-        named = [column for column in columns if spelt[column] == name]
-        known = [column for column in columns if spelt[column] in headings]
-        if len(candidates := named or known or columns) == 1:
-            return candidates[0]
-        shown = (repr(header.cell(c)) if has_header else f"column {c + 1}" for c in candidates)
-        problem = f"could be in {listed(shown, most=10)}" if candidates else "are missing"
-        raise InputError(
-            f"The {name}s of {path} {problem}. Give it a first row of headings, with `path` and "
-            "`label` above the right columns."
-        )
-
-    return (
-        rows,
-        the_one(with_paths, "path", _PATH_HEADINGS),
-        the_one(others, "label", _LABEL_HEADINGS),
-    )
-
-
-def _without_titles(lines: list[Line]) -> list[Line]:
-    """Drops any title lines above the header. If no row is plainly the header, it drops none."""
-    above = takewhile(lambda line: not any(map(is_picture, line.cells)), lines)
-    headers = [
-        place
-        for place, line in enumerate(above)
-        if len(line.cells) > 1 and not _LABEL_HEADINGS.isdisjoint(map(_heading, line.cells))
-    ]
-    return lines[max(headers, default=0) :]
-
-
-def _heading(cell: str) -> str:
-    return "".join(filter(str.isalpha, cell.lower()))

@@ -1,24 +1,33 @@
 """A torch Dataset, given as it is or as MODULE:FUNCTION. It is read once, from start to end."""
 
-import bisect
 import random
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
-from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset
+from PIL import Image
+from torch.utils.data import DataLoader, IterableDataset
 
 from fedgant.common import logs
 from fedgant.common.config.user_code import load_function
-from fedgant.common.data import cache, pixels, site_names
-from fedgant.common.data.images import Indices, ReadingProgress, Source
-from fedgant.common.data.labels import Vocabulary, indices_of_numbers, indices_of_text, match_names
+from fedgant.common.data import cache, pictures, pixels, site_names
+from fedgant.common.data.conversion_notes import ConversionNotes, Decoded
+from fedgant.common.data.dataset_classes import LABEL_KEYS, ClassNames
+from fedgant.common.data.images import Indices, ReadingProgress, Source, Split
+from fedgant.common.data.labels import (
+    Vocabulary,
+    indices_of_numbers,
+    indices_of_text,
+    match_names,
+    names_apply,
+)
+from fedgant.common.data.splits import rows_to_use
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
 from fedgant.common.text import dimensions, listed
@@ -26,46 +35,64 @@ from fedgant.common.text import dimensions, listed
 _logger = logs.get_logger(__name__)
 
 _GENERATORS_IN_USE = threading.RLock()
+_IMAGE_KEYS = ("image", "img", "x", "pixel_values")
+
+
+@dataclass(frozen=True)
+class _Item:
+    number: int
+    image: object
+    label: int | str
+    split: str | None
 
 
 def dataset_vocabulary(data: object) -> Vocabulary:
     with _seeded():
         dataset = _made(data)
-        if names := _classes_of(dataset, None):
-            return Vocabulary([str(name) for name in names])
-        labels = [
-            _named(dataset, n, label) for n, _, label in _items(dataset, site_names.title(data))
-        ]
+        names = ClassNames(dataset)
+        if own := names.of_all():
+            return Vocabulary(list(own.values()))
+        items = _items(dataset, site_names.title(data))
+        labels = [_named(names, item.number, item.label) for item in items]
     if all(isinstance(label, int) for label in labels):
         return Vocabulary(highest_index=max(map(int, labels)))
     return Vocabulary.of_text(map(str, labels))
 
 
-def open_dataset(data: object, spec: ImageSpec) -> Source:
-    title = site_names.title(data)
+def open_dataset(data: object, spec: ImageSpec, split: Split) -> Source:
+    title, notes, scales = site_names.title(data), ConversionNotes(), _Scales()
     labels: list[int | str] = []
+    marks: list[str | None] = []
 
     def images(dataset: Any) -> Iterator[bytes]:
         is_sized = isinstance(dataset, Sized) and not isinstance(dataset, IterableDataset)
         progress = ReadingProgress(title, len(dataset) if is_sized else None)
-        for number, image, label in _items(dataset, title):
-            progress.reached(number)
-            labels.append(label)
-            with _explaining_errors_in(f"use item {number} of {title}"):
-                pixels = pixels_of(image, spec.shape)
-            yield pixels.tobytes()
+        for item in _items(dataset, title):
+            progress.reached(item.number)
+            labels.append(item.label)
+            marks.append(item.split)
+            with _explaining_errors_in(f"use item {item.number} of {title}"):
+                image = _decoded(item, spec, scales)
+            notes.add(f"item {item.number}", image)
+            yield image.pixels.tobytes()
 
     with _seeded() as generator_states:
         dataset = _made(data)
         before = generator_states()
-        pixels = cache.gathered(images(dataset)).reshape(-1, *spec.shape)
+        found = cache.gathered(images(dataset)).reshape(-1, *spec.shape)
         if generator_states() != before:
             _logger.info(
                 f"Reading {title} draws random numbers. It is read once, so a random transform "
                 "gives each image one fixed look. Leave those out, and set data.augment instead."
             )
-    indices = _indices(dataset, labels, spec.classes, title)
-    return Source(indices, pixels.__getitem__, pixels=pixels)
+    notes.log(title)
+    chosen = dict(enumerate(labels))
+    if any(mark is not None for mark in marks):
+        rows = rows_to_use([mark or "" for mark in marks], split, title)
+        chosen, whole = {row: labels[row] for row in rows}, found
+        found = cache.gathered(whole[row].tobytes() for row in rows).reshape(-1, *spec.shape)
+    indices = _indices(ClassNames(dataset), chosen, spec.classes, title)
+    return Source(indices, found.__getitem__, pixels=found)
 
 
 def _made(data: object) -> Any:
@@ -88,7 +115,7 @@ def _made(data: object) -> Any:
     return dataset
 
 
-def _items(dataset: Any, title: str) -> Iterator[tuple[int, object, int | str]]:
+def _items(dataset: Any, title: str) -> Iterator[_Item]:
     with _explaining_errors_in(f"read {title}"):
         is_indexed = hasattr(dataset, "__getitem__") and not isinstance(dataset, IterableDataset)
         items = map(dataset.__getitem__, range(len(dataset))) if is_indexed else iter(dataset)
@@ -97,53 +124,44 @@ def _items(dataset: Any, title: str) -> Iterator[tuple[int, object, int | str]]:
         with _explaining_errors_in(f"read item {number} of {title}"):
             if (item := next(items, end)) is end:
                 break
-            image, label = image_and_label(item)
-        yield number, image, label
+            parsed = _parsed(number, item)
+        yield parsed
         number += 1
     if not number:
         raise InputError(f"There are no images in {title}.")
 
 
-def _classes_of(dataset: Any, number: int | None) -> Sequence[str] | None:
-    """Finds the class names for item `number`, or for all items, looking inside wrappers."""
-    if getattr(dataset, "target_transform", None):
-        return None
-    if (classes := getattr(dataset, "classes", None)) is not None:
-        return classes if isinstance(classes, list | tuple) else _as_list(classes)
-    if isinstance(dataset, Subset):
-        return _classes_of(dataset.dataset, None if number is None else dataset.indices[number])
-    if isinstance(dataset, ConcatDataset) and number is not None:
-        part = bisect.bisect_right(dataset.cumulative_sizes, number)
-        start = dataset.cumulative_sizes[part - 1] if part else 0
-        return _classes_of(dataset.datasets[part], number - start)
-    return None
+def _named(names: ClassNames, number: int, label: int | str) -> int | str:
+    return (names.of_item(number) or {}).get(label, label) if isinstance(label, int) else label
 
 
-def _as_list(classes: object) -> list[str] | None:
-    return classes.tolist() if isinstance(classes, np.ndarray) else None
-
-
-def _named(dataset: Any, number: int, label: int | str) -> int | str:
-    names = _classes_of(dataset, number)
-    return str(names[label]) if names and isinstance(label, int) and label < len(names) else label
-
-
-def _indices(dataset: Any, labels: list[int | str], classes: Sequence[str], title: str) -> Indices:
-    own = [str(name) for name in _classes_of(dataset, None) or ()]
-    is_counted = list(classes) == [str(index) for index in range(len(own))]
-    # A run that only counts its classes has no names to match.
-    if not is_counted or match_names(own, classes):
-        labels = [_named(dataset, number, label) for number, label in enumerate(labels)]
-    if all(isinstance(label, int) for label in labels):
-        return indices_of_numbers(np.array(labels, np.int64), classes, title)
-    return indices_of_text([str(label) for label in labels], classes, title)
+def _indices(
+    names: ClassNames, by_number: Mapping[int, int | str], classes: Sequence[str], title: str
+) -> Indices:
+    labels = list(by_number.values())
+    are_numbers = all(isinstance(label, int) for label in labels)
+    own = dict(sorted((names.of_all() or {}).items()))
+    if not (own and are_numbers) or names_apply(own.values(), classes, title):
+        labels = [_named(names, number, label) for number, label in by_number.items()]
+    if not all(isinstance(label, int) for label in labels):
+        return indices_of_text([str(label) for label in labels], classes, title)
+    if not own and (hidden := names.behind_wrapper()):
+        places = match_names(hidden.values(), classes)
+        if moved := [index for index, name in hidden.items() if places.get(name, index) != index]:
+            _logger.warning(
+                f"Warning: the labels of {title} are taken as the run's indices, since a wrapper "
+                f"or a target_transform may change them. But inside it, {moved[0]} is "
+                f"{hidden[moved[0]]!r}, which is {places[hidden[moved[0]]]} in this run. Unless "
+                "it makes that change, give the class names as labels."
+            )
+    return indices_of_numbers(np.array(labels, np.int64), classes, title)
 
 
 @contextmanager
 def _explaining_errors_in(action: str) -> Iterator[None]:
     try:
         yield
-    except ItemError as error:
+    except (ItemError, pixels.PixelError) as error:
         raise InputError(f"Cannot {action}: {error}.") from None
     except Exception as error:
         raise InputError(f"Cannot {action}: {type(error).__name__}: {error}") from error
@@ -174,33 +192,53 @@ def _seeded() -> Iterator[Callable[[], object]]:
             np.random.set_state(in_numpy)
 
 
-_IMAGE_KEYS = ("image", "img", "x")
-_LABEL_KEYS = ("label", "target", "y")
-
-
 class ItemError(Exception):
     """An item of a Dataset cannot be used. The message says why, as the end of a sentence."""
 
 
-def image_and_label(item: object) -> tuple[object, int | str]:
+def _parsed(number: int, item: object) -> _Item:
     if isinstance(item, Mapping):
-        return _under(item, _IMAGE_KEYS), _label(_under(item, _LABEL_KEYS))
+        image, label = _under(item, _IMAGE_KEYS), _label(_under(item, LABEL_KEYS))
+        return _Item(number, image, label, str(item["split"]) if "split" in item else None)
     if not isinstance(item, tuple | list) or len(item) < 2:
         raise ItemError(f"it is a {type(item).__name__}, and should be a pair (image, label)")
-    return item[0], _label(item[1])
+    return _Item(number, item[0], _label(item[1]), None)
 
 
-def pixels_of(image: object, shape: pixels.Shape) -> pixels.Pixels:
-    if isinstance(image, Image.Image):
-        return pixels.conform(ImageOps.exif_transpose(image), shape)
+class _Scales:
+    """Holds the items of one type to one value of white, which their type does not state."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, tuple[int, int]] = {}
+
+    def check(self, number: int, kind: str, white: int) -> None:
+        first, known = self._first.setdefault(kind, (number, white))
+        if white != known:
+            raise ItemError(
+                f"its pixels seem to run from 0 to {white:,}, but item {first}'s to {known:,}. "
+                f"{pixels.SET_A_WINDOW}, or give all images as uint8"
+            )
+
+
+def _decoded(item: _Item, spec: ImageSpec, scales: _Scales) -> Decoded:
+    if isinstance(image := item.image, Image.Image):
+        pictures.memory_share(image)
+        decoded = pictures.conform(image, spec)
+        if "guessed-scale" in decoded.changes and decoded.span != (0, 0):
+            scales.check(item.number, image.mode, pictures.guess_white(image))
+        return decoded
     values = _array(image)
     if values.dtype.kind not in "biuf":
         raise ItemError(f"its image is a {type(image).__name__}. Give a PIL image or a tensor")
     try:
-        (planes,) = pixels.as_uint8(pixels.channels_first(values[None], shape))
-    except ValueError as error:
+        (planes,) = pixels.channels_first(values[None], spec.shape)
+        white = 255 if spec.window else pixels.full_scale(planes)
+        decoded = pixels.conform_array(planes, spec, white)
+    except pixels.PixelError as error:
         raise ItemError(f"its image is {dimensions(values.shape)}, and {error}") from None
-    return pixels.conform_array(planes, shape)
+    if values.dtype.kind == "f" and planes.any():
+        scales.check(item.number, "floats", white)
+    return decoded
 
 
 def _under(item: Mapping[Any, object], keys: tuple[str, ...]) -> object:

@@ -98,6 +98,8 @@ class ImageFormat(_Part):
     augment: bool | tuple[str, ...] = False
     output: str = "logits"
     """`probabilities` for a model that ends in softmax, whose logarithms are then the logits."""
+    window: tuple[float, float] | None = None
+    """The stored values that become the pixels 0 and 255."""
 
 
 class Report(_Part):

@@ -131,7 +131,7 @@ def _custom_images(settings: Settings, sites: Sequence[OwnData]) -> ImageSpec:
             "Give their names, as in [cat, dog], or a count."
         )
     classes = data.classes or own.infer_classes(visible)
-    return ImageSpec(classes=classes, shape=data.shape or DEFAULT_SHAPE)
+    return ImageSpec(classes=classes, shape=data.shape or DEFAULT_SHAPE, window=data.window)
 
 
 def _with_preprocessing(
