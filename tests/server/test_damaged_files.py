@@ -180,3 +180,16 @@ def test_a_damaged_model_is_not_handed_out_and_only_its_true_copy_is_taken(level
         assert resend(content) == "ACCEPTED"
         assert file_sha256(file) == task.model
         assert list(served.stub.PullModel(pull))
+
+
+def test_a_damaged_report_is_not_handed_out():
+    def pull():
+        return list(served.stub.PullReport(pb.PullReportRequest(ticket=a.ticket)))
+
+    with coordinator({"federation.clients": 1, "federation.rounds": 1}) as served:
+        a = served.seat("a")
+        a.push(task := a.await_task("TRAIN", 1), noise(a, task))
+        a.await_task("COLLECT")
+        assert pull()
+        zero_a_part(served.folder.report)
+        assert code_of(pull) == grpc.StatusCode.UNAVAILABLE

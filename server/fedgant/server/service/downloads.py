@@ -1,4 +1,4 @@
-"""The global model as clients pull it, whole and exact or made smaller."""
+"""What clients pull: the global model, whole and exact or made smaller, and the report."""
 
 import asyncio
 import io
@@ -9,7 +9,8 @@ from typing import BinaryIO
 from safetensors.torch import load_file
 
 from fedgant.common.config.settings import Compression
-from fedgant.common.files import sha256
+from fedgant.common.errors import FedgantError
+from fedgant.common.files import file_sha256, sha256
 from fedgant.common.tensors.compression import compress
 from fedgant.common.tensors.state_dicts import stream, without
 from fedgant.common.wire import chunks
@@ -42,6 +43,19 @@ class Downloads:
                 self._ledger.count_download(file.tell() - sent)
                 sent = file.tell()
                 yield response
+
+    async def report(self) -> AsyncIterator[pb.PullReportResponse]:
+        path, scores = self._ledger.folder.report, self._ledger.state.scores
+        # A client has no hash to check it by, and would take a damaged payout for its own.
+        expected = scores and scores.report_sha256
+        if expected and await asyncio.to_thread(file_sha256, path) != expected:
+            raise FedgantError(
+                f"{path} has changed since it was written. Restore it from a backup, and run the "
+                "command again."
+            )
+        with path.open("rb") as file:
+            for chunk in chunks.split(file):
+                yield pb.PullReportResponse(chunk=chunk)
 
     async def _open(
         self, model: str, level: Compression, is_partial: bool, ticket: str

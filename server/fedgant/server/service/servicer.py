@@ -158,9 +158,8 @@ class Servicer(CoordinatorServicer):
     ) -> AsyncIterator[pb.PullReportResponse]:
         self._identify(request.ticket)
         self._require_done()
-        with self._ledger.folder.report.open("rb") as file:
-            for chunk in chunks.split(file):
-                yield pb.PullReportResponse(chunk=chunk)
+        async for response in self._downloads.report():
+            yield response
 
     async def Leave(self, request: pb.LeaveRequest, context: Context) -> pb.LeaveResponse:
         self._sessions.leave(self._identify(request.ticket))
