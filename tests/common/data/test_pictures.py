@@ -205,9 +205,10 @@ def test_large_images_are_not_decoded_side_by_side(monkeypatch):
         (tiff(HOUNSFIELD, "<i2"), "from -1000 to 1040. Set data.window"),
         (tiff(GREY, "<f8"), "such as 64-bit"),
         (tiff(DEEP_COLOUR, "<u2", tags={284: 2}), "separate planes"),
+        (tiff(GREY, "<u1", True, {322: 40_000, 323: 40_000}), "pixels are too many"),
     ],
-    ids=range(3),
+    ids=range(4),
 )
-def test_pixels_that_cannot_be_scaled_are_explained(content, expected):
+def test_files_that_cannot_be_converted_are_explained(content, expected):
     with pytest.raises(InputError, match=expected):
         decoded(content)

@@ -136,8 +136,10 @@ def test_a_test_set_is_the_held_out_rows_and_what_is_left_is_named(held_out, log
         (f"{A},bag" + "\n" * 2_000_001, "too large"),
         (f"{A},bag" + "," * 30_000, "line 1: over 20,000 columns"),
         ("a/" * 1500 + "b.png,bag", "there is no file"),
+        (f"path,label,split\n{A},bag,not_train\n{B},trouser,train", "has 'not_train'"),
+        ("a.png,bag\n" * 10_002, "line 10001 and the rest were not checked"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_unclear_classes_or_splits_and_oversized_tables_are_refused(text, expected):
     with pytest.raises(InputError, match=expected):

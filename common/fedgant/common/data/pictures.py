@@ -40,8 +40,11 @@ def memory_share(image: Image.Image) -> float:
     needs_a_copy = image.has_transparency_data or image.mode == "CMYK" or _is_deep_colour(image)
     is_costly = needs_a_copy or image.format in _COSTLY_FORMATS
     most = MAX_COSTLY_IMAGE_PIXELS if is_costly else MAX_IMAGE_PIXELS
-    pixels.check_size(*image.size, most)
-    return image.width * image.height / most
+    # A TIFF's tile is decoded whole, even where it is larger than the image.
+    tile = _tags(image).get(_Tag.TileWidth, 0), _tags(image).get(_Tag.TileLength, 0)
+    width, height = map(max, image.size, tile)
+    pixels.check_size(width, height, most)
+    return width * height / most
 
 
 def has_no_scale(image: Image.Image) -> bool:

@@ -28,9 +28,14 @@ def words(name: str) -> list[str]:
 
 
 def part_named(name: str) -> Part | None:
-    """The part that a name stands for, if any of its words does."""
-    found = [_PARTS[word] for word in words(name) if word in _PARTS]
-    return found[0] if found else _PARTS.get("".join(words(name)))
+    """The part that a name stands for, if one of its words does and none contradicts it."""
+    spelt = words(name)
+    found = {_PARTS[word] for word in spelt if word in _PARTS}
+    if found == {"train", "validation"}:
+        return "train"
+    if len(found) > 1 or not {"no", "non", "not"}.isdisjoint(spelt):
+        return None
+    return found.pop() if found else _PARTS.get("".join(spelt))
 
 
 def other_words(name: str) -> tuple[str, ...]:

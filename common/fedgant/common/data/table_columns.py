@@ -1,6 +1,7 @@
 """Which columns of a table hold the paths, the labels and the split."""
 
 from collections import Counter, defaultdict
+from collections.abc import Container
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -78,14 +79,14 @@ class Table:
         has_letters = any(len(word) == 1 and word != "y" for word in spelt.values())
         headings = _LABEL_HEADINGS - ({"y"} if has_letters else set())
         named = [column for column in columns if spelt[column] in headings]
-        binary = [c for c in columns if {*map(loose, self._values[c])} <= _ON | _OFF]
-        could_be_hot = self._has_header and len(binary) > 1 and {*named} <= {*binary}
+        binary = {c for c in columns if {*map(loose, self._values[c])} <= _ON | _OFF}
+        could_be_hot = self._has_header and len(binary) > 1 and {*named} <= binary
         # A lone `label` of 0 and 1 is the label, unless it is plainly one class of several.
         if could_be_hot and (
             len(named) != 1
-            or (len(binary) > 2 and all(len(self._hot(row, binary)) == 1 for row in rows))
+            or (len(binary) > 2 and all(len(_hot(row, binary)) == 1 for row in rows))
         ):
-            return binary
+            return sorted(binary)
         return [self._the_one(columns, "label", headings)]
 
     def labels(self, rows: list[Line], columns: list[int]) -> list[str]:
@@ -94,7 +95,7 @@ class Table:
         names = dict(zip(columns, _class_names([*map(self.heading, columns)]), strict=True))
         labels = []
         for row in rows:
-            if len(hot := self._hot(row, columns)) != 1:
+            if len(hot := _hot(row, names)) != 1:
                 raise InputError(
                     f"{self.path} has a column for each of {listed(names.values())}, but it is not "
                     f"one-hot: line {row.number} has a 1 in {len(hot)} of them. An image has one "
@@ -107,10 +108,6 @@ class Table:
     def unused_columns(self, used: list[int | None]) -> list[str]:
         rest = {*self._with_paths, *self._others} - {*used}
         return [self._shown(column) for column in sorted(rest)]
-
-    def _hot(self, row: Line, columns: list[int]) -> list[int]:
-        cells = ((column, row.cell(column)) for column in columns)
-        return [column for column, cell in cells if cell not in _OFF and loose(cell) in _ON]
 
     def _shown(self, column: int) -> str:
         return repr(self.heading(column)) if self._has_header else f"column {column + 1}"
@@ -127,6 +124,11 @@ class Table:
             f"The {name}s of {self.path} {problem}. Give it a first row of headings, with `path` "
             "and `label` above the right columns."
         )
+
+
+def _hot(row: Line, columns: Container[int]) -> list[int]:
+    cells = enumerate(row.cells)
+    return [c for c, cell in cells if cell not in _OFF and c in columns and loose(cell) in _ON]
 
 
 def _class_names(headings: list[str]) -> list[str]:

@@ -17,7 +17,7 @@ from fedgant.common.data.images import Source, Split
 from fedgant.common.data.labels import Vocabulary, class_advice, composed, match_text
 from fedgant.common.data.splits import part_named, rows_to_use
 from fedgant.common.data.table_columns import Line, Table
-from fedgant.common.errors import InputError
+from fedgant.common.errors import DataError, InputError
 from fedgant.common.limits import MAX_TABLE_BYTES, MAX_TABLE_CELLS, MAX_TABLE_ROWS
 from fedgant.common.plan import ImageSpec
 from fedgant.common.text import listed
@@ -30,6 +30,7 @@ _HOW_TO_SAVE = 'Save it as "CSV UTF-8".'
 _LINES_TO_JUDGE_BY = 1000
 _MOST_COLUMNS = 20_000
 _DEEPEST_PATH = 100
+_MOST_PROBLEMS = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +66,8 @@ def open_table(path: Path, spec: ImageSpec, split: Split) -> Source:
     repeats = []
     for row in rows:
         where = f"{path}, line {row.line}"
+        if len(problems) == _MOST_PROBLEMS:
+            raise DataError([f"{where} and the rest were not checked.", *problems])
         if not (row.file and row.label):
             problems.append(f"{where}: the {'label' if row.file else 'path'} is missing.")
         elif not (file := find(_as_path(row.file))):
