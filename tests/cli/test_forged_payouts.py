@@ -224,6 +224,14 @@ def setting_left_out_of_the_terms():
         record["charter"]["terms"] = json.dumps(terms)
 
 
+def kind_of_output_left_out_of_the_terms():
+    with editing(RECORD) as record:
+        terms = json.loads(record["charter"]["terms"])
+        del terms["images"]["output"]
+        record["charter"]["terms"] = json.dumps(terms)
+        record["charter"]["plan"]["images"]["output"] = "probabilities"
+
+
 def batch_size_that_excuses_a_copy():
     with editing(RECORD) as record:
         record["charter"]["plan"]["training"]["batch_size"] = 1000
@@ -278,6 +286,7 @@ OTHERS = {
     budget: "The terms: what is here differs from the receipt",
     weighing_of_votes: "were not kept: settings.scoring.weigh_by_count is true",
     setting_left_out_of_the_terms: "were not kept: settings.scoring.weigh_by_count is false",
+    kind_of_output_left_out_of_the_terms: 'were not kept: images.output is "logits"',
     batch_size_that_excuses_a_copy: "plan.training.batch_size is 1000",
     seed: "plan.seed is 1",
     extra_client: "shard-4 joins, and the run's 3 seats are taken",

@@ -300,14 +300,15 @@ def test_a_warning_in_words_that_no_release_has_used_is_refused(flagged, has_cod
 def claim_to_be_older(path):
     """Makes a result as method 4 wrote it, and gives the checks that its report then lacks."""
     with editing(file := path / "evidence" / "record.json") as record:
-        del record["added_fields"]
-        record["method"] = 4
+        added, record["method"] = record.pop("added_fields"), 4
     with editing(path / "report.json") as report:
         report["files"]["evidence/record.json"] = sha256(file.read_bytes())
-        del report["note_codes"]
-        for client in report["clients"]:
-            del client["flag_codes"]
-        return report.pop("free_rider_checks")
+        checks = report["free_rider_checks"]
+        for heading, _, name in (field.rpartition(".") for field in added):
+            parts = report.get(heading, []) if heading else report
+            for part in parts if isinstance(parts, list) else [parts]:
+                del part[name]
+    return checks
 
 
 @pytest.mark.parametrize(

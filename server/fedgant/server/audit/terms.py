@@ -7,6 +7,7 @@ from fedgant.common.config.loader import by_key
 from fedgant.common.config.settings import Settings
 from fedgant.common.documents.report import Report
 from fedgant.common.documents.strict_json import parse_json
+from fedgant.common.plan import ImageSpec
 from fedgant.server.audit.differences import differences, shown
 from fedgant.server.logic.state import Charter
 from fedgant.server.logic.terms import public_settings, render_terms
@@ -24,8 +25,11 @@ def terms_problems(record: RunRecord, report: Report) -> Iterator[str]:
     broken = list(differences(stated, used, only_stated=True))
     if not broken:
         # A setting that came after the terms must have its default.
-        agreed = public_settings(Settings.model_validate(stated["settings"]))
-        broken += differences(agreed, used["settings"], "settings")
+        agreed = {
+            "settings": public_settings(Settings.model_validate(stated["settings"])),
+            "images": ImageSpec.model_validate(stated["images"]).model_dump(mode="json"),
+        }
+        broken += differences(agreed, used, only_stated=True)
     for line in broken:
         yield f"The terms that clients joined under were not kept: {line}"
     for line in _plan_differences(charter):
