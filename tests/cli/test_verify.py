@@ -538,7 +538,7 @@ def test_an_older_run_on_large_images_was_agreed_under_another_method(
         record["method"] = method
     # A run may begin under one release and be scored under the next, so its charter is no guide.
     with contextlib.closing(sqlite3.connect(RUN / "state/run.sqlite")) as store, store:
-        store.execute("UPDATE charter SET json = json_remove(json, '$.frozen')")
+        store.execute("UPDATE charter SET crc = NULL, json = json_remove(json, '$.frozen')")
     score_again(RUN, [], None, "cpu")
     assert report_of(RUN / "rescored/1")["official"] == official
 

@@ -61,7 +61,7 @@ def forge_a_run_to_match(path):
     write_page_or_warn(path)
     events = [*record.events, scored_event(report, True)]
     with contextlib.closing(sqlite3.connect(folder.store.path)) as store, store:
-        store.execute("UPDATE charter SET json = ?", [record.charter.model_dump_json()])
+        store.execute("UPDATE charter SET crc = NULL, json = ?", [record.charter.model_dump_json()])
         store.execute("DELETE FROM events")
         rows = [[event.model_dump_json()] for event in events]
         store.executemany("INSERT INTO events (json) VALUES (?)", rows)

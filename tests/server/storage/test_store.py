@@ -43,6 +43,27 @@ def test_a_damaged_store_is_named(store):
 
 
 @pytest.mark.parametrize(
+    ("sound", "changed"), [(b'"samples":80', b'"samples":90'), (b'"seed":0', b'"seed":1')]
+)
+def test_one_changed_digit_in_the_file_is_noticed(store, sound, changed):
+    store.append(joined("a"))
+    store.path.write_bytes(store.path.read_bytes().replace(sound, changed))
+    with pytest.raises(FedgantError, match="a record has changed"):
+        store.load()
+
+
+def test_an_older_store_takes_events_with_checksums(store):
+    store.append(joined("a"))
+    with closing(sqlite3.connect(store.path)) as database:
+        database.executescript("ALTER TABLE events DROP crc; ALTER TABLE charter DROP crc")
+    store.append(joined("b", samples=70))
+    assert list(store.load().clients) == ["a", "b"]
+    store.path.write_bytes(store.path.read_bytes().replace(b'"samples":70', b'"samples":71'))
+    with pytest.raises(FedgantError, match="a record has changed"):
+        store.load()
+
+
+@pytest.mark.parametrize(
     "change",
     [
         "UPDATE charter SET json = json_set(json, '$.settings.training.scaffold', 1)",

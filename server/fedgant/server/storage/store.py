@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import sqlite3
+import zlib
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -23,8 +24,8 @@ does not know, and refuses an unknown setting or kind of event. All formats shar
 
 _SCHEMA = f"""
     PRAGMA user_version = {FORMAT_VERSION};
-    CREATE TABLE charter (json TEXT NOT NULL);
-    CREATE TABLE events (sequence INTEGER PRIMARY KEY, json TEXT NOT NULL);
+    CREATE TABLE charter (json TEXT NOT NULL, crc INTEGER);
+    CREATE TABLE events (sequence INTEGER PRIMARY KEY, json TEXT NOT NULL, crc INTEGER);
 """
 
 _EVENT: TypeAdapter[Event] = TypeAdapter(Event)
@@ -34,6 +35,11 @@ _WRITER_SECONDS = 30.0
 """The longest wait for a process that is writing."""
 _READER_SECONDS = 0.5
 """The longest wait for one that is reading, which may have been suspended."""
+
+
+def _row(text: str) -> tuple[str, int]:
+    """A record with its checksum, since SQLite does not notice a changed byte."""
+    return text, zlib.crc32(text.encode())
 
 
 def _upgraded(charter: Charter) -> Charter:
@@ -68,7 +74,7 @@ class Store:
     def create(self, charter: Charter) -> None:
         with self._draft() as draft, draft._explaining(), draft._transaction() as database:
             database.executescript(_SCHEMA)
-            database.execute("INSERT INTO charter VALUES (?)", [charter.model_dump_json()])
+            database.execute("INSERT INTO charter VALUES (?, ?)", _row(charter.model_dump_json()))
 
     def append(self, event: Event) -> None:
         """Stores an event, whatever the readers are doing."""
@@ -87,7 +93,11 @@ class Store:
     def _insert(self, event: Event) -> None:
         with self._transaction(patience=_READER_SECONDS) as database:
             database.execute("BEGIN EXCLUSIVE")
-            database.execute("INSERT INTO events (json) VALUES (?)", [event.model_dump_json()])
+            if len(database.execute("SELECT * FROM events LIMIT 0").description) == 2:
+                # An older release made this store.
+                database.execute("ALTER TABLE events ADD COLUMN crc INTEGER")
+            row = _row(event.model_dump_json())
+            database.execute("INSERT INTO events (json, crc) VALUES (?, ?)", row)
             if isinstance(event, RunStarted | RunStopped):
                 # What follows is in this format, and an older fedgant must not misread it.
                 database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
@@ -139,19 +149,21 @@ class Store:
         """The charter, and the events but for the first `after`."""
         with self._explaining():
             try:
-                charter, rows = self._select(after, "ro")
+                rows = self._select(after, "ro")
             except sqlite3.OperationalError as error:
                 # An error in decoding text has no code.
                 if getattr(error, "sqlite_errorcode", None) != sqlite3.SQLITE_READONLY_ROLLBACK:
                     raise
                 # A crash has left half a commit. This is not tried first, since a reader whose
                 # file has just been replaced would take the writer's journal for one.
-                charter, rows = self._select(after, "rw")
+                rows = self._select(after, "rw")
         try:
-            stored = _upgraded(Charter.model_validate_json(charter))
-            events = [_EVENT.validate_json(row) for (row,) in rows]
-            for text in (charter, *(row for (row,) in rows)):
+            stored = _upgraded(Charter.model_validate_json(rows[0][0]))
+            events = [_EVENT.validate_json(text) for text, _ in rows[1:]]
+            for text, crc in rows:
                 parse_json(text)
+                if crc is not None and _row(str(text)) != (text, crc):
+                    raise self._damaged("a record has changed since it was written")
             return stored, events
         except RepeatedKeyError as error:
             raise self._damaged(str(error)) from None
@@ -163,7 +175,8 @@ class Store:
                 ) from None
             raise self._damaged("it has a bad record") from None
 
-    def _select(self, after: int, mode: str) -> tuple[str, list[tuple[str]]]:
+    def _select(self, after: int, mode: str) -> list[tuple[str, int | None]]:
+        """The charter and then the events, each with its checksum if it was given one."""
         with self._transaction(mode) as database:
             database.execute("BEGIN")
             (version,) = database.execute("PRAGMA user_version").fetchone()
@@ -172,13 +185,13 @@ class Store:
                     f"{self.path} has format version {version}, and this fedgant reads up to "
                     f"{FORMAT_VERSION}. Upgrade fedgant."
                 )
-            if not (charter := database.execute("SELECT json FROM charter").fetchone()):
+            if not (charter := database.execute("SELECT *, NULL FROM charter").fetchone()):
                 raise self._damaged("it lacks a record")
-            query = "SELECT json FROM events ORDER BY sequence LIMIT -1 OFFSET ?"
-            return charter[0], database.execute(query, [after]).fetchall()
+            query = "SELECT *, NULL FROM events ORDER BY sequence LIMIT -1 OFFSET ?"
+            return [charter[:2], *(row[1:3] for row in database.execute(query, [after]))]
 
     def _damaged(self, how: str) -> FedgantError:
-        return FedgantError(f"The store {self.path} is damaged: {how}.")
+        return FedgantError(f"The store {self.path} is damaged: {how}. Restore it from a backup.")
 
     def _connect(self, mode: str, patience: float) -> sqlite3.Connection:
         # Neither ro nor rw creates the file, and rw still opens one that is read-only.
