@@ -46,6 +46,8 @@ SETTINGS = {
     "audition.epochs": 2,
     "scoring.gant.steps": 5,
 }
+# Untrained, it has enormous gradients wherever its input is exactly 0, as on a black background.
+OWN_SETTINGS = {"convnext_tiny": {"data.mean": 0.5}}
 IMAGES = 64
 
 
@@ -66,6 +68,7 @@ def try_family(model, folder, data, device):
         return passed.read_text()
     side = FAMILIES[model]
     settings = SETTINGS | {"model": model, "data.classes": 10, "data.shape": [3, side, side]}
+    settings |= OWN_SETTINGS.get(model, {})
     flags = [*data, f"--device={device}", *(f"--set={k}={v}" for k, v in settings.items())]
     commands = [["check", *flags], ["run", *flags, "--workers=1", f"--out={out}"], ["verify", out]]
     row, start = f"| `{model}` | {side} |", time.monotonic()
@@ -74,7 +77,8 @@ def try_family(model, folder, data, device):
         for command in commands:
             line = [sys.executable, "-m", "fedgant.cli", *command]
             if subprocess.run(line, stdout=output, stderr=output).returncode:
-                last = log.read_text().strip().rpartition("\n")[2]
+                lines = log.read_text().splitlines() or [""]
+                last = next((text for text in lines if text.startswith("Error:")), lines[-1])
                 return f"{row} FAIL in `{command[0]}`: {last} (see {log}) | |"
     shutil.rmtree(out)
     passed.write_text(f"{row} pass | {time.monotonic() - start:.0f} |")

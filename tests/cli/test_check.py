@@ -65,6 +65,11 @@ def test_a_diffs_size_leaves_out_frozen_layers(check):
     assert "come to 24.2 kB" in check("training.freeze=[backbone]", model=big)
 
 
+def test_a_first_step_that_would_wreck_the_model_gets_a_warning(check):
+    assert "likely to diverge" not in check(model="support.models:linear")
+    assert "likely to diverge" in check("training.lr=100", model="support.models:linear")
+
+
 def test_a_private_run_sends_no_image(check):
     output = check("scoring.evidence=private", "scoring.epsilon=9", save="seen")
     assert "No image is sent" in output

@@ -1,6 +1,7 @@
 """One batch through all that a run does to a model, so that what would stop it stops the check."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 
 import torch
@@ -10,9 +11,22 @@ from fedgant.common import logs
 from fedgant.common.config.settings import ScoringSettings
 from fedgant.common.data.images import Images
 from fedgant.common.errors import InputError, is_out_of_memory
-from fedgant.common.tensors.state_dicts import add, first_non_finite, load_weights, snapshot
+from fedgant.common.tensors.state_dicts import (
+    Tensors,
+    add,
+    first_non_finite,
+    load_weights,
+    norm,
+    parameter_names,
+    snapshot,
+)
 from fedgant.server.scoring.gant.train import joint_feedback
 from fedgant.server.startup.preparation import Preparation
+
+_logger = logs.get_logger(__name__)
+
+_ENORMOUS_STEP = 10
+"""Times the weights' norm. MNASNet's first step is near twice that norm, and it recovers."""
 
 
 def rehearse(preparation: Preparation, images: Images, scoring: ScoringSettings) -> None:
@@ -22,12 +36,14 @@ def rehearse(preparation: Preparation, images: Images, scoring: ScoringSettings)
     base = snapshot(classifier.model)
     trainer = Trainer(plan, "", classifier, batch, 1, preparation.frozen)
     with failing_as("Training", plan.training.batch_size), logs.sent_to():
-        model = add(base, trainer.train_round(1, base, lambda: None).diff)
+        diff = trainer.train_round(1, base, lambda: None).diff
+        model = add(base, diff)
     if name := first_non_finite(model):
         raise InputError(
             f"Training leaves NaN or infinity in {name}, so every diff would be rejected. Lower "
             "training.lr, or check the model."
         )
+    _warn_of_enormous_step(base, diff, parameter_names(classifier.model))
     load_weights(classifier.model, model)
     # The last batch of a test set may hold just one.
     with failing_as("Classifying a single image", plan.training.batch_size):
@@ -37,6 +53,17 @@ def rehearse(preparation: Preparation, images: Images, scoring: ScoringSettings)
         with failing_as("Scoring's gradient with respect to an image", plan.training.batch_size):
             joint_feedback(classifier, x / 127.5 - 1, labels, scoring.gant)
     load_weights(classifier.model, base)
+
+
+def _warn_of_enormous_step(base: Tensors, diff: Tensors, parameters: Set[str]) -> None:
+    size = norm({name: base[name] for name in base.keys() & parameters})
+    step = math.hypot(*(norm({name: diff[name]}) for name in diff if name in parameters))
+    if step > _ENORMOUS_STEP * size > 0:
+        _logger.warning(
+            f"Warning: one training step moves the weights by {step / size:,.0f} times their size, "
+            "so a run is likely to diverge. Lower training.lr, or set training.optimizer to adamw. "
+            "If the images have black areas, a data.mean of 0.5 may be enough."
+        )
 
 
 @contextmanager
