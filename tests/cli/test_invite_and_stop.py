@@ -176,3 +176,8 @@ def test_an_invite_that_would_ruin_a_run_is_refused():
     with pytest.raises(InputError, match="no run in runs yet"):
         write_invite(Path("runs"), watcher)
     assert not list(Path().rglob("invites.json"))
+
+
+def test_revoke_says_that_a_seat_is_given_up_even_before_the_run_has_started():
+    fedgant("invite", "run", "nrth", "--address=localhost:7")
+    assert "Round 1 will not wait for it" in fedgant("revoke", "run", "nrth")

@@ -75,6 +75,17 @@ def test_the_status_says_who_has_refused_which_setting(site, changes, options, s
         assert f"north has refused this run's {setting}" in served.folder.log.read_text()
 
 
+def test_the_status_says_who_has_stopped_at_its_data_and_nothing_about_that_data(site):
+    (site / "bag").rename(site / "zebra")
+    with coordinator() as served:
+        with pytest.raises(InputError, match="zebra"):
+            take_part(served.address, name="a", data=site)
+        assert served.status().waiting_for == (
+            "2 of 2 clients to join, but a has stopped at a problem with its data"
+        )
+    assert "zebra" not in served.folder.log.read_text()
+
+
 def test_a_refusal_shows_in_the_folder_until_its_client_joins_and_is_in_no_result(site):
     with coordinator(SAMPLES) as served:
         with pytest.raises(InputError):

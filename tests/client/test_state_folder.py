@@ -58,14 +58,15 @@ def test_a_damaged_receipt_is_not_blamed_on_the_coordinator():
 
 
 @pytest.mark.parametrize("keeps_copies", [True, False])
-def test_the_audition_and_the_latest_diff_are_kept_until_the_results_are_in(keeps_copies):
+def test_the_audition_the_latest_diff_and_the_model_are_kept_until_the_results_are_in(keeps_copies):
     folder = StateFolder(Path(), "run", keeps_copies)
     for number, content in enumerate([b"audition", b"first", b"second"]):
         task = Task(kind="TRAIN" if number else "AUDITION", round=number)
         folder.hold_unsent("a", task, [content], [1], 0)
+    folder.pulled.write_bytes(b"base")
     folder.free_space()
-    found = [bool(folder.find_copy(sha256(c))) for c in (b"audition", b"first", b"second")]
-    assert found == [keeps_copies, False, keeps_copies]
+    found = [bool(folder.find_copy(sha256(c))) for c in (b"audition", b"first", b"second", b"base")]
+    assert found == [keeps_copies, False, keeps_copies, keeps_copies]
     folder.pulled.write_bytes(b"model")
     folder.save_results(b"report")
-    assert not list(Path().glob("*-diff"))
+    assert not [*Path().glob("*-diff"), *Path().glob("pulled*")]

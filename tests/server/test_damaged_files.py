@@ -175,11 +175,13 @@ def test_a_damaged_model_is_not_handed_out_and_only_its_true_copy_is_taken(level
         pull = pb.PullModelRequest(ticket=a.ticket, model=task.model, compressed=True)
         assert code_of(lambda: list(served.stub.PullModel(pull))) == grpc.StatusCode.UNAVAILABLE
         eventually(lambda: f"{file} is damaged" in served.folder.log.read_text(), patience=20)
+        assert served.status().waiting_for == "a copy of a damaged file, from a and b"
         assert resend(b"something else") == "REJECTED"
         a = b
         assert resend(content) == "ACCEPTED"
         assert file_sha256(file) == task.model
         assert list(served.stub.PullModel(pull))
+        eventually(lambda: served.status().waiting_for == "a and b to report in round 1")
 
 
 def test_a_damaged_report_is_not_handed_out():

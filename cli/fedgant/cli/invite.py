@@ -179,14 +179,13 @@ def revoke_invite(path: Path, name: str) -> None:
     folder = folder_to_manage(path)
     invites.revoke(folder, name)
     say(f"The invite of {name} no longer works, not even for a call in flight.")
-    if not folder.holds_run:
+    attendance = folder.invite_list.attendance(connected=None)
+    if name not in attendance.withdrawn:
         return
-    state, attendance = folder.store.load(), folder.invite_list.attendance(connected=None)
-    if name in state.clients:
+    state = folder.store.load() if folder.holds_run else None
+    if state and name in state.clients:
         say("Its accepted diffs stay. A new invite under the same name gives it its seat back.")
-    elif name not in attendance.withdrawn:
-        return
-    if not state.rounds:
+    if not (state and state.rounds):
         say("Round 1 will not wait for it. To keep its seat, make the next invite at once.")
-    if attendance.seats_left(state) < (quorum := attendance.quorum(state)):
+    if state and attendance.seats_left(state) < (quorum := attendance.quorum(state)):
         say(f"A round needs {quorum}, and cannot get them now. Invite again, or stop.", "yellow")

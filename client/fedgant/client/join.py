@@ -79,7 +79,12 @@ def _take_part(
 ) -> Path:
     plan = offer.plan
     shared.build(consent.permitted_model(plan, options), plan, options.device)
-    data = _open_data(offer, options, shared)
+    try:
+        data = _open_data(offer, options, shared)
+    except InputError as error:
+        if not isinstance(error, consent.TermsRefusedError):
+            connection.refuse_terms(options.name, "data")
+        raise
     with ExitStack() as stack:
         folder, path = None, options.state
         if invite := options.coordinator.invite:

@@ -37,7 +37,7 @@ class ClientOptions:
     state: Path | None = None
     wait: float = DEFAULT_WAIT_SECONDS
     keeps_copies: bool = True
-    """Whether it keeps its audition and latest diff, in case the coordinator's are damaged."""
+    """Whether it keeps its audition, latest diff and model, to replace damaged stored ones."""
     on_results: Callable[[Path], None] | None = None
     """Is given the state folder, once the model and the report are in it."""
 

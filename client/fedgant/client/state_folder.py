@@ -71,6 +71,7 @@ class StateFolder:
         self.pulled = path / "pulled-model"
         self._unsent = path / "unsent-diff"
         self._audition = path / "audition-diff"
+        self._copies = self._unsent, self._audition, self.pulled
         self._unsent_note = path / "unsent.json"
         self._model = path / "model.safetensors"
         self._report = path / "report.json"
@@ -158,22 +159,20 @@ class StateFolder:
 
     def find_copy(self, digest: str) -> Path | None:
         """The file with this hash, among the latest diff, the audition and the pulled model."""
-        files = self._unsent, self._audition, self.pulled
-        return next((file for file in files if _has_hash(file, digest)), None)
+        return next((file for file in self._copies if _has_hash(file, digest)), None)
 
     def drop_unsent(self) -> None:
         self._unsent_note.unlink(missing_ok=True)
 
     def free_space(self) -> None:
-        """Deletes the pulled model and, unless they are kept as copies, the diffs.
+        """Deletes the pulled model and the diffs, unless they are kept as copies.
 
         A busy client does not call this, since writing over its files is faster.
         """
         self.drop_unsent()
-        self.pulled.unlink(missing_ok=True)
         if not self._keeps_copies:
-            self._unsent.unlink(missing_ok=True)
-            self._audition.unlink(missing_ok=True)
+            for file in self._copies:
+                file.unlink(missing_ok=True)
 
     def save_results(self, report: bytes) -> None:
         """Saves the report, and the model last pulled as the final model."""

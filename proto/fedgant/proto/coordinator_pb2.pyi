@@ -146,7 +146,9 @@ class RefuseTermsRequest(google.protobuf.message.Message):
     name: builtins.str
     """As in JoinRequest."""
     setting: builtins.str
-    """The key of the setting, such as scoring.epsilon. Empty if the client cannot read the plan."""
+    """The key of the setting, such as scoring.epsilon. Empty if the client cannot read the plan, and
+    `data` if it cannot use its own data.
+    """
     def __init__(
         self,
         *,

@@ -76,7 +76,9 @@ class Coordinator:
         diffs = Layout.of_diff(classifier.model, ledger.state.settings.compression.diffs, frozen)
         downloads = Downloads(ledger, parameter_names(classifier.model), frozen)
         largest_file = Layout.of_model(classifier.model, "none", set()).max_file_size
-        self._restorer = Restorer(ledger, self.log, largest_file + MAX_SAMPLE_BATCH_BYTES)
+        self._restorer = Restorer(
+            ledger, self.log, self.status, largest_file + MAX_SAMPLE_BATCH_BYTES
+        )
         self.servicer = Servicer(
             ledger, self.status, Submissions(ledger, diffs), downloads, self._restorer
         )

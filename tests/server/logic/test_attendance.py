@@ -172,3 +172,12 @@ def test_revoking_too_many_for_a_set_quorum_is_said_at_once():
     state, attendance = after(new_run(quorum=3), *map(joined, "ab")), invited("a", "b", "c", "-c")
     assert next_step(state, 0, attendance).reason == "1 new invite, since the quorum is 3"
     assert "a round needs 3" in next_step(state, 600, attendance).reason
+
+
+@pytest.mark.parametrize(
+    ("seats", "members", "changes"),
+    [(4, "ab", "a b c d -c -d e f"), (5, "abc", "a b c d e -c")],
+)
+def test_a_seat_that_is_kept_for_a_newcomer_fails_no_round(seats, members, changes):
+    state = two_report(after(new_run(clients=seats), *map(joined, members), opened(members)), 1)
+    assert next_step(state, 0, invited(*changes.split())) == events.RoundSealed()

@@ -97,6 +97,16 @@ def test_after_a_long_absence_clients_have_a_minute_to_come_back():
     assert next_step(state, 1659, nobody) == events.RoundSealed()
 
 
+def test_a_coordinator_that_is_away_again_and_again_still_ends_its_round():
+    state, now = after(in_round_one(), pushed("a", 1), pushed("b", 1)), 0
+    # It serves for 30 seconds at a time. The round has 60, and the clients 60 to reconnect.
+    for _ in range(4):
+        assert isinstance(next_step(state, now), Wait)
+        now += 30 + 25
+        state = after(state, events.DeadlinesMoved(seconds=25, at=now))
+    assert next_step(state, now) == events.RoundSealed()
+
+
 @given(st.permutations("abcdefg"), st.integers(1, 7), st.integers(0, 99), st.integers(1, 99))
 def test_picks_do_not_depend_on_the_order_of_arrival(names, count, seed, number):
     picked = pick_clients(names, count, seed, number)

@@ -93,7 +93,9 @@ def _describe(event: events.Event, before: State, after: State) -> str:
         case events.RunStarted():
             return f"The coordinator has started, in the {after.phase} phase"
         case events.DeadlinesMoved(seconds=seconds):
-            cause = "was away, or its clock jumped" if seconds > 0 else "had its clock set back"
+            cause = (
+                "could not serve, or its clock jumped" if seconds > 0 else "had its clock set back"
+            )
             return f"The coordinator {cause}, so deadlines move by {format_duration(abs(seconds))}"
         case events.ClientJoined():
             verb = "rejoined" if event.name in before.clients and not event.afresh else "joined"

@@ -21,10 +21,16 @@ class StatusFeed:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._scoring: Progress | None = None
+        self._wait: str | None = None
         self._last: RunStatus | None = None
 
     def show_scoring(self, progress: Progress) -> None:
         self._scoring = progress
+        self._ledger.notify()
+
+    def show_wait(self, reason: str | None) -> None:
+        """Says what holds up the run's next step, until it is called with None."""
+        self._wait = reason
         self._ledger.notify()
 
     def now(self) -> RunStatus:
@@ -32,6 +38,8 @@ class StatusFeed:
         self._last = run_status(
             ledger.state, ledger.now(), ledger.attendance(), self._scoring, earlier=self._last
         )
+        if self._wait:
+            return self._last.model_copy(update={"waiting_for": self._wait, "deadline": None})
         return self._last
 
     async def changes(self, pause: Callable[[], float] = lambda: 0) -> AsyncIterator[RunStatus]:

@@ -53,7 +53,12 @@ class Attendance:
         return self.members(state) + self.seats_to_fill(state)
 
     def quorum(self, state: State) -> int:
-        return state.settings.federation.quorum_among(self.seats_left(state))
+        federation = state.settings.federation
+        quorum = federation.quorum_among(self.seats_left(state))
+        if federation.quorum or not state.rounds:
+            return quorum
+        # A round waits for no empty seat, so one that is kept for a newcomer must not fail it.
+        return min(quorum, max(self.members(state), 1))
 
     def is_given_up(self, state: State, name: str) -> bool:
         """Whether to stop waiting for a client: it is revoked, or is away and missed its last turn.

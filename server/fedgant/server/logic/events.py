@@ -76,9 +76,11 @@ class TermsRefused(Record):
     kind: Literal["terms-refused"] = "terms-refused"
     name: str | None
     setting: str
-    """Its key. Empty if the client could not read the settings."""
+    """Its key. Empty if the client could not read the settings, and `data` if its data failed."""
 
     def describe(self) -> str:
+        if self.setting == "data":
+            return f"{self.name or 'a client'} has stopped at a problem with its data"
         what = self.setting or "settings, and may need an upgrade"
         return f"{self.name or 'a client'} has refused this run's {what}"
 

@@ -120,7 +120,9 @@ def _while_joining(state: State, now: float, attendance: Attendance) -> Step:
 
 
 def _deadline(state: State, start: float, timeout: float) -> float:
-    return max(start + timeout, _reconnected_by(state, timeout))
+    # However often the coordinator is away, the time to reconnect is added only once.
+    latest = start + timeout + min(timeout, RECONNECT_SECONDS)
+    return min(max(start + timeout, _reconnected_by(state, timeout)), latest)
 
 
 def _reconnected_by(state: State, timeout: float) -> float:

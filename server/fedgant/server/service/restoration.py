@@ -7,6 +7,7 @@ from fedgant.common.files import read_in_pieces
 from fedgant.common.text import listed
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.live.log import RunLog
+from fedgant.server.live.status_feed import StatusFeed
 from fedgant.server.logic.events import DeadlinesMoved
 from fedgant.server.logic.state import holders_of
 from fedgant.server.logic.tasks import ACCEPTED, Verdict
@@ -22,10 +23,11 @@ _POLL_SECONDS = 0.5
 class Restorer:
     """Asks clients for one file at a time. A copy has the same hash, so it changes no result."""
 
-    def __init__(self, ledger: Ledger, log: RunLog, max_size: int) -> None:
+    def __init__(self, ledger: Ledger, log: RunLog, status: StatusFeed, max_size: int) -> None:
         self._ledger = ledger
         self._blobs = ledger.folder.blobs
         self._log = log
+        self._status = status
         self._max_size = max_size
         self._uploads = Uploads()
         self._wanted = ""
@@ -85,6 +87,7 @@ class Restorer:
         """Waits until one has sent the file, all lack it, or their time is up."""
         clock = self._ledger.clock
         self._wanted, self._asked = digest, set(names)
+        self._status.show_wait(f"a copy of a damaged file, from {listed(names)}")
         begun_by = clock.seconds() + ANSWER_SECONDS
         ended_by = begun_by + self._ledger.state.settings.federation.round_timeout
         while self._asked and clock.seconds() < (ended_by if self._sending else begun_by):
@@ -93,6 +96,7 @@ class Restorer:
                 begun_by = min(clock.seconds() + ANSWER_SECONDS, ended_by)
             await self._ledger.changed(within=_POLL_SECONDS)
         self._wanted, self._asked = "", set()
+        self._status.show_wait(None)
 
     async def _damage(self, digest: str) -> DamagedFileError | None:
         try:
@@ -103,6 +107,8 @@ class Restorer:
 
     def _advice(self, digest: str) -> str:
         state = self._ledger.state
+        if digest == state.charter.initial_model:
+            return "Run the command again, which builds that model anew."
         advice = "Restore it from a backup, and run the command again."
         diffs = state.open_round.diffs.values() if state.open_round else ()
         if state.rounds_done and any(diff.file == digest for diff in diffs):
