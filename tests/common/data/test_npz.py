@@ -40,6 +40,7 @@ def loaded(spec=SPEC, save=np.savez, **arrays):
         {"x": np.asfortranarray(X), "y": Y, "save": np.savez_compressed},
         {"x": X, "y": 2 - Y, "class_names": SPEC.classes[::-1]},
         {"x": [*X, X[0]], "y": [*Y, -1], "split": ["train"] * 8 + ["test"]},
+        {"x": X, "y": Y, "split": 0.8},
         {"X": X, "Y": Y},
         {"images": X, "labels": Y, "ids": Y},
         {"arr_0": X, "arr_1": Y},
@@ -150,6 +151,16 @@ def test_a_small_file_that_would_unpack_to_much_is_refused_unread(members, expec
             open_own(FILE, SPEC)
         with pytest.raises(InputError):
             infer_classes([FILE])
+        assert tracemalloc.get_traced_memory()[1] < MANY / 4
+    finally:
+        tracemalloc.stop()
+
+
+def test_more_class_names_than_a_run_can_have_are_not_read():
+    write_zeros(**FEW, classes=((MANY,), "S1"))
+    tracemalloc.start()
+    try:
+        assert len(open_own(FILE, SPEC)) == 2
         assert tracemalloc.get_traced_memory()[1] < MANY / 4
     finally:
         tracemalloc.stop()

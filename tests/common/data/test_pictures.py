@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from fedgant.common.config.loader import load_settings
 from fedgant.common.data import image_files, pictures, pixels
@@ -138,6 +138,8 @@ def test_a_tiff_that_states_12_bits_needs_no_window():
         (png(DEEP_COLOUR, 2), {}, "comes out dark .* 12-bit"),
         (saved(DEEP + 32_000, "png"), {}, "nearly blank.* such as .32000, 36080."),
         (saved(DEEP, "png"), {"window": (-999, -1)}, "nearly blank.* run from 0 to 4080"),
+        (saved(HOUNSFIELD.astype(np.int16).view(np.uint16), "png"), {}, "at most 9 of 256"),
+        (saved(DEEP, "png"), {"window": (100, 110)}, "^$"),
         (saved(GREY // 20, "png"), {}, "blank or nearly so"),
         (saved(np.dstack([GREY, 0 * GREY]), "png"), {}, "(?s)laid over white.*blank"),
         (saved(DEEP * 16, "png"), {}, "only the high 8 bits[^\n]*$"),
@@ -148,7 +150,7 @@ def test_a_tiff_that_states_12_bits_needs_no_window():
         (saved(GREY, "png", exif=b"Exif\0\0nonsense"), {}, "EXIF data cannot be read"),
         (saved(np.dstack([GREY] * 3 + [GREY | 255]), "png"), {"shape": (1, 28, 28)}, "^$"),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_what_is_dropped_or_left_blank_is_said(content, options, expected, logged):
     decoded(content, **options)
@@ -161,6 +163,24 @@ def test_arrays_get_the_same_notes(logged):
     for data in (Path("site.npz"), [(values, "a")]):
         open_own(data, spec()).load()
     assert [("third" in line, "blank" in line) for line in logged] == [(1, 0), (0, 1)] * 2
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("kind", ["jpeg", "tiff"])
+def test_every_orientation_is_turned_as_pillow_turns_it(kind, orientation):
+    (exif := Image.Exif())[274] = orientation
+    content = saved(GREY[:20], kind, exif=exif)
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(content))))
+    assert np.array_equal(decoded(content, shape=(1, *upright.shape))[0, ..., 0], upright)
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "P", "RGB", "CMYK", "YCbCr"])
+@pytest.mark.parametrize(("channels", "target"), [(1, "L"), (3, "RGB")])
+def test_an_8_bit_image_keeps_the_pixels_that_a_run_began_with(mode, channels, target):
+    image = Image.fromarray(COLOUR).convert(mode)
+    expected = np.atleast_3d(ImageOps.fit(image.convert(target), (20, 16)))
+    found = open_own([(image, 0)], spec(shape=(channels, 16, 20))).load().x[0]
+    assert np.array_equal(found.permute(1, 2, 0), expected)
 
 
 def test_an_odd_exif_tag_does_not_keep_a_photo_from_turning_upright():

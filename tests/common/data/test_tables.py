@@ -113,8 +113,10 @@ def test_a_one_hot_class_may_be_named_like_a_label_column(headings, classes):
     assert set(infer_classes([TABLE])) > set(classes)
 
 
-def test_a_label_of_0_and_1_beside_other_flags_is_the_label():
-    assert loaded(f"path,target,male\n{A},0,1\n{B},1,0").y.tolist() == [0, 1]
+@pytest.mark.parametrize("headings", ["target,male", "label,target", "label,male,smoker"])
+def test_a_label_of_0_and_1_beside_other_flags_is_the_label(headings):
+    rest = ",0" * (headings.count(",") - 1)
+    assert loaded(f"path,{headings}\n{A},0,1{rest}\n{B},1,0{rest}").y.tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("held_out", ["test", "valid"])
@@ -132,6 +134,7 @@ def test_a_test_set_is_the_held_out_rows_and_what_is_left_is_named(held_out, log
         (f"path,A,B,Y\n{A},0,0,0\n{B},1,1,1", "not one-hot: line 2 has a 1 in 0"),
         (f"path,label,split\n{A},bag,0\n{B},trouser,train", "has '0', so it is unclear"),
         (f"path,label,split\n{A},bag,test", "marks no image as train"),
+        (f"path,bag,trouser\n{A},1,0\n{B},NA,1", "line 3: 'NA' is under 'bag'"),
         (f"path,split\n{A},train", "labels of .* are missing"),
         (f"{A},bag" + "\n" * 2_000_001, "too large"),
         (f"{A},bag" + "," * 30_000, "line 1: over 20,000 columns"),

@@ -40,6 +40,7 @@ _EXAMPLES = 3
 _BLANK_LEVELS = 16
 """As many as a 12-bit image keeps when it is read as a 16-bit one."""
 _DULL_LEVELS = 64
+_SAMPLED_SIDE = 64
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Decoded:
     changes: set[Change]
     span: tuple[float, float] | None = None
     """The lowest and highest stored value, where data.window decides their brightness or could."""
+    most_levels: int = 256
+    """It has no more grey levels than this, apart from those that scaling has made."""
 
 
 @dataclass
@@ -70,8 +73,8 @@ class ConversionNotes:
         if image.span:
             kinds.append("deep")
         counts, examples = dict.fromkeys(kinds, 1), {kind: [name] for kind in kinds}
-        span = list(image.span or ())
-        self.merge(ConversionNotes(1, counts, examples, span, levels if span else 0))
+        deep_levels = min(levels, image.most_levels) if image.span else 0
+        self.merge(ConversionNotes(1, counts, examples, list(image.span or ()), deep_levels))
 
     def merge(self, other: "ConversionNotes") -> None:
         self.images += other.images
@@ -124,6 +127,7 @@ class ConversionNotes:
 
 def _levels_covered(pixels: NDArray[np.uint8]) -> int:
     """The range of the most varied channel, less a few stray pixels at each end."""
-    ordered = np.sort(pixels.reshape(len(pixels), -1), kind="stable")
+    step = 1 + min(pixels.shape[1:]) // _SAMPLED_SIDE
+    ordered = np.sort(pixels[:, ::step, ::step].reshape(len(pixels), -1), kind="stable")
     strays = ordered.shape[1] // 200
     return int((ordered[:, -1 - strays] - ordered[:, strays]).max()) + 1

@@ -116,9 +116,7 @@ def _list_classes(folder: Path, split: Split) -> dict[str, list[Path]]:
 
 def _tables(folder: Path) -> list[Path]:
     """The CSV files in a folder or one level down, those for training first."""
-    files, subfolders = _entries(folder)
-    files += [file for subfolder in subfolders for file in _entries(subfolder)[0]]
-    tables = [file for file in files if file.suffix.lower() == ".csv"]
+    tables = [*sorted(folder.glob("[!.]*.csv")), *sorted(folder.glob("*/[!.]*.csv"))]
     return sorted(tables, key=lambda file: part_named(str(file.relative_to(folder))) != "train")
 
 

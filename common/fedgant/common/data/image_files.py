@@ -110,7 +110,7 @@ class FileDecoder:
     def _decode(self, file: Path) -> Decoded | str:
         fix = ". Replace or remove it"
         try:
-            with _opened(file) as image:
+            with closing(_opened(file)) as image:
                 is_guessed = pictures.has_no_scale(image) and not self._spec.window
                 white = self._white_of_all(image.mode) if is_guessed else 1
                 with _MEMORY.taking(pictures.memory_share(image)), closing(image):
@@ -137,7 +137,7 @@ class FileDecoder:
                 self._whites = {}
                 for file in self._files:
                     # Decoding will name a file that fails here.
-                    with suppress(Exception), _opened(file) as image:
+                    with suppress(Exception), closing(_opened(file)) as image:
                         if pictures.has_no_scale(image):
                             with _MEMORY.taking(pictures.memory_share(image)), closing(image):
                                 white = pictures.guess_white(image)

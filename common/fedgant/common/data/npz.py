@@ -76,7 +76,8 @@ def _arrays(path: Path, split: Split) -> tuple[Member, Member, Indices | None]:
     if split == "train" and part not in (None, "train"):
         _logger.warning(f"Warning: {x} is trained on, since the file has no other images.")
     rows, used = None, {x.key, y.key, *_NAME_KEYS}
-    if "split" in keys and not part:
+    # A single value, such as the size of the test part, marks no image.
+    if "split" in keys and not part and member(path, "split").shape:
         marks = _one_for_each(x, "split", "marks")
         rows = np.array(splits.rows_to_use(_texts(marks, marks.read()), split, str(path)))
         used.add("split")
@@ -206,8 +207,9 @@ def _class_names(path: Path) -> list[str]:
     """The names that the file's label indices stand for, if it has them."""
     for key in (key for key in _NAME_KEYS if key in keys_in(path)):
         try:
-            array = _small(member(path, key))
-            is_text = array.dtype.kind in "SU" and len(array.shape) == 1
+            array = member(path, key)
+            is_list = len(array.shape) == 1 and array.shape[0] <= MAX_CLASSES
+            is_text = is_list and _small(array).dtype.kind in "SU"
             if is_text and len(set(names := _texts(array, array.read()))) == len(names):
                 return names
         except InputError as error:

@@ -65,6 +65,9 @@ def guess_white(image: Image.Image) -> int:
 def conform(image: Image.Image, spec: ImageSpec, white: int = 1) -> Decoded:
     """Converts an image. If it has no scale, `white` is what the rest of its set has suggested."""
     changes: set[Change] = set()
+    # Pillow 11 to 13 scramble a TIFF that lies on its side if they can map it by its file name.
+    if _tags(image).get(_Tag.Orientation) in (5, 6, 7, 8):
+        image.filename = ""  # type: ignore[attr-defined]
     if _tags(image).get(_Tag.SamplesPerPixel, 1) > len(image.getbands()):
         changes.add("fourth-channel")
     if image.mode.startswith("I") or has_no_scale(image):
@@ -73,9 +76,12 @@ def conform(image: Image.Image, spec: ImageSpec, white: int = 1) -> Decoded:
         plain, span = _deep_colour(image, spec.window, changes)
     else:
         plain, span = _eight_bit(image, spec.window, changes)
-    if turn := _turn(image, changes):
+    if (turn := _turn(image, changes)) is not None:
         plain = plain.transpose(turn)
-    result = Decoded(pixels.fitted(plain, spec.shape, changes), changes, span)
+    # Negative values in an unsigned file become the highest, so its range looks full.
+    is_cut_grey = "high-bits" in changes and plain.mode == "L"
+    levels = np.count_nonzero(plain.histogram()) if is_cut_grey else 256
+    result = Decoded(pixels.fitted(plain, spec.shape, changes), changes, span, int(levels))
     # A phone's JPEG often has a second picture, which is only a preview or a depth map.
     with suppress(Exception):
         if image.format != "MPO" and getattr(image, "is_animated", False):
@@ -90,7 +96,8 @@ def _eight_bit(image: Image.Image, window: Window | None, changes: set[Change]) 
     if not (window := pixels.window_for(True, window, changes)):
         return _opaque(image, changes), None
     table = pixels.windowed(np.arange(256), window).tolist()
-    return (plain := _opaque(image, changes)).point(table * len(plain.getbands())), _span(plain)
+    plain = _opaque(image.convert("RGB") if image.mode == "YCbCr" else image, changes)
+    return plain.point(table * len(plain.getbands())), _span(plain)
 
 
 def _deep_grey(
@@ -184,10 +191,11 @@ def _stretch(image: Image.Image) -> float:
 
 
 def _opaque(image: Image.Image, changes: set[Change]) -> Image.Image:
-    """Converts an 8-bit image to grey or RGB, with any transparency laid over white."""
+    """Converts an 8-bit image to grey or plain colour, with any transparency laid over white."""
     if not image.has_transparency_data:
-        mode = "L" if image.mode in ("1", "L") else "RGB"
-        return image if image.mode == mode else image.convert(mode)
+        if image.mode in ("L", "RGB", "YCbCr"):
+            return image
+        return image.convert("L" if image.mode == "1" else "RGB")
 
     def over_white(box: _Box) -> Image.Image:
         strip = image.crop(box).convert("RGBA")

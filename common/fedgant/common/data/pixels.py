@@ -41,17 +41,20 @@ def check_size(width: int, height: int, most: int = MAX_IMAGE_PIXELS) -> None:
 
 
 def fitted(image: Image.Image, shape: Shape, changes: set[Change]) -> Pixels:
-    """Scales a grey or RGB image to cover `shape`, and crops the centre. Channels come first."""
+    """Scales a grey or colour image to cover `shape`, and crops the centre. Channels come first."""
     channels, height, width = shape
-    if channels == 1 and image.mode == "RGB":
-        sample = np.asarray(image.resize((16, 16), Image.Resampling.NEAREST))
+    mode = "L" if channels == 1 else "RGB"
+    if channels == 1 and image.mode != "L":
+        sample = np.asarray(image.resize((16, 16), Image.Resampling.NEAREST).convert("RGB"))
         if np.ptp(sample, axis=2).max() > _NOTICEABLE_COLOUR:
             changes.add("colour")
-        image = image.convert("L")
+    # Grey is scaled first, since it takes a quarter of the memory.
+    if image.mode not in ("L", mode):
+        image = image.convert(mode)
     stretch = image.width * height / (image.height * width)
     if 1 - min(stretch, 1 / stretch) > _NOTICEABLE_CROP:
         changes.add("cropped")
-    small = ImageOps.fit(image, (width, height)).convert("L" if channels == 1 else "RGB")
+    small = ImageOps.fit(image, (width, height)).convert(mode)
     return np.asarray(small).reshape(height, width, channels).transpose(2, 0, 1)
 
 

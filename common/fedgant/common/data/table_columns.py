@@ -79,9 +79,10 @@ class Table:
         has_letters = any(len(word) == 1 and word != "y" for word in spelt.values())
         headings = _LABEL_HEADINGS - ({"y"} if has_letters else set())
         named = [column for column in columns if spelt[column] in headings]
-        binary = {c for c in columns if {*map(loose, self._values[c])} <= _ON | _OFF}
-        could_be_hot = self._has_header and len(binary) > 1 and {*named} <= binary
-        # A lone `label` of 0 and 1 is the label, unless it is plainly one class of several.
+        binary = {column for column in columns if _is_binary(self._values[column])}
+        has_label = [*spelt.values()].count("label") == 1
+        could_be_hot = self._has_header and not has_label and len(binary) > 1 and {*named} <= binary
+        # A lone `target` of 0 and 1 is the label, unless it is plainly one class of several.
         if could_be_hot and (
             len(named) != 1
             or (len(binary) > 2 and all(len(_hot(row, binary)) == 1 for row in rows))
@@ -95,12 +96,17 @@ class Table:
         names = dict(zip(columns, _class_names([*map(self.heading, columns)]), strict=True))
         labels = []
         for row in rows:
+            if odd := [c for c in _filled(row, names) if loose(row.cell(c)) not in _ON | _OFF]:
+                raise InputError(
+                    f"{self.path}, line {row.number}: {row.cell(odd[0])[:40]!r} is under "
+                    f"{self._shown(odd[0])}, where a one-hot table has 0 or 1."
+                )
             if len(hot := _hot(row, names)) != 1:
                 raise InputError(
                     f"{self.path} has a column for each of {listed(names.values())}, but it is not "
                     f"one-hot: line {row.number} has a 1 in {len(hot)} of them. An image has one "
                     "class, and multi-label data is not supported. Keep the rows with one class, "
-                    "or name the one column to use `label`."
+                    "remove columns that are no class, or name the one column to use `label`."
                 )
             labels.append(names[hot[0]])
         return labels
@@ -126,9 +132,19 @@ class Table:
         )
 
 
+def _is_binary(values: set[str]) -> bool:
+    """Whether a column is of 0 and 1, but for perhaps one stray text such as NA."""
+    spelt = {*map(loose, values)}
+    odd = spelt - _ON - _OFF
+    return not odd or (len(odd) == 1 < len(spelt) and not min(odd).isdecimal())
+
+
+def _filled(row: Line, columns: Container[int]) -> list[int]:
+    return [c for c, cell in enumerate(row.cells) if cell not in _OFF and c in columns]
+
+
 def _hot(row: Line, columns: Container[int]) -> list[int]:
-    cells = enumerate(row.cells)
-    return [c for c, cell in cells if cell not in _OFF and c in columns and loose(cell) in _ON]
+    return [column for column in _filled(row, columns) if loose(row.cell(column)) in _ON]
 
 
 def _class_names(headings: list[str]) -> list[str]:
