@@ -142,7 +142,7 @@ def test_a_test_set_is_the_held_out_rows_and_what_is_left_is_named(held_out, log
         (f"path,label,split\n{A},bag,not_train\n{B},trouser,train", "has 'not_train'"),
         ("a.png,bag\n" * 10_002, "line 10001 and the rest were not checked"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_unclear_classes_or_splits_and_oversized_tables_are_refused(text, expected):
     with pytest.raises(InputError, match=expected):
