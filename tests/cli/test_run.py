@@ -6,6 +6,7 @@ import os
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -14,7 +15,7 @@ from torch.nn import functional
 from fedgant.common.data.builtin import open_builtin
 from fedgant.common.models.build import build_model
 from support.commands import LEARNING, await_output, eventually, family, fedgant, flags
-from support.datasets import write_folder
+from support.datasets import pictures, write_folder
 
 RUN = ["run", "--device=cpu", *flags(LEARNING)]
 
@@ -112,6 +113,17 @@ def test_ctrl_c_and_kill_leave_no_process_and_the_resumed_run_is_identical(finis
     model = "model.safetensors"
     assert (resumed / model).read_bytes() == (undisturbed / model).read_bytes()
     assert report_of(resumed)["clients"] == report_of(undisturbed)["clients"]
+
+
+def test_a_run_that_began_without_its_datas_class_names_resumes(launch):
+    arrays = {"x": pictures("bag", 8), "y": [0, 1] * 4}
+    np.savez("north.npz", **arrays)
+    command = ["run", "--data=north.npz", "--set=federation.rounds=10000"]
+    await_output(run := launch(*command), "north joined")
+    os.killpg(run.pid, signal.SIGINT)
+    run.finish(code=1)
+    np.savez("north.npz", **arrays, classes=["trouser", "bag"])
+    await_output(launch(*command), r"(?s)keeps the numbered classes.*Resuming run.*Round +\d+/")
 
 
 def test_a_resume_names_the_site_whose_data_has_changed(launch):

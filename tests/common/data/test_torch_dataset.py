@@ -146,6 +146,10 @@ INDICES = {"trouser": 0, "sneaker": 1}
         {"classes": sorted(OWN), "class_to_idx": INDICES},
         {"classes": OWN, "class_to_idx": {"n01": 0, "n02": 1}},
         {"classes": INDICES},
+        {"classes": [*OWN, "sneaker"]},
+        {"CLASSES": OWN},
+        {"labels_map": dict(enumerate(OWN))},
+        {"_index_to_name": OWN, "class_names": property(lambda _: 1 / 0)},
         {"id2label": dict(enumerate(OWN))},
         {"class_names": np.array(OWN)},
         {"features": {"label": SimpleNamespace(names=OWN)}},
@@ -157,6 +161,24 @@ def test_a_datasets_names_are_found_wherever_libraries_keep_them(attributes):
     assert open_own(dataset, SPEC).labels.tolist() == [2, 1, 1, 1]
     assert open_own(Subset(dataset, [1, 0]), SPEC).labels.tolist() == [1, 2]
     assert infer_classes([dataset]) == ("sneaker", "trouser")
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"classes": [0, 1, 2]},
+        {"label_names": ["sneaker", "bag"] * 3},
+        {"label_map": {7: 0, 9: 1, 11: 2}},
+        {"categories": [{"id": 1}, {"id": 2}]},
+    ],
+)
+def test_what_does_not_name_the_classes_leaves_the_indices_alone(attributes, logged):
+    assert open_own(with_attributes(Y, **attributes), SPEC).labels.tolist() == Y
+    assert not logged
+
+
+def test_class_names_that_are_numbers_are_the_runs_indices():
+    assert open_own(with_attributes(classes=["0", "2"]), SPEC).labels.tolist() == [0, 2, 2, 2]
 
 
 def test_names_that_cannot_be_matched_or_trusted_get_a_warning(logged):

@@ -158,11 +158,12 @@ def _hosting(
 
     from fedgant.cli.hosting.runner import Runner
     from fedgant.common.models.devices import choose_device
-    from fedgant.server.startup.preparation import create_or_resume, prepare
+    from fedgant.server.startup.preparation import create_or_resume, numbered_as_begun, prepare
 
     out, device, site_paths = options.out, choose_device(options.device), clients.identities
     torch.set_num_threads(coordinator_threads(settings))
-    preparation = prepare(settings, [*clients.sites.values()], device, options.model, options.test)
+    inputs = [*clients.sites.values()], device, options.model, options.test
+    preparation = prepare(settings, *inputs)
     folder = RunFolder(out) if out else choose_folder(options.runs, settings, site_paths)
     with folder.claimed():
         # Again, now that no other coordinator can change the answer.
@@ -173,6 +174,8 @@ def _hosting(
                 "`fedgant serve`, or choose another --out."
             )
         resumed = folder.holds_run
+        if resumed and (numbered := numbered_as_begun(folder, settings, preparation)):
+            preparation = prepare(numbered, *inputs)
         preparation = create_or_resume(folder, settings, site_paths, preparation)
         note.write(folder.serving)
         yield Runner(folder, preparation, resumed)

@@ -1,7 +1,9 @@
 """The names that a torch Dataset's label indices stand for, wherever libraries keep them."""
 
 import bisect
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sized
+from contextlib import suppress
 from numbers import Integral
 from typing import Any
 
@@ -10,10 +12,12 @@ from torch.utils.data import ConcatDataset, Subset
 
 Names = dict[int, str]
 
-_ATTRIBUTES = (
-    *("classes", "class_to_idx", "idx_to_class", "class_names", "label_names", "categories"),
-    *("id2label", "label2id", "class_to_index", "label_to_idx", "idx_to_label", "label_map"),
+_CLASS, _INDEX = "(class|classes|cls|label|category|cat)s?(name)?s?", "(idx|index|id|int)s?"
+_ATTRIBUTE = re.compile(
+    f"classes|categories|{_CLASS}(names|map|mapping|dict)|class(list|labels)"
+    f"|{_INDEX}(to|2)({_CLASS}|name)|({_CLASS}|name)(to|2){_INDEX}"
 )
+"""Such as `class_names`, `labels_map` or `id2label`, in lower case and without underscores."""
 _WRAPPED = ("dataset", "subset", "base", "ds")
 LABEL_KEYS = ("label", "target", "y", "labels")
 
@@ -58,13 +62,23 @@ class ClassNames:
 
 
 def _stated(dataset: Any) -> Names | None:
-    places = [getattr(dataset, attribute, None) for attribute in _ATTRIBUTES]
+    places = []
+    known = (name for name in dir(dataset) if _ATTRIBUTE.fullmatch(name.lower().replace("_", "")))
+    # A wrapper may hand on attributes that it does not list.
+    for attribute in dict.fromkeys(["classes", "class_to_idx", "class_names", *known]):
+        # A base class may have a property that it leaves unimplemented.
+        with suppress(Exception):
+            places.append(getattr(dataset, attribute))
     # Hugging Face's Datasets, and MedMNIST's.
     if isinstance(features := getattr(dataset, "features", None), Mapping):
         places += [getattr(features[key], "names", None) for key in LABEL_KEYS if key in features]
     if isinstance(info := getattr(dataset, "info", None), Mapping):
         places.append(info.get("label"))
-    found = [(isinstance(place, Mapping), names) for place in places if (names := _names(place))]
+    found = [
+        (isinstance(place, Mapping), names)
+        for place in places
+        if (names := _names(place)) and not _is_for_each_image(names, dataset)
+    ]
     if not found:
         return None
     # A list of the names need not be in the order of the indices, but a mapping states them.
@@ -81,6 +95,15 @@ def _names(place: object) -> Names | None:
     elif isinstance(place, Mapping):
         is_by_name = all(isinstance(k, str) and isinstance(v, Integral) for k, v in place.items())
         pairs = [(v, k) if is_by_name else (k, v) for k, v in place.items()]
-    names = {int(index): str(name) for index, name in pairs if str(index).isdecimal()}
-    # With repeats, it has an entry for each image, or several names for a class.
-    return names if len({*names.values()}) == len(pairs) else None
+    # A mapping between numbers may go either way, so it names nothing.
+    kinds = str if isinstance(place, Mapping) else str | Integral
+    names = {
+        int(i): str(name) for i, name in pairs if str(i).isdecimal() and isinstance(name, kinds)
+    }
+    return names if len(names) == len(pairs) else None
+
+
+def _is_for_each_image(names: Names, dataset: Any) -> bool:
+    """Whether these are the images' labels. Classes may share a name too, as ImageNet's do."""
+    is_mostly_repeats = 2 * len({*names.values()}) <= len(names)
+    return is_mostly_repeats and (not isinstance(dataset, Sized) or len(dataset) <= len(names))

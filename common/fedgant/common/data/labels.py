@@ -123,7 +123,7 @@ def names_apply(names: Collection[str], classes: Sequence[str], where: str) -> b
 
     Raises if none of the names is a class, and their number leaves open which is which.
     """
-    if match_names(names, classes):
+    if match_text(names, classes):
         return True
     # A run that only counts its classes has no names to match.
     if list(classes) == [str(index) for index in range(len(names))]:

@@ -199,7 +199,8 @@ class ItemError(Exception):
 def _parsed(number: int, item: object) -> _Item:
     if isinstance(item, Mapping):
         image, label = _under(item, _IMAGE_KEYS), _label(_under(item, LABEL_KEYS))
-        return _Item(number, image, label, str(item["split"]) if "split" in item else None)
+        mark = item.get("split")
+        return _Item(number, image, label, None if mark is None else str(mark))
     if not isinstance(item, tuple | list) or len(item) < 2:
         raise ItemError(f"it is a {type(item).__name__}, and should be a pair (image, label)")
     return _Item(number, item[0], _label(item[1]), None)

@@ -182,6 +182,20 @@ def _root_and_train(settings: Settings) -> tuple[Path | None, str | None]:
     return data.locate(".").absolute(), given.as_posix()
 
 
+def numbered_as_begun(
+    folder: RunFolder, settings: Settings, preparation: Preparation
+) -> Settings | None:
+    """The settings to prepare with, if a run began without the class names that its data has."""
+    begun, found = folder.store.load().charter.plan.images.classes, preparation.plan.images.classes
+    if begun == found or begun != tuple(map(str, range(len(found)))):
+        return None
+    _logger.warning(
+        "Warning: this run keeps the numbered classes that it began with, so a label must mean "
+        "the same at every site. A new run would go by the class names in the data."
+    )
+    return settings.model_copy(update={"data": settings.data.model_copy(update={"classes": begun})})
+
+
 def create_or_resume(
     folder: RunFolder, settings: Settings, sites: Sequence[str], preparation: Preparation
 ) -> Preparation:
