@@ -224,6 +224,13 @@ def test_masks_and_test_folders_within_a_class_are_not_trained_on(logged):
     assert open_own(SITE, SPEC, "test").files[-1] == SITE / "trouser/test/2.png"
 
 
+def test_a_class_with_only_one_split_stays_out_of_the_other():
+    lay_out("bag/train/1.png", "sneaker/test/1.png", "trouser/train/1.png", "trouser/test/2.png")
+    assert open_own(SITE, SPEC).labels.tolist() == [0, 2]
+    assert open_own(SITE, SPEC, "test").labels.tolist() == [1, 2]
+    assert infer_classes([SITE]) == SPEC.classes
+
+
 def test_a_folder_that_links_reach_by_many_ways_is_read_once():
     lay_out("bag/a/b/c/1.png")
     for folder, inner in [("bag", "a"), ("bag/a", "b"), ("bag/a/b", "c")]:

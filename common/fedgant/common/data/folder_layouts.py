@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fedgant.common import logs
 from fedgant.common.data.images import Split
-from fedgant.common.data.splits import Part, other_words, part_named, part_to_use, words
+from fedgant.common.data.splits import other_words, part_named, part_to_use, words
 from fedgant.common.errors import InputError
 from fedgant.common.text import listed
 
@@ -78,27 +78,35 @@ def hint_at_classes(folder: Path, found: Found, classes: Iterable[str]) -> str:
     return ""
 
 
-def pictures_to_use(
-    folder: Path, files: Sequence[Path], split: Split
-) -> tuple[list[Path], list[Path], list[Path]]:
-    """Sorts one class's pictures into those to use, those of another split, and masks."""
-    below = _below(folder, files)
-    parts: dict[str, Part | None] = {name: part_named(name) for name in _split_names(below)}
-    wanted = part_to_use(parts.values(), split)
-    is_split = len(parts) > 1 and wanted in parts.values()
-    left = {f for name, part in parts.items() if is_split and part != wanted for f in below[name]}
-    stems = {(file.parent, file.stem) for file in files}
-    parents = {file.parent for file in files}
-    with_images = {parent.parent for parent in parents if "".join(words(parent.name)) in _IMAGES}
-    of_masks = {p for p in parents if p.parent in with_images and "".join(words(p.name)) in _MASKS}
+def of_other_splits(folder: Path, found: Found, split: Split) -> set[Path]:
+    """The pictures in folders such as cat/test/. A class need not have a folder for each split."""
+    below: dict[str, list[Path]] = {}
+    for name, files in found.items():
+        for inner, its_files in _below(folder / name, files).items():
+            below.setdefault(inner, []).extend(its_files)
+    parts = {name: part_named(name) for name in _split_names(below)}
+    if (wanted := part_to_use(parts.values(), split)) not in parts.values():
+        return set()
+    return {file for name, part in parts.items() if part != wanted for file in below[name]}
 
-    def is_mask(file: Path) -> bool:
-        image, mark, rest = file.stem.rpartition("_mask")
-        is_twin = mark and not words(rest) and (file.parent, image) in stems
-        return bool(is_twin) or file.parent in of_masks
 
-    masks = {file for file in files if file not in left and is_mask(file)}
-    return [f for f in files if f not in left and f not in masks], sorted(left), sorted(masks)
+def masks_among(files: Sequence[Path]) -> set[Path]:
+    """The pictures in masks/ beside images/, and those such as 7_mask.png beside 7.png."""
+    by_folder: dict[tuple[str, ...], list[Path]] = {}
+    for file in files:
+        by_folder.setdefault(file.parts[:-1], []).append(file)
+    with_images = {place[:-1] for place in by_folder if "".join(words(place[-1])) in _IMAGES}
+    masks: set[Path] = set()
+    for place, alongside in by_folder.items():
+        if place[:-1] in with_images and "".join(words(place[-1])) in _MASKS:
+            masks.update(alongside)
+        elif marked := [file for file in alongside if "_mask" in file.name]:
+            stems = {file.stem for file in alongside}
+            for file in marked:
+                image, _, rest = file.stem.rpartition("_mask")
+                if image in stems and not words(rest):
+                    masks.add(file)
+    return masks
 
 
 def _split_names(found: Found) -> list[str]:

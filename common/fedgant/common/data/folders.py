@@ -80,7 +80,7 @@ def pictures_below(folder: Path) -> tuple[list[Path], list[Path]]:
 
 def _list_classes(folder: Path, split: Split) -> dict[str, list[Path]]:
     files, subfolders = _entries(folder)
-    found, held_out, masks = {}, list[Path](), list[Path]()
+    found = {}
     others = [file for file in files if not is_picture(file.name)]
     for subfolder in subfolders:
         if not folder.resolve().is_relative_to(subfolder.resolve()):
@@ -95,17 +95,15 @@ def _list_classes(folder: Path, split: Split) -> dict[str, list[Path]]:
             f"or give a .csv file of paths and labels{f', such as {tables[0]}' if tables else ''}. "
             f"The images may be {', '.join(SUFFIXES)}."
         )
-    for name in found:
-        found[name], other_split, its_masks = folder_layouts.pictures_to_use(
-            folder / name, found[name], split
-        )
-        held_out += other_split
-        masks += its_masks
+    held_out = folder_layouts.of_other_splits(folder, found, split)
+    masks = set[Path]().union(*map(folder_layouts.masks_among, found.values())) - held_out
+    if unused := held_out | masks:
+        found = {name: [file for file in found[name] if file not in unused] for name in found}
     left_out = {
         "in no class folder": [file for file in files if is_picture(file.name)],
         "not images that can be read": others,
-        "in the folder of another split": held_out,
-        "masks of other images": masks,
+        "in the folder of another split": sorted(held_out),
+        "masks of other images": sorted(masks),
     }
     for reason, left in left_out.items():
         if left:
