@@ -18,6 +18,9 @@ from fedgant.cli.score import score_again
 from fedgant.cli.verify import verify_folder
 from fedgant.common.errors import FedgantError
 from fedgant.server.scoring import evaluate
+from fedgant.server.scoring.gant import test_set
+from fedgant.server.scoring.inputs import client_files
+from fedgant.server.storage.folders import RunFolder
 from support.commands import fedgant, flags
 from support.forgery import (
     editing,
@@ -265,7 +268,53 @@ def diff_that_was_never_sent():
         receipt["sent"][number] = []
 
 
+def scored_with(module, name, replacement):
+    """Scores the run with one part replaced, and passes that off as the first result."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(module, name, replacement)
+        score_again(RUN, [], None, "cpu")
+    shutil.copytree(RUN / "rescored/1", RUN, dirs_exist_ok=True)
+    shutil.rmtree(RUN / "rescored")
+
+
+def generator_taught_to_favour(strength):
+    """Its images lean towards what tells the first client's audition from the second's."""
+    train, run = evaluate.train_generator, RunFolder(RUN)
+    models = [files.audition_model() for files in client_files(run.store.load(), run.blobs)]
+    first, second = (next(w for w in m.values() if w.dim() == 2) for m in models[:2])
+
+    def taught(joint, *arguments):
+        generator = train(joint, *arguments)
+        lean = (first - second).view(-1, *joint.images.shape)
+        lean = torch.nn.functional.adaptive_avg_pool2d(lean, generator.offsets.shape[2:])
+        generator.offsets.data += strength * lean / lean.std()
+        return generator
+
+    scored_with(evaluate, "train_generator", taught)
+
+
+def generator():
+    generator_taught_to_favour(1)
+
+
+def number_of_test_images():
+    scored_with(test_set, "_SMALL_IMAGES", 300)
+
+
+def scoring_left_out():
+    with editing(RECORD) as record:
+        record["findings"] = None
+
+
+def other_settings_marked_unofficial():
+    with editing(RECORD) as record:
+        record["scoring"]["budget"], record["official"] = "20000", False
+
+
 MOVING_SHARES = {
+    generator: r"trained again here, gives other shares.\n.*The share of shard-1 is",
+    number_of_test_images: "generator gives another test set",
+    scoring_left_out: "has auditions, and lacks the findings",
     audition_logits: r"stored models give other figures.\n.*The share of shard-1 is",
     joint_logits: "these are not the joint model's logits",
     asked_labels: "not the classes that the generator was asked for",
@@ -283,6 +332,7 @@ MOVING_SHARES = {
     swapped_auditions: "The audition: what is here differs from the receipt of 'shard-1'",
 }
 OTHERS = {
+    other_settings_marked_unofficial: "marked unofficial, and a run's first result never is",
     budget: "The terms: what is here differs from the receipt",
     weighing_of_votes: "were not kept: settings.scoring.weigh_by_count is true",
     setting_left_out_of_the_terms: "were not kept: settings.scoring.weigh_by_count is false",
@@ -353,17 +403,35 @@ def test_a_changed_input_that_nothing_can_confirm_is_named(change, capsys):
     assert re.search(NAMED[change], trusted(capsys))
 
 
+def test_a_generator_that_differs_as_rounding_might_is_named_with_the_share_that_it_moves(capsys):
+    honest = shares_of(RUN)
+    assert moved_by(lambda: generator_taught_to_favour(0.03)) > 0.005
+    verify()
+    output = capsys.readouterr().out
+    pairs = zip(shares_of(RUN), honest, strict=True)
+    stated, found = max(pairs, key=lambda pair: abs(pair[0] - pair[1]))
+    assert f"is {stated:.2%}, and here {found:.2%}." in output
+    assert "Verified, APART FROM run/gant/generator.safetensors." in output
+
+
+def test_an_unofficial_export_says_so_last_and_is_not_what_a_client_collects(capsys):
+    moved_by(other_settings_marked_unofficial)
+    shutil.copytree(RUN, COPY, ignore=shutil.ignore_patterns("state", "gant"))
+    assert "was sent this report as the run's result, and it is unofficial" in refusal(COPY)
+    verify_folder(COPY, [], None)
+    assert "Verified as an UNOFFICIAL result" in capsys.readouterr().out.splitlines()[-1]
+
+
 def test_what_is_taken_on_trust_grows_as_less_is_at_hand(capsys):
     verify()
-    generator, joint_model, counts = trusted(capsys).splitlines()
-    assert "What the generator of the test images has learned" in generator
+    joint_model, counts = trusted(capsys).splitlines()
     assert "That the joint model was made from the diffs" in joint_model
     assert "holds as many images as it said" in counts
     with editing(file := RUN / "clients/1/receipt.json") as receipt:
         receipt |= {"diffs_sha256": {}, "sent": {}, "samples": None, "histogram": None}
     verify_folder(RUN, [file], None)
     lines = trusted(capsys)
-    assert "Every model's logits, and the test images and their labels" in lines
+    assert "The test images, and each model's answers on them" in lines
     assert "receipts were not given: shard-2 and shard-3." in lines
     assert "does not cover: its number of images, audition and diff in rounds" in lines
     verify_folder(RUN, [], None)

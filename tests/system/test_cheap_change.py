@@ -74,7 +74,7 @@ def edit_a_copy():
 
 
 def test_new_settings_fields_metrics_and_wording_leave_old_results_verifying(launch):
-    launch("run", "--out=today", *flags(QUICK)).finish()
+    launch("run", "--out=today", "--workers=1", *flags(QUICK)).finish()
     folders = [released(version, Path(str(version))) / "finished" for version in range(1, 6)]
     command = [sys.executable, "-c", textwrap.dedent(LATER_RELEASE), *folders[1:], "today"]
     output = subprocess.check_output(command, env=edit_a_copy(), text=True)

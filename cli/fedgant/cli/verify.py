@@ -29,14 +29,16 @@ def verify_folder(path: Path, receipt_paths: Sequence[Path], model: str | None) 
     for receipt in kept:
         _check_receipt(verified, receipt, kept)
     found = _check_logits(verified, model)
-    unchecked = _check_presentation(verified)
+    unchecked = [*_unconfirmed_generator(verified, found), *_check_presentation(verified)]
     _name_trusted(taken_on_trust(verified, found, kept))
     for other in RunFolder(path).rescorings():
         say()
         found = _check_logits(later := _check_evidence(other.path), model)
-        unchecked += _check_presentation(later)
+        unchecked += [*_unconfirmed_generator(later, found), *_check_presentation(later)]
         _name_trusted(list(images_on_trust(found)) if later.logits else [])
-    verdict = f"Verified, APART FROM {listed(map(str, unchecked))}" if unchecked else "Verified"
+    verdict = "Verified" if verified.report.official else "Verified as an UNOFFICIAL result"
+    if unchecked:
+        verdict += f", APART FROM {listed(map(str, unchecked))}"
     say(f"{verdict}. This proves the arithmetic, and not that the coordinator was honest.", "bold")
 
 
@@ -46,7 +48,7 @@ def _check_evidence(path: Path) -> Verified:
     if run:
         require_none(path, sources.store_problems(verified, run))
     kind = "official" if report.official else "UNOFFICIAL"
-    say(f"{path} holds an {kind} result of run {report.run_id}. No evidence has changed.")
+    say(f"{path} holds an {kind} result of run {report.run_id}.")
     say(f"Its report has the SHA-256 {file_sha256(verified.folder.report)}")
     say(
         f"The figures of {counted(len(report.clients), 'client')} and "
@@ -95,10 +97,17 @@ def _check_logits(verified: Verified, model: str | None) -> Rerun | None:
         say(f"The logits were not checked against the models. {error}")
         return None
     found = rerun(verified, classifier, run)
-    say("The logits on the generated images are those of the joint and the clients' models.")
-    source = "the generator and the models" if found.is_regenerated else "the models"
-    say(f"Run here, {source} give shares within {100 * found.moved:.2f} points of the report's.")
+    is_remade = found.is_regenerated and not found.retrained
+    images = "test images that were made again" if is_remade else "the stored test images"
+    say(
+        f"Run here on {images}, the models give shares within {100 * found.moved:.2f} points of "
+        "the report's."
+    )
     return found
+
+
+def _unconfirmed_generator(verified: Verified, found: Rerun | None) -> list[Path]:
+    return [verified.folder.generator] if found and found.retrained else []
 
 
 def _check_presentation(verified: Verified) -> list[Path]:
@@ -114,9 +123,9 @@ def _check_presentation(verified: Verified) -> list[Path]:
         "sound but for its images": "shows the report's figures. Its generated images were not "
         "checked, since an export leaves out the test set.",
         "absent": f"is not there. {remedy}",
-        "of another edition": "was NOT CHECKED beyond its figures and warnings, which are the "
-        "report's, so do not sign it. It says that another version of fedgant or its libraries "
-        f"made it. {remedy}",
+        "of another edition": "was NOT CHECKED in full, so do not sign it. It has the report's "
+        "figures and warnings, but says that another version of fedgant or its libraries made it. "
+        f"{remedy}",
     }
     unchecked = [file for file, verdict in verdicts.items() if verdict == "of another edition"]
     for file, verdict in verdicts.items():

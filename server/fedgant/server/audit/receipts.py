@@ -83,6 +83,11 @@ def receipt_problems(
                 ", which matches only the run's first result" if subject == "report.json" else ""
             )
             yield f"{subject}: what is here differs from {whose}{aside}"
+    if (
+        receipt.report_sha256 == file_sha256(verified.folder.report)
+        and not verified.report.official
+    ):
+        yield f"{receipt.name} was sent this report as the run's result, and it is unofficial"
     picked = {round_.number for round_ in state.rounds if receipt.name in round_.picked}
     for number in sorted({*receipt.sent, *receipt.diffs_sha256} - picked - {AUDITION, dropped}):
         yield f"Round {number} did not pick {receipt.name}, and {whose} says that it did"

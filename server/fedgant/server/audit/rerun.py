@@ -1,4 +1,4 @@
-"""Checks a result by generating its test set again, and running the stored models on it.
+"""Checks a result by making its generator and test set again, and running the stored models.
 
 Machines round differently, so the numbers cannot be held to be equal. A bound on each number is no
 bound on the money either, since many images are near a tie. So what is found here is scored, and
@@ -12,13 +12,14 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
+from fedgant.common.documents.report import ClientResult
 from fedgant.common.models.classifier import Classifier
 from fedgant.common.tensors.state_dicts import load_weights
 from fedgant.server.audit.verify import Verified, refusing_malformed, require_none
 from fedgant.server.scoring.evaluate import head_start, joint_accuracy, logits_of
 from fedgant.server.scoring.gant.networks import Generator
-from fedgant.server.scoring.gant.test_set import generate, generate_test_set, workload_for
-from fedgant.server.scoring.gant.train import gant_input
+from fedgant.server.scoring.gant.test_set import generate_test_set
+from fedgant.server.scoring.gant.train import GantInput, gant_input, train_generator
 from fedgant.server.scoring.inputs import ClientFiles, client_files
 from fedgant.server.scoring.measurements import ClientLogits, Findings, Logits
 from fedgant.server.scoring.methods import METHODS
@@ -30,8 +31,12 @@ _FIGURE_TOLERANCE = 0.05
 """For the accuracies and the GANT scores, which nobody is paid by."""
 _LOGIT_TOLERANCE, _LOGIT_TOLERANCE_IN_16_BITS = 0.02, 0.15
 """As a part of the largest logit. Beyond it, the logits are those of another model."""
-_SIZES_EITHER_WAY = 2
-_MOST_GENERATED = 30_000
+_TRAINING_TOLERANCE = 0.05
+"""Beyond a share's interval. Training magnifies rounding, most of all with weak models."""
+_ADVICE = (
+    "Either the result was changed, or its shares depend on how a machine rounds. This scores the "
+    "run here: fedgant score RUN_FOLDER --device cpu"
+)
 
 
 @dataclass(frozen=True)
@@ -41,9 +46,9 @@ class Rerun:
     moved: float
     """The most that a share found here differs from the report's."""
     is_regenerated: bool
-    """Whether the test set and its labels were confirmed too."""
-    unusual_size: int | None = None
-    """The images generated of each class, if this version generates another number."""
+    """Whether the test set and its labels were confirmed to be the stored generator's."""
+    retrained: str | None = None
+    """The share that differs most with a generator trained here, if it differs too much."""
 
 
 def rerun(verified: Verified, classifier: Classifier, run: RunFolder) -> Rerun:
@@ -69,13 +74,8 @@ class _Rerunner:
         found = Logits(stored.asked, joint, self._auditions(self._x))
         require_none(path, self._false_logits(found))
         moved, problems = self._compare(found)
-        advice = (
-            "The logits were changed, or these shares depend on how a machine rounds. This scores "
-            "the run here: fedgant score RUN_FOLDER --device cpu"
-        )
-        require_none(
-            path, problems and ["The stored models give other figures.", *problems, advice]
-        )
+        heading = "The stored models give other figures."
+        require_none(path, problems and [heading, *problems, _ADVICE])
         if not METHODS[self._record.method].generates_as_now(self._report.images.shape):
             return Rerun(moved, is_regenerated=False)
         return self._check_test_set(moved)
@@ -103,15 +103,17 @@ class _Rerunner:
             if load and not are_near(logits_of(self._classifier, load(), self._x), own.last_round):
                 yield f"The stored logits of {files.name} are not those of its last-round model"
 
+    def _scored(self, found: Logits) -> list[tuple[ClientResult, ClientResult]]:
+        """Each client's result in the report, and by these logits."""
+        return list(zip(self._report.clients, self._record.score(found).clients, strict=True))
+
     def _compare(self, found: Logits) -> tuple[float, list[str]]:
         """Scores these logits. Returns the most that a share moves, and what moves too far."""
         moved, problems = 0.0, []
-        pairs = zip(self._report.clients, self._record.score(found).clients, strict=True)
-        for stated, own in pairs:
-            before, after = stated.share or 0, own.share or 0
-            moved = max(moved, abs(after - before))
-            if abs(after - before) > _SHARE_TOLERANCE:
-                problems.append(f"The share of {own.name} is {before:.2%}, and here {after:.2%}")
+        for stated, own in self._scored(found):
+            moved = max(moved, _gap(stated, own))
+            if _gap(stated, own) > _SHARE_TOLERANCE:
+                problems.append(_both_shares(stated, own))
             before, after = stated.gant_audition or 0, own.gant_audition or 0
             if abs(after - before) > _FIGURE_TOLERANCE:
                 problems.append(
@@ -129,8 +131,7 @@ class _Rerunner:
         given = gant_input(classifier, self._sent, batches, record.scoring)
         generator = Generator(given.drafts, images.shape, len(images.classes))
         generator.load_state_dict(load_file(self._folder.generator))
-        size = self._unusual_size(generator)
-        test = generate_test_set(generator, classifier, record.scoring.gant.keep, seed, size)
+        test = generate_test_set(generator, classifier, record.scoring.gant.keep, seed)
         if torch.equal(test.x, self._x):
             if not torch.equal(test.asked, self._stored.asked):
                 wrong = "these are not the classes that the generator was asked for"
@@ -146,24 +147,39 @@ class _Rerunner:
         assert record.findings
         found = Findings(joint_accuracy=joint_accuracy(given), head_start=start, batches=batches)
         require_none(path, _false_findings(record.findings, found))
-        return Rerun(moved, is_regenerated=True, unusual_size=size)
+        return self._check_generator(generator, given, moved)
 
-    def _unusual_size(self, generator: Generator) -> int | None:
-        """Finds how many images of each class were generated, unless it is today's number."""
-        shape, classes = self._classifier.images.shape, len(generator.drafts.classes)
-        kept, last, keep = len(self._x), self._x[-1], self._record.scoring.gant.keep
-        # The filter rounds each class's count, by less than one image.
-        slack = len(self._classifier.images.classes)
-        if abs(keep * classes * workload_for(shape, classes).per_class - kept) <= slack:
-            return None
-        likeliest, seed = round(kept / keep / classes), self._record.charter.plan.seed
-        # A forged `keep` must not ask for millions of images.
-        most = min(likeliest + _SIZES_EITHER_WAY, _MOST_GENERATED // classes)
-        for size in range(max(likeliest - _SIZES_EITHER_WAY, 1), most + 1):
-            x = generate(generator, workload_for(shape, classes, size), seed)[0].x
-            if x.shape[1:] == last.shape and any((one.int() - last).abs().max() <= 1 for one in x):
-                return size
-        return None
+    def _check_generator(self, stored: Generator, given: GantInput, moved: float) -> Rerun:
+        """Trains it again, since a generator can be taught to draw what suits one client."""
+        joint, gant = self._classifier, self._record.scoring.gant
+        seed = self._record.charter.plan.seed
+        load_weights(joint.model, load_file(self._folder.model))
+        generator = train_generator(joint, given, gant, seed, range(gant.steps))
+        if torch.equal(generator.offsets, stored.offsets):
+            return Rerun(moved, is_regenerated=True)
+        test = generate_test_set(generator, joint, gant.keep, seed)
+        pairs = self._scored(Logits(test.asked, test.joint, self._auditions(test.x)))
+        problems = [_both_shares(*pair) for pair in pairs if not _may_be_rounding(*pair)]
+        if problems and not self._has_16_bits:
+            heading = "The generator of the test images, trained again here, gives other shares."
+            require_none(self._folder.path, [heading, *problems, _ADVICE])
+        worst = max(pairs, key=lambda pair: _gap(*pair))
+        if _gap(*worst) > _SHARE_TOLERANCE:
+            return Rerun(moved, is_regenerated=True, retrained=_both_shares(*worst))
+        return Rerun(max(moved, _gap(*worst)), is_regenerated=True)
+
+
+def _gap(stated: ClientResult, found: ClientResult) -> float:
+    return abs((stated.share or 0) - (found.share or 0))
+
+
+def _may_be_rounding(stated: ClientResult, found: ClientResult) -> bool:
+    low, high = found.share_interval or (0, 0)
+    return low - _TRAINING_TOLERANCE <= (stated.share or 0) <= high + _TRAINING_TOLERANCE
+
+
+def _both_shares(stated: ClientResult, found: ClientResult) -> str:
+    return f"The share of {stated.name} is {stated.share or 0:.2%}, and here {found.share or 0:.2%}"
 
 
 def _false_findings(stated: Findings, found: Findings) -> Iterator[str]:

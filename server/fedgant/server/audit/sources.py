@@ -39,6 +39,8 @@ def _first_result_problems(
             "the result, run its command again"
         )
         return
+    if not verified.report.official:
+        yield "report.json is marked unofficial, and a run's first result never is"
     # The status shows the store's copy of the scores.
     scored = scored_event(verified.report, verified.record.scoring.enabled)
     if (stored.contributions, stored.notes) != (scored.contributions, scored.notes):

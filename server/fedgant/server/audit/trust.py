@@ -45,19 +45,21 @@ def taken_on_trust(
 
 def images_on_trust(rerun: Rerun | None) -> Iterator[str]:
     if not rerun:
-        yield "Every model's logits, and the test images and their labels."
-    elif not rerun.is_regenerated:
-        yield "The test images and their labels, which cannot be generated again here."
-    else:
         yield (
-            "What the generator of the test images has learned. `fedgant score` trains it again, "
-            "and says how far the shares move."
+            "The test images, and each model's answers on them (its logits). These decide the "
+            "shares, so a false set could give any payout."
         )
-        if rerun.unusual_size:
-            yield (
-                f"That it was to generate {counted(rerun.unusual_size, 'image')} of each class, "
-                "which is not this version's number."
-            )
+    elif not rerun.is_regenerated:
+        yield (
+            "The test images, which cannot be generated again here. Well-chosen ones could move "
+            "much of the budget."
+        )
+    elif rerun.retrained:
+        yield (
+            "The generator of the test images, which gives other shares when it is trained again "
+            f"here. {rerun.retrained}. Another machine's rounding can do that, and so can a "
+            "forger. `fedgant score` gives all the shares as they come out here."
+        )
 
 
 def _without_receipts(names: Sequence[str], holders: Set[str]) -> Iterator[str]:

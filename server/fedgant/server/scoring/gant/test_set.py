@@ -32,12 +32,12 @@ class Workload:
     """Of the test set. It is the run's, unless that would take too much memory."""
 
 
-def workload_for(shape: Shape, classes: int, per_class: int | None = None) -> Workload:
+def workload_for(shape: Shape, classes: int) -> Workload:
     """Chooses the workload for images of this shape. `classes` counts those with evidence."""
     if not is_large(shape):
-        per_class = per_class or max(_SMALL_IMAGES // classes, 30)
+        per_class = max(_SMALL_IMAGES // classes, 30)
         return Workload(64, per_class, drawn_at_once=per_class, shape=shape)
-    per_class = per_class or max(_LARGE_IMAGES // classes, 15)
+    per_class = max(_LARGE_IMAGES // classes, 15)
     scale = min(math.sqrt(_TEST_SET_BYTES / (classes * per_class * math.prod(shape))), 1)
     height, width = (math.ceil(scale * side) for side in shape[1:])
     return Workload(8, per_class, drawn_at_once=8, shape=(shape[0], height, width))
@@ -56,9 +56,9 @@ class GeneratedSet:
 
 
 def generate_test_set(
-    generator: Generator, joint: Classifier, keep: float, seed: int, per_class: int | None = None
+    generator: Generator, joint: Classifier, keep: float, seed: int
 ) -> GeneratedSet:
-    workload = workload_for(joint.images.shape, len(generator.drafts.classes), per_class)
+    workload = workload_for(joint.images.shape, len(generator.drafts.classes))
     images, is_near_copy = generate(generator, workload, seed)
     logits = joint.predict(images.x).nan_to_num(0, 0, 0)
     kept = least_doubted(joint.task.probabilities(logits), keep)
