@@ -456,6 +456,28 @@ def test_a_client_that_changed_its_state_folder_is_not_contradicted():
     verify()
 
 
+def test_a_receipt_from_before_a_client_changed_its_data_is_left_out_if_the_later_one_is_given():
+    shutil.copytree(RUN / "clients/1", RUN / "clients/earlier")
+    with editing(RUN / "clients/earlier/receipt.json") as receipt:
+        receipt |= {"samples": 9, "diffs_sha256": {0: "0" * 64}, "sent": {0: ["0" * 64]}}
+    assert "The number of images: what is here differs" in refusal()
+    with editing(RUN / "clients/earlier/receipt.json") as receipt:
+        receipt |= {"model_sha256": None, "report_sha256": None}
+    verify()
+    shutil.rmtree(RUN / "clients/1")
+    assert "The audition: what is here differs" in refusal()
+
+
+def test_a_client_that_the_record_lacks_is_contradicted_only_if_it_sent_something():
+    shutil.copytree(RUN / "clients/1", RUN / "clients/late")
+    with editing(file := RUN / "clients/late/receipt.json") as receipt:
+        receipt |= {"name": "late", "diffs_sha256": {}, "sent": {}, "evidence_sha256": None}
+    assert "The record has no client for the receipt of 'late'" in refusal()
+    with editing(file) as receipt:
+        receipt["histogram"] = None
+    verify()
+
+
 def test_the_forger_leaves_no_trace_of_its_own(capsys):
     assert moved_by(lambda: None) == 0
     verify()

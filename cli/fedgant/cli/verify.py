@@ -123,9 +123,9 @@ def _check_presentation(verified: Verified) -> list[Path]:
         "sound but for its images": "shows the report's figures. Its generated images were not "
         "checked, since an export leaves out the test set.",
         "absent": f"is not there. {remedy}",
-        "of another edition": "was NOT CHECKED in full, so do not sign it. It has the report's "
-        "figures and warnings, but says that another version of fedgant or its libraries made it. "
-        f"{remedy}",
+        "of another edition": "was NOT CHECKED in full, so do not sign it. It says that another "
+        "version of fedgant or its libraries made it. Its text has the report's figures, but it "
+        f"could be made to show others. {remedy}",
     }
     unchecked = [file for file, verdict in verdicts.items() if verdict == "of another edition"]
     for file, verdict in verdicts.items():
@@ -134,8 +134,16 @@ def _check_presentation(verified: Verified) -> list[Path]:
 
 
 def _check_receipt(verified: Verified, receipt: Receipt, given: Sequence[Receipt]) -> None:
-    require_none(verified.folder.path, receipts.receipt_problems(verified, receipt, given))
     state = verified.record.state
+    if receipts.is_replaced(state, receipt, given):
+        say(
+            f"A receipt of {receipt.name} is from before the audition that counts, and is left out."
+        )
+        return
+    if receipts.came_after_the_rounds(verified, receipt):
+        say(f"{receipt.name} sent nothing, and has no share. Its receipt holds this very report.")
+        return
+    require_none(verified.folder.path, receipts.receipt_problems(verified, receipt, given))
     on_record = receipts.diffs_on_record(state, receipt.name)
     covered = len(on_record) - len(receipts.diffs_without_receipt(state, receipt.name, [receipt]))
     report = "this very report" if receipt.report_sha256 else "no report, since it collected none"

@@ -51,6 +51,25 @@ def diffs_without_receipt(state: State, name: str, receipts: Sequence[Receipt]) 
     ]
 
 
+def is_replaced(state: State, receipt: Receipt, given: Sequence[Receipt]) -> bool:
+    """Whether its client began again before round 1 in another state folder, as with other data."""
+    client = state.clients.get(receipt.name)
+    if not (client and client.audition) or receipt.run_id != state.charter.plan.run_id:
+        return False
+    went_on = receipt.model_sha256 or {*receipt.sent, *receipt.diffs_sha256} - {AUDITION}
+    holders = [r for r in given if AUDITION not in diffs_without_receipt(state, client.name, [r])]
+    same_terms = any(holder.terms == receipt.terms for holder in holders)
+    return not went_on and same_terms and receipt not in holders
+
+
+def came_after_the_rounds(verified: Verified, receipt: Receipt) -> bool:
+    """Whether its client only collected this report, having joined when the record was closed."""
+    has_sent = receipt.sent or receipt.diffs_sha256 or receipt.histogram or receipt.evidence_sha256
+    is_listed = receipt.name in verified.record.state.clients
+    has_report = receipt.report_sha256 == file_sha256(verified.folder.report)
+    return has_report and not (has_sent or is_listed)
+
+
 def receipt_problems(
     verified: Verified, receipt: Receipt, given: Sequence[Receipt]
 ) -> Iterator[str]:
