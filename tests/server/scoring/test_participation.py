@@ -19,8 +19,10 @@ def history(*events_):
     return client_histories(after(new_run("samples"), joined("a"), *events_))[0]
 
 
-def test_both_local_models_are_a_diff_on_its_own_base():
+def test_both_local_models_are_a_diff_on_its_own_base(monkeypatch):
     blobs = Blobs(Path())
+    # These files are named after their part in the run, and not by their hash.
+    monkeypatch.setattr(blobs, "checked", blobs.path)
     blobs.path("a-samples").write_bytes(encode({"x": torch.zeros(1), "y": torch.zeros(1)}))
     for name, value in {"m0": 100, "m1": 200, "a0": 1, "a1": 2, "a2": 3}.items():
         blobs.path(name).write_bytes(encode({"w": torch.tensor(float(value))}))
