@@ -96,6 +96,7 @@ def _check_logits(verified: Verified, model: str | None) -> Rerun | None:
             raise
         say(f"The logits were not checked against the models. {error}")
         return None
+    say("Running the models again, which takes about as long as scoring on a CPU.")
     found = rerun(verified, classifier, run)
     is_remade = found.is_regenerated and not found.retrained
     images = "test images that were made again" if is_remade else "the stored test images"
