@@ -86,13 +86,16 @@ def _take_part(
             connection.refuse_terms(options.name, "data")
         raise
     with ExitStack() as stack:
+
+        def claim(path: Path) -> StateFolder:
+            unclaimed = StateFolder(path, plan.run_id, options.keeps_copies)
+            return stack.enter_context(unclaimed.claimed())
+
         folder, path = None, options.state
         if invite := options.coordinator.invite:
             path = path or default_state_path(plan.run_id, invite.name)
         if path:
-            folder = stack.enter_context(
-                StateFolder(path, plan.run_id, options.keeps_copies).claimed()
-            )
+            folder = claim(path)
             connection.ticket = folder.ticket(options.name)
         held = len(data.images) if isinstance(data, SiteData) else None
         for line in consent.disclosure(plan, options, held, offer.is_late):
@@ -104,9 +107,7 @@ def _take_part(
         feed = TaskFeed(connection)
         if not folder:
             path = default_state_path(plan.run_id, seat.name)
-            folder = stack.enter_context(
-                StateFolder(path, plan.run_id, options.keeps_copies).claimed()
-            )
+            folder = claim(path)
         images = data.load(seat)
         classifier = shared.classifier(plan, options.device, seat.seat, seat.frozen)
         _logger.info(

@@ -43,10 +43,8 @@ class SharedModel:
         with self._setting_up:
             if self._model is None:
                 torch.set_num_threads(plan.training.threads)
-                build, devices = (
-                    partial(build_model, source, plan.images, plan.seed),
-                    find_devices(device),
-                )
+                build = partial(build_model, source, plan.images, plan.seed)
+                devices = find_devices(device)
                 self._model = build(devices[0])
                 # The seat may pick another GPU, and a tensor that is no buffer would not move.
                 self._rebuild = build if len(devices) > 1 and is_factory(plan.model) else None

@@ -51,11 +51,10 @@ def source_of_files(
     decoder = FileDecoder(files, spec)
 
     def decode(indices: Indices) -> list[tuple[str, Decoded]]:
-        chosen = [files[index] for index in indices]
-        images = list(zip(map(str, chosen), decoder.decode(chosen), strict=True))
-        if broken := [image for _, image in images if isinstance(image, str)]:
+        images, broken = decoder.decode([files[index] for index in indices])
+        if broken:
             raise DataError(broken)
-        return [(name, image) for name, image in images if not isinstance(image, str)]
+        return images
 
     source = Source.of_origin(labels, origin_of(place, files, len(files), spec, decode), files)
     if not problems:
@@ -97,15 +96,17 @@ class FileDecoder:
         self._whites: dict[str, int] | None = None
         self._scanning = threading.Lock()
 
-    def decode(self, files: Sequence[Path]) -> list[Decoded | str]:
-        """For each file, its pixels or what is wrong with it."""
+    def decode(self, files: Sequence[Path]) -> tuple[list[tuple[str, Decoded]], list[str]]:
+        """The images that can be read, with their names, and what is wrong with the others."""
         with (
             warnings.catch_warnings(),
             ThreadPoolExecutor(min(_MOST_THREADS, usable_cores())) as threads,
         ):
             # They are about odd tags and large sizes, and name no file.
             warnings.filterwarnings("ignore", module="PIL")
-            return list(threads.map(self._decode, files))
+            results = list(zip(map(str, files), threads.map(self._decode, files), strict=True))
+        images = [(name, result) for name, result in results if not isinstance(result, str)]
+        return images, [result for _, result in results if isinstance(result, str)]
 
     def _decode(self, file: Path) -> Decoded | str:
         fix = ". Replace or remove it"

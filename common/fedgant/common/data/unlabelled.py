@@ -30,11 +30,10 @@ def read_unlabelled(
             files += [] if path in arrays else _files(path, problems)
     decoder = FileDecoder(files, spec)
     for start in range(0, len(files), CHUNK):
-        chunk = files[start : start + CHUNK]
-        decoded = list(zip(map(str, chunk), decoder.decode(chunk), strict=True))
-        problems += [image for _, image in decoded if isinstance(image, str)]
-        if sound := [(name, image) for name, image in decoded if not isinstance(image, str)]:
-            yield sound
+        images, broken = decoder.decode(files[start : start + CHUNK])
+        problems += broken
+        if images:
+            yield images
     for path in arrays:
         with noted_in(problems):
             origin, count = unlabelled_images(path, spec)
