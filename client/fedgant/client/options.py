@@ -26,6 +26,7 @@ class ClientOptions:
     coordinator: Destination
     name: str | None = None
     data: "OwnData | None" = None
+    validation: "OwnData | None" = None
     data_root: Path | None = None
     share_samples: bool = False
     max_samples: int | None = None

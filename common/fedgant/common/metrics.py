@@ -93,7 +93,7 @@ class Metric:
 
 
 def _accuracy(task: "LearningTask", logits: "Tensor", labels: "Tensor") -> Mean:
-    return Mean(int(task.is_right(logits, labels).sum()), len(labels))
+    return Mean(int(task.is_right(logits, labels).sum()), labels.numel())
 
 
 def _loss(task: "LearningTask", logits: "Tensor", labels: "Tensor") -> Mean:

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fedgant.common.config.data import Augment, DataName, Partition, Window
+from fedgant.common.config.data import Augment, DataName, Partition, TaskName, Window
 from fedgant.common.config.section import Section
 from fedgant.common.config.settings import AuditionSettings, CompressionSettings, TrainingSettings
 
@@ -34,6 +34,7 @@ class ImageSpec(Section):
     output: OutputKind = "logits"
     """What the model gives. It is found when a run is created, and fixed from then on."""
     window: Window | None = None
+    task: TaskName = "single-label"
 
 
 class Sharding(Section):
@@ -66,6 +67,7 @@ class Plan(Section):
     epsilon: float | None = Field(default=None, gt=0)
     """Of a private summary, and null with other evidence."""
     compression: CompressionSettings = CompressionSettings()
+    holdout: float = Field(default=0.0, ge=0, le=0.5)
 
     @model_validator(mode="after")
     def _epsilon_goes_with_private(self) -> Self:

@@ -874,6 +874,9 @@ class RunStatus(google.protobuf.message.Message):
     NOTES_FIELD_NUMBER: builtins.int
     IGNORED_FIELD_NUMBER: builtins.int
     DEADLINE_FIELD_NUMBER: builtins.int
+    METRIC_FIELD_NUMBER: builtins.int
+    KEPT_ROUND_FIELD_NUMBER: builtins.int
+    WARNINGS_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     phase: builtins.str
     """joining, training, scoring, done or failed."""
@@ -886,6 +889,10 @@ class RunStatus(google.protobuf.message.Message):
     """Fewer than federation.rounds, once the run has been told to stop."""
     deadline: builtins.str
     """When the wait in `waiting_for` ends at the latest, in UTC, as in 2027-01-04T10:15:00Z."""
+    metric: builtins.str
+    """The run's evaluation.metric. A coordinator of an earlier release leaves it empty."""
+    kept_round: builtins.int
+    """With evaluation.keep: best, the round whose model is the result, or would be so far."""
     @property
     def progress(self) -> global___Progress: ...
     @property
@@ -906,6 +913,10 @@ class RunStatus(google.protobuf.message.Message):
         for a client and round.
         """
 
+    @property
+    def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Once the run is done: what is wrong with its model, in words. Show these first."""
+
     def __init__(
         self,
         *,
@@ -922,13 +933,18 @@ class RunStatus(google.protobuf.message.Message):
         notes: collections.abc.Iterable[builtins.str] | None = ...,
         ignored: collections.abc.Iterable[global___IgnoredPush] | None = ...,
         deadline: builtins.str | None = ...,
+        metric: builtins.str = ...,
+        kept_round: builtins.int | None = ...,
+        warnings: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_deadline", b"_deadline", "_error", b"_error", "_progress", b"_progress", "deadline", b"deadline", "error", b"error", "progress", b"progress"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_deadline", b"_deadline", "_error", b"_error", "_progress", b"_progress", "clients", b"clients", "contributions", b"contributions", "deadline", b"deadline", "error", b"error", "ignored", b"ignored", "notes", b"notes", "phase", b"phase", "progress", b"progress", "rounds", b"rounds", "run_id", b"run_id", "total_clients", b"total_clients", "total_rounds", b"total_rounds", "waiting_for", b"waiting_for"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_deadline", b"_deadline", "_error", b"_error", "_kept_round", b"_kept_round", "_progress", b"_progress", "deadline", b"deadline", "error", b"error", "kept_round", b"kept_round", "progress", b"progress"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_deadline", b"_deadline", "_error", b"_error", "_kept_round", b"_kept_round", "_progress", b"_progress", "clients", b"clients", "contributions", b"contributions", "deadline", b"deadline", "error", b"error", "ignored", b"ignored", "kept_round", b"kept_round", "metric", b"metric", "notes", b"notes", "phase", b"phase", "progress", b"progress", "rounds", b"rounds", "run_id", b"run_id", "total_clients", b"total_clients", "total_rounds", b"total_rounds", "waiting_for", b"waiting_for", "warnings", b"warnings"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_deadline", b"_deadline"]) -> typing.Literal["deadline"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_error", b"_error"]) -> typing.Literal["error"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_kept_round", b"_kept_round"]) -> typing.Literal["kept_round"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_progress", b"_progress"]) -> typing.Literal["progress"] | None: ...
 
@@ -995,6 +1011,8 @@ class ClientStatus(google.protobuf.message.Message):
     CONNECTED_FIELD_NUMBER: builtins.int
     AUDITION_FIELD_NUMBER: builtins.int
     REVOKED_FIELD_NUMBER: builtins.int
+    ALONE_FIELD_NUMBER: builtins.int
+    JOINT_FIELD_NUMBER: builtins.int
     name: builtins.str
     samples: builtins.int
     classes: builtins.int
@@ -1005,6 +1023,9 @@ class ClientStatus(google.protobuf.message.Message):
     """pending, done, rejected or missed. Absent in a run without scores."""
     revoked: builtins.bool
     """Its invite has been revoked."""
+    alone: builtins.float
+    """The run's metric on its held-out images: of its audition model, and of the final model."""
+    joint: builtins.float
     def __init__(
         self,
         *,
@@ -1014,21 +1035,43 @@ class ClientStatus(google.protobuf.message.Message):
         connected: builtins.bool | None = ...,
         audition: builtins.str | None = ...,
         revoked: builtins.bool = ...,
+        alone: builtins.float | None = ...,
+        joint: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_audition", b"_audition", "_classes", b"_classes", "_connected", b"_connected", "audition", b"audition", "classes", b"classes", "connected", b"connected"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_audition", b"_audition", "_classes", b"_classes", "_connected", b"_connected", "audition", b"audition", "classes", b"classes", "connected", b"connected", "name", b"name", "revoked", b"revoked", "samples", b"samples"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_alone", b"_alone", "_audition", b"_audition", "_classes", b"_classes", "_connected", b"_connected", "_joint", b"_joint", "alone", b"alone", "audition", b"audition", "classes", b"classes", "connected", b"connected", "joint", b"joint"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_alone", b"_alone", "_audition", b"_audition", "_classes", b"_classes", "_connected", b"_connected", "_joint", b"_joint", "alone", b"alone", "audition", b"audition", "classes", b"classes", "connected", b"connected", "joint", b"joint", "name", b"name", "revoked", b"revoked", "samples", b"samples"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_alone", b"_alone"]) -> typing.Literal["alone"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_audition", b"_audition"]) -> typing.Literal["audition"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_classes", b"_classes"]) -> typing.Literal["classes"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_connected", b"_connected"]) -> typing.Literal["connected"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_joint", b"_joint"]) -> typing.Literal["joint"] | None: ...
 
 global___ClientStatus = ClientStatus
 
 @typing.final
 class RoundStatus(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class HeldOutBySiteEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.float
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.float = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
     ROUND_FIELD_NUMBER: builtins.int
     STATE_FIELD_NUMBER: builtins.int
@@ -1042,6 +1085,9 @@ class RoundStatus(google.protobuf.message.Message):
     DURATION_FIELD_NUMBER: builtins.int
     BYTES_UP_FIELD_NUMBER: builtins.int
     BYTES_DOWN_FIELD_NUMBER: builtins.int
+    TEST_METRIC_FIELD_NUMBER: builtins.int
+    HELD_OUT_FIELD_NUMBER: builtins.int
+    HELD_OUT_BY_SITE_FIELD_NUMBER: builtins.int
     round: builtins.int
     state: builtins.str
     """training, aggregating or done."""
@@ -1058,12 +1104,18 @@ class RoundStatus(google.protobuf.message.Message):
     """Of the accepted diffs."""
     bytes_down: builtins.int
     """Of the models pulled, once the round is done."""
+    test_metric: builtins.float
+    """The run's metric of the new global model on the test set, unless that metric is `accuracy`."""
+    held_out: builtins.float
+    """The same on the clients' held-out images: pooled, once all have answered, and for each client."""
     @property
     def picked(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     @property
     def reported(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     @property
     def rejected(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Rejection]: ...
+    @property
+    def held_out_by_site(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]: ...
     def __init__(
         self,
         *,
@@ -1079,9 +1131,12 @@ class RoundStatus(google.protobuf.message.Message):
         duration: builtins.float | None = ...,
         bytes_up: builtins.int = ...,
         bytes_down: builtins.int = ...,
+        test_metric: builtins.float | None = ...,
+        held_out: builtins.float | None = ...,
+        held_out_by_site: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_accuracy", b"_accuracy", "_client_accuracy", b"_client_accuracy", "_duration", b"_duration", "_loss", b"_loss", "_train_loss", b"_train_loss", "accuracy", b"accuracy", "client_accuracy", b"client_accuracy", "duration", b"duration", "loss", b"loss", "train_loss", b"train_loss"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_accuracy", b"_accuracy", "_client_accuracy", b"_client_accuracy", "_duration", b"_duration", "_loss", b"_loss", "_train_loss", b"_train_loss", "accuracy", b"accuracy", "bytes_down", b"bytes_down", "bytes_up", b"bytes_up", "client_accuracy", b"client_accuracy", "duration", b"duration", "loss", b"loss", "picked", b"picked", "rejected", b"rejected", "reported", b"reported", "round", b"round", "state", b"state", "train_loss", b"train_loss"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_accuracy", b"_accuracy", "_client_accuracy", b"_client_accuracy", "_duration", b"_duration", "_held_out", b"_held_out", "_loss", b"_loss", "_test_metric", b"_test_metric", "_train_loss", b"_train_loss", "accuracy", b"accuracy", "client_accuracy", b"client_accuracy", "duration", b"duration", "held_out", b"held_out", "loss", b"loss", "test_metric", b"test_metric", "train_loss", b"train_loss"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_accuracy", b"_accuracy", "_client_accuracy", b"_client_accuracy", "_duration", b"_duration", "_held_out", b"_held_out", "_loss", b"_loss", "_test_metric", b"_test_metric", "_train_loss", b"_train_loss", "accuracy", b"accuracy", "bytes_down", b"bytes_down", "bytes_up", b"bytes_up", "client_accuracy", b"client_accuracy", "duration", b"duration", "held_out", b"held_out", "held_out_by_site", b"held_out_by_site", "loss", b"loss", "picked", b"picked", "rejected", b"rejected", "reported", b"reported", "round", b"round", "state", b"state", "test_metric", b"test_metric", "train_loss", b"train_loss"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_accuracy", b"_accuracy"]) -> typing.Literal["accuracy"] | None: ...
     @typing.overload
@@ -1089,7 +1144,11 @@ class RoundStatus(google.protobuf.message.Message):
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_duration", b"_duration"]) -> typing.Literal["duration"] | None: ...
     @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_held_out", b"_held_out"]) -> typing.Literal["held_out"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_loss", b"_loss"]) -> typing.Literal["loss"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_test_metric", b"_test_metric"]) -> typing.Literal["test_metric"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_train_loss", b"_train_loss"]) -> typing.Literal["train_loss"] | None: ...
 

@@ -1,6 +1,6 @@
 """The local training loop."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import pairwise
 
@@ -40,6 +40,7 @@ def train(
     *,
     rows: Tensor | None = None,
     step: TrainingStep | None = None,
+    class_weights: Sequence[float] = (),
 ) -> Iterator[float]:
     """Trains for `settings.epochs`, giving the mean loss after each. `before_step` may raise.
 
@@ -63,7 +64,7 @@ def train(
     x, y = data.x.to(device if has_room(device, data.x.nbytes) else "cpu"), data.y.to(device)
     rows, step = (
         torch.arange(len(data)) if rows is None else rows,
-        step or _default_step(classifier),
+        step or _default_step(classifier, class_weights),
     )
     for _ in range(settings.epochs):
         classifier.train()
@@ -92,9 +93,10 @@ def warn_about_precision(settings: TrainingSettings, device: torch.device) -> No
         )
 
 
-def _default_step(classifier: Classifier) -> TrainingStep:
+def _default_step(classifier: Classifier, class_weights: Sequence[float]) -> TrainingStep:
     task, images = classifier.task, classifier.images
-    return lambda model, x, labels: task.loss(read_logits(model(x), images), labels)
+    weights = torch.tensor(class_weights, device=classifier.device) if class_weights else None
+    return lambda model, x, labels: task.loss(read_logits(model(x), images), labels, weights)
 
 
 def _epoch(

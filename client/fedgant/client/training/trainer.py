@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 
 import torch
@@ -66,6 +66,14 @@ class Trainer:
         self._epochs = epochs or plan.training.epochs
         self._frozen = frozen
         self._step = step
+        self.class_weights: Sequence[float] = ()
+        """By class, once the run has settled them."""
+
+    def logits(self, images: Images, weights: Tensors | None = None) -> Tensor:
+        """The answers for held-out images, of these weights or else of those last trained."""
+        if weights is not None:
+            load_weights(self.model, weights, strict=not self._frozen)
+        return self._classifier.predict(images.x)
 
     def split_for_audition(self) -> tuple[Images, Tensor]:
         """Splits the data into the sample batch and the rows to audition on.
@@ -121,6 +129,7 @@ class Trainer:
             is_built_in,
             rows=rows,
             step=self._step,
+            class_weights=self.class_weights,
         ):
             losses.append(loss)
             epoch = f"{len(losses)}" if until else f"{len(losses)}/{settings.epochs}"

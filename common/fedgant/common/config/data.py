@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from fedgant.common.config.catalogue import IMAGENET_MEAN, IMAGENET_STD
-from fedgant.common.config.section import Fraction, LocalPath, Section, standard_spelling
+from fedgant.common.config.section import Fraction, Keyword, LocalPath, Section, standard_spelling
 from fedgant.common.config.user_code import is_factory_path
 from fedgant.common.text import listed
 
@@ -32,6 +32,7 @@ IMAGENET = "imagenet"
 _LARGEST_SMALL_IMAGE = 64 * 64
 
 DataName = Literal["demo", "mnist", "fashion-mnist", "cifar10", "cifar100", "custom"]
+TaskName = Literal["single-label", "multi-label"]
 Augmentation = Literal["crop", "flip", "vertical-flip", "rotate", "jitter"]
 Augment = bool | tuple[Augmentation, ...]
 
@@ -122,6 +123,9 @@ class DataSettings(Section):
     name: DataName = "demo"
     """`demo`, `mnist`, `fashion-mnist`, `cifar10`, `cifar100` or `custom`. The default is `custom`
     once `classes`, `shape`, `window` or `train` is given."""
+    task: Annotated[TaskName, Keyword] = "single-label"
+    """`single-label`, or `multi-label` for custom data in which an image has any number of classes,
+    none included."""
     root: LocalPath = None
     """Holds built-in sets in torchvision's layout, and a missing one is fetched. Null is
     `~/.cache/fedgant`. Relative `train` and `test` paths start from a given root too."""
@@ -159,7 +163,10 @@ class DataSettings(Section):
     @model_validator(mode="before")
     @classmethod
     def _own_data_is_custom(cls, value: Any) -> Any:
-        if isinstance(value, dict) and any(value.get(key) for key in CUSTOM_KEYS):
+        if isinstance(value, dict) and (
+            any(value.get(key) for key in CUSTOM_KEYS)
+            or standard_spelling(value.get("task")) == "multi-label"
+        ):
             return {"name": "custom", **value}
         return value
 
@@ -175,6 +182,13 @@ class DataSettings(Section):
         if value is not None and (name := info.data.get("name", "custom")) != "custom":
             raise ValueError(f"{name} has its own; remove this key, or set data.name to custom")
         return value
+
+    @field_validator("task")
+    @classmethod
+    def _built_in_sets_have_one_label(cls, task: str, info: ValidationInfo) -> str:
+        if task == "multi-label" and (name := info.data.get("name", "custom")) != "custom":
+            raise ValueError(f"{name} has one label an image; remove this key, or data.name")
+        return task
 
     @field_validator("classes", mode="before")
     @classmethod

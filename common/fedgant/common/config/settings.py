@@ -16,6 +16,8 @@ from pydantic import (
     Field,
     PositiveFloat,
     PositiveInt,
+    TypeAdapter,
+    ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -36,7 +38,13 @@ from fedgant.common.limits import MAX_CLIENTS
 
 Aggregator = Literal["mean", "median", "trimmed-mean"]
 Compression = Literal["none", "16-bit", "8-bit"]
+MetricName = Literal["accuracy", "balanced-accuracy", "auroc", "auprc", "f1"]
 Schedule = Literal["constant", "linear", "cosine", "exponential"]
+
+MAX_CLASS_WEIGHT = 1e6
+_CLASS_WEIGHT: TypeAdapter[float] = TypeAdapter(
+    Annotated[float, Field(ge=1 / MAX_CLASS_WEIGHT, le=MAX_CLASS_WEIGHT)]
+)
 
 
 class FederationSettings(Section):
@@ -47,10 +55,10 @@ class FederationSettings(Section):
     rounds: int = Field(default=8, ge=1, le=100_000)
     """How often the clients train and their diffs are averaged."""
     patience: PositiveInt | None = None
-    """Stops early, after this many rounds with no new lowest loss. That is the test loss or, with
-    no test set, the training loss. Null never stops early."""
+    """Stops early, after this many rounds with no new best value of what `evaluation.stop_on`
+    names. Null never stops early."""
     min_improvement: float = Field(default=0.001, ge=0)
-    """How far the loss must fall to count as a new lowest, for `patience`."""
+    """How much better a value must be to count as a new best, for `patience`."""
     lambda_: PositiveFloat | None = Field(default=None, alias="lambda")
     """Null weights the diffs by sample count. A number gives `G + lambda * sum(diffs)`."""
     max_weight: float = Field(default=0.5, ge=0.5, le=1)
@@ -121,6 +129,10 @@ class TrainingSettings(Section):
     """Where the schedule ends. Null is a tenth of `lr`."""
     fedprox_mu: float = Field(default=0.0, ge=0)
     """FedProx: adds mu/2 times the squared distance from the global model to a round's loss."""
+    class_weights: Literal["balanced"] | dict[str, PositiveFloat] | None = None
+    """Multiplies each image's loss by its class's weight, in the rounds and the audition.
+    `balanced` makes every class count alike, going by all clients' counts together. Or give
+    weights by name, as in `{tumour: 20}`, and the other classes have 1."""
     freeze: Words = ()
     """Layers that are neither trained nor sent: names such as `[conv1, layer1]`, patterns such as
     `blocks.?`, or `backbone` for all but the head."""
@@ -136,6 +148,25 @@ class TrainingSettings(Section):
         if isinstance(value, dict) and str(value.get("optimizer")).lower() == "adamw":
             return {"lr": 0.001, **value}
         return value
+
+    @field_validator("class_weights", mode="plain")
+    @classmethod
+    def _balanced_or_by_name(cls, value: object) -> str | dict[str, float] | None:
+        if not value or str(value).lower() == "none":
+            return None
+        if str(value).lower() == "balanced":
+            return "balanced"
+        if not isinstance(value, dict):
+            raise ValueError("give balanced, or weights by class name, as in {tumour: 20}")
+        weights = {}
+        for name, weight in value.items():
+            try:
+                weights[str(name)] = _CLASS_WEIGHT.validate_python(weight)
+            except ValidationError:
+                raise ValueError(
+                    f"the weight of {name} is {weight!r}; give a number from 0.000001 to 1000000"
+                ) from None
+        return weights
 
     @field_validator("final_lr")
     @classmethod
@@ -175,6 +206,25 @@ class AuditionSettings(Section):
         if text != "auto" and not (text.isdecimal() and int(text) > 0):
             raise ValueError(f"give a whole number above 0, or auto, not {value!r}")
         return text if text == "auto" else int(text)
+
+
+class EvaluationSettings(Section):
+    holdout: float = Field(default=0.0, ge=0, le=0.5)
+    """From 0 to 0.5: the part of each client's images, in whole groups, that it never trains on.
+    It tests each round's model on them, and sends only counts and sums."""
+    metric: Annotated[MetricName, Keyword] = "accuracy"
+    """`accuracy`, `balanced-accuracy`, `auroc`, `auprc` or `f1`: what each round is judged by. It
+    is measured on the held-out images or, with none, on `data.test`."""
+    keep: Annotated[Literal["last", "best"], Keyword] = "last"
+    """`last` or `best`: which round's model is the result."""
+    stop_on: Annotated[Literal["loss", "metric"], Keyword] = "loss"
+    """What `federation.patience` watches. `loss` is the test loss or, with no test set, the
+    training loss. The default is `metric` once any other key of this section is given."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _stops_on_the_metric(cls, value: Any) -> Any:
+        return {"stop_on": "metric", **value} if value and isinstance(value, dict) else value
 
 
 class GantSettings(Section):
@@ -230,7 +280,15 @@ class Settings(Section):
     training: TrainingSettings = TrainingSettings()
     compression: CompressionSettings = CompressionSettings()
     audition: AuditionSettings = AuditionSettings()
-    scoring: ScoringSettings = ScoringSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    scoring: ScoringSettings = Field(default=ScoringSettings(), validate_default=True)
+
+    @field_validator("scoring")
+    @classmethod
+    def _gant_needs_one_label(cls, given: ScoringSettings, info: ValidationInfo) -> ScoringSettings:
+        if (data := info.data.get("data")) and data.task == "multi-label":
+            return given.model_copy(update={"evidence": "none", "cross_check": False})
+        return given
 
     @field_validator("model")
     @classmethod

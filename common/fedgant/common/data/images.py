@@ -52,13 +52,16 @@ class Images:
     x: Tensor
     """uint8: images, channels, height, width. Never write to it: it may be a read-only map."""
     y: Tensor
-    """int64 class indices."""
+    """int64 class indices. Multi-label data has 0 or 1 for each image and class."""
+    groups: Tensor | None = None
+    """An int64 for each image, the same for those of one patient. It says nothing else."""
 
     @staticmethod
-    def of(pixels: Pixels, labels: Indices) -> "Images":
+    def of(pixels: Pixels, labels: Indices, groups: Indices | None = None) -> "Images":
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            return Images(torch.from_numpy(np.ascontiguousarray(pixels)), torch.tensor(labels))
+            x = torch.from_numpy(np.ascontiguousarray(pixels))
+        return Images(x, torch.tensor(labels), None if groups is None else torch.tensor(groups))
 
     @staticmethod
     def join(parts: Sequence["Images"]) -> "Images":
@@ -68,10 +71,13 @@ class Images:
         return len(self.y)
 
     def select(self, which: Tensor) -> "Images":
-        return Images(self.x[which], self.y[which])
+        return Images(
+            self.x[which], self.y[which], None if self.groups is None else self.groups[which]
+        )
 
     def histogram(self, classes: int) -> list[int]:
-        return torch.bincount(self.y, minlength=classes).tolist()
+        counts = self.y.sum(0) if self.y.ndim == 2 else torch.bincount(self.y, minlength=classes)
+        return counts.tolist()
 
     def fingerprint(self, salt: str) -> str:
         """Hashes the images and labels, with a salt so that data cannot be traced across runs."""
@@ -111,13 +117,17 @@ class Source:
     """All of them, if they have been read already."""
     files: Sequence[Path] = ()
     """One for each image, for a whole folder or CSV file."""
+    groups: Indices | None = None
+    """As `group_numbers` gives them, if the data says which images belong together."""
 
     @staticmethod
-    def of_origin(labels: Indices, origin: Origin, files: Sequence[Path] = ()) -> "Source":
+    def of_origin(
+        labels: Indices, origin: Origin, files: Sequence[Path] = (), groups: Indices | None = None
+    ) -> "Source":
         def read(indices: Indices) -> Pixels:
             return np.stack([image.pixels for _, image in origin.decode(indices)])
 
-        return Source(labels, read, origin, files=files)
+        return Source(labels, read, origin, files=files, groups=groups)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -134,7 +144,10 @@ class Source:
 
     def select(self, indices: Indices) -> "Source":
         origin = self.origin and self.origin.select(indices)
-        return Source(self.labels[indices], lambda inner: self.read(indices[inner]), origin)
+        groups = None if self.groups is None else self.groups[indices]
+        return Source(
+            self.labels[indices], lambda inner: self.read(indices[inner]), origin, groups=groups
+        )
 
     def load(self) -> Images:
         """Reads all the images, and logs what that has dropped or spoilt."""
@@ -148,12 +161,12 @@ class Source:
         notes = ConversionNotes()
         if not (origin := self.origin):
             pixels = self.read(np.arange(len(self))) if self.pixels is None else self.pixels
-            return Images.of(pixels, self.labels), notes
+            return Images.of(pixels, self.labels, self.groups), notes
         shape, chunks = (len(self), *origin.shape), self._chunks(origin, notes)
         if self.is_large:
             if cache.is_usable():
                 pixels, kept = cache.kept(origin.name, origin.version, shape, chunks, notes.to_json)
-                return Images.of(pixels, self.labels), ConversionNotes(**kept)
+                return Images.of(pixels, self.labels, self.groups), ConversionNotes(**kept)
             _logger.info(
                 f"{cache.folder()} cannot be written, so {origin.title} is held in memory. Set "
                 "XDG_CACHE_HOME to keep it on a disk."
@@ -167,7 +180,7 @@ class Source:
             ) from None
         for number, chunk in enumerate(chunks):
             pixels[number * CHUNK : (number + 1) * CHUNK] = chunk
-        return Images.of(pixels, self.labels), notes
+        return Images.of(pixels, self.labels, self.groups), notes
 
     def fingerprint(self) -> str:
         return _hash(self.labels)
@@ -188,6 +201,19 @@ class Source:
                 yield np.stack([image.pixels for _, image in chunk])
         if problems:
             raise DataError(problems)
+
+
+def group_numbers(names: Sequence[str]) -> Indices | None:
+    """Numbers the images' groups by a hash of their names. None if no image has one.
+
+    A name gives the same number in any file, which shows a patient who is in two. An image with a
+    blank name is a group of its own, under a negative number.
+    """
+    if not any(names):
+        return None
+    digests = (hashlib.sha256(name.encode(errors="surrogatepass")).digest() for name in names)
+    hashed = np.array([int.from_bytes(digest[:7]) for digest in digests], np.int64)
+    return np.where([bool(name) for name in names], hashed, -1 - np.arange(len(names)))
 
 
 def check_sources(parts: Sequence[Source]) -> None:

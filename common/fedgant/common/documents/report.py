@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
+from fedgant.common.documents.evaluation import Evaluation
 from fedgant.common.documents.status import RoundStatus
 from fedgant.common.documents.strict_json import RepeatedKeyError, parse_json
 from fedgant.common.errors import InputError
@@ -100,6 +101,8 @@ class ImageFormat(_Part):
     """`probabilities` for a model that ends in softmax, whose logarithms are then the logits."""
     window: tuple[float, float] | None = None
     """The stored values that become the pixels 0 and 255."""
+    task: str = "single-label"
+    """With `multi-label`, each logit is for its class alone, and a sigmoid gives its chance."""
 
 
 class Report(_Part):
@@ -126,6 +129,10 @@ class Report(_Part):
     note_codes: tuple[Notice, ...] = ()
     """The same notes as data."""
     free_rider_checks: tuple[FreeRiderCheck, ...] = ()
+    class_weights: tuple[float, ...] | None = None
+    """By class, as `training.class_weights` came out."""
+    evaluation: Evaluation | None = None
+    """How good the model is."""
     files: dict[str, str] = {}
     """The SHA-256 of the model and of each file of evidence."""
 

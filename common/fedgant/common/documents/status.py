@@ -37,6 +37,8 @@ class ClientStatus(_Message):
     connected: bool | None = None
     audition: AuditionStage | None = None
     revoked: bool = False
+    alone: float | None = None
+    joint: float | None = None
 
 
 class Rejection(_Message):
@@ -67,6 +69,9 @@ class RoundStatus(_Message):
     duration: float | None = None
     bytes_up: int = 0
     bytes_down: int = 0
+    test_metric: float | None = None
+    held_out: float | None = None
+    held_out_by_site: dict[str, float] = {}
 
     def value(self, curve: Curve) -> float | None:
         value: float | None = getattr(self, curve.field)
@@ -115,6 +120,9 @@ class RunStatus(_Message):
     contributions: tuple[Contribution, ...] = ()
     notes: tuple[str, ...] = ()
     ignored: tuple[IgnoredPush, ...] = ()
+    metric: str = "accuracy"
+    kept_round: int | None = None
+    warnings: tuple[str, ...] = ()
 
     @property
     def is_over(self) -> bool:

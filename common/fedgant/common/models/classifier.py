@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from fedgant.common.learning_task import SINGLE_LABEL, LearningTask
+from fedgant.common.learning_task import TASKS
 from fedgant.common.models.devices import using
 from fedgant.common.models.outputs import read_logits
 from fedgant.common.plan import ImageSpec
@@ -27,7 +27,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.model = model
         self.images = images
-        self.task: LearningTask = SINGLE_LABEL
+        self.task = TASKS[images.task]
         self.device = device
         self.batch_size = batch_size(images.shape, device)
         self.register_buffer("mean", torch.tensor(images.mean).view(-1, 1, 1))

@@ -95,6 +95,8 @@ class SamplesReceived(Record):
     kind: Literal["samples-received"] = "samples-received"
     name: str
     file: str
+    class_groups: tuple[int, ...] = ()
+    """How many groups each class's images come from. Empty for data without groups."""
 
 
 class SummaryReceived(Record):

@@ -46,6 +46,8 @@ class Client:
     histogram: tuple[int, ...] | None = None
     evidence: str | None = None
     """Its sample batch or private summary."""
+    sample_groups: tuple[int, ...] = ()
+    """How many groups its sample batch has in each class, if its data has groups."""
     audition: Diff | None = None
     audition_rejection: str | None = None
 
@@ -163,7 +165,8 @@ def apply(state: State, event: Event) -> State:
         case events.HistogramReceived():
             return _with_client(state, replace(state.clients[event.name], histogram=event.counts))
         case events.SamplesReceived():
-            return _with_client(state, replace(state.clients[event.name], evidence=event.file))
+            client = replace(state.clients[event.name], evidence=event.file)
+            return _with_client(state, replace(client, sample_groups=event.class_groups))
         case events.SummaryReceived():
             client = replace(state.clients[event.name], evidence=event.file)
             return _with_client(state, replace(client, histogram=event.histogram))

@@ -40,6 +40,7 @@ def run_status(
         deadline=_utc(step.until) if isinstance(step, Wait) else None,
         error=state.failure,
         total_clients=state.settings.federation.clients,
+        metric=state.settings.evaluation.metric,
         total_rounds=state.total_rounds,
         progress=scoring if state.phase == "scoring" else _progress(state, now),
         clients=tuple(

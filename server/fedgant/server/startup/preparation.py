@@ -99,6 +99,7 @@ def prepare(
         training=settings.training,
         compression=settings.compression,
         audition=settings.audition,
+        holdout=settings.evaluation.holdout,
         evidence=settings.scoring.evidence,
         samples_per_client=settings.scoring.samples_per_client,
         epsilon=settings.scoring.epsilon if settings.scoring.evidence == "private" else None,
@@ -131,7 +132,9 @@ def _custom_images(settings: Settings, sites: Sequence[OwnData]) -> ImageSpec:
             "Give their names, as in [cat, dog], or a count."
         )
     classes = data.classes or own.infer_classes(visible)
-    return ImageSpec(classes=classes, shape=data.shape or DEFAULT_SHAPE, window=data.window)
+    return ImageSpec(
+        classes=classes, shape=data.shape or DEFAULT_SHAPE, window=data.window, task=data.task
+    )
 
 
 def _with_preprocessing(

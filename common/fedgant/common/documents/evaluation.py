@@ -1,0 +1,109 @@
+"""How good a model is, as report.json and `fedgant evaluate` state it.
+
+Each list by class follows the run's classes. A figure that the labels cannot define is None.
+"""
+
+from pydantic import BaseModel, ConfigDict
+
+Interval = tuple[float, float]
+"""The ends of a 95% interval, which allows for the images of one group being alike."""
+Points = tuple[tuple[float, float], ...]
+
+
+class _Part(BaseModel):
+    """The base of an evaluation's parts. It ignores unknown fields, as a report does."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class CalibrationBin(_Part):
+    """The answers that had about the same probability, and how often they were true."""
+
+    probability: float
+    """Their mean."""
+    observed: float
+    images: int
+
+
+class Threshold(_Part):
+    """With two classes, a probability from which to answer the second, and what that gives."""
+
+    wanted: float
+    """The sensitivity that it was chosen for."""
+    threshold: float
+    sensitivity: float
+    specificity: float
+    precision: float | None = None
+    sensitivity_interval: Interval | None = None
+
+
+class Metrics(_Part):
+    """One model's figures on one set of labelled images."""
+
+    images: int
+    groups: int
+    """An image with no group counts as a group of its own."""
+    accuracy: float | None = None
+    balanced_accuracy: float | None = None
+    auroc: float | None = None
+    auprc: float | None = None
+    f1: float | None = None
+    loss: float | None = None
+    """Without class weights."""
+    recall: tuple[float | None, ...] = ()
+    precision: tuple[float | None, ...] = ()
+    confusion: tuple[tuple[int, ...], ...] | None = None
+    """A row for each true class, and a column for each answer. With multi-label data, each class's
+    row is its true negatives, false positives, false negatives and true positives."""
+    class_images: tuple[int, ...] = ()
+    class_groups: tuple[int, ...] = ()
+    class_auroc: tuple[float | None, ...] = ()
+    class_auprc: tuple[float | None, ...] = ()
+    intervals: dict[str, Interval] = {}
+    """By the name of the field, from `accuracy` to `f1`."""
+    recall_intervals: tuple[Interval | None, ...] = ()
+    precision_intervals: tuple[Interval | None, ...] = ()
+    roc: tuple[Points, ...] = ()
+    """For each class, its false positive rate against its recall."""
+    precision_recall: tuple[Points, ...] = ()
+    """For each class, its recall against its precision."""
+    calibration: tuple[CalibrationBin, ...] = ()
+    calibration_error: float | None = None
+    thresholds: tuple[Threshold, ...] = ()
+
+    def value(self, metric: str) -> float | None:
+        """The figure that a value of `evaluation.metric` names."""
+        value: float | None = getattr(self, metric.replace("-", "_"))
+        return value
+
+    def interval(self, metric: str) -> Interval | None:
+        return self.intervals.get(metric.replace("-", "_"))
+
+
+class SiteEvaluation(_Part):
+    """The figures on one client's held-out images. They have no curves and no thresholds."""
+
+    joint: Metrics | None = None
+    """None if the client did not test the final model."""
+    alone: Metrics | None = None
+    """Of its audition model, if it has one."""
+    gain: float | None = None
+    """`joint` less `alone`, in the run's metric."""
+    gain_interval: Interval | None = None
+
+
+class Evaluation(_Part):
+    """The figures of a run's final model."""
+
+    metric: str
+    round: int
+    """The round whose model it is."""
+    pooled: Metrics | None = None
+    """On all clients' held-out images together."""
+    sites: dict[str, SiteEvaluation] = {}
+    test: Metrics | None = None
+    """On `data.test`."""
+    warnings: tuple[str, ...] = ()
+    """What is wrong with the model, and what to try. They come before any figure."""
+    notes: tuple[str, ...] = ()
+    """What a reader of the figures should know."""
