@@ -57,6 +57,8 @@ class Curve:
     legend: str
     tag: str
     """For TensorBoard."""
+    site: str | None = None
+    """The client's name, where the field has a value for each client."""
 
 
 @dataclass(frozen=True)
@@ -120,3 +122,65 @@ METRICS = (ACCURACY, LOSS)
 
 def measure(task: "LearningTask", logits: "Tensor", labels: "Tensor") -> MetricValues:
     return {metric.name: metric.statistic(task, logits, labels).value for metric in METRICS}
+
+
+@dataclass(frozen=True)
+class ChosenMetric:
+    """A value of `evaluation.metric`, and how to show it. Each runs from 0 to 1, the best."""
+
+    name: str
+    label: str
+    is_percent: bool
+
+    @property
+    def title(self) -> str:
+        return self.label[:1].upper() + self.label[1:]
+
+    @property
+    def on_test_data(self) -> Curve:
+        if self.name == ACCURACY.name:
+            return ACCURACY.on_test_data
+        legend = ACCURACY.on_test_data.legend
+        return Curve("test_metric", f"Test {self.label}", legend, f"{self._tag}/test")
+
+    @property
+    def on_held_out(self) -> Curve:
+        legend = "On all held-out images"
+        return Curve("held_out", f"Held-out {self.label}", legend, f"{self._tag}/held_out")
+
+    def at_site(self, site: str) -> Curve:
+        return Curve("held_out_by_site", site, site, f"{self._tag}_by_site/{site}", site)
+
+    def format(self, value: float | None) -> str:
+        """Formats a value of this metric. None gives an empty string."""
+        return "" if value is None else format(value, ".1%" if self.is_percent else ".3f")
+
+    def format_interval(self, interval: tuple[float, float] | None) -> str:
+        return " to ".join(map(self.format, interval or ()))
+
+    def format_gain(self, gain: float | None) -> str:
+        """Formats a difference of two values. For a percentage, that is in points."""
+        if gain is None:
+            return ""
+        return format(100 * gain, "+z.1f") if self.is_percent else format(gain, "+z.3f")
+
+    @property
+    def _tag(self) -> str:
+        return self.name.replace("-", "_")
+
+
+CHOSEN_METRICS = {
+    metric.name: metric
+    for metric in (
+        ChosenMetric("accuracy", "accuracy", is_percent=True),
+        ChosenMetric("balanced-accuracy", "balanced accuracy", is_percent=True),
+        ChosenMetric("auroc", "AUROC", is_percent=False),
+        ChosenMetric("auprc", "AUPRC", is_percent=False),
+        ChosenMetric("f1", "F1", is_percent=False),
+    )
+}
+
+
+def chosen_metric(name: str) -> ChosenMetric:
+    """The metric of this name. One from a later release is shown under its name."""
+    return CHOSEN_METRICS.get(name) or ChosenMetric(name, name, is_percent=False)

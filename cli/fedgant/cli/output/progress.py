@@ -66,7 +66,7 @@ class ProgressDisplay:
             yield from views.rejection_lines(round_)
             if round_.state == "done":
                 self._rounds_told = round_.round
-                line = round_.summary(status.total_rounds)
+                line = round_.summary(status.total_rounds, status.metric)
                 if status.phase == "training" and status.progress and not self._live:
                     line += f"  {views.time_left(status.progress)}"
                 yield line

@@ -6,12 +6,15 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from fedgant.common.metrics import LOSS, METRICS, Curve
+from fedgant.common.metrics import ACCURACY, LOSS, METRICS, Curve, chosen_metric
+from fedgant.common.names import natural_order
 from fedgant.common.text import format_duration
 
 Phase = Literal["joining", "training", "scoring", "done", "failed"]
 RoundStage = Literal["training", "aggregating", "done"]
 AuditionStage = Literal["pending", "done", "rejected", "missed"]
+
+_MOST_SITES_IN_A_LINE = 4
 
 
 class _Message(BaseModel):
@@ -74,18 +77,37 @@ class RoundStatus(_Message):
     held_out_by_site: dict[str, float] = {}
 
     def value(self, curve: Curve) -> float | None:
+        if curve.site is not None:
+            return self.held_out_by_site.get(curve.site)
         value: float | None = getattr(self, curve.field)
         return value
 
-    def summary(self, total_rounds: int) -> str:
+    def summary(self, total_rounds: int, metric: str = ACCURACY.name) -> str:
+        """The line for a round that has closed. The run's `metric` takes the place of accuracy."""
+        chosen = chosen_metric(metric)
         figures = {
-            **{metric.label: metric.format(self.value(metric.on_test_data)) for metric in METRICS},
+            chosen.label: chosen.format(self.value(chosen.on_test_data)),
+            **{m.label: m.format(self.value(m.on_test_data)) for m in METRICS if m is not ACCURACY},
             "train loss": LOSS.format(self.train_loss),
             "reported": f"{len(self.reported)}/{len(self.picked)}",
             "in": format_duration(self.duration or 0),
         }
-        title = f"Round {self.round:>{len(str(total_rounds))}}/{total_rounds}"
-        return "  ".join([title, *(f"{label} {text}" for label, text in figures.items() if text)])
+        parts = (f"{label} {text}" for label, text in figures.items() if text)
+        return "  ".join([self._title(total_rounds), *parts])
+
+    def held_out_summary(self, total_rounds: int, metric: str) -> str:
+        """The line for a round whose model the clients have tested on their held-out images."""
+        chosen, sites = chosen_metric(metric), self.held_out_by_site
+        pooled = chosen.format(self.held_out) or "not defined"
+        line = f"{self._title(total_rounds)}  held-out {chosen.label} {pooled}"
+        if len(sites) > _MOST_SITES_IN_A_LINE:
+            span = chosen.format_interval((min(sites.values()), max(sites.values())))
+            return f"{line}  ({span} at {len(sites):,} clients)"
+        each = (f"{name} {chosen.format(sites[name])}" for name in sorted(sites, key=natural_order))
+        return f"{line}  ({', '.join(each)})" if sites else line
+
+    def _title(self, total_rounds: int) -> str:
+        return f"Round {self.round:>{len(str(total_rounds))}}/{total_rounds}"
 
 
 def curve_points(curve: Curve, rounds: Iterable[RoundStatus]) -> list[tuple[int, float]]:
