@@ -17,6 +17,7 @@ from torch import Tensor
 from fedgant.common import logs
 from fedgant.common.data import cache
 from fedgant.common.data.conversion_notes import ConversionNotes, Decoded
+from fedgant.common.data.labels import loose
 from fedgant.common.data.pixels import Pixels, Shape
 from fedgant.common.errors import DataError, FedgantError, noted_in
 
@@ -211,7 +212,9 @@ def group_numbers(names: Sequence[str]) -> Indices | None:
     """
     if not any(names):
         return None
-    digests = (hashlib.sha256(name.encode(errors="surrogatepass")).digest() for name in names)
+    # A spreadsheet saves 007 as 7. Joining two groups is harmless, but separating one is not.
+    spelt = (loose(name).encode(errors="surrogatepass") for name in names)
+    digests = (hashlib.sha256(name).digest() for name in spelt)
     hashed = np.array([int.from_bytes(digest[:7]) for digest in digests], np.int64)
     return np.where([bool(name) for name in names], hashed, -1 - np.arange(len(names)))
 

@@ -4,6 +4,8 @@ import functools
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from fedgant.common import logs
 from fedgant.common.config.data import MAX_CLASSES
 from fedgant.common.data import pixels, splits
 from fedgant.common.data.conversion_notes import Decoded
+from fedgant.common.data.group_names import group_headings, groups_from, warn_of_separated_groups
 from fedgant.common.data.image_files import origin_of
 from fedgant.common.data.images import Indices, Origin, Source, Split
 from fedgant.common.data.labels import (
@@ -51,7 +54,8 @@ def npz_vocabulary(path: Path) -> Vocabulary:
 def open_npz(path: Path, spec: ImageSpec, split: Split) -> Source:
     x, y, rows = _arrays(path, split)
     labels, origin = _indices(y, rows, spec.classes), _origin(x, spec)
-    source = Source.of_origin(labels, origin if rows is None else origin.select(rows))
+    origin = origin if rows is None else origin.select(rows)
+    source = Source.of_origin(labels, origin, groups=_groups(x, rows))
     # A large file need not be unpacked at all, if the disk cache has it.
     if not source.is_large:
         source.read(np.arange(1))
@@ -75,7 +79,7 @@ def _arrays(path: Path, split: Split) -> tuple[Member, Member, Indices | None]:
         splits.warn_of_training_images(str(x))
     if split == "train" and part not in (None, "train"):
         _logger.warning(f"Warning: {x} is trained on, since the file has no other images.")
-    rows, used = None, {x.key, y.key, *_NAME_KEYS}
+    rows, used = None, {x.key, y.key, *_NAME_KEYS, *_group_keys(x)}
     # A single value, such as the size of the test part, marks no image.
     if "split" in keys and not part and member(path, "split").shape:
         marks = _one_for_each(x, "split", "marks")
@@ -84,6 +88,54 @@ def _arrays(path: Path, split: Split) -> tuple[Member, Member, Indices | None]:
     if unused := [f"`{key}`" for key in keys if key not in used]:
         _logger.info(f"Left out of {path}, which gives `{x.key}` and `{y.key}`: {listed(unused)}.")
     return x, y, rows
+
+
+def _group_keys(x: Member) -> list[str]:
+    """The arrays that may hold these images' groups. For `x_train`, `groups_train` comes first."""
+    keys = keys_in(x.path)
+    return _group_keys_of(keys, splits.part_named(x.key)) or _group_keys_of(keys, None)
+
+
+def _group_keys_of(keys: list[str], part: splits.Part | None) -> list[str]:
+    named = {"".join(splits.other_words(k)): k for k in keys if splits.part_named(k) == part}
+    return [named[heading] for heading in group_headings(named)]
+
+
+def _groups(x: Member, rows: Indices | None) -> Indices | None:
+    keys, where = keys_in(x.path), str(x.path)
+    try:
+        arrays = {key: _one_for_each(x, key, "groups") for key in _group_keys(x)}
+        groups = groups_from({key: _group_names(array) for key, array in arrays.items()}, where)
+    except InputError as error:
+        _logger.warning(f"Warning: the groups are not used, so a split may separate them. {error}")
+        return None
+    if groups is not None and rows is not None:
+        marks = member(x.path, "split")
+        warn_of_separated_groups(groups, _texts(marks, marks.read()), where)
+        return groups[rows]
+    parts: list[splits.Part] = ["train", "validation", "test"]
+    by_part = {part: found[0] for part in parts if (found := _group_keys_of(keys, part))}
+    if groups is None and by_part:
+        _logger.warning(
+            f"Warning: {x} has no groups, since {listed(f'`{key}`' for key in by_part.values())} "
+            "cannot be its own. Save an array for each split, such as `groups_train`."
+        )
+    # Another part's array gets its warnings when that part is opened.
+    with suppress(InputError):
+        names = {part: _group_names(_small(member(x.path, key))) for part, key in by_part.items()}
+        with logs.sent_to():
+            pooled = groups_from({"groups": chain(*names.values())}, where)
+        warn_of_separated_groups(pooled, [part for part in names for _ in names[part]], where)
+    return groups
+
+
+def _group_names(array: Member) -> list[object]:
+    if _columns(array) != 1 or array.dtype.kind not in "iufSU":
+        raise InputError(
+            f"{array} is {dimensions(array.shape)} of {array.dtype}. Give each image one number or "
+            "one name."
+        )
+    return list(array.read().ravel().tolist())
 
 
 def _key(path: Path, keys: list[str], words: tuple[str, ...], split: Split) -> str:

@@ -1,4 +1,4 @@
-"""Which columns of a table hold the paths, the labels and the split."""
+"""Which columns of a table hold the paths, the labels, the groups and the split."""
 
 from collections import Counter, defaultdict
 from collections.abc import Container
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
+from fedgant.common.data.group_names import group_headings
 from fedgant.common.data.image_files import is_picture
 from fedgant.common.data.labels import loose
 from fedgant.common.data.splits import part_named
@@ -70,10 +71,35 @@ class Table:
                 return column
         return None
 
+    def group_columns(self) -> list[int]:
+        """The columns that say which images belong together, with the likeliest first."""
+        split = self.split_column()
+        columns = {self.heading(c): c for c in reversed(self._others) if c != split}
+        found = [columns[heading] for heading in group_headings(columns)]
+        rest = [column for column in self._others if column != split and column not in found]
+        if not rest:
+            # With nothing else to be the label, `group` or `subject` is, but no patient's id.
+            return [
+                c for c in found if "patient" in _spelt(self.heading(c)) and not self._is_flag(c)
+            ]
+        if any(_spelt(self.heading(column)) in _LABEL_HEADINGS for column in rest):
+            return found
+        # In a one-hot table, `patient` may be the class beside `control`.
+        has_flags = any(map(self._is_flag, rest))
+        return [
+            column
+            for column in found
+            if not (has_flags and self._is_flag(column))
+            or _spelt(self.heading(column)).endswith("id")
+        ]
+
+    def _is_flag(self, column: int) -> bool:
+        return {*map(loose, self._values[column])} <= _ON | _OFF
+
     def label_columns(self, rows: list[Line]) -> list[int]:
         """The column of labels or, in a one-hot table, the column of each class."""
-        split = self.split_column()
-        columns = [column for column in self._others if column != split]
+        taken = {self.split_column(), *self.group_columns()}
+        columns = [column for column in self._others if column not in taken]
         spelt = {column: _spelt(self.heading(column)) for column in columns}
         # Beside an `x`, or among other letters, `y` is a coordinate or a class.
         has_letters = any(len(word) == 1 and word != "y" for word in spelt.values())

@@ -5,15 +5,16 @@ import functools
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from fedgant.common import logs
+from fedgant.common.data.group_names import groups_from, warn_of_separated_groups
 from fedgant.common.data.image_files import is_picture, source_of_files
-from fedgant.common.data.images import Source, Split
+from fedgant.common.data.images import Indices, Source, Split
 from fedgant.common.data.labels import Vocabulary, class_advice, composed, match_text
 from fedgant.common.data.splits import part_named, rows_to_use
 from fedgant.common.data.table_columns import Line, Table
@@ -53,7 +54,7 @@ def table_vocabulary(path: Path) -> Vocabulary:
 
 
 def open_table(path: Path, spec: ImageSpec, split: Split) -> Source:
-    rows = _rows(_read(path), split)
+    rows = _rows(table := _read(path), split)
     labels = {row.label for row in rows if row.label}
     indices = match_text(labels, spec.classes)
     problems = [
@@ -82,7 +83,17 @@ def open_table(path: Path, spec: ImageSpec, split: Split) -> Source:
     if repeats:
         _logger.info(f"{path}, {_lines(repeats)}: an image is listed again, and counts again.")
     files, numbers = [file for file, _ in found], np.array([n for _, n in found], np.int64)
-    return source_of_files(path, files, numbers, spec, problems)
+    source = source_of_files(path, files, numbers, spec, problems)
+    return replace(source, groups=_groups(table, rows))
+
+
+def _groups(table: Table, rows: Sequence[_Row]) -> Indices | None:
+    columns = {table.heading(c): [row.cell(c) for row in table.rows] for c in table.group_columns()}
+    if (groups := groups_from(columns, str(table.path))) is None:
+        return None
+    if (marks := table.split_column()) is not None:
+        warn_of_separated_groups(groups, [row.cell(marks) for row in table.rows], str(table.path))
+    return groups[np.isin([row.number for row in table.rows], [row.line for row in rows])]
 
 
 def files_listed(path: Path, problems: list[str]) -> list[Path]:
@@ -119,7 +130,7 @@ def _rows(table: Table, split: Split) -> list[_Row]:
     if len(columns) > 1:
         names = listed(map(table.heading, columns))
         _logger.info(f"{table.path} is read as one-hot, with the columns {names} as its classes.")
-    if unused := table.unused_columns([file, marks, *columns]):
+    if unused := table.unused_columns([file, marks, *columns, *table.group_columns()]):
         _logger.info(f"Left out of {table.path}, as not its paths or labels: {listed(unused)}.")
     return [
         _Row(line.number, line.cell(file), label) for line, label in zip(lines, labels, strict=True)

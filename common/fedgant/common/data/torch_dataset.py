@@ -19,6 +19,7 @@ from fedgant.common.config.user_code import load_function
 from fedgant.common.data import cache, pictures, pixels, site_names
 from fedgant.common.data.conversion_notes import ConversionNotes, Decoded
 from fedgant.common.data.dataset_classes import LABEL_KEYS, ClassNames
+from fedgant.common.data.group_names import group_headings, groups_from, warn_of_separated_groups
 from fedgant.common.data.images import Indices, ReadingProgress, Source, Split
 from fedgant.common.data.labels import (
     Vocabulary,
@@ -44,6 +45,7 @@ class _Item:
     image: object
     label: int | str
     split: str | None
+    groups: dict[str, object]
 
 
 def dataset_vocabulary(data: object) -> Vocabulary:
@@ -63,6 +65,7 @@ def open_dataset(data: object, spec: ImageSpec, split: Split) -> Source:
     title, notes, scales = site_names.title(data), ConversionNotes(), _Scales()
     labels: list[int | str] = []
     marks: list[str | None] = []
+    named_groups: list[dict[str, object]] = []
 
     def images(dataset: Any) -> Iterator[bytes]:
         is_sized = isinstance(dataset, Sized) and not isinstance(dataset, IterableDataset)
@@ -71,6 +74,7 @@ def open_dataset(data: object, spec: ImageSpec, split: Split) -> Source:
             progress.reached(item.number)
             labels.append(item.label)
             marks.append(item.split)
+            named_groups.append(item.groups)
             with _explaining_errors_in(f"use item {item.number} of {title}"):
                 image = _decoded(item, spec, scales)
             notes.add(f"item {item.number}", image)
@@ -87,12 +91,16 @@ def open_dataset(data: object, spec: ImageSpec, split: Split) -> Source:
             )
     notes.log(title)
     chosen = dict(enumerate(labels))
+    keys = group_headings({key: None for named in named_groups for key in named})
+    groups = groups_from({key: [named.get(key) for named in named_groups] for key in keys}, title)
     if any(mark is not None for mark in marks):
-        rows = rows_to_use([mark or "" for mark in marks], split, title)
+        rows = rows_to_use(texts := [mark or "" for mark in marks], split, title)
+        warn_of_separated_groups(groups, texts, title)
+        groups = None if groups is None else groups[rows]
         chosen, whole = {row: labels[row] for row in rows}, found
         found = cache.gathered(whole[row].tobytes() for row in rows).reshape(-1, *spec.shape)
     indices = _indices(ClassNames(dataset), chosen, spec.classes, title)
-    return Source(indices, found.__getitem__, pixels=found)
+    return Source(indices, found.__getitem__, pixels=found, groups=groups)
 
 
 def _made(data: object) -> Any:
@@ -200,10 +208,12 @@ def _parsed(number: int, item: object) -> _Item:
     if isinstance(item, Mapping):
         image, label = _under(item, _IMAGE_KEYS), _label(_under(item, LABEL_KEYS))
         mark = item.get("split")
-        return _Item(number, image, label, None if mark is None else str(mark))
+        keys = group_headings(key for key in item if isinstance(key, str))
+        groups = {key: _array(item[key]).squeeze().tolist() for key in keys}
+        return _Item(number, image, label, None if mark is None else str(mark), groups)
     if not isinstance(item, tuple | list) or len(item) < 2:
         raise ItemError(f"it is a {type(item).__name__}, and should be a pair (image, label)")
-    return _Item(number, item[0], _label(item[1]), None)
+    return _Item(number, item[0], _label(item[1]), None, {})
 
 
 class _Scales:
