@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fedgant.client.state_folder import default_run_path
+from fedgant.common.data.groups import groups_by_class
 from fedgant.common.data.images import Images
 from fedgant.common.errors import InputError
 from fedgant.common.files import exclusive, sha256, write_atomically
@@ -35,6 +36,11 @@ def set_aside_samples(data: Images, count: int, seed: int) -> tuple[Images, Tens
     shared = {image.tobytes() for image in samples.x.numpy()}
     is_unshared = torch.tensor([pixels[row].tobytes() not in shared for row in rest.tolist()])
     return samples, rest[is_unshared] if 2 * is_unshared.sum() >= len(rest) else rest
+
+
+def class_groups(samples: Images, classes: int) -> list[int]:
+    """How many groups each class of a sample batch comes from. It is empty without groups."""
+    return [] if samples.groups is None else groups_by_class(samples, classes)
 
 
 def encode_samples(samples: Images) -> bytes:

@@ -7,7 +7,7 @@ from pathlib import Path
 from fedgant.client import consent
 from fedgant.client.connection import Connection, Offer, TaskFeed
 from fedgant.client.evidence import KeptSummary
-from fedgant.client.local_data import LeasedData, SiteData
+from fedgant.client.local_data import LeasedData, SiteData, open_validation
 from fedgant.client.options import ClientOptions
 from fedgant.client.participant import Participant
 from fedgant.client.resending import Resender
@@ -31,8 +31,9 @@ _logger = logs.get_logger(__name__)
 def join(options: ClientOptions, shared: SharedModel | None = None) -> Path:
     """Takes part in a run, and gives the state folder, which then holds the results."""
     options, shared = _named(options), shared or SharedModel()
-    if options.data is not None:
-        own.require_data(options.data)
+    for data in (options.data, options.validation):
+        if data is not None:
+            own.require_data(data)
     check_device(options.device)
     # In a context of its own, since it stamps its lines once it has a name.
     with (
@@ -167,8 +168,13 @@ def _open_data(offer: Offer, options: ClientOptions, shared: SharedModel) -> Sit
     if (data := options.data) is not None:
         # Reading a Dataset seeds torch's global generator.
         source = shared.in_turn(lambda: own.open_site(data, plan.images))
-        consent.check_sharing(plan, options, len(source), offer.is_late)
-        return SiteData(data, source, plan)
+        validation = shared.in_turn(lambda: open_validation(options.validation, plan))
+        if not (plan.holdout or validation):
+            # The count is known already, so a refusal need not wait for the decoding.
+            consent.check_sharing(plan, options, len(source), offer.is_late)
+        site = SiteData(data, source, plan, validation)
+        consent.check_sharing(plan, options, len(site.images), offer.is_late)
+        return site
     leased = shared.leased(plan, options)
     consent.check_sharing(plan, options, None, offer.is_late)
     return leased

@@ -1,13 +1,15 @@
-"""The images that a client trains on: its own, or a leased shard."""
+"""The images that a client trains on and holds out: its own, or a leased shard."""
 
 from pathlib import Path, PurePosixPath
 
+import numpy as np
+
 from fedgant.client.options import ClientOptions
 from fedgant.client.validation import InvalidResponseError
-from fedgant.common.data import own, partitions
+from fedgant.common.data import holdout, own, partitions
 from fedgant.common.data.builtin import open_builtin
 from fedgant.common.data.images import Images, Source
-from fedgant.common.data.site_names import site_name
+from fedgant.common.data.site_names import site_name, title
 from fedgant.common.errors import InputError
 from fedgant.common.plan import Plan, Sharding
 from fedgant.proto import coordinator_pb2 as pb
@@ -16,9 +18,30 @@ from fedgant.proto import coordinator_pb2 as pb
 class SiteData:
     """The images that a client brings itself."""
 
-    def __init__(self, data: own.OwnData, source: Source, plan: Plan) -> None:
-        self.images = source.load()
-        self.fingerprint = self.images.fingerprint(plan.run_id)
+    def __init__(
+        self,
+        data: own.OwnData,
+        source: Source,
+        plan: Plan,
+        validation: tuple[own.OwnData, Source] | None = None,
+    ) -> None:
+        """Loads and splits the images. `validation` takes the place of the plan's holdout."""
+        self.images = whole = source.load()
+        """Those that it trains on. Nothing but the evaluation sees any other."""
+        self.held_out: Images | None = None
+        self.is_trained_on = np.ones(len(whole), bool)
+        """For each image of the source."""
+        if validation:
+            self.held_out = validation[1].load()
+            titles = title(data), title(validation[0])
+            self.is_trained_on = ~holdout.in_validation(whole, self.held_out, *titles)
+        elif plan.holdout:
+            self.is_trained_on = ~holdout.hold_out(whole, plan.holdout, plan.seed, title(data))
+            self.held_out = whole.part(~self.is_trained_on)
+        self.images = whole.part(self.is_trained_on)
+        # Rounds could not be compared if a client came back with other held-out images.
+        salt = plan.run_id if self.held_out is None else self.held_out.fingerprint(plan.run_id)
+        self.fingerprint = self.images.fingerprint(salt)
         self._name_hint = site_name(data)
 
     def offer(self, samples: int) -> pb.JoinRequest.OwnData:
@@ -28,6 +51,9 @@ class SiteData:
 
     def load(self, seat: pb.JoinResponse) -> Images:
         return self.images
+
+    def load_held_out(self, seat: pb.JoinResponse) -> Images | None:
+        return self.held_out
 
 
 class LeasedData:
@@ -40,6 +66,7 @@ class LeasedData:
                 "folders, an .npz or .csv file, or MODULE:FUNCTION for a torch Dataset."
             )
         self._plan, self._sharding = plan, plan.sharding
+        self._held_out: dict[int, Images | None] = {}
         source = _open_whole_set(plan, plan.sharding, options.data_root)
         self._pool = partitions.draw_pool(
             source, plan.sharding.data, plan.sharding.limit, plan.seed
@@ -54,9 +81,19 @@ class LeasedData:
         if seat.shard >= self._sharding.shards:
             raise InvalidResponseError("answer", f"there is no shard {seat.shard + 1}")
         classes = len(self._plan.images.classes)
-        return partitions.load_shard(
-            self._pool, self._sharding, seat.shard, classes, self._plan.seed
+        images, self._held_out[seat.shard] = partitions.load_shard(
+            self._pool, self._sharding, seat.shard, classes, self._plan.seed, self._plan.holdout
         )
+        return images
+
+    def load_held_out(self, seat: pb.JoinResponse) -> Images | None:
+        if seat.shard not in self._held_out:
+            self.load(seat)
+        return self._held_out[seat.shard]
+
+
+def open_validation(data: own.OwnData | None, plan: Plan) -> tuple[own.OwnData, Source] | None:
+    return None if data is None else (data, own.open_own(data, plan.images, "validation"))
 
 
 def _open_whole_set(plan: Plan, sharding: Sharding, root: Path | None) -> Source:

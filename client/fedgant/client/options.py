@@ -43,6 +43,11 @@ class ClientOptions:
     """Is given the state folder, once the model and the report are in it."""
 
     def __post_init__(self) -> None:
+        if self.validation is not None and self.data is None:
+            raise InputError(
+                "--validation goes with --data. A leased shard holds out the part that the run's "
+                "evaluation.holdout gives."
+            )
         if self.max_epsilon is not None and not self.max_epsilon >= 0:
             raise InputError(
                 f"--max-epsilon is {self.max_epsilon}. Give a number from 0 up, such as 2."

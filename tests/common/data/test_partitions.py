@@ -59,7 +59,7 @@ def test_a_smaller_alpha_is_more_skewed():
 def test_label_noise_rises_from_none():
     plan = sharding({"name": "label-noise", "noise": 0.6}, 4)
     wrong = [
-        int((load_shard(GREY, plan, n, 10, 0).y != torch.tensor(LABELS[shard])).sum())
+        int((load_shard(GREY, plan, n, 10, 0)[0].y != torch.tensor(LABELS[shard])).sum())
         for n, shard in enumerate(split(LABELS, plan, 10, 0))
     ]
     assert wrong == [0, 100, 200, 300]
@@ -67,7 +67,7 @@ def test_label_noise_rises_from_none():
 
 def test_feature_noise_rises_from_none():
     plan = sharding({"name": "feature-noise", "noise": 0.2}, 3)
-    deviations = [float((load_shard(GREY, plan, n, 10, 0).x / 127.5).std()) for n in range(3)]
+    deviations = [float((load_shard(GREY, plan, n, 10, 0)[0].x / 127.5).std()) for n in range(3)]
     assert deviations == pytest.approx([0, 0.1, 0.2], abs=0.003)
 
 

@@ -87,14 +87,15 @@ class LocalClients:
 
         The coordinator would refuse such a client too, but with advice for `fedgant join`.
         """
+        from fedgant.client.local_data import SiteData
         from fedgant.common.data.own import open_site
 
         plan = state.charter.plan
         for name in sorted(self.sites.keys() & state.clients.keys()):
             # Its notes have been logged once already.
             with logs.sent_to():
-                images = open_site(self.sites[name], plan.images).load()
-            if images.fingerprint(plan.run_id) != state.clients[name].fingerprint:
+                site = SiteData(self.sites[name], open_site(self.sites[name], plan.images), plan)
+            if site.fingerprint != state.clients[name].fingerprint:
                 raise InputError(
                     f"{title(self.sites[name])} has changed since the run in {run} began. Restore "
                     "it to resume the run, or start a new one with --out NEW_FOLDER."

@@ -25,7 +25,7 @@ _logger = logs.get_logger(__name__)
 
 
 Indices = NDArray[np.int64]
-Split = Literal["train", "test"]
+Split = Literal["train", "validation", "test"]
 
 CHUNK = 64
 """Images that are worked on at a time."""
@@ -75,6 +75,15 @@ class Images:
         return Images(
             self.x[which], self.y[which], None if self.groups is None else self.groups[which]
         )
+
+    def part(self, is_wanted: NDArray[np.bool_]) -> "Images":
+        """As `select`, for a part that may be too large for memory, and is then mapped."""
+        if is_wanted.all():
+            return self
+        rows, pixels = np.flatnonzero(is_wanted), self.x.numpy()
+        found = cache.gathered(pixels[row].tobytes() for row in rows).reshape(-1, *pixels.shape[1:])
+        groups = None if self.groups is None else self.groups.numpy()[rows]
+        return Images.of(found, self.y.numpy()[rows], groups)
 
     def histogram(self, classes: int) -> list[int]:
         counts = self.y.sum(0) if self.y.ndim == 2 else torch.bincount(self.y, minlength=classes)

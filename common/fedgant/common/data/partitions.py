@@ -4,6 +4,9 @@ The coordinator and each client work the split out separately, so the draws come
 RandomState, whose streams do not change between versions.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 import torch
 from numpy.random import RandomState
@@ -11,8 +14,11 @@ from numpy.typing import ArrayLike
 
 from fedgant.common.config import data as config
 from fedgant.common.data import cache
+from fedgant.common.data.groups import Mask
+from fedgant.common.data.holdout import hold_out
 from fedgant.common.data.images import CHUNK, Images, Indices, Source
 from fedgant.common.errors import InputError
+from fedgant.common.names import shard_name
 from fedgant.common.plan import MIN_SAMPLES, Sharding
 from fedgant.common.seeds import derive_seed
 from fedgant.common.text import counted
@@ -58,8 +64,33 @@ def split(labels: Indices, sharding: Sharding, classes: int, seed: int) -> list[
     return shards
 
 
-def load_shard(pool: Source, sharding: Sharding, shard: int, classes: int, seed: int) -> Images:
-    images = pool.select(split(pool.labels, sharding, classes, seed)[shard]).load()
+def load_shard(
+    pool: Source, sharding: Sharding, shard: int, classes: int, seed: int, holdout: float = 0
+) -> tuple[Images, Images | None]:
+    """A shard's training images and its held-out ones. A partition's noise is on both."""
+    clean = pool.select(split(pool.labels, sharding, classes, seed)[shard]).load()
+    images = _with_noise(clean, sharding, shard, classes, seed)
+    if not holdout:
+        return images, None
+    is_held = _held_of_shard(clean, shard, holdout, seed)
+    return images.part(~is_held), images.part(is_held)
+
+
+def training_sizes(parts: Sequence[Source], holdout: float, seed: int) -> tuple[int, ...]:
+    """How many images each of these shards trains on."""
+    if not holdout:
+        return tuple(map(len, parts))
+    return tuple(
+        int((~_held_of_shard(part.load_quietly()[0], shard, holdout, seed)).sum())
+        for shard, part in enumerate(parts)
+    )
+
+
+def _held_of_shard(images: Images, shard: int, holdout: float, seed: int) -> Mask:
+    return hold_out(images, holdout, seed, f"the shard of {shard_name(shard)}", by_row=True)
+
+
+def _with_noise(images: Images, sharding: Sharding, shard: int, classes: int, seed: int) -> Images:
     generator = torch.Generator().manual_seed(derive_seed(seed, "noise", shard))
     severity = shard / max(sharding.shards - 1, 1)
     match sharding.partition:
@@ -106,7 +137,7 @@ def _mislabel(images: Images, part: float, classes: int, generator: torch.Genera
     wrong = torch.randperm(len(images), generator=generator)[: round(part * len(images))]
     y = images.y.clone()
     y[wrong] = (y[wrong] + torch.randint(1, classes, wrong.shape, generator=generator)) % classes
-    return Images(images.x, y)
+    return replace(images, y=y)
 
 
 def _add_pixel_noise(images: Images, deviation: float, generator: torch.Generator) -> Images:
@@ -116,4 +147,6 @@ def _add_pixel_noise(images: Images, deviation: float, generator: torch.Generato
         return noise.add_(x).round_().clamp_(0, 255).to(torch.uint8).numpy().tobytes()
 
     pixels = cache.gathered(map(noisy, images.x.split(CHUNK)))
-    return Images.of(pixels.reshape(images.x.shape), images.y.numpy())
+    return replace(
+        Images.of(pixels.reshape(images.x.shape), images.y.numpy()), groups=images.groups
+    )

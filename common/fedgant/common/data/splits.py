@@ -43,8 +43,8 @@ def other_words(name: str) -> tuple[str, ...]:
 
 
 def part_to_use(present: Collection[Part | None], split: Split) -> Part:
-    """A test set is the test part or else the validation part, if the data has either."""
-    held_out: list[Part] = ["test", "validation"] if split == "test" else []
+    """The test part and the validation part stand in for each other, if the data has only one."""
+    held_out: list[Part] = [] if split == "train" else [split, "test", "validation"]
     return next((part for part in held_out if part in present), "train")
 
 

@@ -169,8 +169,9 @@ def _shard(
         fingerprint=pool.fingerprint(),
     )
     shards = partitions.split(pool.labels, sharding, len(images.classes), settings.seed)
-    check_sources([pool.select(shard) for shard in shards])
-    return sharding, tuple(map(len, shards))
+    parts = [pool.select(shard) for shard in shards]
+    check_sources(parts)
+    return sharding, partitions.training_sizes(parts, settings.evaluation.holdout, settings.seed)
 
 
 def _root_and_train(settings: Settings) -> tuple[Path | None, str | None]:

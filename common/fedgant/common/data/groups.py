@@ -1,0 +1,99 @@
+"""Which images belong together: those of one group, such as a patient, and exact copies."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgant.common.data.images import Images, Indices
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Identities:
+    """What shows that two images belong together, even if they are of different data sets."""
+
+    pixels: Indices
+    """A hash for each image. It is negative for one that links nothing."""
+    groups: Indices
+    """Negative for an image that has none."""
+
+    @staticmethod
+    def of(images: Images) -> "Identities":
+        groups = np.full(len(images), -1) if images.groups is None else images.groups.numpy()
+        hashes = np.empty(len(images), np.int64)
+        for row, image in enumerate(images.x.numpy()):
+            content = image.tobytes()
+            # Many patients' scans have an all-black slice, which must not make them one group.
+            is_blank = groups[row] >= 0 and content[1:] == content[:-1]
+            hashes[row] = -1 if is_blank else int.from_bytes(hashlib.sha256(content).digest()[:7])
+        return Identities(hashes, groups)
+
+    def linked(self) -> Indices:
+        """Numbers the groups from 0. A copy joins two, and an image with none is a group itself."""
+        numbers = np.unique(_or_own(self.groups), return_inverse=True)[1]
+        _, first, same = np.unique(_or_own(self.pixels), return_index=True, return_inverse=True)
+        parent = np.arange(len(numbers))
+
+        def root(number: int) -> int:
+            while parent[number] != number:
+                parent[number] = parent[parent[number]]
+                number = parent[number]
+            return number
+
+        originals = numbers[first[same]]
+        for row in np.flatnonzero(originals != numbers):
+            parent[root(numbers[row])] = root(originals[row])
+        while not np.array_equal(above := parent[parent], parent):
+            parent = above
+        return np.unique(parent[numbers], return_inverse=True)[1]
+
+    def also_in(self, other: "Identities") -> Mask:
+        """For each image, whether it or one that it belongs with is in the other set."""
+        both = Identities(np.r_[self.pixels, other.pixels], np.r_[self.groups, other.groups])
+        own, others = np.split(both.linked(), [len(self.pixels)])
+        return np.isin(own, others)
+
+
+def class_counts(labels: Indices, groups: Indices) -> list[dict[int, int]]:
+    """For each group, its images in each of its classes. The groups are numbered from 0.
+
+    Multi-label images with no class count under the class -1.
+    """
+    if labels.ndim == 2:
+        rows, classes = np.nonzero(labels)
+        bare = np.flatnonzero(~labels.any(1))
+        groups, labels = groups[np.r_[rows, bare]], np.r_[classes, np.full(len(bare), -1)]
+    counts: list[dict[int, int]] = [{} for _ in range(groups.max() + 1)]
+    for group, label in zip(groups.tolist(), labels.tolist(), strict=True):
+        counts[group][label] = counts[group].get(label, 0) + 1
+    return counts
+
+
+def holders_of(counts: list[dict[int, int]]) -> dict[int, list[int]]:
+    """The groups that hold each class, in order. The class with the fewest comes first."""
+    holders: dict[int, list[int]] = {}
+    for group, its_counts in enumerate(counts):
+        for label in its_counts:
+            holders.setdefault(label, []).append(group)
+    return dict(sorted(holders.items(), key=lambda item: (len(item[1]), item[0])))
+
+
+def count_groups(images: Images) -> int:
+    return len(images) if images.groups is None else len(images.groups.unique())
+
+
+def groups_by_class(images: Images, classes: int) -> list[int]:
+    """How many groups have an image of each class. Without groups, each image is one."""
+    if images.groups is None or not len(images):
+        return images.histogram(classes)
+    numbers = np.unique(images.groups.numpy(), return_inverse=True)[1]
+    holders = holders_of(class_counts(images.y.numpy(), numbers))
+    return [len(holders.get(label, ())) for label in range(classes)]
+
+
+def _or_own(numbers: Indices) -> Indices:
+    """Gives each negative entry a number that no other has."""
+    return np.where(numbers >= 0, numbers, -1 - np.arange(len(numbers)))

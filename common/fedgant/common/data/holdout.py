@@ -1,0 +1,122 @@
+"""Which of a client's images it trains on, and which it holds out to test models on."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+
+from fedgant.common import logs
+from fedgant.common.data.groups import Identities, Mask, class_counts, holders_of
+from fedgant.common.data.images import Images, Indices
+from fedgant.common.errors import InputError
+from fedgant.common.plan import MIN_SAMPLES
+from fedgant.common.seeds import derive_seed
+from fedgant.common.text import counted
+
+_logger = logs.get_logger(__name__)
+
+_OVERSHOOT = 0.1
+"""How much more of the images than was asked for may be held out, to give each class its part."""
+
+
+def hold_out(images: Images, part: float, seed: int, title: str, by_row: bool = False) -> Mask:
+    """Chooses about this part of each class, in whole groups, whatever the order of the images.
+
+    No class is held out wholly, and one with two groups is on both sides if their sizes allow.
+    `by_row` is for a shard, whose order is fixed, and whose pixels may be decoded a little
+    differently on the coordinator's machine.
+    """
+    identities = Identities.of(images)
+    lone = np.arange(len(images)) if by_row else identities.pixels
+    names = np.where(identities.groups >= 0, identities.groups, lone)
+    groups = _in_seeded_order(identities.linked(), names, derive_seed(seed, "holdout"))
+    is_held = _Choice(images.y.numpy(), groups).make(part)[groups]
+    if not is_held.any():
+        raise InputError(
+            f"evaluation.holdout cannot hold out any of {title}: {_why_not(images, groups)} Give "
+            "it more images, or held-out ones of its own with --validation, or set "
+            "evaluation.holdout to 0."
+        )
+    return is_held
+
+
+def in_validation(training: Images, validation: Images, title: str, other: str) -> Mask:
+    """The training images to leave out, since they or their groups are in the validation data."""
+    if (training.groups is None) != (validation.groups is None):
+        _logger.warning(
+            f"Warning: only one of {title} and its validation data, {other}, says which images "
+            "belong together, so a patient who is in both would go unnoticed, and make the figures "
+            "too good. Give the groups in both."
+        )
+    is_shared = Identities.of(training).also_in(Identities.of(validation))
+    shared = int(is_shared.sum())
+    found = (
+        f"{shared:,} of the {len(training):,} training images of {title} are in its validation "
+        f"data, {other}, or are of a patient who is"
+    )
+    if 2 * shared > len(training) or (shared and len(training) - shared < MIN_SAMPLES):
+        raise InputError(
+            f"{found}. Give --validation other patients' images, with ids of their own, or mark "
+            "rows as val in a `split` column, or leave it out and set evaluation.holdout."
+        )
+    if shared:
+        _logger.warning(f"Warning: {found}. They are left out of training.")
+    return is_shared
+
+
+class _Choice:
+    """Takes groups in their order, for the rarest class first, since it has the least choice."""
+
+    def __init__(self, labels: Indices, groups: Indices) -> None:
+        self._counts, self._sizes = class_counts(labels, groups), np.bincount(groups).tolist()
+        self._holders = holders_of(self._counts)
+        self._groups_left = {label: len(found) for label, found in self._holders.items()}
+        self._is_held = [False] * len(self._sizes)
+        self._held_by_class, self._held, self._images = Counter[int](), 0, len(groups)
+
+    def make(self, part: float) -> Mask:
+        settled = set[int]()
+        for label, holders in self._holders.items():
+            wanted = part * sum(self._counts[group][label] for group in holders)
+            for group in holders:
+                is_nearer = self._counts[group][label] < 2 * (wanted - self._held_by_class[label])
+                if is_nearer and group not in settled:
+                    self._take_first([group], part + _OVERSHOOT)
+            if not self._held_by_class[label]:
+                smallest_first = sorted(holders, key=lambda g: (g in settled, self._sizes[g]))
+                self._take_first(smallest_first, 2 / 3)
+            settled.update(holders)
+        return np.array(self._is_held)
+
+    def _take_first(self, groups: Iterable[int], largest_part: float) -> None:
+        """Holds out the first that leaves enough images, and every class, to train on."""
+        room = min(largest_part * self._images, self._images - MIN_SAMPLES) - self._held
+        for group in groups:
+            counts = self._counts[group]
+            if self._sizes[group] <= room and all(self._groups_left[c] > 1 for c in counts):
+                self._is_held[group] = True
+                self._held += self._sizes[group]
+                for label, count in counts.items():
+                    self._groups_left[label] -= 1
+                    self._held_by_class[label] += count
+                return
+
+
+def _in_seeded_order(groups: Indices, names: Indices, seed: int) -> Indices:
+    """Numbers the groups again, in an order that depends only on the seed and their names."""
+    keys = np.zeros(groups.max() + 1, np.int64)
+    np.maximum.at(keys, groups, names)
+    # The finaliser of SplitMix64 (Steele et al., 2014).
+    mixed = (keys.astype(np.uint64) ^ np.uint64(seed << 32)) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ mixed >> np.uint64(shift)) * np.uint64(factor)
+    return mixed.argsort(kind="stable").argsort()[groups]
+
+
+def _why_not(images: Images, groups: Indices) -> str:
+    count, held = int(groups.max()) + 1, counted(len(images), "image")
+    if count == 1:
+        kind = "copies of one" if images.groups is None else "of one patient, or copies of theirs"
+        return f"its {held} are all {kind}, and stay together."
+    among = "" if count == len(images) else f" in {count:,} groups"
+    return f"it has {held}{among}, and must train on every class and on at least {MIN_SAMPLES}."
