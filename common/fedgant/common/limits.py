@@ -15,6 +15,7 @@ MAX_IMAGE_PIXELS = 120_000_000
 MAX_COSTLY_IMAGE_PIXELS = 40_000_000
 """The same, for the kinds of file that take up to three times the memory."""
 MAX_IMAGE_SIDE = 65_535
+MAX_DEFLATED_DICOM_BYTES = 256 << 20
 MAX_NPZ_IMAGES = 10_000_000
 MAX_NPZ_LABEL_BYTES = 1 << 30
 MAX_TABLE_BYTES = 256 << 20

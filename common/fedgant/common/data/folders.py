@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from fedgant.common import logs
-from fedgant.common.data import folder_layouts
-from fedgant.common.data.image_files import FOREIGN_SUFFIXES, SUFFIXES, is_picture, source_of_files
-from fedgant.common.data.images import Source, Split
+from fedgant.common.data import dicom, folder_layouts
+from fedgant.common.data.image_files import is_picture, source_of_files
+from fedgant.common.data.images import Source, Split, group_numbers
 from fedgant.common.data.labels import Vocabulary, composed, match_names
+from fedgant.common.data.picture_names import FOREIGN_SUFFIXES, SUFFIXES
 from fedgant.common.data.splits import part_named
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
@@ -59,7 +60,8 @@ def open_folder(folder: Path, spec: ImageSpec, split: Split) -> Source:
         )
         files = [file for file in files if file.suffix.lower() not in FOREIGN_SUFFIXES]
     labels = np.repeat([indices.get(name, -1) for name in names], [len(found[n]) for n in names])
-    return source_of_files(folder, files, labels[: len(files)], spec, problems)
+    groups = group_numbers(dicom.patients_of(files))
+    return source_of_files(folder, files, labels[: len(files)], spec, problems, groups)
 
 
 def pictures_below(folder: Path) -> tuple[list[Path], list[Path]]:

@@ -15,21 +15,13 @@ from PIL import Image, UnidentifiedImageError
 from fedgant.common.data import pictures
 from fedgant.common.data.conversion_notes import Decoded
 from fedgant.common.data.images import Indices, Origin, Source
+from fedgant.common.data.picture_names import FOREIGN_SUFFIXES, SUFFIXES
 from fedgant.common.data.pixels import PixelError
 from fedgant.common.errors import DataError, noted_in
 from fedgant.common.limits import MAX_IMAGE_PIXELS
 from fedgant.common.plan import ImageSpec
 from fedgant.common.process import usable_cores
 
-SUFFIXES = (
-    *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png"),
-    *(".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp"),
-)
-FOREIGN_SUFFIXES = (
-    *(".heic", ".heif", ".hif", ".jxl", ".exr", ".dcm", ".dicom"),
-    *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2"),
-)
-"""Picture formats that Pillow cannot read."""
 _MOST_THREADS = 8
 
 # glibc keeps freed blocks of up to 32 MiB for their thread, so each would keep a whole large image.
@@ -41,7 +33,12 @@ def is_picture(name: str) -> bool:
 
 
 def source_of_files(
-    place: Path, files: Sequence[Path], labels: Indices, spec: ImageSpec, problems: Sequence[str]
+    place: Path,
+    files: Sequence[Path],
+    labels: Indices,
+    spec: ImageSpec,
+    problems: Sequence[str],
+    groups: Indices | None = None,
 ) -> Source:
     """Makes a source that decodes these image files on demand.
 
@@ -56,7 +53,8 @@ def source_of_files(
             raise DataError(broken)
         return images
 
-    source = Source.of_origin(labels, origin_of(place, files, len(files), spec, decode), files)
+    origin = origin_of(place, files, len(files), spec, decode)
+    source = Source.of_origin(labels, origin, files, groups)
     if not problems:
         return source
     problems = list(problems)
