@@ -43,7 +43,10 @@ class Metrics(_Part):
     images: int
     groups: int
     """An image with no group counts as a group of its own."""
+    not_a_number: int = 0
+    """The images for which the model gave NaN."""
     accuracy: float | None = None
+    """With multi-label data, the share of all yes-or-no answers that are right."""
     balanced_accuracy: float | None = None
     auroc: float | None = None
     auprc: float | None = None
@@ -54,17 +57,21 @@ class Metrics(_Part):
     precision: tuple[float | None, ...] = ()
     confusion: tuple[tuple[int, ...], ...] | None = None
     """A row for each true class, and a column for each answer. With multi-label data, each class's
-    row is its true negatives, false positives, false negatives and true positives."""
+    row is its true negatives, false positives, false negatives and true positives. None for a
+    single label of more than 200 classes."""
     class_images: tuple[int, ...] = ()
     class_groups: tuple[int, ...] = ()
     class_auroc: tuple[float | None, ...] = ()
     class_auprc: tuple[float | None, ...] = ()
+    area_error: float | None = None
+    """The most by which `auroc` or `auprc` can differ from its value on the exact scores."""
     intervals: dict[str, Interval] = {}
     """By the name of the field, from `accuracy` to `f1`."""
     recall_intervals: tuple[Interval | None, ...] = ()
     precision_intervals: tuple[Interval | None, ...] = ()
     roc: tuple[Points, ...] = ()
-    """For each class, its false positive rate against its recall."""
+    """For each class, its false positive rate against its recall. A class that has no curve has
+    no points, and past 100 classes the list is empty."""
     precision_recall: tuple[Points, ...] = ()
     """For each class, its recall against its precision."""
     calibration: tuple[CalibrationBin, ...] = ()
