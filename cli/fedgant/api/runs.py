@@ -21,7 +21,7 @@ from fedgant.cli.hosting.jobs import Job
 from fedgant.cli.hosting.listeners import ListenOptions
 from fedgant.cli.output.terminal import TERMINAL
 from fedgant.cli.report import present_to_client
-from fedgant.cli.workers.local_clients import LocalClients, named
+from fedgant.cli.workers.local_clients import LocalClients, named, paired
 from fedgant.client.join import join as join_run
 from fedgant.client.options import DEFAULT_WAIT_SECONDS, ClientOptions
 from fedgant.client.training.loop import TrainingStep
@@ -115,6 +115,7 @@ def run(
     overrides: Mapping[str, Any] | None = None,
     *,
     data: Mapping[str, Data] | Sequence[Data] = (),
+    validation: Mapping[str, Data] | Sequence[Data] = (),
     test: Data | None = None,
     model: Model | None = None,
     training_step: TrainingStep | None = None,
@@ -124,12 +125,14 @@ def run(
     """Runs a coordinator and its clients here, and returns when the run is over.
 
     `config` is a file or a dict, and `overrides` changes it by dotted key, as --set does. `data`
-    has each client's images, by name or in a list. `test` and `model` stand in for the settings
-    data.test and model. `training_step(model, images, labels)` gives a batch's mean loss.
+    has each client's images, by name or in a list, and `validation` their held-out images. `test`
+    and `model` stand in for the settings data.test and model. `training_step(model, images,
+    labels)` gives a batch's mean loss.
 
     An interrupted run is resumed by the same call.
     """
-    clients = LocalClients(_sites(data), model, training_step)
+    sites = _sites(data)
+    clients = LocalClients(sites, model, training_step, _validation(validation, sites))
     hosted = jobs.running(
         _host_options(config, overrides, test, model, out, str(device)), clients, None, None
     )
@@ -168,6 +171,7 @@ def join(
     target: PathLike,
     *,
     data: Data | None = None,
+    validation: Data | None = None,
     name: str | None = None,
     model: Model | None = None,
     training_step: TrainingStep | None = None,
@@ -188,6 +192,7 @@ def join(
             coordinator=Destination.parse(os.fspath(target)),
             name=name,
             data=None if data is None else _own_data(data),
+            validation=None if validation is None else _own_data(validation),
             data_root=_path(data_root),
             share_samples=share_samples,
             max_samples=max_samples,
@@ -228,6 +233,18 @@ def _sites(data: Mapping[str, Data] | Sequence[Data]) -> dict[str, OwnData]:
     for name in sites:
         check_name(name)
     return sites
+
+
+def _validation(
+    given: Mapping[str, Data] | Sequence[Data], sites: Mapping[str, OwnData]
+) -> dict[str, OwnData]:
+    if isinstance(given, str) or not isinstance(given, Mapping | Sequence):
+        raise InputError("`validation` has each client's held-out images, by name or in a list.")
+    if not isinstance(given, Mapping):
+        return paired(sites, list(map(_own_data, given)))
+    if unknown := [name for name in given if str(name) not in sites]:
+        raise InputError(f"`validation` names {unknown[0]!r}, which is no client of `data`.")
+    return {str(name): _own_data(data) for name, data in given.items()}
 
 
 def _own_data(data: Data) -> OwnData:

@@ -65,15 +65,15 @@ class LeasedData:
                 "In this run each client brings its own data. Add --data with a folder of class "
                 "folders, an .npz or .csv file, or MODULE:FUNCTION for a torch Dataset."
             )
-        self._plan, self._sharding = plan, plan.sharding
+        self._plan, self._sharding = plan, (sharding := plan.sharding)
         self._held_out: dict[int, Images | None] = {}
-        source = _open_whole_set(plan, plan.sharding, options.data_root)
+        source = _open_whole_set(plan, sharding, options.data_root)
         self._pool = partitions.draw_pool(
-            source, plan.sharding.data, plan.sharding.limit, plan.seed
+            source, sharding.data, sharding.limit, plan.seed, sharding.whole_groups
         )
-        if self._pool.fingerprint() != plan.sharding.fingerprint:
+        if self._pool.fingerprint(sharding.whole_groups) != sharding.fingerprint:
             raise InputError(
-                f"This copy of {plan.sharding.train or plan.sharding.data} differs from the "
+                f"This copy of {sharding.train or sharding.data} differs from the "
                 "coordinator's. Point --data-root at an identical one."
             )
 

@@ -48,6 +48,8 @@ class Sharding(Section):
     shards: int
     fingerprint: str
     """Of the labels in use, to tell whether a copy is the same."""
+    whole_groups: bool = False
+    """Whether the limit and the partition keep each group whole. A run may be older than that."""
 
 
 class Plan(Section):

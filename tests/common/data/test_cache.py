@@ -12,7 +12,8 @@ import torch
 from PIL import Image
 
 from fedgant.common.data import cache, image_files, images, partitions
-from fedgant.common.data.own import check_sites, open_own
+from fedgant.common.data.own import open_own
+from fedgant.common.data.sites import check_sites
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.plan import ImageSpec
 from support.datasets import pictures, write_folder, write_npz

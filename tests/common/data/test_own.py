@@ -5,12 +5,12 @@ import pytest
 import torch
 
 from fedgant.common.data.own import (
-    check_sites,
     infer_classes,
     open_own,
     open_site,
 )
 from fedgant.common.data.site_names import identity, site_name
+from fedgant.common.data.sites import check_sites
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
 from support.datasets import pictures, write_folder, write_npz

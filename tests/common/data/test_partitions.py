@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -14,14 +16,20 @@ GREY = Source(LABELS, lambda indices: np.full((len(indices), 1, 8, 8), 128, np.u
 NAMES = ["iid", "dirichlet", "volume", "classes", "label-noise", "feature-noise"]
 
 
-def sharding(partition, shards):
+def sharding(partition, shards, whole_groups=False):
     return Sharding(
-        data="demo", train=None, limit=None, partition=partition, shards=shards, fingerprint=""
+        data="demo",
+        train=None,
+        limit=None,
+        partition=partition,
+        shards=shards,
+        fingerprint="",
+        whole_groups=whole_groups,
     )
 
 
 def shards_of(partition, shards, seed=0):
-    return split(LABELS, sharding(partition, shards), 10, seed)
+    return split(GREY, sharding(partition, shards), 10, seed)
 
 
 @given(st.sampled_from(NAMES), st.integers(1, 8), st.integers(0, 1000))
@@ -60,7 +68,7 @@ def test_label_noise_rises_from_none():
     plan = sharding({"name": "label-noise", "noise": 0.6}, 4)
     wrong = [
         int((load_shard(GREY, plan, n, 10, 0)[0].y != torch.tensor(LABELS[shard])).sum())
-        for n, shard in enumerate(split(LABELS, plan, 10, 0))
+        for n, shard in enumerate(split(GREY, plan, 10, 0))
     ]
     assert wrong == [0, 100, 200, 300]
 
@@ -80,3 +88,71 @@ def test_a_shard_that_is_too_small_is_refused(partition):
 def test_a_limit_on_data_sorted_by_class_keeps_every_class():
     pool = draw_pool(Source(np.sort(LABELS), GREY.read), "custom", 200, seed=0)
     assert (len(pool), len(set(pool.labels))) == (200, 10)
+
+
+PATIENTS = np.random.default_rng(0).integers(40, size=2000) * 7919 + LABELS
+NUMBERED = Source(LABELS, lambda rows: rows, groups=PATIENTS)
+FINDINGS = (np.random.default_rng(1).random((2000, 10)) < 0.1).astype(np.int64)
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "checksum"),
+    [
+        ("iid", 333, 53684498),
+        ("dirichlet", 202, 19273189),
+        ("volume", 223, 23516933),
+        ("classes", 302, 44673452),
+    ],
+)
+def test_without_whole_groups_a_shard_is_the_one_that_earlier_releases_cut(name, size, checksum):
+    pool = draw_pool(NUMBERED, "custom", 1001, 0)
+    rows = pool.read(split(pool, sharding(name, 3), 10, 0)[1])
+    assert (len(rows), rows @ np.arange(len(rows))) == (size, checksum)
+
+
+@given(st.sampled_from(NAMES), st.sampled_from([None, 900]), st.booleans(), st.integers(0, 1000))
+def test_a_group_goes_whole_to_one_shard_or_to_none(name, limit, is_multi_label, seed):
+    source = (
+        replace(NUMBERED, labels=FINDINGS) if is_multi_label and name != "classes" else NUMBERED
+    )
+    pool = draw_pool(source, "custom", limit, seed, whole_groups=True)
+    shards = [pool.read(shard) for shard in split(pool, sharding(name, 4, True), 10, seed)]
+    used = np.concatenate(shards)
+    assert (limit or 2000) - 2 <= len(set(used)) == len(used) <= (limit or 2000)
+    for rows in shards:
+        assert sorted(rows) == np.flatnonzero(np.isin(PATIENTS, PATIENTS[rows])).tolist()
+
+
+def test_shards_of_whole_groups_keep_their_proportions():
+    shards = split(NUMBERED, sharding({"name": "volume", "spread": 27}, 4, True), 10, 0)
+    assert list(map(len, shards)) == pytest.approx([1350, 450, 150, 50], abs=8)
+
+
+def test_a_group_counts_as_its_rarest_class():
+    # Each of the first 20 patients has one image of the rare class among nine others.
+    labels = ((np.arange(2000) < 200) & (np.arange(2000) % 10 == 5)).astype(np.int64)
+    source = Source(labels, GREY.read, groups=np.arange(2000) // 10)
+    partition = {"name": "classes", "most": 1, "fewest": 1}
+    assert split(source, sharding(partition, 2, True), 2, 0)[1].tolist() == list(range(200))
+
+
+def test_a_limit_below_every_group_is_refused():
+    with pytest.raises(InputError, match="the smallest has 200 images"):
+        draw_pool(replace(GREY, groups=LABELS), "custom", 100, 0, whole_groups=True)
+
+
+def test_multi_label_data_takes_label_noise_and_refuses_the_classes_partition():
+    source, plan = replace(GREY, labels=FINDINGS), sharding("label-noise", 2)
+    changed = (
+        load_shard(source, plan, 1, 10, 0)[0].y.numpy() != FINDINGS[split(source, plan, 10, 0)[1]]
+    )
+    assert np.bincount(changed.sum(1)).tolist() == [400, 600]
+    with pytest.raises(InputError, match="needs one label an image"):
+        split(source, sharding("classes", 2), 10, 0)
+
+
+@pytest.mark.parametrize("name", ["label-noise", "feature-noise"])
+def test_noise_keeps_the_groups(name):
+    source = replace(GREY, groups=PATIENTS)
+    training, held_out = load_shard(source, sharding(name, 2, True), 1, 10, 0, holdout=0.2)
+    assert set(training.groups.tolist()).isdisjoint(held_out.groups.tolist())

@@ -6,7 +6,16 @@ from typing import Annotated
 
 import typer
 
-from fedgant.cli.commands.shared import Assignments, Config, Device, Model, Out, Runs, as_command
+from fedgant.cli.commands.shared import (
+    Assignments,
+    Config,
+    Device,
+    Model,
+    Out,
+    Runs,
+    Validations,
+    as_command,
+)
 
 
 def run(
@@ -19,6 +28,7 @@ def run(
         list[Path] | None,
         typer.Option(metavar="PATH", help="One client's images, as for `join`. May be repeated."),
     ] = None,
+    validation: Validations = None,
     workers: Annotated[
         int | None,
         typer.Option(
@@ -32,10 +42,12 @@ def run(
     """Run a coordinator and its clients."""
     with as_command():
         from fedgant.cli.hosting.jobs import HostOptions, in_foreground, running
-        from fedgant.cli.workers.local_clients import LocalClients, named
+        from fedgant.cli.workers.local_clients import LocalClients, named, paired
 
         options = HostOptions(config, assignments or [], out, runs, device)
-        in_foreground(running(options, LocalClients(named(data or [])), workers, ray))
+        sites = named(data or [])
+        clients = LocalClients(sites, validation=paired(sites, validation or []))
+        in_foreground(running(options, clients, workers, ray))
 
 
 def serve(
@@ -115,6 +127,14 @@ def join(
             "MODULE:FUNCTION for a torch Dataset. Default: lease a shard of the run's data set.",
         ),
     ] = None,
+    validation: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="PATH",
+            help="Held-out images to test each round's model on, in any form that --data takes. "
+            "Default: the part of --data that the run's evaluation.holdout gives.",
+        ),
+    ] = None,
     data_root: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="The folder that holds the run's data set, for a shard."),
@@ -162,6 +182,7 @@ def join(
             coordinator=Destination.parse(target),
             name=name,
             data=data,
+            validation=validation,
             data_root=data_root,
             share_samples=share_samples,
             max_samples=max_samples,

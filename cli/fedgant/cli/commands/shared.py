@@ -37,6 +37,10 @@ Device = Annotated[str, typer.Option(metavar="D", help="auto, cpu, cuda, cuda:N 
 Model = Annotated[
     str | None, typer.Option(metavar="MODULE:FUNCTION", help="Your copy of the run's own model.")
 ]
+Validations = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="PATH", help="A site's held-out images. One for each --data, in order."),
+]
 Managed = Annotated[Path, typer.Argument(metavar="DIR", help="The coordinator's run folder.")]
 Results = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder, or an export.")]
 

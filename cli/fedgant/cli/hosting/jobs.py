@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from fedgant.cli.hosting.listeners import ListenOptions, plan_listeners
 from fedgant.cli.output.suggestions import as_argument
 from fedgant.cli.workers.local_clients import LocalClients
+from fedgant.common import logs
 from fedgant.common.config.loader import ConfigSource, default_config, load_settings
 from fedgant.common.config.settings import Settings
 from fedgant.common.config.user_code import ModelSource, model_name
@@ -146,6 +147,18 @@ def _check_out(
         check_folder(RunFolder(options.out), settings, clients.identities, allow_finished)
 
 
+def _resumes_without_groups(settings: Settings, options: HostOptions, sites: Sequence[str]) -> bool:
+    """Whether the run to be resumed has split its data image by image, as it then must again."""
+    if not settings.data.train:
+        return False
+    # What it passes over is logged when the folder is chosen for good.
+    with logs.sent_to():
+        out = options.out
+        folder = RunFolder(out) if out else choose_folder(options.runs, settings, sites)
+    sharding = folder.store.load().charter.plan.sharding if folder.holds_run else None
+    return sharding is not None and not sharding.whole_groups
+
+
 @contextmanager
 def _hosting(
     settings: Settings,
@@ -162,8 +175,16 @@ def _hosting(
 
     out, device, site_paths = options.out, choose_device(options.device), clients.identities
     torch.set_num_threads(coordinator_threads(settings))
-    inputs = [*clients.sites.values()], device, options.model, options.test
-    preparation = prepare(settings, *inputs)
+    prepare_for = partial(
+        prepare,
+        sites=[*clients.sites.values()],
+        device=device,
+        model=options.model,
+        test_data=options.test,
+        validation=[*map(clients.validation.get, clients.sites)] if clients.validation else (),
+        whole_groups=not _resumes_without_groups(settings, options, site_paths),
+    )
+    preparation = prepare_for(settings)
     folder = RunFolder(out) if out else choose_folder(options.runs, settings, site_paths)
     with folder.claimed():
         # Again, now that no other coordinator can change the answer.
@@ -175,7 +196,7 @@ def _hosting(
             )
         resumed = folder.holds_run
         if resumed and (numbered := numbered_as_begun(folder, settings, preparation)):
-            preparation = prepare(numbered, *inputs)
+            preparation = prepare_for(numbered)
         preparation = create_or_resume(folder, settings, site_paths, preparation)
         note.write(folder.serving)
         yield Runner(folder, preparation, resumed)

@@ -1,6 +1,6 @@
 """The clients of `fedgant run`: their names, their data and their folders."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -35,6 +35,17 @@ def named(sites: "Sequence[OwnData]") -> "dict[str, OwnData]":
     return by_name
 
 
+def paired(names: Collection[str], validation: "Sequence[OwnData]") -> "dict[str, OwnData]":
+    """Gives each site the validation data in its place, if there is any."""
+    if validation and len(validation) != len(names):
+        raise InputError(
+            f"There {'is' if len(validation) == 1 else 'are'} {len(validation)} --validation for "
+            f"{len(names)} --data. Give one for each, in the same order, or leave them out and set "
+            "evaluation.holdout."
+        )
+    return dict(zip(names, validation, strict=False))
+
+
 @dataclass(frozen=True)
 class LocalClients:
     """The clients that `fedgant run` starts, with their data and any code of the user's."""
@@ -43,19 +54,22 @@ class LocalClients:
     """By name. With none, each client leases a shard."""
     model: ModelSource | None = None
     training_step: "TrainingStep | None" = None
+    validation: "Mapping[str, OwnData]" = field(default_factory=dict)
+    """By name, for the sites that bring held-out images of their own."""
 
     @property
     def identities(self) -> list[str]:
         """Identifies each site's data, which a resumed run must be given again."""
         is_renamed = list(named(list(self.sites.values()))) != list(self.sites)
+        held = {name: f" --validation {identity(data)}" for name, data in self.validation.items()}
         return [
-            f"{name}: {identity(site)}" if is_renamed else identity(site)
+            (f"{name}: {identity(site)}" if is_renamed else identity(site)) + held.get(name, "")
             for name, site in self.sites.items()
         ]
 
     @property
     def has_python_objects(self) -> bool:
-        given = [*self.sites.values(), self.model, self.training_step]
+        given = [*self.sites.values(), *self.validation.values(), self.model, self.training_step]
         return not all(isinstance(part, Path | str | None) for part in given)
 
     def options(
@@ -69,6 +83,7 @@ class LocalClients:
                 coordinator=Destination(address),
                 name=name,
                 data=self.sites.get(name),
+                validation=self.validation.get(name),
                 data_root=data_root,
                 # The user who runs the coordinator already holds all of this data.
                 share_samples=True,
@@ -87,16 +102,20 @@ class LocalClients:
 
         The coordinator would refuse such a client too, but with advice for `fedgant join`.
         """
-        from fedgant.client.local_data import SiteData
+        from fedgant.client.local_data import SiteData, open_validation
         from fedgant.common.data.own import open_site
 
         plan = state.charter.plan
         for name in sorted(self.sites.keys() & state.clients.keys()):
+            data, held = self.sites[name], self.validation.get(name)
             # Its notes have been logged once already.
             with logs.sent_to():
-                site = SiteData(self.sites[name], open_site(self.sites[name], plan.images), plan)
+                site = SiteData(
+                    data, open_site(data, plan.images), plan, open_validation(held, plan)
+                )
             if site.fingerprint != state.clients[name].fingerprint:
+                changed = title(data) if held is None else f"{title(data)} or {title(held)}"
                 raise InputError(
-                    f"{title(self.sites[name])} has changed since the run in {run} began. Restore "
+                    f"{changed} has changed since the run in {run} began. Restore "
                     "it to resume the run, or start a new one with --out NEW_FOLDER."
                 )

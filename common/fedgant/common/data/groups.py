@@ -1,6 +1,7 @@
 """Which images belong together: those of one group, such as a patient, and exact copies."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +32,14 @@ class Identities:
             hashes[row] = -1 if is_blank else int.from_bytes(hashlib.sha256(content).digest()[:7])
         return Identities(hashes, groups)
 
+    @staticmethod
+    def join(parts: Sequence["Identities"]) -> "Identities":
+        pixels, groups = [part.pixels for part in parts], [part.groups for part in parts]
+        return Identities(np.concatenate(pixels), np.concatenate(groups))
+
+    def select(self, which: Mask) -> "Identities":
+        return Identities(self.pixels[which], self.groups[which])
+
     def linked(self) -> Indices:
         """Numbers the groups from 0. A copy joins two, and an image with none is a group itself."""
         numbers = np.unique(_or_own(self.groups), return_inverse=True)[1]
@@ -52,8 +61,7 @@ class Identities:
 
     def also_in(self, other: "Identities") -> Mask:
         """For each image, whether it or one that it belongs with is in the other set."""
-        both = Identities(np.r_[self.pixels, other.pixels], np.r_[self.groups, other.groups])
-        own, others = np.split(both.linked(), [len(self.pixels)])
+        own, others = np.split(Identities.join([self, other]).linked(), [len(self.pixels)])
         return np.isin(own, others)
 
 

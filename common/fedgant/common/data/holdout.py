@@ -23,12 +23,12 @@ def hold_out(images: Images, part: float, seed: int, title: str, by_row: bool = 
     """Chooses about this part of each class, in whole groups, whatever the order of the images.
 
     No class is held out wholly, and one with two groups is on both sides if their sizes allow.
-    `by_row` is for a shard, whose order is fixed, and whose pixels may be decoded a little
-    differently on the coordinator's machine.
+    `by_row` is for a shard, whose order is fixed. The coordinator must count the same, and its
+    copy may have other ids, or decode a little differently.
     """
     identities = Identities.of(images)
-    lone = np.arange(len(images)) if by_row else identities.pixels
-    names = np.where(identities.groups >= 0, identities.groups, lone)
+    by_content = np.where(identities.groups >= 0, identities.groups, identities.pixels)
+    names = np.arange(len(images)) if by_row else by_content
     groups = _in_seeded_order(identities.linked(), names, derive_seed(seed, "holdout"))
     is_held = _Choice(images.y.numpy(), groups).make(part)[groups]
     if not is_held.any():

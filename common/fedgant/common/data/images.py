@@ -192,8 +192,11 @@ class Source:
             pixels[number * CHUNK : (number + 1) * CHUNK] = chunk
         return Images.of(pixels, self.labels, self.groups), notes
 
-    def fingerprint(self) -> str:
-        return _hash(self.labels)
+    def fingerprint(self, with_groups: bool = False) -> str:
+        """Hashes the labels and, if asked, where each group begins. It never hashes their names."""
+        if not with_groups or self.groups is None:
+            return _hash(self.labels)
+        return _hash(np.r_[self.labels.ravel(), np.flatnonzero(np.diff(self.groups))])
 
     def _chunks(self, origin: Origin, notes: ConversionNotes) -> Iterator[Pixels]:
         """Yields the pixels in chunks. After a broken image it reads on, to report them all."""
@@ -228,14 +231,22 @@ def group_numbers(names: Sequence[str]) -> Indices | None:
     return np.where([bool(name) for name in names], hashed, -1 - np.arange(len(names)))
 
 
-def check_sources(parts: Sequence[Source]) -> None:
-    """Decodes the parts of one set, which fills the disk cache, and names all that is wrong."""
+def check_sources(
+    parts: Sequence[Source], inspect: Callable[[int, Images], None] | None = None
+) -> None:
+    """Decodes the parts of one set, which fills the disk cache, and names all that is wrong.
+
+    `inspect` is given each part's number and images.
+    """
     problems: list[str] = []
     notes = ConversionNotes()
-    for part in parts:
-        if part.origin:
+    for number, part in enumerate(parts):
+        if part.origin or inspect:
             with noted_in(problems):
-                notes.merge(part.load_quietly()[1])
+                images, its_notes = part.load_quietly()
+                notes.merge(its_notes)
+                if inspect:
+                    inspect(number, images)
     if problems:
         raise DataError(list(dict.fromkeys(problems)))
     if origin := parts[0].origin:

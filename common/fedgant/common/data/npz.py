@@ -153,6 +153,8 @@ def _key(path: Path, keys: list[str], words: tuple[str, ...], split: Split) -> s
     order = [exact, named("train"), named(""), named("test|val|valid")]
     if split == "test":
         order = [named("test"), named("val|valid"), exact, named(""), named("train")]
+    if split == "validation":
+        order = [named("val|valid"), named("test"), exact, named(""), named("train")]
     for found in order:
         if len(found) > 1:
             raise InputError(

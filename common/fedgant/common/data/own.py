@@ -9,13 +9,13 @@ from torch.utils.data import Dataset
 from fedgant.common.config.data import MAX_CLASSES
 from fedgant.common.config.user_code import is_factory_path
 from fedgant.common.data.folders import folder_vocabulary, open_folder
-from fedgant.common.data.images import Source, Split, check_sources
+from fedgant.common.data.images import Source, Split
 from fedgant.common.data.labels import Vocabulary, pooled_classes
 from fedgant.common.data.npz import npz_vocabulary, open_npz
 from fedgant.common.data.site_names import title
 from fedgant.common.data.tables import TABLE_SUFFIXES, open_table, table_vocabulary
 from fedgant.common.data.torch_dataset import dataset_vocabulary, open_dataset
-from fedgant.common.errors import DataError, InputError, noted_in
+from fedgant.common.errors import InputError
 from fedgant.common.plan import MIN_SAMPLES, ImageSpec
 from fedgant.common.text import counted, listed
 
@@ -58,19 +58,6 @@ def open_site(data: OwnData, spec: ImageSpec) -> Source:
             f"at least {MIN_SAMPLES}."
         )
     return source
-
-
-def check_sites(sites: Sequence[OwnData], spec: ImageSpec) -> None:
-    """Checks every site's data, and reports all problems at once.
-
-    It decodes every image, which also fills the disk cache.
-    """
-    problems: list[str] = []
-    for site in sites:
-        with noted_in(problems):
-            check_sources([open_site(site, spec)])
-    if problems:
-        raise DataError(problems)
 
 
 def infer_classes(sites: Sequence[OwnData]) -> tuple[str, ...]:

@@ -26,40 +26,63 @@ from fedgant.common.text import counted
 _DIRICHLET_DRAWS = 100
 
 
-def draw_pool(source: Source, data_name: str, limit: int | None, seed: int) -> Source:
+def has_groups(source: Source) -> bool:
+    """Whether any two of its images belong together."""
+    return source.groups is not None and len(np.unique(source.groups)) < len(source)
+
+
+def draw_pool(
+    source: Source, data_name: str, limit: int | None, seed: int, whole_groups: bool = False
+) -> Source:
     """Selects the images that are to be split, up to `limit`.
 
-    Users' data is often sorted by class, so it is shuffled first.
+    Users' data is often sorted by class, so it is shuffled first. With `whole_groups`, each
+    group's images follow one another.
     """
-    order = np.arange(len(source))
+    groups = _numbered(source, whole_groups)
+    sizes = np.bincount(groups)
+    order = np.arange(len(sizes))
     if data_name == "custom":
         RandomState(derive_seed(seed, "pool")).shuffle(order)
-    return source.select(order[:limit])
+    if whole_groups and limit:
+        order = _within(limit, order, sizes)
+    return source.select(_rows_of([order], groups)[0][:limit])
 
 
-def split(labels: Indices, sharding: Sharding, classes: int, seed: int) -> list[Indices]:
+def split(pool: Source, sharding: Sharding, classes: int, seed: int) -> list[Indices]:
+    """Each shard's rows. A group goes to one shard, and counts as being of its rarest class."""
     random = RandomState(derive_seed(seed, "partition"))
-    count = sharding.shards
+    groups, count = _numbered(pool, sharding.whole_groups), sharding.shards
+    sizes, is_multi_label = np.bincount(groups), pool.labels.ndim == 2
     match sharding.partition:
         case config.Iid(shuffle=False):
-            shards = _cut(np.arange(len(labels)), np.ones(count))
+            shards = _cut(np.arange(len(sizes)), np.ones(count), sizes)
         case config.Iid() | config.LabelNoise() | config.FeatureNoise():
-            shards = _cut(random.permutation(len(labels)), np.ones(count))
+            shards = _cut(random.permutation(len(sizes)), np.ones(count), sizes)
         case config.Volume(spread=spread):
-            shards = _cut(random.permutation(len(labels)), np.geomspace(spread, 1, count))
+            shards = _cut(random.permutation(len(sizes)), np.geomspace(spread, 1, count), sizes)
+        case config.Classes() if is_multi_label:
+            raise InputError(
+                "The classes partition needs one label an image, and this data is multi-label. "
+                "For an uneven mix of classes, set data.partition to dirichlet."
+            )
         case config.Classes() as partition:
-            shards = _cut_each_class(labels, _class_holders(partition, count, classes), random)
+            labels, holds = _rarest(pool.labels, groups), _class_holders(partition, count, classes)
+            shards = _cut_each_class(labels, holds, sizes, random)
         case config.Dirichlet(alpha=alpha):
+            labels = _rarest(pool.labels, groups)
             for _ in range(_DIRICHLET_DRAWS):
-                weights = random.dirichlet(np.full(count, alpha), classes)
-                shards = _cut_each_class(labels, np.nan_to_num(weights), random)
-                if min(map(len, shards)) >= MIN_SAMPLES:
+                weights = random.dirichlet(np.full(count, alpha), classes + is_multi_label)
+                shards = _cut_each_class(labels, np.nan_to_num(weights), sizes, random)
+                if min(sizes[shard].sum() for shard in shards) >= MIN_SAMPLES:
                     break
+    shards = _rows_of(shards, groups)
     if (smallest := min(map(len, shards))) < MIN_SAMPLES:
+        whole = f", in {counted(len(sizes), 'whole group')}," if sharding.whole_groups else ""
         raise InputError(
-            f"The {sharding.partition.name} partition of {counted(len(labels), 'image')} among "
-            f"{counted(count, 'client')} leaves a shard of {smallest}, and each needs at least "
-            f"{MIN_SAMPLES}. Use fewer clients, more images or a milder data.partition."
+            f"The {sharding.partition.name} partition of {counted(len(pool), 'image')}{whole} "
+            f"among {counted(count, 'client')} leaves a shard of {smallest}, and each needs at "
+            f"least {MIN_SAMPLES}. Use fewer clients, more images or a milder data.partition."
         )
     return shards
 
@@ -68,25 +91,17 @@ def load_shard(
     pool: Source, sharding: Sharding, shard: int, classes: int, seed: int, holdout: float = 0
 ) -> tuple[Images, Images | None]:
     """A shard's training images and its held-out ones. A partition's noise is on both."""
-    clean = pool.select(split(pool.labels, sharding, classes, seed)[shard]).load()
+    clean = pool.select(split(pool, sharding, classes, seed)[shard]).load()
     images = _with_noise(clean, sharding, shard, classes, seed)
     if not holdout:
         return images, None
-    is_held = _held_of_shard(clean, shard, holdout, seed)
+    is_held = held_of_shard(clean, shard, holdout, seed)
     return images.part(~is_held), images.part(is_held)
 
 
-def training_sizes(parts: Sequence[Source], holdout: float, seed: int) -> tuple[int, ...]:
-    """How many images each of these shards trains on."""
+def held_of_shard(images: Images, shard: int, holdout: float, seed: int) -> Mask:
     if not holdout:
-        return tuple(map(len, parts))
-    return tuple(
-        int((~_held_of_shard(part.load_quietly()[0], shard, holdout, seed)).sum())
-        for shard, part in enumerate(parts)
-    )
-
-
-def _held_of_shard(images: Images, shard: int, holdout: float, seed: int) -> Mask:
+        return np.zeros(len(images), bool)
     return hold_out(images, holdout, seed, f"the shard of {shard_name(shard)}", by_row=True)
 
 
@@ -101,18 +116,72 @@ def _with_noise(images: Images, sharding: Sharding, shard: int, classes: int, se
     return images
 
 
-def _cut(indices: Indices, weights: ArrayLike) -> list[Indices]:
-    ends = np.cumsum(weights)
-    return np.split(indices, np.rint(ends[:-1] / ends[-1] * len(indices)).astype(int))
+def _numbered(source: Source, whole_groups: bool) -> Indices:
+    """Numbers the groups in the order of their first images. Without any, each image is one."""
+    if not whole_groups or source.groups is None:
+        return np.arange(len(source))
+    _, first, groups = np.unique(source.groups, return_index=True, return_inverse=True)
+    return first.argsort().argsort()[groups]
 
 
-def _cut_each_class(labels: Indices, weights: ArrayLike, random: RandomState) -> list[Indices]:
-    """Splits each class among the shards, by weights that are classes x shards."""
+def _within(limit: int, order: Indices, sizes: Indices) -> Indices:
+    kept, room = [], limit
+    for group in order:
+        if sizes[group] <= room:
+            kept.append(group)
+            room -= sizes[group]
+    if not kept:
+        raise InputError(
+            f"data.limit is {limit:,}, and keeps groups whole, but the smallest has "
+            f"{sizes.min():,} images. Raise it."
+        )
+    return np.array(kept)
+
+
+def _rows_of(parts: Sequence[Indices], groups: Indices) -> list[Indices]:
+    """For each part, the rows of its groups, in its order."""
+    sizes, by_group = np.bincount(groups), groups.argsort(kind="stable")
+    if len(sizes) == len(groups):
+        return list(parts)
+    ends = np.cumsum(sizes)
+    return [
+        by_group[
+            np.repeat(ends[part] - np.cumsum(sizes[part]), sizes[part])
+            + np.arange(sizes[part].sum())
+        ]
+        for part in parts
+    ]
+
+
+def _rarest(labels: Indices, groups: Indices) -> Indices:
+    """Each group's rarest class. Multi-label images with none have one more class, the last."""
+    if labels.ndim == 2:
+        order = np.r_[labels.sum(0).argsort(kind="stable"), labels.shape[1]]
+        ranks = np.c_[labels, np.ones(len(labels), np.int64)][:, order].argmax(1)
+    else:
+        order = np.bincount(labels).argsort(kind="stable")
+        ranks = order.argsort()[labels]
+    lowest = np.full(groups.max() + 1, len(order))
+    np.minimum.at(lowest, groups, ranks)
+    return np.take(order, lowest)
+
+
+def _cut(groups: Indices, weights: ArrayLike, sizes: Indices) -> list[Indices]:
+    """Cuts a row of groups where their images come nearest to these proportions."""
+    ends, own = np.cumsum(weights), sizes[groups]
+    places = np.rint(ends[:-1] / ends[-1] * own.sum())
+    return np.split(groups, np.searchsorted(np.cumsum(own) - own / 2, places))
+
+
+def _cut_each_class(
+    labels: Indices, weights: ArrayLike, sizes: Indices, random: RandomState
+) -> list[Indices]:
+    """Splits each class's groups among the shards, by weights that are classes x shards."""
     rows = np.asarray(weights)
     owner = np.full(len(labels), -1)
     for label in np.flatnonzero(rows.any(axis=1)):
         members = random.permutation(np.flatnonzero(labels == label))
-        for shard, part in enumerate(_cut(members, rows[label])):
+        for shard, part in enumerate(_cut(members, rows[label], sizes)):
             owner[part] = shard
     return [np.flatnonzero(owner == shard) for shard in range(rows.shape[1])]
 
@@ -136,7 +205,11 @@ def _class_holders(partition: config.Classes, shards: int, classes: int) -> Arra
 def _mislabel(images: Images, part: float, classes: int, generator: torch.Generator) -> Images:
     wrong = torch.randperm(len(images), generator=generator)[: round(part * len(images))]
     y = images.y.clone()
-    y[wrong] = (y[wrong] + torch.randint(1, classes, wrong.shape, generator=generator)) % classes
+    if y.ndim == 2:
+        y[wrong, torch.randint(classes, wrong.shape, generator=generator)] ^= 1
+    else:
+        shifts = torch.randint(1, classes, wrong.shape, generator=generator)
+        y[wrong] = (y[wrong] + shifts) % classes
     return replace(images, y=y)
 
 

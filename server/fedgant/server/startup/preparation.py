@@ -14,8 +14,9 @@ from fedgant.common.config.settings import Settings
 from fedgant.common.config.user_code import ModelSource, is_factory
 from fedgant.common.data import own, partitions
 from fedgant.common.data.builtin import open_builtin
-from fedgant.common.data.images import Images, Source, check_sources
+from fedgant.common.data.images import Images, Source
 from fedgant.common.data.own import OwnData
+from fedgant.common.data.sites import check_shards, check_sites
 from fedgant.common.errors import InputError
 from fedgant.common.models.classifier import Classifier
 from fedgant.common.plan import ImageSpec, Plan, Sharding
@@ -57,11 +58,15 @@ def prepare(
     device: torch.device,
     model: ModelSource | None = None,
     test_data: OwnData | None = None,
+    *,
+    validation: Sequence[OwnData | None] = (),
+    whole_groups: bool = True,
 ) -> Preparation:
     """Loads and checks the data and the model, and makes the plan.
 
     It writes nothing to the run folder, so that bad input leaves none behind. From Python, `model`
-    is the one that the settings name, and `test_data` replaces data.test.
+    is the one that the settings name, and `test_data` replaces data.test. `validation` has one
+    for each site, or none. `whole_groups` is off only to resume a run that began without it.
     """
     data = settings.data
     train = None
@@ -82,9 +87,12 @@ def prepare(
     if is_factory(settings.model):
         output = review_own_model(classifier, settings.model)
         images = classifier.images = images.model_copy(update={"output": output})
-    own.check_sites(sites, images)
     test = load_test_set(settings, images, test_data)
-    sharding, shard_sizes = _shard(train, settings, images) if train and not sites else (None, ())
+    own_test = test if data.test or test_data is not None else None
+    check_sites(sites, images, validation, settings.evaluation.holdout, settings.seed, own_test)
+    sharding, shard_sizes = None, tuple[int, ...]()
+    if train and not sites:
+        sharding, shard_sizes = _shard(train, settings, images, own_test, whole_groups)
     if data.limit and not sharding:
         _logger.info(
             "data.limit has no effect here: it cuts a set that is split, and not a client's own."
@@ -156,22 +164,28 @@ def _with_preprocessing(
 
 
 def _shard(
-    train: Source, settings: Settings, images: ImageSpec
+    train: Source, settings: Settings, images: ImageSpec, test: Images | None, whole_groups: bool
 ) -> tuple[Sharding, tuple[int, ...]]:
     data = settings.data
-    pool = partitions.draw_pool(train, data.name, data.limit, settings.seed)
+    if not whole_groups and partitions.has_groups(train):
+        _logger.warning(
+            "Warning: this run keeps the shards that it began with, which may separate the images "
+            "of a group. A new run would keep each group whole."
+        )
+    whole_groups = whole_groups and partitions.has_groups(train)
+    pool = partitions.draw_pool(train, data.name, data.limit, settings.seed, whole_groups)
     sharding = Sharding(
         data=data.name,
         train=_root_and_train(settings)[1],
         limit=data.limit,
         partition=data.partition,
         shards=settings.federation.clients,
-        fingerprint=pool.fingerprint(),
+        fingerprint=pool.fingerprint(whole_groups),
+        whole_groups=whole_groups,
     )
-    shards = partitions.split(pool.labels, sharding, len(images.classes), settings.seed)
-    parts = [pool.select(shard) for shard in shards]
-    check_sources(parts)
-    return sharding, partitions.training_sizes(parts, settings.evaluation.holdout, settings.seed)
+    shards = partitions.split(pool, sharding, len(images.classes), settings.seed)
+    parts, holdout = [pool.select(shard) for shard in shards], settings.evaluation.holdout
+    return sharding, check_shards(parts, holdout, settings.seed, test, data.train or data.name)
 
 
 def _root_and_train(settings: Settings) -> tuple[Path | None, str | None]:
