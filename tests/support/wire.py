@@ -51,8 +51,8 @@ class Served:
     def status(self):
         return self.stub.GetStatus(pb.GetStatusRequest()).status
 
-    def seat(self, name, samples=16):
-        return HandClient(self.stub, name, samples)
+    def seat(self, name, samples=16, evaluates=False):
+        return HandClient(self.stub, name, samples, evaluates)
 
     def invite(self, name, role="client", address=None, tls_ca=None, folder=None):
         file = Path(f"{uuid.uuid4().hex}.invite")
@@ -108,19 +108,25 @@ def code_of(call):
 
 
 class HandClient:
-    def __init__(self, stub, name, samples):
+    def __init__(self, stub, name, samples, evaluates=False):
         self.stub, self.ticket = stub, f"ticket of {name}"
         self.run_id = json.loads(stub.GetPlan(pb.GetPlanRequest()).plan_json)["run_id"]
         own_data = pb.JoinRequest.OwnData(samples=samples, fingerprint=name)
         stub.Join(
-            pb.JoinRequest(run_id=self.run_id, ticket=self.ticket, name=name, own_data=own_data)
+            pb.JoinRequest(
+                run_id=self.run_id,
+                ticket=self.ticket,
+                name=name,
+                own_data=own_data,
+                evaluates=evaluates,
+            )
         )
 
-    def await_task(self, kind, number=0):
+    def await_task(self, kind, number=0, final=False):
         task = pb.Task()
         for _ in range(20):
             task = self.stub.NextTask(pb.NextTaskRequest(ticket=self.ticket, known=task)).task
-            if (task.kind, task.round) == (pb.Task.Kind.Value(kind), number):
+            if (task.kind, task.round, task.final) == (pb.Task.Kind.Value(kind), number, final):
                 return task
         raise AssertionError(f"the task is still {task}")
 
@@ -173,6 +179,12 @@ class HandClient:
         parts = [pb.SubmitSummaryRequest(header={"ticket": self.ticket, "size": len(content)})]
         parts += [pb.SubmitSummaryRequest(chunk=chunk) for chunk in _chunks(content)]
         return _answer(self.stub.SubmitSummary(iter(parts)))
+
+    def submit_sums(self, task, content, **changes):
+        header = {"ticket": self.ticket, "size": len(content), "round": task.round}
+        parts = [pb.SubmitSumsRequest(header=header | {"final": task.final} | changes)]
+        parts += [pb.SubmitSumsRequest(chunk=chunk) for chunk in _chunks(content)]
+        return _answer(self.stub.SubmitSums(iter(parts)))
 
 
 def _chunks(content):

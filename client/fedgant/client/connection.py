@@ -40,6 +40,8 @@ class Offer:
     terms: str
     is_late: bool
     """The auditions are closed, so none will be asked for."""
+    metric: str = ""
+    """Empty if the coordinator's release takes no tests on held-out images."""
 
 
 class Connection:
@@ -60,7 +62,8 @@ class Connection:
     def get_plan(self) -> Offer:
         request = pb.GetPlanRequest()
         response = self._retrier.call(lambda: self._stub.GetPlan(request, self._plan_seconds))
-        return Offer(read_plan(response.plan_json), response.terms_json, response.auditions_closed)
+        plan = read_plan(response.plan_json)
+        return Offer(plan, response.terms_json, response.auditions_closed, response.metric)
 
     def refuse_terms(self, name: str | None, setting: str) -> None:
         """Tells the coordinator why this client will not come. It tries only once."""
@@ -74,6 +77,7 @@ class Connection:
         name: str | None,
         own_data: pb.JoinRequest.OwnData | None,
         only_if_seated: bool = False,
+        evaluates: bool = False,
     ) -> pb.JoinResponse:
         request = pb.JoinRequest(
             run_id=run_id,
@@ -81,6 +85,7 @@ class Connection:
             name=name or "",
             own_data=own_data,
             only_if_seated=only_if_seated,
+            evaluates=evaluates,
         )
         return self._retrier.call(lambda: self._stub.Join(request, _CALL_SECONDS))
 
@@ -91,12 +96,13 @@ class Connection:
 
     def pull_model(
         self, model: str, compressed: bool, without_frozen: bool, limit: int, target: Path
-    ) -> None:
+    ) -> str:
+        """Downloads a model, and returns the hash of the file."""
         request = pb.PullModelRequest(
             ticket=self.ticket, model=model, compressed=compressed, without_frozen=without_frozen
         )
 
-        def attempt() -> None:
+        def attempt() -> str:
             digest, expected = hashlib.sha256(), model
             with open_to_overwrite(target) as file:
                 for part in self._stub.PullModel(request):
@@ -106,8 +112,9 @@ class Connection:
                 file.truncate()
             if digest.hexdigest() != expected:
                 raise chunks.DamagedTransferError("does not match its hash")
+            return expected
 
-        self._retrier.call(attempt)
+        return self._retrier.call(attempt)
 
     def pull_report(self) -> bytes:
         def attempt() -> bytes:
@@ -156,8 +163,10 @@ class Connection:
             lambda: self._stub.SubmitHistogram(request, _CALL_SECONDS)
         ).verdict
 
-    def submit_samples(self, content: bytes) -> pb.Verdict:
-        header = pb.SubmitSamplesRequest.Header(ticket=self.ticket, size=len(content))
+    def submit_samples(self, content: bytes, class_groups: Sequence[int] = ()) -> pb.Verdict:
+        header = pb.SubmitSamplesRequest.Header(
+            ticket=self.ticket, size=len(content), class_groups=class_groups
+        )
 
         def parts() -> Iterator[pb.SubmitSamplesRequest]:
             yield pb.SubmitSamplesRequest(header=header)
@@ -173,6 +182,21 @@ class Connection:
             yield from (pb.SubmitSummaryRequest(chunk=c) for c in chunks.split(io.BytesIO(content)))
 
         return self._retrier.call(lambda: self._stub.SubmitSummary(parts())).verdict
+
+    def submit_sums(self, task: pb.Task, content: bytes, gain: Sequence[float]) -> pb.Verdict:
+        header = pb.SubmitSumsRequest.Header(
+            ticket=self.ticket,
+            size=len(content),
+            round=task.round,
+            final=task.final,
+            gain_interval=gain,
+        )
+
+        def parts() -> Iterator[pb.SubmitSumsRequest]:
+            yield pb.SubmitSumsRequest(header=header)
+            yield from (pb.SubmitSumsRequest(chunk=c) for c in chunks.split(io.BytesIO(content)))
+
+        return self._retrier.call(lambda: self._stub.SubmitSums(parts())).verdict
 
     def leave(self) -> None:
         """Tells the coordinator that this client is leaving. It gives up after a short wait."""

@@ -54,6 +54,16 @@ def check_sharing(
         )
 
 
+def check_training_step(plan: Plan, options: ClientOptions) -> None:
+    if plan.training.class_weights and options.training_step:
+        raise TermsRefusedError(
+            "This run's terms weigh the classes in the loss, and a training step computes a loss "
+            f"of its own. {_UNSENT} Leave out training_step, or ask the coordinator for a run "
+            "without training.class_weights.",
+            "training.class_weights",
+        )
+
+
 def permitted_model(plan: Plan, options: ClientOptions) -> ModelSource:
     """Chooses the model to build. A client imports only code that its own command line names."""
     if is_factory(plan.model):
@@ -87,16 +97,24 @@ def disclosure(
         "  - its model changes, training loss and accuracy, in each round",
     ]
     seen = "image count"
+    if plan.holdout or options.validation is not None:
+        lines += [
+            "  - how each round's model does on its held-out images, as counts by class and score,",
+            "    with no image and no patient's id",
+        ]
     if is_late and plan.evidence != "none":
         lines.append(
             "Round 1 has started, so no audition, image or summary is sent. A client that has not "
             "auditioned already gets no score and no payout."
         )
+    elif plan.evidence == "none" and plan.balances_classes and not is_late:
+        seen = "class counts"
+        lines.append("  - its count of images in each class, for the class weights")
     elif plan.evidence == "samples":
         seen = "class counts, scores"
         lines += [
             "  - its count of images in each class, and a model trained on its data alone",
-            f"  - {_sample_batch(plan, images_held)}",
+            f"  - {_sample_batch(plan, images_held)}, and how many patients they show",
         ]
     elif plan.epsilon:
         seen = "noisy class counts, scores"
@@ -106,10 +124,12 @@ def disclosure(
             f"delta {DELTA:g})",
             "No image is sent. Epsilon covers the noisy figures, and nothing else above.",
         ]
-    return [
-        *lines,
-        f"The others can see its name, {seen}, losses and accuracies, and the joint model.",
-    ]
+    lines.append(
+        f"The others can see its name, {seen}, losses and accuracies, and the joint model."
+    )
+    if plan.holdout or options.validation is not None:
+        lines.append("They can also see its exact held-out counts by true and predicted class.")
+    return lines
 
 
 def _sample_batch(plan: Plan, images_held: int | None) -> str:

@@ -2,11 +2,14 @@
 
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import get_args
 
 from fedgant.client import consent
 from fedgant.client.connection import Connection, Offer, TaskFeed
 from fedgant.client.evidence import KeptSummary
+from fedgant.client.held_out import HeldOut
 from fedgant.client.local_data import LeasedData, SiteData, open_validation
 from fedgant.client.options import ClientOptions
 from fedgant.client.participant import Participant
@@ -17,6 +20,7 @@ from fedgant.client.training.loop import warn_about_precision
 from fedgant.client.training.trainer import Trainer
 from fedgant.client.validation import InvalidResponseError, check_seat
 from fedgant.common import logs
+from fedgant.common.config.settings import MetricName
 from fedgant.common.data import own
 from fedgant.common.errors import FedgantError, InputError, is_out_of_memory
 from fedgant.common.models.devices import check_device, describe_device
@@ -79,6 +83,8 @@ def _take_part(
     connection: Connection, offer: Offer, options: ClientOptions, shared: SharedModel
 ) -> Path:
     plan = offer.plan
+    consent.check_training_step(plan, options)
+    evaluates = _evaluates(offer, options)
     shared.build(consent.permitted_model(plan, options), plan, options.device)
     try:
         data = _open_data(offer, options, shared)
@@ -101,7 +107,7 @@ def _take_part(
         held = len(data.images) if isinstance(data, SiteData) else None
         for line in consent.disclosure(plan, options, held, offer.is_late):
             _logger.info(line)
-        seat = _take_seat(connection, plan, options, data)
+        seat = _take_seat(connection, plan, options, data, evaluates)
         check_seat(seat, options.name)
         log = logs.current()
         log.round, log.client = 0, seat.name
@@ -111,10 +117,11 @@ def _take_part(
             folder = claim(path)
         images = data.load(seat)
         classifier = shared.classifier(plan, options.device, seat.seat, seat.frozen)
+        classes = sum(map(bool, images.histogram(len(plan.images.classes))))
         _logger.info(
             f"Joined run {plan.run_id} as {seat.name}, with {counted(len(images), 'image')} "
-            f"({dimensions(plan.images.shape)}) in {len(images.y.unique())} of "
-            f"{len(plan.images.classes)} classes. Training on {describe_device(classifier.device)}."
+            f"({dimensions(plan.images.shape)}) in {classes} of {len(plan.images.classes)} "
+            f"classes. Training on {describe_device(classifier.device)}."
         )
         warn_about_precision(plan.training, classifier.device)
         trainer = Trainer(
@@ -134,7 +141,12 @@ def _take_part(
         if not plan.epsilon or isinstance(data, LeasedData):
             receipt.samples = len(images)
         feed.on_wanted = Resender(plan, options, connection, folder, trainer, receipt).ask
-        Participant(offer, receipt, summary, connection, feed, trainer, shared, folder).work()
+        held_out = None
+        if unseen := data.load_held_out(seat):
+            held_out = HeldOut(unseen, offer.metric, connection, folder, receipt)
+        Participant(
+            offer, receipt, summary, connection, feed, trainer, shared, folder, held_out
+        ).work()
         # Before it leaves, since a client that has left is not started again.
         if options.on_results:
             options.on_results(folder.path)
@@ -142,18 +154,36 @@ def _take_part(
     return folder.path
 
 
+def _evaluates(offer: Offer, options: ClientOptions) -> bool:
+    """Whether this client will test models. It raises if it has images for that, and cannot."""
+    has_images = bool(offer.plan.holdout) or options.validation is not None
+    if has_images and not offer.metric:
+        raise InputError(
+            "The coordinator's fedgant is too old to take tests on held-out images. Ask its "
+            "operator for an upgrade, or leave out --validation and use `fedgant evaluate` later."
+        )
+    if has_images and offer.metric not in get_args(MetricName):
+        raise InvalidResponseError("settings", "it does not understand evaluation.metric")
+    return has_images
+
+
 def _take_seat(
-    connection: Connection, plan: Plan, options: ClientOptions, data: SiteData | LeasedData
+    connection: Connection,
+    plan: Plan,
+    options: ClientOptions,
+    data: SiteData | LeasedData,
+    evaluates: bool,
 ) -> pb.JoinResponse:
+    ask = partial(connection.join, plan.run_id, options.name, evaluates=evaluates)
     if isinstance(data, LeasedData):
-        return connection.join(plan.run_id, options.name, None)
+        return ask(None)
     if not plan.epsilon:
-        return connection.join(plan.run_id, options.name, data.offer(len(data.images)))
+        return ask(data.offer(len(data.images)))
     kept = KeptSummary(plan, data.images, options.state)
     # A client that has lost its summary must not give away even a second noisy count.
-    seat = connection.join(plan.run_id, options.name, data.offer(0), only_if_seated=True)
+    seat = ask(data.offer(0), only_if_seated=True)
     if not seat.name:
-        return connection.join(plan.run_id, options.name, data.offer(kept.draw_once().samples))
+        return ask(data.offer(kept.draw_once().samples))
     if not (seat.evidence_settled or kept.path.exists()):
         raise InputError(
             f"{seat.name} has joined this run before, but its private summary is not at "

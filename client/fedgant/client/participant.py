@@ -1,9 +1,14 @@
 """A client that has joined, doing its tasks until it has the results."""
 
-from collections.abc import Set
+from collections.abc import Iterator, Set
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from torch import Tensor
 
 from fedgant.client.connection import Connection, Offer, TaskFeed
-from fedgant.client.evidence import KeptSummary, encode_samples
+from fedgant.client.evidence import KeptSummary, class_groups, encode_samples
+from fedgant.client.held_out import HeldOut
 from fedgant.client.retries import SupersededError
 from fedgant.client.shared_model import SharedModel
 from fedgant.client.state_folder import DamagedDiffError, Outgoing, StateFolder
@@ -11,6 +16,7 @@ from fedgant.client.training.trainer import Trained, Trainer
 from fedgant.client.validation import check_task, read_model, read_report
 from fedgant.common import logs
 from fedgant.common.config.settings import Compression
+from fedgant.common.documents.evaluation import Evaluation
 from fedgant.common.documents.receipt import Receipt
 from fedgant.common.errors import FedgantError, is_out_of_memory
 from fedgant.common.files import sha256
@@ -28,8 +34,19 @@ class RunFailedError(FedgantError):
     """The coordinator has given the run up."""
 
 
+@dataclass(frozen=True)
+class _Pulled:
+    """What the state folder's pulled model is."""
+
+    model: str
+    level: Compression
+    is_partial: bool
+    layout: Layout
+    sha256: str
+
+
 class Participant:
-    """Carries out one client's tasks: its audition, its rounds, and collecting the results."""
+    """Carries out one client's tasks: its audition, rounds and tests, and collecting results."""
 
     def __init__(
         self,
@@ -41,6 +58,7 @@ class Participant:
         trainer: Trainer,
         shared: SharedModel,
         folder: StateFolder,
+        held_out: HeldOut | None = None,
     ) -> None:
         """Sets the client up. `summary` is its private summary, if that is still needed."""
         self._plan = offer.plan
@@ -54,6 +72,8 @@ class Participant:
         self._trainer = trainer
         self._shared = shared
         self._folder = folder
+        self._held_out = held_out
+        self._pulled: _Pulled | None = None
 
     def work(self) -> None:
         task = pb.Task()
@@ -61,7 +81,7 @@ class Participant:
             if task.kind == pb.Task.ABANDON:
                 self._connection.leave()
                 raise RunFailedError(f"The run has failed. {task.reason}")
-            check_task(task, self._plan, self._is_late)
+            check_task(task, self._plan, self._is_late, bool(self._held_out))
             self._say_if_unscored()
             if task.round:
                 logs.current().round = task.round
@@ -70,15 +90,26 @@ class Participant:
                     f"Round {task.round - 1}: the diff does not count, because {task.reason}."
                 )
             try:
-                if task.kind == pb.Task.AUDITION:
-                    self._submit_evidence()
-                if task.kind in (pb.Task.AUDITION, pb.Task.TRAIN):
-                    self._train_and_push(task)
+                self._carry_out(task)
             except SupersededError:
                 _logger.info(f"{_title(task)} closed before this client had finished.")
             if task.kind == pb.Task.WAIT and self._feed.stays(task, _IDLE_SECONDS):
                 self._folder.free_space()
         self._collect(task)
+
+    def _carry_out(self, task: pb.Task) -> None:
+        match task.kind:
+            case pb.Task.COUNT:
+                self._submit_counts()
+                _logger.info("Waiting for the class weights, which need every client's counts.")
+            case pb.Task.AUDITION:
+                self._submit_counts()
+                self._submit_samples()
+                self._train_and_push(task)
+            case pb.Task.TRAIN:
+                self._train_and_push(task)
+            case pb.Task.EVALUATE:
+                self._evaluate(task)
 
     def _say_if_unscored(self) -> None:
         if self._feed.is_unscored and not self._knows_it_is_unscored:
@@ -88,27 +119,57 @@ class Participant:
                 "takes none any more. It still trains, and gets the final model."
             )
 
-    def _submit_evidence(self) -> None:
+    def _submit_counts(self) -> None:
         if self._summary:
             content = self._summary.read()
             if self._is_accepted("The summary", self._connection.submit_summary(content)):
                 self._receipt.evidence_sha256 = sha256(content)
-        elif self._plan.evidence == "samples":
-            samples, _ = self._trainer.split_for_audition()
+        elif not self._plan.epsilon:
             histogram = self._trainer.data.histogram(len(self._plan.images.classes))
             if self._is_accepted("The histogram", self._connection.submit_histogram(histogram)):
                 self._receipt.histogram = histogram
-            content = encode_samples(samples)
-            if self._is_accepted("The sample batch", self._connection.submit_samples(content)):
-                self._receipt.evidence_sha256 = sha256(content)
         self._folder.save_receipt(self._receipt)
 
+    def _submit_samples(self) -> None:
+        if self._plan.evidence == "samples":
+            samples, _ = self._trainer.split_for_audition()
+            content = encode_samples(samples)
+            groups = class_groups(samples, len(self._plan.images.classes))
+            if self._is_accepted(
+                "The sample batch", self._connection.submit_samples(content, groups)
+            ):
+                self._receipt.evidence_sha256 = sha256(content)
+                self._folder.save_receipt(self._receipt)
+
+    def _evaluate(self, task: pb.Task) -> None:
+        held_out = self._held_out
+        assert held_out
+        held_out.check_unasked(task)
+        layout = self._pull_base(task, "none" if task.final else self._plan.compression.model)
+
+        def run_model() -> Tensor:
+            self._feed.check_current(task)
+            model = read_model(self._folder.pulled, layout, self._plan)
+            with _explaining_failure("Testing the model"):
+                logits = self._trainer.logits(held_out.images, model)
+            self._shared.holds_frozen = True
+            return logits
+
+        self._is_accepted(_title(task), held_out.submit(task, self._shared.in_turn(run_model)))
+
     def _train_and_push(self, task: pb.Task) -> None:
+        self._trainer.class_weights = tuple(task.class_weights) or self._plan.given_class_weights
+        self._receipt.class_weights = list(task.class_weights) or None
         self._receipt.sent.setdefault(task.round, [])
         if outgoing := self._folder.find_unsent(self._name, task):
             _logger.info(f"{_title(task)}: sending the diff from before the restart.")
         else:
             outgoing = self._pull_and_train(task)
+        # Before the diff, with which the auditions may close.
+        if self._held_out and task.kind == pb.Task.AUDITION:
+            verdict = self._held_out.submit_audition(task)
+            if verdict:
+                self._is_accepted("The test of the audition", verdict)
         try:
             verdict = self._push(task, outgoing)
         except DamagedDiffError as damage:
@@ -133,16 +194,31 @@ class Participant:
         return self._connection.push_diff(self._plan.run_id, task, outgoing)
 
     def _pull_and_train(self, task: pb.Task) -> Outgoing:
-        held = self._shared.frozen if self._shared.holds_frozen else frozenset()
-        layout = self._pull_model(task, self._plan.compression.model, held)
+        layout = self._pull_base(task, self._plan.compression.model)
         return self._shared.in_turn(lambda: self._make_diff(task, layout))
 
+    def _pull_base(self, task: pb.Task, level: Compression) -> Layout:
+        held = self._shared.frozen if self._shared.holds_frozen else frozenset()
+        return self._pull_model(task, level, held)
+
     def _pull_model(self, task: pb.Task, level: Compression, left_out: Set[str]) -> Layout:
-        """Downloads the task's model into the state folder, and returns the layout it must have."""
+        """Downloads the task's model into the state folder, and returns the layout it must have.
+
+        A model that has just been tested is there already.
+        """
+        had = self._pulled
+        fits = (
+            had
+            and (had.model, had.level) == (task.model, level)
+            and (left_out or not had.is_partial)
+        )
+        if had and fits and self._folder.has_pulled(had.sha256):
+            return had.layout
         layout, target = Layout.of_model(self._trainer.model, level, left_out), self._folder.pulled
-        self._connection.pull_model(
+        digest = self._connection.pull_model(
             task.model, level != "none", bool(left_out), layout.max_file_size, target
         )
+        self._pulled = _Pulled(task.model, level, bool(left_out), layout, digest)
         return layout
 
     def _make_diff(self, task: pb.Task, layout: Layout) -> Outgoing:
@@ -157,18 +233,14 @@ class Participant:
         def before_step() -> None:
             self._feed.check_current(task)
 
-        try:
-            if task.kind == pb.Task.AUDITION:
-                return self._trainer.audition(base, before_step)
-            return self._trainer.train_round(task.round, base, before_step)
-        # The user's own model runs here, with the coordinator's settings, and may raise anything.
-        except Exception as error:
-            if isinstance(error, FedgantError) or is_out_of_memory(error):
-                raise
-            raise FedgantError(
-                f"Training failed ({type(error).__name__}: {error}). Check the model and the "
-                "device. The same command rejoins the run."
-            ) from error
+        with _explaining_failure("Training"):
+            if task.kind == pb.Task.TRAIN:
+                return self._trainer.train_round(task.round, base, before_step)
+            trained = self._trainer.audition(base, before_step)
+            logits = self._trainer.logits(self._held_out.images) if self._held_out else None
+        if self._held_out and logits is not None:
+            self._held_out.keep_audition(logits)
+        return trained
 
     def _is_accepted(self, subject: str, verdict: pb.Verdict) -> bool:
         if verdict.outcome in (pb.Verdict.ACCEPTED, pb.Verdict.DUPLICATE):
@@ -178,11 +250,13 @@ class Participant:
 
     def _collect(self, task: pb.Task) -> None:
         report, layout = self._connection.pull_report(), self._pull_model(task, "none", set())
-        own, notes = read_report(report, self._name)
+        own, notes, evaluation = read_report(report, self._name)
         read_model(self._folder.pulled, layout, self._plan)
         self._folder.save_results(report)
         self._receipt.model_sha256, self._receipt.report_sha256 = task.model, sha256(report)
         self._folder.save_receipt(self._receipt)
+        for line in _about_the_model(evaluation, self._name) if evaluation else ():
+            _logger.info(line)
         if own.share is not None:
             payout = f", which is {own.payout} of the budget" if own.payout else ""
             _logger.info(f"The share of {own.name} is {own.share:.1%}{payout}.")
@@ -193,5 +267,33 @@ class Participant:
         _logger.info(f"The final model, the report and the receipt are in {self._folder.path}")
 
 
+@contextmanager
+def _explaining_failure(work: str) -> Iterator[None]:
+    try:
+        yield
+    # The user's own model runs here, with the coordinator's settings, and may raise anything.
+    except Exception as error:
+        if isinstance(error, FedgantError) or is_out_of_memory(error):
+            raise
+        raise FedgantError(
+            f"{work} failed ({type(error).__name__}: {error}). Check the model and the device. The "
+            "same command rejoins the run."
+        ) from error
+
+
+def _about_the_model(evaluation: Evaluation, name: str) -> Iterator[str]:
+    yield from (f"Warning: {warning}" for warning in evaluation.warnings)
+    site = evaluation.sites.get(name)
+    if site and site.gain is not None:
+        ends = site.gain_interval
+        interval = f" (95% interval {ends[0]:+.3f} to {ends[1]:+.3f})" if ends else ""
+        yield (
+            f"On this client's held-out images, the joint model differs from its own by "
+            f"{site.gain:+.3f} in {evaluation.metric}{interval}."
+        )
+
+
 def _title(task: pb.Task) -> str:
+    if task.kind == pb.Task.EVALUATE:
+        return "The test of the final model" if task.final else f"The test of round {task.round}"
     return "The audition" if task.kind == pb.Task.AUDITION else f"Round {task.round}"

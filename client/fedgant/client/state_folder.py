@@ -72,6 +72,7 @@ class StateFolder:
         self._unsent = path / "unsent-diff"
         self._audition = path / "audition-diff"
         self._copies = self._unsent, self._audition, self.pulled
+        self.audition_logits = path / "audition-logits"
         self._unsent_note = path / "unsent.json"
         self._model = path / "model.safetensors"
         self._report = path / "report.json"
@@ -161,6 +162,9 @@ class StateFolder:
         """The file with this hash, among the latest diff, the audition and the pulled model."""
         return next((file for file in self._copies if _has_hash(file, digest)), None)
 
+    def has_pulled(self, digest: str) -> bool:
+        return _has_hash(self.pulled, digest)
+
     def drop_unsent(self) -> None:
         self._unsent_note.unlink(missing_ok=True)
 
@@ -178,6 +182,7 @@ class StateFolder:
         """Saves the report, and the model last pulled as the final model."""
         write_atomically(self._model, read_in_pieces(self.pulled))
         write_atomically(self._report, report)
+        self.audition_logits.unlink(missing_ok=True)
         self._keeps_copies = False
         self.free_space()
 

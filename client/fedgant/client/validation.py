@@ -8,7 +8,9 @@ from pydantic import BaseModel, ValidationError
 from torch import nn
 
 from fedgant.common.config.data import MAX_CLASSES, is_image_shape
+from fedgant.common.config.settings import MAX_CLASS_WEIGHT
 from fedgant.common.config.user_code import is_factory
+from fedgant.common.documents.evaluation import Evaluation
 from fedgant.common.documents.status import Contribution
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.limits import MAX_CLIENTS
@@ -33,6 +35,7 @@ class InvalidResponseError(FedgantError):
 class _Report(BaseModel):
     clients: list[dict[str, Any]]
     notes: list[str]
+    evaluation: Evaluation | None = None
 
 
 def read_plan(text: str) -> Plan:
@@ -75,14 +78,23 @@ def read_frozen(names: Sequence[str], model: nn.Module) -> frozenset[str]:
     return frozen
 
 
-def check_task(task: pb.Task, plan: Plan, is_late: bool) -> None:
+def check_task(task: pb.Task, plan: Plan, is_late: bool, evaluates: bool = False) -> None:
     """Refuses a task outside the plan, so that the client sends no more than it told its user."""
     if task.kind == pb.Task.AUDITION and (plan.evidence == "none" or task.round):
         raise InvalidResponseError("task", "it asks for an audition that the run does not have")
     if task.kind == pb.Task.AUDITION and is_late:
         raise InvalidResponseError("task", "it asks for an audition, and said that they were over")
-    if task.kind == pb.Task.TRAIN and not 1 <= task.round <= plan.rounds:
+    if task.kind in (pb.Task.TRAIN, pb.Task.EVALUATE) and not 1 <= task.round <= plan.rounds:
         raise InvalidResponseError("task", f"it asks for round {task.round} of {plan.rounds}")
+    if task.kind == pb.Task.COUNT and (is_late or not plan.balances_classes):
+        raise InvalidResponseError("task", "it asks for class counts that the run does not need")
+    if task.kind == pb.Task.EVALUATE and not evaluates:
+        raise InvalidResponseError("task", "it asks for a test, and no images are held out")
+    if task.kind in (pb.Task.AUDITION, pb.Task.TRAIN):
+        weights = task.class_weights
+        is_sound = all(0 < weight <= MAX_CLASS_WEIGHT for weight in weights)
+        if not is_sound or len(weights) != len(plan.images.classes) * plan.balances_classes:
+            raise InvalidResponseError("task", "its class weights do not fit the run's settings")
 
 
 def read_model(file: Path, layout: Layout, plan: Plan) -> Tensors:
@@ -100,12 +112,12 @@ def read_model(file: Path, layout: Layout, plan: Plan) -> Tensors:
     return model
 
 
-def read_report(content: bytes, name: str) -> tuple[Contribution, list[str]]:
-    """Reads this client's entry and the notes from a report."""
+def read_report(content: bytes, name: str) -> tuple[Contribution, list[str], Evaluation | None]:
+    """Reads this client's entry, the notes and the model's figures from a report."""
     try:
         report = _Report.model_validate_json(content)
         entry = next((e for e in report.clients if e.get("name") == name), {"name": name})
         given = {key: value for key, value in entry.items() if value is not None}
-        return Contribution.model_validate(given), report.notes
+        return Contribution.model_validate(given), report.notes, report.evaluation
     except ValidationError:
         raise InvalidResponseError("report", "it is not a report") from None

@@ -88,5 +88,16 @@ class Plan(Section):
     def has_public_shards(self) -> bool:
         return self.sharding is not None and self.sharding.data != "custom"
 
+    @property
+    def balances_classes(self) -> bool:
+        return self.training.class_weights == "balanced"
+
+    @property
+    def given_class_weights(self) -> tuple[float, ...]:
+        """By class, if the settings list them. Balanced ones wait for the clients' counts."""
+        if not isinstance(given := self.training.class_weights, dict):
+            return ()
+        return tuple(given.get(name, 1.0) for name in self.images.classes)
+
     def sample_batch_size(self, images_held: int) -> int:
         return min(self.samples_per_client, images_held // 8) if self.evidence == "samples" else 0

@@ -120,20 +120,24 @@ class GetPlanResponse(google.protobuf.message.Message):
     PLAN_JSON_FIELD_NUMBER: builtins.int
     TERMS_JSON_FIELD_NUMBER: builtins.int
     AUDITIONS_CLOSED_FIELD_NUMBER: builtins.int
+    METRIC_FIELD_NUMBER: builtins.int
     plan_json: builtins.str
     """The run id, class list, image shape and training settings, as JSON."""
     terms_json: builtins.str
     """Every setting of the run, scoring included, as JSON. It never changes, and a receipt hashes it."""
     auditions_closed: builtins.bool
     """Round 1 has started, so nobody will be asked for an audition or its evidence."""
+    metric: builtins.str
+    """The run's evaluation.metric. A coordinator of an earlier release, which takes no sums, has none."""
     def __init__(
         self,
         *,
         plan_json: builtins.str = ...,
         terms_json: builtins.str = ...,
         auditions_closed: builtins.bool = ...,
+        metric: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["auditions_closed", b"auditions_closed", "plan_json", b"plan_json", "terms_json", b"terms_json"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["auditions_closed", b"auditions_closed", "metric", b"metric", "plan_json", b"plan_json", "terms_json", b"terms_json"]) -> None: ...
 
 global___GetPlanResponse = GetPlanResponse
 
@@ -200,6 +204,7 @@ class JoinRequest(google.protobuf.message.Message):
     NAME_FIELD_NUMBER: builtins.int
     OWN_DATA_FIELD_NUMBER: builtins.int
     ONLY_IF_SEATED_FIELD_NUMBER: builtins.int
+    EVALUATES_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     ticket: builtins.str
     """A random string that the client makes up. It identifies this process in later calls."""
@@ -209,6 +214,8 @@ class JoinRequest(google.protobuf.message.Message):
     """Takes a seat back if there is one, and otherwise answers with no name and takes none.
     `own_data.samples` is not read, so a client can ask this without telling its count again.
     """
+    evaluates: builtins.bool
+    """The client has held-out images, and takes EVALUATE tasks. Its fingerprint covers them too."""
     @property
     def own_data(self) -> global___JoinRequest.OwnData:
         """Absent to lease a shard of the run's data set."""
@@ -221,9 +228,10 @@ class JoinRequest(google.protobuf.message.Message):
         name: builtins.str = ...,
         own_data: global___JoinRequest.OwnData | None = ...,
         only_if_seated: builtins.bool = ...,
+        evaluates: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["own_data", b"own_data"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["name", b"name", "only_if_seated", b"only_if_seated", "own_data", b"own_data", "run_id", b"run_id", "ticket", b"ticket"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["evaluates", b"evaluates", "name", b"name", "only_if_seated", b"only_if_seated", "own_data", b"own_data", "run_id", b"run_id", "ticket", b"ticket"]) -> None: ...
 
 global___JoinRequest = JoinRequest
 
@@ -283,6 +291,10 @@ class Task(google.protobuf.message.Message):
         """Pull `model`, which is final, and the report. Then leave."""
         ABANDON: Task._Kind.ValueType  # 5
         """The run has failed, for `reason`. Leave."""
+        COUNT: Task._Kind.ValueType  # 6
+        """Submit the histogram or, with private evidence, the summary. Class weights are made from them."""
+        EVALUATE: Task._Kind.ValueType  # 7
+        """Test `model`, which `round` made, on the held-out images, and submit the sums."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     KIND_UNSPECIFIED: Task.Kind.ValueType  # 0
@@ -296,17 +308,29 @@ class Task(google.protobuf.message.Message):
     """Pull `model`, which is final, and the report. Then leave."""
     ABANDON: Task.Kind.ValueType  # 5
     """The run has failed, for `reason`. Leave."""
+    COUNT: Task.Kind.ValueType  # 6
+    """Submit the histogram or, with private evidence, the summary. Class weights are made from them."""
+    EVALUATE: Task.Kind.ValueType  # 7
+    """Test `model`, which `round` made, on the held-out images, and submit the sums."""
 
     KIND_FIELD_NUMBER: builtins.int
     ROUND_FIELD_NUMBER: builtins.int
     MODEL_FIELD_NUMBER: builtins.int
     REASON_FIELD_NUMBER: builtins.int
+    CLASS_WEIGHTS_FIELD_NUMBER: builtins.int
+    FINAL_FIELD_NUMBER: builtins.int
     kind: global___Task.Kind.ValueType
     round: builtins.int
     model: builtins.str
     """SHA-256 of the model's file, in hexadecimal."""
     reason: builtins.str
     """With TRAIN, why the client's accepted diff of the round before was left out, if it was."""
+    final: builtins.bool
+    """With EVALUATE: `model` is the run's result. Test it exact, and not compressed."""
+    @property
+    def class_weights(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """With AUDITION and TRAIN, each class's weight, if the plan's training.class_weights is `balanced`."""
+
     def __init__(
         self,
         *,
@@ -314,8 +338,10 @@ class Task(google.protobuf.message.Message):
         round: builtins.int = ...,
         model: builtins.str = ...,
         reason: builtins.str = ...,
+        class_weights: collections.abc.Iterable[builtins.float] | None = ...,
+        final: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["kind", b"kind", "model", b"model", "reason", b"reason", "round", b"round"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["class_weights", b"class_weights", "final", b"final", "kind", b"kind", "model", b"model", "reason", b"reason", "round", b"round"]) -> None: ...
 
 global___Task = Task
 
@@ -542,16 +568,22 @@ class SubmitSamplesRequest(google.protobuf.message.Message):
 
         TICKET_FIELD_NUMBER: builtins.int
         SIZE_FIELD_NUMBER: builtins.int
+        CLASS_GROUPS_FIELD_NUMBER: builtins.int
         ticket: builtins.str
         size: builtins.int
         """Of the whole file, in bytes."""
+        @property
+        def class_groups(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+            """For each class, how many groups its images in the batch come from. Empty without groups."""
+
         def __init__(
             self,
             *,
             ticket: builtins.str = ...,
             size: builtins.int = ...,
+            class_groups: collections.abc.Iterable[builtins.int] | None = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["size", b"size", "ticket", b"ticket"]) -> None: ...
+        def ClearField(self, field_name: typing.Literal["class_groups", b"class_groups", "size", b"size", "ticket", b"ticket"]) -> None: ...
 
     HEADER_FIELD_NUMBER: builtins.int
     CHUNK_FIELD_NUMBER: builtins.int
@@ -643,6 +675,75 @@ class SubmitSummaryResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["verdict", b"verdict"]) -> None: ...
 
 global___SubmitSummaryResponse = SubmitSummaryResponse
+
+@typing.final
+class SubmitSumsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class Header(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        TICKET_FIELD_NUMBER: builtins.int
+        SIZE_FIELD_NUMBER: builtins.int
+        ROUND_FIELD_NUMBER: builtins.int
+        FINAL_FIELD_NUMBER: builtins.int
+        GAIN_INTERVAL_FIELD_NUMBER: builtins.int
+        ticket: builtins.str
+        size: builtins.int
+        """Of the whole file, in bytes."""
+        round: builtins.int
+        """As in the task. Round 0 is for the client's audition model, and comes before its diff."""
+        final: builtins.bool
+        @property
+        def gain_interval(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+            """With `final`: the ends of the 95% interval of the metric's gain over the audition model."""
+
+        def __init__(
+            self,
+            *,
+            ticket: builtins.str = ...,
+            size: builtins.int = ...,
+            round: builtins.int = ...,
+            final: builtins.bool = ...,
+            gain_interval: collections.abc.Iterable[builtins.float] | None = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["final", b"final", "gain_interval", b"gain_interval", "round", b"round", "size", b"size", "ticket", b"ticket"]) -> None: ...
+
+    HEADER_FIELD_NUMBER: builtins.int
+    CHUNK_FIELD_NUMBER: builtins.int
+    @property
+    def header(self) -> global___SubmitSumsRequest.Header: ...
+    @property
+    def chunk(self) -> global___Chunk: ...
+    def __init__(
+        self,
+        *,
+        header: global___SubmitSumsRequest.Header | None = ...,
+        chunk: global___Chunk | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["chunk", b"chunk", "header", b"header", "part", b"part"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["chunk", b"chunk", "header", b"header", "part", b"part"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["part", b"part"]) -> typing.Literal["header", "chunk"] | None: ...
+
+global___SubmitSumsRequest = SubmitSumsRequest
+
+@typing.final
+class SubmitSumsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VERDICT_FIELD_NUMBER: builtins.int
+    @property
+    def verdict(self) -> global___Verdict: ...
+    def __init__(
+        self,
+        *,
+        verdict: global___Verdict | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["verdict", b"verdict"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["verdict", b"verdict"]) -> None: ...
+
+global___SubmitSumsResponse = SubmitSumsResponse
 
 @typing.final
 class ResendFileRequest(google.protobuf.message.Message):
@@ -1090,7 +1191,7 @@ class RoundStatus(google.protobuf.message.Message):
     HELD_OUT_BY_SITE_FIELD_NUMBER: builtins.int
     round: builtins.int
     state: builtins.str
-    """training, aggregating or done."""
+    """training, aggregating or done. With held-out images, `evaluating` comes before done."""
     accuracy: builtins.float
     """Of the new global model on the test set, if there is one. Accuracy is a fraction."""
     loss: builtins.float

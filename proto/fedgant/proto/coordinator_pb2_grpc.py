@@ -59,6 +59,11 @@ class CoordinatorStub(object):
                 request_serializer=fedgant_dot_proto_dot_coordinator__pb2.SubmitSummaryRequest.SerializeToString,
                 response_deserializer=fedgant_dot_proto_dot_coordinator__pb2.SubmitSummaryResponse.FromString,
                 )
+        self.SubmitSums = channel.stream_unary(
+                '/fedgant.v1.Coordinator/SubmitSums',
+                request_serializer=fedgant_dot_proto_dot_coordinator__pb2.SubmitSumsRequest.SerializeToString,
+                response_deserializer=fedgant_dot_proto_dot_coordinator__pb2.SubmitSumsResponse.FromString,
+                )
         self.ResendFile = channel.stream_unary(
                 '/fedgant.v1.Coordinator/ResendFile',
                 request_serializer=fedgant_dot_proto_dot_coordinator__pb2.ResendFileRequest.SerializeToString,
@@ -144,7 +149,8 @@ class CoordinatorServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def SubmitHistogram(self, request, context):
-        """How many images the client holds of each class. Part of the audition, unless it is private.
+        """How many images the client holds of each class. Part of the audition, unless it is private, and
+        the answer to a COUNT task.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -162,6 +168,14 @@ class CoordinatorServicer(object):
         """With private evidence, this takes the place of the histogram and the sample batch: one header,
         then the chunks of a safetensors file with `sums` (float32: classes, features) and `counts`
         (float32). docs/privacy.md defines them. Always send the same file: never draw the noise again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SubmitSums(self, request_iterator, context):
+        """How a model did on the client's held-out images: one header, then the chunks of the counts and
+        sums that docs/evaluation.md defines.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -257,6 +271,11 @@ def add_CoordinatorServicer_to_server(servicer, server):
                     servicer.SubmitSummary,
                     request_deserializer=fedgant_dot_proto_dot_coordinator__pb2.SubmitSummaryRequest.FromString,
                     response_serializer=fedgant_dot_proto_dot_coordinator__pb2.SubmitSummaryResponse.SerializeToString,
+            ),
+            'SubmitSums': grpc.stream_unary_rpc_method_handler(
+                    servicer.SubmitSums,
+                    request_deserializer=fedgant_dot_proto_dot_coordinator__pb2.SubmitSumsRequest.FromString,
+                    response_serializer=fedgant_dot_proto_dot_coordinator__pb2.SubmitSumsResponse.SerializeToString,
             ),
             'ResendFile': grpc.stream_unary_rpc_method_handler(
                     servicer.ResendFile,
@@ -448,6 +467,23 @@ class Coordinator(object):
         return grpc.experimental.stream_unary(request_iterator, target, '/fedgant.v1.Coordinator/SubmitSummary',
             fedgant_dot_proto_dot_coordinator__pb2.SubmitSummaryRequest.SerializeToString,
             fedgant_dot_proto_dot_coordinator__pb2.SubmitSummaryResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SubmitSums(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(request_iterator, target, '/fedgant.v1.Coordinator/SubmitSums',
+            fedgant_dot_proto_dot_coordinator__pb2.SubmitSumsRequest.SerializeToString,
+            fedgant_dot_proto_dot_coordinator__pb2.SubmitSumsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -88,7 +88,9 @@ class CoordinatorStub:
         fedgant.proto.coordinator_pb2.SubmitHistogramRequest,
         fedgant.proto.coordinator_pb2.SubmitHistogramResponse,
     ]
-    """How many images the client holds of each class. Part of the audition, unless it is private."""
+    """How many images the client holds of each class. Part of the audition, unless it is private, and
+    the answer to a COUNT task.
+    """
 
     SubmitSamples: grpc.StreamUnaryMultiCallable[
         fedgant.proto.coordinator_pb2.SubmitSamplesRequest,
@@ -105,6 +107,14 @@ class CoordinatorStub:
     """With private evidence, this takes the place of the histogram and the sample batch: one header,
     then the chunks of a safetensors file with `sums` (float32: classes, features) and `counts`
     (float32). docs/privacy.md defines them. Always send the same file: never draw the noise again.
+    """
+
+    SubmitSums: grpc.StreamUnaryMultiCallable[
+        fedgant.proto.coordinator_pb2.SubmitSumsRequest,
+        fedgant.proto.coordinator_pb2.SubmitSumsResponse,
+    ]
+    """How a model did on the client's held-out images: one header, then the chunks of the counts and
+    sums that docs/evaluation.md defines.
     """
 
     ResendFile: grpc.StreamUnaryMultiCallable[
@@ -197,7 +207,9 @@ class CoordinatorAsyncStub:
         fedgant.proto.coordinator_pb2.SubmitHistogramRequest,
         fedgant.proto.coordinator_pb2.SubmitHistogramResponse,
     ]
-    """How many images the client holds of each class. Part of the audition, unless it is private."""
+    """How many images the client holds of each class. Part of the audition, unless it is private, and
+    the answer to a COUNT task.
+    """
 
     SubmitSamples: grpc.aio.StreamUnaryMultiCallable[
         fedgant.proto.coordinator_pb2.SubmitSamplesRequest,
@@ -214,6 +226,14 @@ class CoordinatorAsyncStub:
     """With private evidence, this takes the place of the histogram and the sample batch: one header,
     then the chunks of a safetensors file with `sums` (float32: classes, features) and `counts`
     (float32). docs/privacy.md defines them. Always send the same file: never draw the noise again.
+    """
+
+    SubmitSums: grpc.aio.StreamUnaryMultiCallable[
+        fedgant.proto.coordinator_pb2.SubmitSumsRequest,
+        fedgant.proto.coordinator_pb2.SubmitSumsResponse,
+    ]
+    """How a model did on the client's held-out images: one header, then the chunks of the counts and
+    sums that docs/evaluation.md defines.
     """
 
     ResendFile: grpc.aio.StreamUnaryMultiCallable[
@@ -320,7 +340,9 @@ class CoordinatorServicer(metaclass=abc.ABCMeta):
         request: fedgant.proto.coordinator_pb2.SubmitHistogramRequest,
         context: _ServicerContext,
     ) -> typing.Union[fedgant.proto.coordinator_pb2.SubmitHistogramResponse, collections.abc.Awaitable[fedgant.proto.coordinator_pb2.SubmitHistogramResponse]]:
-        """How many images the client holds of each class. Part of the audition, unless it is private."""
+        """How many images the client holds of each class. Part of the audition, unless it is private, and
+        the answer to a COUNT task.
+        """
 
     @abc.abstractmethod
     def SubmitSamples(
@@ -341,6 +363,16 @@ class CoordinatorServicer(metaclass=abc.ABCMeta):
         """With private evidence, this takes the place of the histogram and the sample batch: one header,
         then the chunks of a safetensors file with `sums` (float32: classes, features) and `counts`
         (float32). docs/privacy.md defines them. Always send the same file: never draw the noise again.
+        """
+
+    @abc.abstractmethod
+    def SubmitSums(
+        self,
+        request_iterator: _MaybeAsyncIterator[fedgant.proto.coordinator_pb2.SubmitSumsRequest],
+        context: _ServicerContext,
+    ) -> typing.Union[fedgant.proto.coordinator_pb2.SubmitSumsResponse, collections.abc.Awaitable[fedgant.proto.coordinator_pb2.SubmitSumsResponse]]:
+        """How a model did on the client's held-out images: one header, then the chunks of the counts and
+        sums that docs/evaluation.md defines.
         """
 
     @abc.abstractmethod

@@ -14,14 +14,17 @@ from fedgant.common.limits import MAX_SAMPLE_BATCH_BYTES
 from fedgant.common.tensors.layout import Layout
 from fedgant.common.tensors.state_dicts import parameter_names
 from fedgant.common.text import listed
+from fedgant.server.aggregation.class_weights import balanced_weights
 from fedgant.server.aggregation.divergence import DivergedError
 from fedgant.server.aggregation.round import RoundCloser
+from fedgant.server.evaluation.pooling import close_evaluation
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.live.log import RunLog
 from fedgant.server.live.status_feed import StatusFeed
 from fedgant.server.logic import events, rounds
 from fedgant.server.logic.early_stopping import failed_round
-from fedgant.server.logic.state import State, files_needed
+from fedgant.server.logic.state import SiteTests, State
+from fedgant.server.logic.stored_files import files_needed
 from fedgant.server.presentation.tensorboard import TensorBoardWriter
 from fedgant.server.report.files import write_model
 from fedgant.server.results import Scorer
@@ -117,6 +120,11 @@ class Coordinator:
             case rounds.Wait():
                 self.log.note_wait(step.reason)
                 await ledger.changed(min(step.until - ledger.now(), _POLL_SECONDS))
+            case rounds.WeighClasses():
+                weights = balanced_weights(ledger.state)
+                ledger.record(events.ClassWeightsSet(weights=weights, at=ledger.now()))
+            case rounds.PoolSums():
+                await self._pool(step.tests)
             case rounds.Aggregate():
                 work = partial(self._closer.close, ledger.state, step.round)
                 ledger.record(await self._off_the_loop(work))
@@ -127,6 +135,16 @@ class Coordinator:
                 ledger.record(await self._off_the_loop(partial(self._score, loop)))
             case _:
                 ledger.record(step)
+
+    async def _pool(self, tests: SiteTests) -> None:
+        ledger = self.ledger
+        with self.log.capturing():
+            closed = await asyncio.to_thread(
+                close_evaluation, ledger.state, tests, ledger.folder.blobs
+            )
+        # Sums that have come meanwhile are pooled at the next step.
+        if ledger.state.open_tests == tests:
+            ledger.record(closed)
 
     def _prune(self, state: State) -> None:
         # Only diffs are written over, since a slow client may still be pulling an old model.
@@ -213,5 +231,5 @@ class Coordinator:
             loop.call_soon_threadsafe(self.status.show_scoring, progress)
 
         folder, given = self.ledger.folder, self._preparation
-        scorer = Scorer(folder, given.classifier, given.test, show)
+        scorer = Scorer(folder, given.classifier, given.test, show, self._closer.test_logits)
         return scorer.make_result(folder, self.ledger.state.settings.scoring, official=True)

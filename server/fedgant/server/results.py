@@ -7,19 +7,25 @@ import itertools
 import shutil
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
 
+from fedgant.common import logs
 from fedgant.common.config.settings import ScoringSettings, Settings
 from fedgant.common.data.images import Images
+from fedgant.common.documents.evaluation import Evaluation as ModelEvaluation
 from fedgant.common.errors import FedgantError, InputError, is_disk_full, is_out_of_memory
+from fedgant.common.evaluation.sums import Sums
 from fedgant.common.files import rename_durably
 from fedgant.common.models.classifier import Classifier
+from fedgant.common.plan import ImageSpec
+from fedgant.common.tensors.state_dicts import load_weights
+from fedgant.server.evaluation.final import final_evaluation
 from fedgant.server.logic.events import RunScored, RunStarted
 from fedgant.server.logic.state import State, replay
 from fedgant.server.presentation.files import present_or_warn
@@ -34,6 +40,8 @@ from fedgant.server.startup.initial_model import rebuild_model
 from fedgant.server.startup.preparation import load_test_set
 from fedgant.server.storage.folders import ResultsFolder, RunFolder
 
+_logger = logs.get_logger(__name__)
+
 
 @dataclass(frozen=True)
 class Scorer:
@@ -42,8 +50,10 @@ class Scorer:
     run: RunFolder
     classifier: Classifier
     test: Images | None
-    """Real test images, for the cross-check."""
+    """Real test images, for the model's figures and the cross-check."""
     show: Show
+    test_logits: Mapping[str, torch.Tensor] = field(default_factory=dict)
+    """Those that are known already, by the model's hash."""
 
     def make_result(
         self, target: ResultsFolder, scoring: ScoringSettings, official: bool
@@ -58,7 +68,8 @@ class Scorer:
             logits, findings = (
                 (evaluation.logits, evaluation.findings) if evaluation else (None, None)
             )
-            record = make_record(charter, history, scoring, official, findings)
+            figures = self._figures(state)
+            record = make_record(charter, history, scoring, official, findings, figures)
             scores = record.score(logits)
             evidence = encode_evidence(target, record, evaluation)
             report = build_report(record, logits, scores, hashes_of(target, state, evidence))
@@ -66,12 +77,29 @@ class Scorer:
         present_or_warn(target, report, report_sha256, state)
         return scored_event(report, scoring.enabled)
 
+    def _figures(self, state: State) -> ModelEvaluation | None:
+        """How good the model is. Scoring again does not change that, so it keeps the first."""
+        if state.scores:
+            with suppress(FedgantError, FileNotFoundError):
+                return read_record(self.run.record).evaluation
+            return None
+        sums = None
+        if test := self.test:
+            if (logits := self.test_logits.get(state.final_model)) is None:
+                weights = load_file(self.run.blobs.checked(state.final_model))
+                load_weights(self.classifier.model, weights)
+                logits = self.classifier.predict(test.x)
+            sums = Sums.of(logits, test.y, test.groups)
+        return final_evaluation(state, self.run.blobs, sums)
+
     def _evaluate(self, state: State, scoring: ScoringSettings) -> Evaluation | None:
         """Runs the models on a generated test set. Returns None if no client has auditioned."""
         blobs, charter = self.run.blobs, state.charter
         if not (sent := client_files(state, blobs)):
             return None
-        initial, joint = (load_file(blobs.checked(f)) for f in (charter.initial_model, state.model))
+        initial, joint = (
+            load_file(blobs.checked(f)) for f in (charter.initial_model, state.final_model)
+        )
         test = self.test if scoring.cross_check else None
         return evaluate(
             self.classifier, initial, joint, sent, scoring, charter.plan.seed, test, self.show
@@ -124,8 +152,10 @@ def rescore(
     """
     state, scoring = run.store.load(), settings.scoring
     images = state.charter.plan.images
-    classifier = rebuild_model(model, images, run.blobs.checked(state.model), device)
+    classifier = rebuild_model(model, images, run.blobs.checked(state.final_model), device)
     test = load_test_set(settings, images) if scoring.cross_check else None
+    if not (test or state.scores):
+        test = _test_set_if_at_hand(settings, images)
     scorer = Scorer(run, classifier, test, show)
     is_as_agreed = pays_alike(scoring, state.settings.scoring)
     if is_as_agreed and not state.scores:
@@ -140,6 +170,14 @@ def rescore(
     finally:
         shutil.rmtree(draft.path, ignore_errors=True)
     return target, scored
+
+
+def _test_set_if_at_hand(settings: Settings, images: ImageSpec) -> Images | None:
+    try:
+        return load_test_set(settings, images)
+    except InputError as error:
+        _logger.warning(f"Warning: the report will lack the figures on the test set. {error}")
+        return None
 
 
 def _was_scored_as_now(run: RunFolder, state: State) -> bool:

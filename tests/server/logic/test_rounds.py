@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from fedgant.server.logic import events
 from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.rounds import Aggregate, Score, Wait, next_step, pick_clients
-from fedgant.server.logic.state import files_needed
+from fedgant.server.logic.stored_files import files_needed
 from support.states import after, auditioned, closed, in_round_one, joined, new_run, opened, pushed
 
 

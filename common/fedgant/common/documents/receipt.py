@@ -3,6 +3,17 @@
 from pydantic import BaseModel
 
 
+class Tested(BaseModel):
+    """A model that a client has tested on its held-out images."""
+
+    model: str
+    value: float | None = None
+    """Of the run's metric, once the coordinator has taken the sums."""
+
+
+AUDITION_TEST, FINAL_TEST = "audition", "final"
+
+
 class Receipt(BaseModel):
     """A client's record of the terms, and of what it sent and received."""
 
@@ -20,6 +31,10 @@ class Receipt(BaseModel):
     """Of each diff that the coordinator took, by round. Round 0 is the audition."""
     sent: dict[int, list[str]] = {}
     """For each round that it was asked to train in, the hash of each diff that it began to send."""
+    class_weights: list[float] | None = None
+    """Those that the coordinator gave it to train with."""
+    tested: dict[str, Tested] = {}
+    """The tests whose sums it began to send, by the round's number, `audition` or `final`."""
     model_sha256: str | None = None
     report_sha256: str | None = None
     """The report holds the hash of every other file of the final record."""

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from fedgant.common.config.settings import FederationSettings
 from fedgant.common.data.images import Images
+from fedgant.common.evaluation.metrics import value_of
+from fedgant.common.evaluation.sums import Sums
 from fedgant.common.metrics import MetricValues, measure
 from fedgant.common.models.classifier import Classifier
 from fedgant.common.models.spectral_norm import with_fitted_vectors
@@ -27,7 +29,7 @@ from fedgant.server.aggregation.divergence import DivergedError, check_health, p
 from fedgant.server.aggregation.server_optimizer import make_server_optimizer
 from fedgant.server.free_riders.sketches import Inspector
 from fedgant.server.logic.events import Inspection, RoundClosed
-from fedgant.server.logic.state import Round, State
+from fedgant.server.logic.state import TEST_METRIC, Round, State
 from fedgant.server.storage.blobs import Blobs
 
 
@@ -50,12 +52,15 @@ class RoundCloser:
         self._optimizer = make_server_optimizer(federation, self._parameters)
         self._inspector = Inspector(blobs, classifier.model)
         self._initial_norm: float | None = None
+        self.test_logits: dict[str, Tensor] = {}
+        """Of the latest model, under its hash, so that the result need not run it again."""
 
     def close(self, state: State, round_: Round) -> RoundClosed:
         """Stores the round's new global model, and gives the event that names it."""
         model = self._next_model(state, round_)
-        evaluation = self._test_and_check(state, round_, model)
+        evaluation, logits = self._test_and_check(state, round_, model)
         stored = self._blobs.put(stream(model))
+        self.test_logits = {stored: logits} if self._test else {}
         inspections: dict[str, Inspection] = {}
         sketches = None
         if state.settings.scoring.enabled:
@@ -75,8 +80,13 @@ class RoundCloser:
         )
         return with_fitted_vectors(self._classifier.model, base | self._optimizer.apply(base, step))
 
-    def _test_and_check(self, state: State, round_: Round, model: Tensors) -> MetricValues | None:
-        """Returns the model's metrics on the test set, if any. Raises if the model has diverged."""
+    def _test_and_check(
+        self, state: State, round_: Round, model: Tensors
+    ) -> tuple[MetricValues | None, Tensor]:
+        """Returns the model's metrics on the test set, if any, and its logits.
+
+        Raises if the model has diverged.
+        """
         if name := first_non_finite(model):
             raise DivergedError(round_.number, f"the new model's {name} holds NaN or infinity")
         if self._initial_norm is None:
@@ -91,7 +101,11 @@ class RoundCloser:
             guessing=task.loss_of_guessing(logits.shape[1]),
             logits_before=lambda: self._logits(self._load(round_.base_model)),
         )
-        return evaluation
+        metric = state.settings.evaluation.metric
+        if evaluation and self._test and metric != "accuracy":
+            value = value_of(Sums.of(logits, self._test.y, None), metric)
+            evaluation |= {} if value is None else {TEST_METRIC: value}
+        return evaluation, logits
 
     def _logits(self, model: Tensors) -> Tensor:
         load_weights(self._classifier.model, model)

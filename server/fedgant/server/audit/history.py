@@ -7,6 +7,8 @@ have been the same in every release.
 from collections.abc import Iterator
 
 from fedgant.common.text import listed
+from fedgant.server.aggregation.class_weights import balanced_weights
+from fedgant.server.audit.differences import differences
 from fedgant.server.logic import events
 from fedgant.server.logic.events import AUDITION, Event
 from fedgant.server.logic.outliers import find_enormous
@@ -25,6 +27,8 @@ def history_problems(record: RunRecord) -> Iterator[str]:
         yield "evidence/record.json has auditions, and lacks the findings of their scoring"
     if state.open_round or state.rounds_done != state.total_rounds:
         yield f"evidence/record.json has {state.rounds_done} of {state.total_rounds} rounds"
+    if record.evaluation and record.evaluation.round != state.kept_round:
+        yield f"evidence/record.json has the figures of another round than {state.kept_round}"
 
 
 def _broken_rule(state: State, event: Event) -> str | None:
@@ -32,8 +36,13 @@ def _broken_rule(state: State, event: Event) -> str | None:
     match event:
         case events.ClientJoined() if len({*state.clients, event.name}) > federation.clients:
             return f"{event.name} joins, and the run's {federation.clients} seats are taken"
-        case events.HistogramReceived() if sum(event.counts) != state.clients[event.name].samples:
-            return f"the class counts of {event.name} do not add up to its number of images"
+        case events.HistogramReceived() if state.charter.plan.images.task == "single-label":
+            if sum(event.counts) != state.clients[event.name].samples:
+                return f"the class counts of {event.name} do not add up to its number of images"
+        case events.ClassWeightsSet():
+            is_wrong = any(differences([*event.weights], [*balanced_weights(state)]))
+            if is_wrong or not state.awaits_counts:
+                return "the class weights do not follow from the terms and the clients' counts"
         case events.RoundOpened():
             drawn = pick_clients(state.clients, federation.picks, state.settings.seed, number + 1)
             if round_:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fedgant.common.documents.receipt import Receipt
+from fedgant.common.documents.receipt import AUDITION_TEST, FINAL_TEST, Receipt
 from fedgant.common.documents.strict_json import RepeatedKeyError, parse_json
 from fedgant.common.errors import InputError
 from fedgant.common.files import file_sha256, sha256
+from fedgant.server.audit.differences import differences
 from fedgant.server.audit.verify import Verified
 from fedgant.server.logic.events import AUDITION
 from fedgant.server.logic.state import State
@@ -87,7 +88,8 @@ def receipt_problems(
         "The number of images": (receipt.samples, client.samples),
         "The histogram": (receipt.histogram, list(client.histogram or ())),
         "The sample batch or summary": (receipt.evidence_sha256, client.evidence),
-        "model.safetensors": (receipt.model_sha256, state.model),
+        "The class weights": (receipt.class_weights, list(verified.report.class_weights or ())),
+        "model.safetensors": (receipt.model_sha256, state.final_model),
         "report.json": (receipt.report_sha256, file_sha256(verified.folder.report)),
     }
     # A stopped run may have dropped the round after its last.
@@ -102,6 +104,7 @@ def receipt_problems(
                 ", which matches only the run's first result" if subject == "report.json" else ""
             )
             yield f"{subject}: what is here differs from {whose}{aside}"
+    yield from (f"{line}, and {whose} says otherwise" for line in _other_tests(verified, receipt))
     if (
         receipt.report_sha256 == file_sha256(verified.folder.report)
         and not verified.report.official
@@ -116,6 +119,21 @@ def receipt_problems(
                 f"Round {number} has a diff that {whose} says was never sent. If {receipt.name} "
                 "also ran with another state folder, give that receipt too"
             )
+
+
+def _other_tests(verified: Verified, receipt: Receipt) -> Iterator[str]:
+    """Words each figure on the client's held-out images that is not the one that it found."""
+    report, name = verified.report, receipt.name
+    stated = {str(round_.round): round_.held_out_by_site.get(name) for round_ in report.rounds}
+    if (figures := report.evaluation) and (site := figures.sites.get(name)):
+        for key, metrics in ((AUDITION_TEST, site.alone), (FINAL_TEST, site.joint)):
+            stated[key] = metrics.value(figures.metric) if metrics else None
+    for key, tested in receipt.tested.items():
+        if None not in (stated.get(key), tested.value) and any(
+            differences(stated[key], tested.value)
+        ):
+            model = f"the model of round {key}" if key.isdecimal() else f"the {key} model"
+            yield f"The report gives {model} {stated[key]:.3f} on the held-out images of {name}"
 
 
 def _was_kept_throughout(receipt: Receipt, number: int) -> bool:

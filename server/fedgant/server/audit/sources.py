@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from fedgant.common.files import file_sha256
 from fedgant.server.audit.verify import Verified
 from fedgant.server.logic.events import RunScored
-from fedgant.server.logic.state import files_needed, replay
+from fedgant.server.logic.state import replay
+from fedgant.server.logic.stored_files import files_needed
 from fedgant.server.report.build import scored_event
 from fedgant.server.report.record import public_charter, public_events
 from fedgant.server.storage.blobs import DamagedFileError
@@ -43,7 +44,7 @@ def _first_result_problems(
         yield "report.json is marked unofficial, and a run's first result never is"
     # The status shows the store's copy of the scores.
     scored = scored_event(verified.report, verified.record.scoring.enabled)
-    if (stored.contributions, stored.notes) != (scored.contributions, scored.notes):
+    if stored.model_copy(update={"report_sha256": scored.report_sha256}) != scored:
         yield f"{store} has changed: it does not hold the scores and notes of report.json"
     elif stored.report_sha256 not in (None, file_sha256(verified.folder.report)):
         yield f"report.json has changed: its hash is not the one in {store}"

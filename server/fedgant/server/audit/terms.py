@@ -51,6 +51,7 @@ def _plan_differences(charter: Charter) -> Iterator[str]:
     expected: dict[str, Any] = {
         **{key: settings[key] for key in ("seed", "model", "training", "compression", "audition")},
         **{key: scoring[key] for key in ("evidence", "samples_per_client")},
+        "holdout": settings["evaluation"]["holdout"],
         "rounds": settings["federation"]["rounds"],
         "epsilon": scoring["epsilon"] if scoring["evidence"] == "private" else None,
     }

@@ -38,6 +38,8 @@ def taken_on_trust(
     )
     if state.total_rounds < state.settings.federation.rounds:
         lines.append(f"That the run had to end after round {state.total_rounds}.")
+    if state.kept_round != state.rounds_done:
+        lines.append(f"That round {state.kept_round} made the best model, which steered GANT.")
     if verified.record.scoring.weigh_by_count:
         lines.append("That each client holds as many images as it said, which weighs its votes.")
     return lines

@@ -76,7 +76,7 @@ def verify_arithmetic(folder: ResultsFolder) -> Verified:
         logits = read_logits(folder, record.state)
         listed = [*files, *(folder.confidential if logits else ())]
         known = {name: str(hashes.get(name)) for name in map(folder.name_of, listed)}
-        known[folder.model.name] = record.state.model
+        known[folder.model.name] = record.state.final_model
         recomputed = build_report(record, logits, record.score(logits), known)
         expected = _without(recomputed.model_dump(mode="json"), record.later_fields())
         _adopt_wording(stated, expected, recomputed)
@@ -153,6 +153,8 @@ def _without(tree: Any, fields: Set[str], prefix: str = "") -> Any:
         return [_without(item, fields, prefix) for item in tree]
     if not (isinstance(tree, dict) and any(field.startswith(prefix) for field in fields)):
         return tree
+    if any(field.startswith(f"{prefix}*.") for field in fields):
+        return {key: _without(value, fields, f"{prefix}*.") for key, value in tree.items()}
     kept = (key for key in tree if prefix + key not in fields)
     return {key: _without(tree[key], fields, f"{prefix}{key}.") for key in kept}
 

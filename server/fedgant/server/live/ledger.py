@@ -11,7 +11,7 @@ from dataclasses import replace
 from fedgant.common.wire.network import SILENCE_SECONDS
 from fedgant.server.live.clock import ServingClock
 from fedgant.server.logic.attendance import Attendance
-from fedgant.server.logic.events import DeadlinesMoved, Event, RoundClosed
+from fedgant.server.logic.events import DeadlinesMoved, EvaluationClosed, Event, RoundClosed
 from fedgant.server.logic.state import State, apply
 from fedgant.server.logic.tasks import task_for
 from fedgant.server.storage.folders import RunFolder
@@ -89,6 +89,8 @@ class Ledger:
         if isinstance(event, RoundClosed):
             filled = {"bytes_down": self._bytes_down, "at": self.now()}
             event, self._bytes_down = event.model_copy(update=filled), 0
+        elif isinstance(event, EvaluationClosed):
+            event = event.model_copy(update={"at": self.now()})
         before, after = self.state, apply(self.state, event)
         self.folder.store.append(event)
         self.state = after
@@ -102,8 +104,9 @@ class Ledger:
         self.notify()
 
     def count_download(self, size: int) -> None:
-        """Adds bytes to the open round, whose closing event stores their sum."""
-        if self.state.open_round:
+        """Adds bytes to the next round to close, whose closing event stores their sum."""
+        # A client that has pulled a model to test it trains from that copy.
+        if self.state.open_round or self.state.open_tests:
             self._bytes_down += size
 
     def attendance(self) -> Attendance:

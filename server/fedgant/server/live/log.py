@@ -11,6 +11,7 @@ from fedgant.common.text import counted, format_duration, listed
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.logic import events
 from fedgant.server.logic.attendance import Attendance
+from fedgant.server.logic.early_stopping import watches_the_metric
 from fedgant.server.logic.outliers import oversized
 from fedgant.server.logic.state import State
 from fedgant.server.logic.status import round_status
@@ -111,6 +112,9 @@ def _describe(event: events.Event, before: State, after: State) -> str:
             return "Sample batch accepted"
         case events.SummaryReceived():
             return "Private summary accepted"
+        case events.ClassWeightsSet():
+            weights = zip(after.charter.plan.images.classes, event.weights, strict=True)
+            return f"The class weights are {listed(f'{name} {w:.3g}' for name, w in weights)}"
         case events.DiffAccepted(diff=diff):
             return (
                 f"{'Diff' if event.round else 'Audition'} accepted: {counted(diff.size, 'byte')}, "
@@ -133,10 +137,30 @@ def _describe(event: events.Event, before: State, after: State) -> str:
             large = oversized(after, round_)
             kept = f". Far larger than the others, and kept: {listed(large)}" if large else ""
             return f"Aggregating {counted(len(round_.diffs), 'diff')}{without}{kept}"
+        case events.EvaluationOpened():
+            model = (
+                f"the final model, of round {after.kept_round}," if event.final else "the new model"
+            )
+            return f"The clients are to test {model} on their held-out images"
+        case events.SumsReceived():
+            model = "Test" if event.round else "Test of the audition"
+            return f"{model} {'accepted' if event.sums else 'rejected'}"
+        case events.EvaluationClosed() if after.final_tests:
+            return f"The final model was tested by {counted(len(after.final_tests.sums), 'client')}"
+        case events.EvaluationClosed():
+            tested = round_status(after, after.rounds[-1])
+            return tested.held_out_summary(after.total_rounds, after.settings.evaluation.metric)
         case events.RoundClosed():
-            return round_status(after, after.rounds[-1]).summary(after.total_rounds)
+            return round_status(after, after.rounds[-1]).summary(
+                after.total_rounds, after.settings.evaluation.metric
+            )
         case events.RunStopped(cause="patience"):
-            return f"The loss has ceased to fall: the run ends with round {event.last_round}"
+            why = (
+                "metric has ceased to rise"
+                if watches_the_metric(after)
+                else "loss has ceased to fall"
+            )
+            return f"The {why}: the run ends with round {event.last_round}"
         case events.RunStopped():
             return f"Told to stop: the run ends with round {event.last_round}"
         case events.RunScored():

@@ -30,6 +30,8 @@ class Applicant:
     name: str | None
     own_data: DataOffer | None
     """None asks for a shard."""
+    evaluates: bool = False
+    """It has held-out images."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,7 @@ def _rejoin(
             RefusalKind.NAME_TAKEN,
             f"A client named {client.name} has joined with other data. "
             f"{'Give' if is_invited else 'Choose another --name or, if that was you, give'} the "
-            "same data as before.",
+            f"same data{' and held-out images' if client.evaluates else ''} as before.",
         )
     return _contest(client, applicant, attendance) or _seat_of(client, applicant)
 
@@ -170,6 +172,7 @@ def _seat_of(client: Client, applicant: Applicant) -> ClientJoined:
         samples=client.samples,
         shard=client.shard,
         fingerprint=client.fingerprint,
+        evaluates=applicant.evaluates,
     )
 
 
@@ -181,6 +184,7 @@ def _new_seat(state: State, applicant: Applicant, attendance: Attendance) -> Cli
             ticket_hash=applicant.ticket_hash,
             samples=own_data.samples,
             fingerprint=own_data.fingerprint,
+            evaluates=applicant.evaluates,
         )
     sizes = state.charter.shard_sizes
     shard = _free_shard(state, applicant.name or "", attendance.unseated(state))
@@ -189,6 +193,7 @@ def _new_seat(state: State, applicant: Applicant, attendance: Attendance) -> Cli
         ticket_hash=applicant.ticket_hash,
         samples=sizes[shard],
         shard=shard,
+        evaluates=applicant.evaluates,
     )
 
 

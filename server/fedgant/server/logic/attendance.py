@@ -73,6 +73,8 @@ UNKNOWN = Attendance()
 
 def _missed_its_last_turn(state: State, name: str) -> bool:
     for round_ in reversed(state.rounds[: state.rounds_done]):
+        if (tests := round_.tests) and not tests.is_open and name in tests.asked:
+            return name not in tests.answers
         if name in round_.picked:
             return name not in round_.diffs and name not in round_.rejections
     client = state.clients[name]

@@ -1,4 +1,4 @@
-"""Ending a run before its last round: for the operator, or because the loss has ceased to fall."""
+"""Ending a run before its last round: for the operator, or because it has ceased to improve."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,8 @@ from fedgant.server.logic.state import State
 def early_stop(state: State, at_once: bool = False) -> RunStopped | None:
     """The event that `fedgant stop` causes now. None if it changes nothing, or leaves no round."""
     last_round = state.rounds_done if state.failure or at_once else len(state.rounds)
+    if state.open_tests and not state.is_hurried and state.phase != "done":
+        return RunStopped(last_round=last_round)
     if not last_round or last_round == state.stopped_after or state.phase in ("scoring", "done"):
         return None
     return RunStopped(last_round=last_round)
@@ -24,14 +26,22 @@ def failed_round(state: State, reason: str) -> RunStopped | RunFailed:
 
 
 def has_stopped_improving(state: State) -> bool:
-    """Whether `federation.patience` rounds have passed with no new lowest loss."""
+    """Whether `federation.patience` rounds have passed with no new best."""
     federation = state.settings.federation
     if not federation.patience:
         return False
+    if watches_the_metric(state):
+        falls = [-value for value in state.judged_values().values()]
+        return rounds_since_lowest(falls, federation.min_improvement) >= federation.patience
     losses = [
         r.evaluation[LOSS.name] if r.evaluation else state.train_loss(r) for r in state.rounds
     ]
     return rounds_since_lowest(losses, federation.min_improvement) >= federation.patience
+
+
+def watches_the_metric(state: State) -> bool:
+    """Whether patience goes by the metric. With no images to measure that on, it has the loss."""
+    return state.settings.evaluation.stop_on == "metric" and bool(state.judged_values())
 
 
 def rounds_since_lowest(losses: Sequence[float | None], min_improvement: float) -> int:

@@ -41,6 +41,15 @@ class Inspection(Record):
     """How far it is from noise, in standard deviations. None where that cannot be told."""
 
 
+class StoredSums(Record):
+    """How a model did on one client's held-out images: the file of sums, and figures in brief."""
+
+    file: str
+    value: float | None
+    """Of the run's metric."""
+    gain_interval: tuple[float, float] | None = None
+
+
 class RunStarted(Record):
     """A coordinator has started. It is the first event, and the first after each resume."""
 
@@ -68,6 +77,8 @@ class ClientJoined(Record):
     fingerprint: str | None = None
     afresh: bool = False
     """It has come back with other data, and all that it sent before is forgotten."""
+    evaluates: bool = False
+    """It has held-out images."""
 
 
 class TermsRefused(Record):
@@ -105,6 +116,14 @@ class SummaryReceived(Record):
     file: str
     histogram: tuple[int, ...]
     """Estimated from the summary's noisy counts."""
+
+
+class ClassWeightsSet(Record):
+    """The clients' counts have settled balanced class weights, so training can begin."""
+
+    kind: Literal["class-weights-set"] = "class-weights-set"
+    weights: tuple[float, ...]
+    at: float
 
 
 class DiffAccepted(Record):
@@ -177,6 +196,34 @@ class RoundClosed(Record):
     """What later rounds' diffs are compared with."""
 
 
+class EvaluationOpened(Record):
+    """The clients with held-out images are to test the latest round's model, or the final one."""
+
+    kind: Literal["evaluation-opened"] = "evaluation-opened"
+    final: bool
+    at: float
+
+
+class SumsReceived(Record):
+    """A client has answered the open evaluation or, for round 0, tested its audition model."""
+
+    kind: Literal["sums-received"] = "sums-received"
+    name: str
+    round: int
+    sums: StoredSums | None
+    """None if they were unusable."""
+
+
+class EvaluationClosed(Record):
+    kind: Literal["evaluation-closed"] = "evaluation-closed"
+    value: float | None
+    """The run's metric on the images of all who answered."""
+    comparable: float | None
+    """The best earlier round's, plus this one's lead on the clients that tested both."""
+    at: float = 0.0
+    """The ledger fills it in."""
+
+
 class RunStopped(Record):
     """The run ends early. An open round past `last_round` is dropped."""
 
@@ -193,6 +240,8 @@ class RunScored(Record):
     notes: tuple[str, ...] = ()
     report_sha256: str | None = None
     """Older releases did not store it."""
+    warnings: tuple[str, ...] = ()
+    """About the model."""
 
 
 class ResultsCollected(Record):
@@ -219,6 +268,7 @@ Event = Annotated[
     | HistogramReceived
     | SamplesReceived
     | SummaryReceived
+    | ClassWeightsSet
     | DiffAccepted
     | DiffRejected
     | DiffExcluded
@@ -227,6 +277,9 @@ Event = Annotated[
     | StandInsPicked
     | RoundSealed
     | RoundClosed
+    | EvaluationOpened
+    | SumsReceived
+    | EvaluationClosed
     | RunStopped
     | RunScored
     | ResultsCollected

@@ -10,6 +10,7 @@ from fedgant.server.logic.attendance import UNKNOWN, Attendance
 from fedgant.server.logic.early_stopping import failed_round, has_stopped_improving
 from fedgant.server.logic.events import (
     DiffExcluded,
+    EvaluationOpened,
     RoundOpened,
     RoundSealed,
     RunFailed,
@@ -17,8 +18,8 @@ from fedgant.server.logic.events import (
     StandInsPicked,
 )
 from fedgant.server.logic.outliers import find_enormous
-from fedgant.server.logic.state import Round, State
-from fedgant.server.logic.tasks import owes_audition
+from fedgant.server.logic.state import Round, SiteTests, State
+from fedgant.server.logic.tasks import owes_audition, owes_counts
 
 RECONNECT_SECONDS = 60.0
 """What clients get, at the least, to connect and send again after the coordinator was long away."""
@@ -40,6 +41,18 @@ class Aggregate:
 
 
 @dataclass(frozen=True)
+class WeighClasses:
+    """The step of settling balanced class weights, from the counts that have come."""
+
+
+@dataclass(frozen=True)
+class PoolSums:
+    """The step of closing an evaluation, with the sums that have come."""
+
+    tests: SiteTests
+
+
+@dataclass(frozen=True)
 class Score:
     """The step of making the result, once the rounds are over."""
 
@@ -48,8 +61,11 @@ class Score:
 
 Step = (
     Wait
+    | WeighClasses
     | Aggregate
+    | PoolSums
     | Score
+    | EvaluationOpened
     | DiffExcluded
     | RoundOpened
     | StandInsPicked
@@ -69,13 +85,29 @@ def next_step(state: State, now: float, attendance: Attendance = UNKNOWN) -> Ste
             return _while_joining(state, now, attendance)
         case "training" if state.open_round:
             return _during_round(state, state.open_round, now, attendance)
+        case "training" | "scoring" if state.open_tests:
+            return _during_tests(state, state.open_tests, now, attendance)
+        case "training" | "scoring" if is_evaluation_due(state):
+            return EvaluationOpened(final=False, at=now)
         case "training" if has_stopped_improving(state):
             return RunStopped(last_round=state.rounds_done, cause="patience")
         case "training":
             return _open_round(state, now)
+        case "scoring" if not state.final_tests and _has_held_out_images(state):
+            return EvaluationOpened(final=True, at=now)
         case "scoring":
             return Score()
     return None
+
+
+def is_evaluation_due(state: State) -> bool:
+    """Whether the latest round has made a model that the clients have yet to be asked to test."""
+    is_untested = bool(state.rounds) and not state.open_round and not state.latest_tests
+    return is_untested and _has_held_out_images(state)
+
+
+def _has_held_out_images(state: State) -> bool:
+    return any(client.evaluates for client in state.clients.values())
 
 
 def pick_clients(names: Iterable[str], count: int, seed: int, round_number: int) -> tuple[str, ...]:
@@ -95,13 +127,17 @@ def _while_joining(state: State, now: float, attendance: Attendance) -> Step:
     seats, timeout = state.settings.federation.clients, state.settings.audition.timeout
     members, quorum = attendance.members(state), attendance.quorum(state)
     awaited = []
-    if absent := attendance.seats_to_fill(state):
+    # The class weights have waited for the empty seats already.
+    if absent := 0 if state.balanced_weights else attendance.seats_to_fill(state):
         invited = attendance.unseated(state)
         who = f" (invited: {listed(invited)})" if invited else ""
         awaited.append(f"{absent} of {counted(seats, 'client')} to join{who}")
-    owing = [name for name in sorted(state.clients) if owes_audition(state, name)]
+    owes, duty = owes_audition, "audition"
+    if state.awaits_counts:
+        owes, duty = owes_counts, "send class counts"
+    owing = [name for name in sorted(state.clients) if owes(state, name)]
     if owing := [name for name in owing if not attendance.is_revoked(name)]:
-        awaited.append(f"{_named(owing, attendance)} to audition")
+        awaited.append(f"{_named(owing, attendance)} to {duty}")
     if (short := quorum - members - absent) > 0:
         awaited.append(f"{counted(short, 'new invite')}, since the quorum is {quorum}")
     # Round 1 would close the auditions to whoever is about to be invited.
@@ -116,7 +152,7 @@ def _while_joining(state: State, now: float, attendance: Attendance) -> Step:
             reason=f"{members} of {counted(seats, 'client')}{revoked} joined within "
             f"audition.timeout ({format_duration(timeout)}), and a round needs {quorum}."
         )
-    return _open_round(state, now)
+    return WeighClasses() if state.awaits_counts else _open_round(state, now)
 
 
 def _deadline(state: State, start: float, timeout: float) -> float:
@@ -163,6 +199,28 @@ def _during_round(state: State, round_: Round, now: float, attendance: Attendanc
         f"is {quorum}."
     )
     return failed_round(state, "\n  ".join([heading, *causes]))
+
+
+def _during_tests(state: State, tests: SiteTests, now: float, attendance: Attendance) -> Step:
+    """Waits for the clients' sums as a round does for their diffs, but needs no quorum."""
+    timeout = state.settings.federation.round_timeout
+    deadline = _deadline(state, tests.opened_at, timeout)
+    # The clients of a coordinator that has just started, or come back, are still connecting.
+    reconnected = max(state.started_at, state.returned_at) + min(timeout, RECONNECT_SECONDS)
+
+    def deadline_of(name: str) -> float:
+        is_given_up = attendance.is_given_up(state, name)
+        if is_given_up or (state.is_hurried and attendance.is_away(name)):
+            return min(deadline, reconnected)
+        return deadline
+
+    silent = filter(tests.awaits, sorted(tests.asked))
+    if awaited := [n for n in silent if not attendance.is_revoked(n) and now < deadline_of(n)]:
+        model = "the final model" if tests.is_final else f"the model of round {tests.round}"
+        return Wait(
+            f"{_named(awaited, attendance)} to test {model}", max(map(deadline_of, awaited))
+        )
+    return PoolSums(tests)
 
 
 def _stand_ins(state: State, round_: Round, count: int, attendance: Attendance) -> tuple[str, ...]:

@@ -15,10 +15,10 @@ from fedgant.common.documents.status import (
 )
 from fedgant.common.names import natural_order
 from fedgant.server.logic.attendance import UNKNOWN, Attendance
-from fedgant.server.logic.events import AUDITION
-from fedgant.server.logic.rounds import Step, Wait, next_step
+from fedgant.server.logic.events import AUDITION, StoredSums
+from fedgant.server.logic.rounds import Step, Wait, is_evaluation_due, next_step
 from fedgant.server.logic.state import Client, Round, State
-from fedgant.server.logic.tasks import owes_audition
+from fedgant.server.logic.tasks import owes_audition, owes_counts
 
 _ROUNDS_TO_EXTRAPOLATE = 5
 
@@ -33,6 +33,11 @@ def run_status(
     """A run's status. Only the last round can change, so an `earlier` status lends the rest."""
     step = next_step(state, now, attendance)
     closed = earlier.rounds[:-1] if earlier else ()
+    recent = [round_status(state, round_) for round_ in state.rounds[len(closed) :]]
+    if recent and _is_evaluating(state):
+        recent[-1] = recent[-1].model_copy(update={"state": "evaluating"})
+    is_best_kept = state.settings.evaluation.keep == "best"
+    final_sums = state.final_sums()
     return RunStatus(
         run_id=state.charter.plan.run_id,
         phase=state.phase,
@@ -44,17 +49,27 @@ def run_status(
         total_rounds=state.total_rounds,
         progress=scoring if state.phase == "scoring" else _progress(state, now),
         clients=tuple(
-            _client_status(state, state.clients[name], attendance)
+            _client_status(state, state.clients[name], attendance, final_sums.get(name))
             for name in sorted(state.clients, key=natural_order)
         ),
-        rounds=(*closed, *(round_status(state, round_) for round_ in state.rounds[len(closed) :])),
+        rounds=(*closed, *recent),
         contributions=state.scores.contributions if state.scores else (),
         notes=state.scores.notes if state.scores else (),
         ignored=tuple(_ignored(state)),
+        kept_round=(is_best_kept and state.kept_round) or None,
+        warnings=state.scores.warnings if state.scores else (),
     )
 
 
+def _is_evaluating(state: State) -> bool:
+    """Whether the latest round's figures still wait for the clients' tests."""
+    is_open = bool(state.open_tests and not state.open_tests.is_final)
+    return state.phase in ("training", "scoring") and (is_open or is_evaluation_due(state))
+
+
 def round_status(state: State, round_: Round) -> RoundStatus:
+    sums = round_.tests.sums if round_.tests else {}
+    values = ((name, sums[name].value) for name in sorted(sums, key=natural_order))
     return RoundStatus(
         round=round_.number,
         state=round_.stage,
@@ -66,6 +81,8 @@ def round_status(state: State, round_: Round) -> RoundStatus:
         duration=round_.duration,
         bytes_up=sum(diff.size for diff in round_.diffs.values()),
         bytes_down=round_.bytes_down,
+        held_out=round_.tests.value if round_.tests else None,
+        held_out_by_site={name: value for name, value in values if value is not None},
         **(round_.evaluation or {}),
     )
 
@@ -88,6 +105,8 @@ def _waiting_for(state: State, step: Step | None) -> str:
         return ""
     if isinstance(step, Wait):
         return step.reason
+    if state.open_tests or _is_evaluating(state):
+        return "the clients' tests to be pooled"
     if state.phase == "scoring":
         return "the scores" if state.settings.scoring.enabled else "the results to be written"
     if state.open_round:
@@ -98,7 +117,7 @@ def _waiting_for(state: State, step: Step | None) -> str:
 def _progress(state: State, now: float) -> Progress | None:
     federation = state.settings.federation
     if state.phase == "joining":
-        ready = sum(not owes_audition(state, name) for name in state.clients)
+        ready = sum(not (owes_audition(state, n) or owes_counts(state, n)) for n in state.clients)
         return Progress(label="Clients ready", done=ready, total=federation.clients)
     if state.phase != "training":
         return None
@@ -113,7 +132,9 @@ def _progress(state: State, now: float) -> Progress | None:
     )
 
 
-def _client_status(state: State, client: Client, attendance: Attendance) -> ClientStatus:
+def _client_status(
+    state: State, client: Client, attendance: Attendance, joint: StoredSums | None
+) -> ClientStatus:
     return ClientStatus(
         name=client.name,
         samples=client.samples,
@@ -121,6 +142,8 @@ def _client_status(state: State, client: Client, attendance: Attendance) -> Clie
         connected=None if attendance.connected is None else attendance.is_connected(client.name),
         revoked=attendance.is_revoked(client.name),
         audition=_audition_stage(state, client) if state.settings.scoring.enabled else None,
+        alone=client.alone.value if client.alone and client.audition else None,
+        joint=joint.value if joint else None,
     )
 
 

@@ -11,10 +11,12 @@ from fedgant.server.logic.state import State
 class Task:
     """What a client is to do next."""
 
-    kind: Literal["WAIT", "AUDITION", "TRAIN", "COLLECT", "ABANDON"]
+    kind: Literal["WAIT", "AUDITION", "TRAIN", "COLLECT", "ABANDON", "COUNT", "EVALUATE"]
     round: int = 0
     model: str = ""
     reason: str = ""
+    class_weights: tuple[float, ...] = ()
+    final: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,10 @@ def owes_audition(state: State, name: str) -> bool:
     return auditions_are_open(state) and not (client.has_auditioned or client.audition_rejection)
 
 
+def owes_counts(state: State, name: str) -> bool:
+    return state.awaits_counts and state.clients[name].histogram is None
+
+
 def is_unscored(state: State, name: str) -> bool:
     """Whether it is settled that this client gets no score, in a run that has scores."""
     client = state.clients[name]
@@ -49,11 +55,16 @@ def task_for(state: State, name: str) -> Task:
     if state.failure:
         return Task("ABANDON", reason=state.failure)
     if state.phase == "done":
-        return Task("COLLECT", model=state.model)
+        return Task("COLLECT", model=state.final_model)
+    if state.awaits_counts:
+        return Task("COUNT" if owes_counts(state, name) else "WAIT")
+    weights = state.balanced_weights
     if owes_audition(state, name):
-        return Task("AUDITION", AUDITION, state.model)
-    if state.open_round and state.open_round.awaits(name):
-        return Task("TRAIN", state.open_round.number, state.model, _exclusion(state, name))
+        return Task("AUDITION", AUDITION, state.model, class_weights=weights)
+    if (round_ := state.open_round) and round_.awaits(name):
+        return Task("TRAIN", round_.number, state.model, _exclusion(state, name), weights)
+    if (tests := state.open_tests) and tests.awaits(name):
+        return Task("EVALUATE", tests.round, state.model_of(tests.round), final=tests.is_final)
     return Task("WAIT")
 
 
@@ -72,6 +83,8 @@ def screen_diff(state: State, name: str, round_number: int, base_model: str) -> 
     if round_number == AUDITION:
         rejection = client.audition_rejection
         verdict = screen_evidence(state, already_held=client.audition is not None)
+        if state.awaits_counts:
+            return Verdict("STALE", "the class weights are not settled")
     elif round_number > len(state.rounds):
         return Verdict("STALE", f"round {round_number} has not started")
     else:
@@ -102,6 +115,28 @@ def screen_evidence(state: State, already_held: bool, kind: str | None = None) -
     if kind not in (None, wanted := state.settings.scoring.evidence):
         return Verdict("REJECTED", f"this run's scoring.evidence is {wanted}")
     return None
+
+
+def screen_histogram(state: State, name: str) -> Verdict | None:
+    """The verdict on class counts that cannot count, whatever they are. None if they can."""
+    if owes_counts(state, name) and not state.settings.scoring.enabled:
+        return None
+    return screen_evidence(state, state.clients[name].histogram is not None, "samples")
+
+
+def screen_sums(state: State, name: str, round_number: int, is_final: bool) -> Verdict | None:
+    """The verdict on sums that cannot count, whatever they hold. None if they can."""
+    client, tests = state.clients[name], state.latest_tests
+    if not client.evaluates:
+        return Verdict("REJECTED", "the client joined with no held-out images")
+    if round_number == AUDITION:
+        return screen_evidence(state, already_held=client.alone is not None)
+    if tests and (tests.round, tests.is_final) == (round_number, is_final):
+        if name in tests.answers:
+            return DUPLICATE
+        if tests.awaits(name) and not state.failure:
+            return None
+    return Verdict("STALE", f"the evaluation of round {round_number} is not open to it")
 
 
 def is_unanswered(state: State, name: str, round_number: int) -> bool:

@@ -28,7 +28,7 @@ def build_report(
         run_id=plan.run_id,
         fedgant_version=record.fedgant_version,
         official=record.official,
-        model_sha256=state.model,
+        model_sha256=state.final_model,
         terms_sha256=sha256(record.charter.terms.encode()),
         settings=public_settings(settings, only_stored=True),
         images=ImageFormat(**plan.images.model_dump()),
@@ -42,6 +42,8 @@ def build_report(
         notes=tuple(map(sentence, notes)),
         note_codes=notes,
         free_rider_checks=scores.free_rider_checks,
+        class_weights=state.balanced_weights or plan.given_class_weights or None,
+        evaluation=record.evaluation,
         files=dict(files),
     )
 
@@ -53,4 +55,10 @@ def scored_event(report: Report, is_scored: bool) -> RunScored:
         for client in (report.clients if is_scored else ())
     )
     digest = sha256(encode_report(report))
-    return RunScored(contributions=tuple(contributions), notes=report.notes, report_sha256=digest)
+    warnings = report.evaluation.warnings if report.evaluation else ()
+    return RunScored(
+        contributions=tuple(contributions),
+        notes=report.notes,
+        report_sha256=digest,
+        warnings=warnings,
+    )

@@ -54,7 +54,7 @@ def encode_evidence(
 
 def hashes_of(folder: ResultsFolder, state: State, evidence: Evidence) -> dict[str, str]:
     """Hashes the model and each file of evidence, for the report's `files`."""
-    hashes = {folder.name_of(folder.model): state.model}
+    hashes = {folder.name_of(folder.model): state.final_model}
     for file, content in evidence.items():
         digest = hashlib.sha256()
         for piece in pieces_of(content):
@@ -64,7 +64,7 @@ def hashes_of(folder: ResultsFolder, state: State, evidence: Evidence) -> dict[s
 
 
 def write_model(folder: ResultsFolder, blobs: Blobs, state: State) -> None:
-    write_atomically(folder.model, read_in_pieces(blobs.checked(state.model)))
+    write_atomically(folder.model, read_in_pieces(blobs.checked(state.final_model)))
 
 
 def write_result(folder: ResultsFolder, evidence: Evidence, report: Report) -> str:

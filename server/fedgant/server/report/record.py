@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import get_args
+from typing import get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
 from fedgant.common.config.settings import ScoringSettings
+from fedgant.common.documents.evaluation import Evaluation
 from fedgant.common.documents.report import Report
 from fedgant.common.errors import FedgantError
 from fedgant.server.logic import events
@@ -54,8 +55,13 @@ class RunRecord(Record):
     """As used for this result. The charter has those that the clients joined under."""
     official: bool
     findings: Findings | None
+    evaluation: Evaluation | None = None
+    """The model's figures. The sums behind them are not for other clients to see."""
     added_fields: tuple[str, ...] = ()
-    """Those that its report has beyond the first ones, as in `clients.flag_codes`."""
+    """Those that its report has beyond the first ones, as in `clients.flag_codes`.
+
+    A `*` stands for any key of a mapping.
+    """
 
     @cached_property
     def state(self) -> State:
@@ -89,6 +95,7 @@ def make_record(
     scoring: ScoringSettings,
     official: bool,
     findings: Findings | None,
+    evaluation: Evaluation | None = None,
 ) -> RunRecord:
     return RunRecord(
         method=CURRENT_METHOD,
@@ -99,6 +106,7 @@ def make_record(
         scoring=ScoringSettings.model_validate(scoring.model_dump()),
         official=official,
         findings=findings,
+        evaluation=evaluation,
         added_fields=_added_fields(),
     )
 
@@ -124,7 +132,7 @@ def _fields_in(annotation: object, prefix: str) -> Iterator[str]:
             yield prefix + name
             yield from _fields_in(field.annotation, f"{prefix}{name}.")
     for inner in get_args(annotation):
-        yield from _fields_in(inner, prefix)
+        yield from _fields_in(inner, f"{prefix}*." if get_origin(annotation) is dict else prefix)
 
 
 def pays_alike(one: ScoringSettings, other: ScoringSettings) -> bool:

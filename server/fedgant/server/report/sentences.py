@@ -72,6 +72,10 @@ _NOTES: dict[str, Callable[..., str]] = {
         f"The run stopped early, after round {last} of {planned}, since its loss had not improved "
         f"for {counted(patience, 'round')}."
     ),
+    "stopped-by-metric": lambda metric, last, planned, patience: (
+        f"The run stopped early, after round {last} of {planned}, since its {metric} had not "
+        f"improved for {counted(patience, 'round')}."
+    ),
     "stopped-by-operator": lambda last, planned: (
         f"The operator stopped the run after round {last} of {planned}."
     ),

@@ -10,6 +10,7 @@ from statistics import fmean
 from fedgant.common.config.settings import ScoringSettings
 from fedgant.common.documents.report import ClientResult, Notice
 from fedgant.common.names import natural_order
+from fedgant.server.logic.early_stopping import watches_the_metric
 from fedgant.server.logic.outliers import oversized
 from fedgant.server.logic.state import State
 from fedgant.server.scoring.measurements import Findings, Logits
@@ -28,9 +29,11 @@ _SUSPECT_CREDIBILITY = 0.1
 def notes_on_rounds(state: State) -> Iterator[Notice]:
     federation, last = state.settings.federation, state.total_rounds
     if federation.patience and state.stopped_by == "patience":
-        yield Notice.of(
-            "stopped-early", last=last, planned=federation.rounds, patience=federation.patience
-        )
+        when = {"last": last, "planned": federation.rounds, "patience": federation.patience}
+        if watches_the_metric(state):
+            yield Notice.of("stopped-by-metric", metric=state.settings.evaluation.metric, **when)
+        else:
+            yield Notice.of("stopped-early", **when)
     elif last < federation.rounds:
         yield Notice.of("stopped-by-operator", last=last, planned=federation.rounds)
     large = Counter(name for round_ in state.rounds for name in oversized(state, round_))

@@ -89,6 +89,7 @@ class Downloads:
             self._current(model)
 
     def _current(self, model: str) -> Path:
-        if model != self._ledger.state.model:
+        state = self._ledger.state
+        if model != state.model and model != state.final_model:
             raise RefusalError(RefusalKind.NOT_HELD, "That is not the current global model.")
         return self._ledger.folder.blobs.path(model)

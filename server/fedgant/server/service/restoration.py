@@ -9,7 +9,7 @@ from fedgant.server.live.ledger import Ledger
 from fedgant.server.live.log import RunLog
 from fedgant.server.live.status_feed import StatusFeed
 from fedgant.server.logic.events import DeadlinesMoved
-from fedgant.server.logic.state import holders_of
+from fedgant.server.logic.stored_files import holders_of
 from fedgant.server.logic.tasks import ACCEPTED, Verdict
 from fedgant.server.service.submissions import Upload, Uploads
 from fedgant.server.storage.blobs import DamagedFileError
@@ -46,14 +46,15 @@ class Restorer:
         if asked:
             self._log.write(None, f"{news}. Asking {listed(asked)} for a copy")
             await self._ask(digest, asked)
-        elif digest == ledger.state.model and ledger.folder.model.exists():
+        elif digest == ledger.state.final_model and ledger.folder.model.exists():
             await asyncio.to_thread(self._blobs.put, read_in_pieces(ledger.folder.model))
         if await self._damage(digest):
             tried = f", and no copy came from {listed(asked)}" if asked else ""
             self._log.write(None, f"Stopping, because {news}{tried}")
             raise FedgantError(f"{news}{tried}. {self._advice(digest)}")
         self._log.write(None, f"{damage.path} is whole again")
-        if (round_ := ledger.state.open_round) and round_.stage == "training":
+        round_ = ledger.state.open_round
+        if ledger.state.open_tests or (round_ and round_.stage == "training"):
             # Nobody could pull the model meanwhile.
             ledger.record(DeadlinesMoved(seconds=ledger.clock.seconds() - start, at=ledger.now()))
 

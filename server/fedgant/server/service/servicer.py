@@ -26,7 +26,11 @@ from fedgant.server.service.status_streams import StatusStreams
 from fedgant.server.service.submissions import Push, Submissions, Upload
 
 Parts: TypeAlias = AsyncIterator[
-    pb.PushDiffRequest | pb.SubmitSamplesRequest | pb.SubmitSummaryRequest | pb.ResendFileRequest
+    pb.PushDiffRequest
+    | pb.SubmitSamplesRequest
+    | pb.SubmitSummaryRequest
+    | pb.SubmitSumsRequest
+    | pb.ResendFileRequest
 ]
 
 
@@ -56,6 +60,7 @@ class Servicer(CoordinatorServicer):
             plan_json=state.charter.plan.to_wire(),
             terms_json=terms_of(state.charter),
             auditions_closed=bool(state.rounds),
+            metric=state.settings.evaluation.metric,
         )
 
     async def RefuseTerms(
@@ -132,7 +137,7 @@ class Servicer(CoordinatorServicer):
         header = (await anext(request_iterator, pb.SubmitSamplesRequest())).header
         name = self._identify(header.ticket)
         upload = Upload(header.size, _pieces(request_iterator))
-        verdict = await self._submissions.submit_samples(name, upload)
+        verdict = await self._submissions.submit_samples(name, upload, header.class_groups)
         return pb.SubmitSamplesResponse(verdict=_verdict(verdict))
 
     async def SubmitSummary(
@@ -143,6 +148,17 @@ class Servicer(CoordinatorServicer):
         upload = Upload(header.size, _pieces(request_iterator))
         verdict = await self._submissions.submit_summary(name, upload)
         return pb.SubmitSummaryResponse(verdict=_verdict(verdict))
+
+    async def SubmitSums(
+        self, request_iterator: AsyncIterator[pb.SubmitSumsRequest], context: Context
+    ) -> pb.SubmitSumsResponse:
+        header = (await anext(request_iterator, pb.SubmitSumsRequest())).header
+        name = self._identify(header.ticket)
+        upload = Upload(header.size, _pieces(request_iterator))
+        verdict = await self._submissions.submit_sums(
+            name, header.round, header.final, header.gain_interval, upload
+        )
+        return pb.SubmitSumsResponse(verdict=_verdict(verdict))
 
     async def ResendFile(
         self, request_iterator: AsyncIterator[pb.ResendFileRequest], context: Context
@@ -203,7 +219,8 @@ def _applicant(request: pb.JoinRequest, invited_name: str | None) -> Applicant:
         if not 0 < len(offered.fingerprint) <= MAX_FINGERPRINT_LENGTH:
             raise InputError(f"A fingerprint has 1 to {MAX_FINGERPRINT_LENGTH} characters.")
         own_data = DataOffer(offered.samples, offered.fingerprint, offered.name_hint)
-    return Applicant(hash_ticket(request.ticket), request.name or invited_name, own_data)
+    name = request.name or invited_name
+    return Applicant(hash_ticket(request.ticket), name, own_data, request.evaluates)
 
 
 def _task_message(task: Task) -> pb.Task:

@@ -1,4 +1,4 @@
-"""Taking in what clients send: diffs, histograms, sample batches and summaries."""
+"""Taking in what clients send: diffs, histograms, sample batches, summaries and sums."""
 
 import asyncio
 import functools
@@ -21,6 +21,8 @@ from fedgant.server.logic.tasks import (
     is_unanswered,
     screen_diff,
     screen_evidence,
+    screen_histogram,
+    screen_sums,
 )
 from fedgant.server.service import validation
 from fedgant.server.storage.blobs import DamagedFileError, Incoming
@@ -152,22 +154,23 @@ class Submissions:
     async def submit_histogram(self, name: str, counts: Sequence[int]) -> Verdict:
         async def take() -> Verdict:
             state = self._ledger.state
-            client = state.clients[name]
-            if verdict := screen_evidence(state, client.histogram is not None, "samples"):
+            if verdict := screen_histogram(state, name):
                 return verdict
-            validation.check_histogram(counts, len(self._plan.images.classes), client.samples)
+            validation.check_histogram(counts, self._plan.images, state.clients[name].samples)
             self._ledger.record(events.HistogramReceived(name=name, counts=tuple(counts)))
             return ACCEPTED
 
         return await self._judge_evidence(name, "histogram", take())
 
-    async def submit_samples(self, name: str, upload: Upload) -> Verdict:
+    async def submit_samples(
+        self, name: str, upload: Upload, groups: Sequence[int] = ()
+    ) -> Verdict:
         size = self._plan.sample_batch_size(self._ledger.state.clients[name].samples)
         layout = Layout.of_sample_batch(size, self._plan.images)
 
         def check(file: Incoming) -> events.Event:
-            validation.check_sample_batch(file.path, layout, len(self._plan.images.classes))
-            return events.SamplesReceived(name=name, file=file.digest)
+            validation.check_sample_batch(file.path, layout, len(self._plan.images.classes), groups)
+            return events.SamplesReceived(name=name, file=file.digest, class_groups=tuple(groups))
 
         taking = self._take_evidence(name, "samples", upload, layout, check)
         return await self._judge_evidence(name, "sample batch", taking)
@@ -184,6 +187,29 @@ class Submissions:
         taking = self._take_evidence(name, "private", upload, layout, check)
         return await self._judge_evidence(name, "summary", taking)
 
+    async def submit_sums(
+        self, name: str, number: int, is_final: bool, gain: Sequence[float], upload: Upload
+    ) -> Verdict:
+        metric = self._ledger.state.settings.evaluation.metric
+
+        def screen() -> Verdict | None:
+            return screen_sums(self._ledger.state, name, number, is_final)
+
+        def check(file: Incoming) -> events.Event:
+            value = validation.check_sums(file.path, self._plan.images, metric)
+            interval = validation.check_gain(gain) if is_final else None
+            sums = events.StoredSums(file=file.digest, value=value, gain_interval=interval)
+            return events.SumsReceived(name=name, round=number, sums=sums)
+
+        taking = self._take_file(name, "sums", upload, screen, validation.check_sums_size, check)
+        verdict = await self._judge(name, number, "test", taking)
+        if verdict.outcome != "DUPLICATE":
+            self._note(name, number, "test", verdict)
+        # The evaluation need not wait for a client whose answer is unusable.
+        if number != AUDITION and not screen():
+            self._ledger.record(events.SumsReceived(name=name, round=number, sums=None))
+        return verdict
+
     async def _take_evidence(
         self,
         name: str,
@@ -196,9 +222,20 @@ class Submissions:
             state = self._ledger.state
             return screen_evidence(state, state.clients[name].evidence is not None, kind)
 
+        return await self._take_file(name, kind, upload, screen, layout.check_size, check)
+
+    async def _take_file(
+        self,
+        name: str,
+        kind: str,
+        upload: Upload,
+        screen: Callable[[], Verdict | None],
+        check_size: Callable[[int], None],
+        check: Callable[[Incoming], events.Event],
+    ) -> Verdict:
         if verdict := screen():
             return verdict
-        layout.check_size(upload.size)
+        check_size(upload.size)
         with self._blobs.incoming() as file:
             await self._uploads.receive(name, kind, upload, file)
             received = await asyncio.to_thread(check, file)
@@ -241,6 +278,7 @@ class Submissions:
         """
         state = self._ledger.state
         number = min(number, len(state.rounds))
-        if (name, number, fault) not in state.ignored and state.phase in ("joining", "training"):
+        is_under_way = state.phase in ("joining", "training") or state.open_tests
+        if (name, number, fault) not in state.ignored and is_under_way:
             ignored = events.PushIgnored(name=name, round=number, fault=fault, reason=reason)
             self._ledger.record(ignored)

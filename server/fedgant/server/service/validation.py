@@ -6,7 +6,10 @@ from pathlib import Path
 
 import torch
 
+from fedgant.common.evaluation.metrics import value_of
+from fedgant.common.evaluation.sums import MAX_SUMS_BYTES, Sums
 from fedgant.common.limits import MAX_EPOCHS
+from fedgant.common.plan import ImageSpec
 from fedgant.common.privacy.summary import COUNT_WEIGHT, Summary, deviation
 from fedgant.common.tensors.compression import expand
 from fedgant.common.tensors.layout import Layout, UnusableError
@@ -39,10 +42,16 @@ def check_metrics(epoch_losses: Sequence[float], base_accuracy: float) -> None:
         raise UnusableError("its accuracy is not between 0 and 1")
 
 
-def check_sample_batch(path: Path, layout: Layout, classes: int) -> None:
+def check_sample_batch(path: Path, layout: Layout, classes: int, groups: Sequence[int]) -> None:
     labels = layout.read(path)["y"]
     if labels.min() < 0 or labels.max() >= classes:
         raise UnusableError(f"it has labels outside 0 to {classes - 1}")
+    counts = torch.bincount(labels, minlength=classes).tolist()
+    if groups and not (
+        len(groups) == classes
+        and all(min(count, 1) <= n <= count for n, count in zip(groups, counts, strict=True))
+    ):
+        raise UnusableError("its numbers of groups do not fit its labels")
 
 
 def check_summary(path: Path, layout: Layout, epsilon: float, samples: int) -> tuple[int, ...]:
@@ -62,8 +71,30 @@ def check_summary(path: Path, layout: Layout, epsilon: float, samples: int) -> t
     return summary.histogram(epsilon)
 
 
-def check_histogram(counts: Sequence[int], classes: int, samples: int) -> None:
-    if len(counts) != classes:
+def check_histogram(counts: Sequence[int], images: ImageSpec, samples: int) -> None:
+    if len(counts) != (classes := len(images.classes)):
         raise UnusableError(f"it has {len(counts)} counts for {classes} classes")
-    if sum(counts) != samples:
+    if images.task == "multi-label":
+        if max(counts) > samples:
+            raise UnusableError(f"it counts {max(counts)}, but the client joined with {samples}")
+    elif sum(counts) != samples:
         raise UnusableError(f"it adds up to {sum(counts)}, but the client joined with {samples}")
+
+
+def check_sums_size(size: int) -> None:
+    if size > MAX_SUMS_BYTES:
+        raise UnusableError(f"it has {size:,} bytes, and the most is {MAX_SUMS_BYTES:,}")
+
+
+def check_sums(path: Path, images: ImageSpec, metric: str) -> float | None:
+    """Refuses sums that no images could give. Returns their value of the metric."""
+    sums = Sums.decode(path.read_bytes(), len(images.classes), images.task == "multi-label")
+    return value_of(sums, metric)
+
+
+def check_gain(ends: Sequence[float]) -> tuple[float, float] | None:
+    if not ends:
+        return None
+    if not (len(ends) == 2 and -1 <= ends[0] <= ends[1] <= 1):
+        raise UnusableError("the interval of its gain is not one from -1 to 1")
+    return ends[0], ends[1]

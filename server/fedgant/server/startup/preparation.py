@@ -22,6 +22,7 @@ from fedgant.common.models.classifier import Classifier
 from fedgant.common.plan import ImageSpec, Plan, Sharding
 from fedgant.common.tensors.layout import Layout, UnusableError
 from fedgant.common.tensors.state_dicts import Tensors, stream, weights_of
+from fedgant.common.text import listed
 from fedgant.server.logic.state import Charter
 from fedgant.server.logic.terms import render_terms
 from fedgant.server.startup.initial_model import (
@@ -75,6 +76,7 @@ def prepare(
         train = own.open_files(data.locate(data.train), images) if data.train else None
     else:
         train, images = open_builtin(data.name, "train", data.root)
+    _check_class_weights(settings, images)
     weights = read_starting_weights(settings.weights, settings.model) if settings.weights else None
     images = _with_preprocessing(images, settings, weights)
     classifier = build_initial_model(
@@ -143,6 +145,15 @@ def _custom_images(settings: Settings, sites: Sequence[OwnData]) -> ImageSpec:
     return ImageSpec(
         classes=classes, shape=data.shape or DEFAULT_SHAPE, window=data.window, task=data.task
     )
+
+
+def _check_class_weights(settings: Settings, images: ImageSpec) -> None:
+    given = settings.training.class_weights
+    if isinstance(given, dict) and (unknown := sorted(given.keys() - set(images.classes))):
+        raise InputError(
+            f"training.class_weights names {listed(map(repr, unknown))}, and the classes are "
+            f"{listed(map(repr, images.classes), most=10)}. Spell each as it is there."
+        )
 
 
 def _with_preprocessing(

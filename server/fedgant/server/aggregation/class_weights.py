@@ -1,0 +1,36 @@
+"""Balanced class weights, from the counts of all clients together."""
+
+from collections.abc import Sequence
+
+from fedgant.common.config.settings import MAX_CLASS_WEIGHT
+from fedgant.common.privacy.summary import COUNT_WEIGHT, deviation
+from fedgant.server.logic.state import State
+
+
+def balanced_weights(state: State) -> tuple[float, ...]:
+    """The weights that follow from the counts on record. With no counts, each is 1."""
+    plan = state.charter.plan
+    counted = [client for client in state.clients.values() if client.histogram]
+    histograms = [client.histogram or () for client in counted]
+    counts: list[float] = [sum(column) for column in zip(*histograms, strict=True)]
+    if not counts:
+        return (1.0,) * len(plan.images.classes)
+    if plan.epsilon:
+        # The noise hides a smaller count, and a weight must not grow on noise alone.
+        counts = [max(count, deviation(plan.epsilon) / COUNT_WEIGHT) for count in counts]
+    if plan.images.task == "multi-label":
+        weights = _against_the_rest(counts, sum(client.samples for client in counted))
+    else:
+        weights = _to_equal_totals(counts)
+    return tuple(min(max(weight, 1 / MAX_CLASS_WEIGHT), MAX_CLASS_WEIGHT) for weight in weights)
+
+
+def _to_equal_totals(counts: Sequence[float]) -> list[float]:
+    """Gives each class that is present the same total weight, and the mean image a weight of 1."""
+    each = sum(counts) / sum(count > 0 for count in counts)
+    return [each / count if count else 1.0 for count in counts]
+
+
+def _against_the_rest(counts: Sequence[float], images: int) -> list[float]:
+    """Gives the images that have a class the same total weight as those that lack it."""
+    return [(images - count) / count if 0 < count < images else 1.0 for count in counts]

@@ -1,0 +1,1 @@
+"""How good the model is: pooling the clients' sums, and the figures of the final model."""
