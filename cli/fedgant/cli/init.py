@@ -20,7 +20,7 @@ def write_config(path: Path, sites: Sequence[Path], assignments: Sequence[str]) 
     if sites:
         from fedgant.common.data.own import infer_classes
 
-        classes = infer_classes(sites)
+        classes = infer_classes(sites, load_settings(None, assignments).data.task)
         say(f"The classes are {listed(classes, most=20)}.")
         found = {"data.classes": classes, "data.shape": list(DEFAULT_SHAPE)}
         # One site's data says nothing about how many others there are.

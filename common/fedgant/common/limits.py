@@ -21,6 +21,10 @@ MAX_NPZ_LABEL_BYTES = 1 << 30
 MAX_TABLE_BYTES = 256 << 20
 MAX_TABLE_ROWS = 2_000_000
 MAX_TABLE_CELLS = 20_000_000
+MAX_FILES_SEARCHED = 3_000_000
+"""The most files below a table, among which its ids are looked up."""
+MAX_MULTI_LABELS = 1 << 27
+"""Images times classes, in multi-label data. As many take a gigabyte."""
 
 MAX_MODEL_BYTES = 16 << 30
 MAX_SAMPLE_BATCH_BYTES = 1 << 30

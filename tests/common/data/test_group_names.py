@@ -8,6 +8,7 @@ from fedgant.common.data.own import infer_classes, open_own
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
 from support.datasets import write_folder
+from support.dicoms import save_dicom
 
 SPEC = ImageSpec(classes=("bag", "trouser"), shape=(1, 28, 28))
 X = np.random.default_rng(0).integers(0, 256, (4, 28, 28), np.uint8)
@@ -137,3 +138,16 @@ def test_a_split_that_separates_a_group_is_warned_of_without_its_name(form, logg
     assert (pattern(data), pattern(data, "test")) == ([0, 1, 0], [0])
     assert [line.count("puts 1 group on both sides") for line in warnings(logged)] == [1, 1]
     assert "smith" not in "".join(logged).lower()
+
+
+def test_without_a_group_column_the_dicom_files_give_the_patients(logged):
+    for number, patient in enumerate(["Smith", "Jones", "Smith", "Jones"]):
+        save_dicom(Path(f"site/scans/1.2.{number}.dcm"), X[number], PatientID=patient)
+    rows = [f"1.2.{number},bag,{'train' if number < 3 else 'test'},x" for number in range(4)]
+    (path := Path("site/labels.csv")).write_text("\n".join(["uid,label,split,note", *rows]))
+    groups = open_own(path, SPEC).groups
+    assert groups[0] == groups[2] != groups[1]
+    assert "puts 1 group on both sides" in warnings(logged)[0]
+    assert "Jones" not in "".join(logged)
+    path.write_text(path.read_text().replace("note", "patient"))
+    assert len({*open_own(path, SPEC).groups}) == 1

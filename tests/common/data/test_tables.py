@@ -53,7 +53,7 @@ def test_classes_are_inferred_from_a_table():
 def test_all_problems_are_named_with_their_lines():
     Path("site/empty.png").touch()
     rows = ["path,label", "bag/a.png,bag", "", "gone.png,hat", "bag/a.png,trouser", "x.png,"]
-    with pytest.raises(InputError, match="has 5 problems") as caught:
+    with pytest.raises(InputError, match="has 6 problems") as caught:
         loaded("\n".join([*rows, "empty.png,bag"]))
     for words in (
         *("line 4: 'hat' is not a class", "line 4: there is no file gone.png"),
@@ -140,7 +140,7 @@ def test_a_test_set_is_the_held_out_rows_and_what_is_left_is_named(held_out, log
         (f"{A},bag" + "," * 30_000, "line 1: over 20,000 columns"),
         ("a/" * 1500 + "b.png,bag", "there is no file"),
         (f"path,label,split\n{A},bag,not_train\n{B},trouser,train", "has 'not_train'"),
-        ("a.png,bag\n" * 10_002, "line 10001 and the rest were not checked"),
+        ("gone.png,bag\n" * 10_002, "line 10001 and the rest were not checked"),
     ],
     ids=range(11),
 )

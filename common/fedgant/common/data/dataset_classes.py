@@ -71,7 +71,9 @@ def _stated(dataset: Any) -> Names | None:
             places.append(getattr(dataset, attribute))
     # Hugging Face's Datasets, and MedMNIST's.
     if isinstance(features := getattr(dataset, "features", None), Mapping):
-        places += [getattr(features[key], "names", None) for key in LABEL_KEYS if key in features]
+        labels = [features[key] for key in LABEL_KEYS if key in features]
+        # A list of labels has the names in its inner `feature`.
+        places += [getattr(getattr(one, "feature", one), "names", None) for one in labels]
     if isinstance(info := getattr(dataset, "info", None), Mapping):
         places.append(info.get("label"))
     found = [

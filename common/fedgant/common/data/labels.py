@@ -16,6 +16,8 @@ from fedgant.common.text import listed
 
 _logger = logs.get_logger(__name__)
 
+SET_THE_TASK = "If an image may have several classes, or none, set data.task: multi-label."
+
 
 @dataclass(frozen=True)
 class Vocabulary:
@@ -34,6 +36,44 @@ class Vocabulary:
         # Typed labels vary in letter case by accident, except in an alphabet.
         letters = {name for name in names if len(name) == 1}
         return Vocabulary({*letters, *_one_spelling_each([[name] for name in names - letters])})
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Labels as one data set states them."""
+
+    values: NDArray[np.int64] | list[str]
+    names: Sequence[str] = ()
+    """What its indices stand for, if it says."""
+    columns: int = 0
+    """If the indices are those of columns of 0 and 1, the number of columns."""
+
+    @property
+    def has_names(self) -> bool:
+        values = self.values
+        return not isinstance(values, list) and int(values.max(initial=0)) < len(self.names)
+
+    def vocabulary(self) -> Vocabulary:
+        if isinstance(self.values, list):
+            return Vocabulary.of_text(filter(None, self.values))
+        if self.has_names:
+            return Vocabulary(self.names)
+        return Vocabulary(highest_index=int(self.values.max(initial=self.columns - 1)))
+
+    def indices(self, classes: Sequence[str], where: str) -> NDArray[np.int64]:
+        if isinstance(self.values, list):
+            return indices_of_text(self.values, classes, where)
+        if self.has_names and names_apply(self.names, classes, where):
+            return indices_of_text([self.names[label] for label in self.values], classes, where)
+        if not self.columns:
+            return indices_of_numbers(self.values, classes, where)
+        if self.columns != len(classes):
+            raise InputError(
+                f"The labels of {where} have {self.columns} columns, but this run has "
+                f"{len(classes)} classes, so it is unclear which column is which. Give a column "
+                "for each of the run's classes, in their order, or save the class names."
+            )
+        return self.values
 
 
 def composed(name: str) -> str:
@@ -146,6 +186,8 @@ def class_advice(labels: Collection[str], classes: Sequence[str]) -> str:
     known = f"The classes are {listed(classes, most=20)}."
     if str(len(classes)) in spelt and spelt <= {str(n + 1) for n in range(len(classes))}:
         return f"If these labels count from 1, subtract 1 from each. {known}"
+    if any("|" in label for label in labels):
+        return f"{SET_THE_TASK} {known}"
     return known
 
 

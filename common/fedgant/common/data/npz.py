@@ -13,17 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgant.common import logs
-from fedgant.common.config.data import MAX_CLASSES
+from fedgant.common.config.data import MAX_CLASSES, TaskName
 from fedgant.common.data import pixels, splits
 from fedgant.common.data.conversion_notes import Decoded
 from fedgant.common.data.group_names import group_headings, groups_from, warn_of_separated_groups
 from fedgant.common.data.image_files import origin_of
 from fedgant.common.data.images import Indices, Origin, Source, Split
+from fedgant.common.data.label_sets import LabelSets
 from fedgant.common.data.labels import (
+    SET_THE_TASK,
+    Labels,
     Vocabulary,
-    indices_of_numbers,
-    indices_of_text,
-    names_apply,
 )
 from fedgant.common.data.npz_arrays import HOW_TO_SAVE, Member, keys_in, member
 from fedgant.common.errors import InputError
@@ -40,20 +40,18 @@ _HIGHEST_LABEL = 1 << 53
 _LONGEST_NAME_BYTES = 4096
 
 
-def npz_vocabulary(path: Path) -> Vocabulary:
-    with logs.sent_to():
-        _, y, rows = _arrays(path, "train")
-        labels, names = _read_labels(y, rows), _class_names(path)
-    if isinstance(labels, list):
-        return Vocabulary.of_text(labels)
-    if names and labels.max() < len(names):
-        return Vocabulary(names)
-    return Vocabulary(highest_index=_columns(y) - 1 if _columns(y) > 1 else int(labels.max()))
+def npz_vocabulary(path: Path, task: TaskName) -> Vocabulary:
+    _, y, rows = _arrays(path, "train")
+    return (_label_sets(y, rows, ()) if task == "multi-label" else _labels(y, rows)).vocabulary()
 
 
 def open_npz(path: Path, spec: ImageSpec, split: Split) -> Source:
     x, y, rows = _arrays(path, split)
-    labels, origin = _indices(y, rows, spec.classes), _origin(x, spec)
+    if spec.task == "multi-label":
+        labels = _label_sets(y, rows, spec.classes).matrix(spec.classes, str(y))
+    else:
+        labels = _labels(y, rows).indices(spec.classes, str(y))
+    origin = _origin(x, spec)
     origin = origin if rows is None else origin.select(rows)
     source = Source.of_origin(labels, origin, groups=_groups(x, rows))
     # A large file need not be unpacked at all, if the disk cache has it.
@@ -240,21 +238,18 @@ def _as_images(x: NDArray[Any], shape: pixels.Shape) -> NDArray[Any]:
     )
 
 
-def _indices(y: Member, rows: Indices | None, classes: Sequence[str]) -> Indices:
-    labels, names = _read_labels(y, rows), _class_names(y.path)
-    if isinstance(labels, list):
-        return indices_of_text(labels, classes, str(y))
-    if names and labels.max() < len(names) and names_apply(names, classes, str(y.path)):
-        return indices_of_text([names[label] for label in labels], classes, str(y))
-    if _columns(y) == 1:
-        return indices_of_numbers(labels, classes, str(y))
-    if _columns(y) != len(classes):
-        raise InputError(
-            f"{y} is one-hot with {_columns(y)} columns, but this run has {len(classes)} "
-            "classes, so it is unclear which column is which. Give a column for each of the run's "
-            "classes, in their order, or save the class names."
-        )
-    return labels
+def _labels(y: Member, rows: Indices | None) -> Labels:
+    columns = _columns(y) if _columns(y) > 1 else 0
+    return Labels(_read_labels(y, rows), _class_names(y.path), columns)
+
+
+def _label_sets(y: Member, rows: Indices | None, classes: Sequence[str]) -> LabelSets:
+    if len(y.shape) == 2 and _columns(y) > 1 and y.dtype.kind in "biuf":
+        marks = y.read() if rows is None else y.read()[rows]
+        return LabelSets.of_columns(marks, _class_names(y.path), str(y))
+    if isinstance((labels := _labels(y, rows)).values, list):
+        return LabelSets.of_cells(labels.values, classes)
+    return LabelSets(len(labels.values), labels, np.arange(len(labels.values)))
 
 
 def _class_names(path: Path) -> list[str]:
@@ -301,15 +296,10 @@ def _hot_columns(y: Member, block: NDArray[Any], rows: Indices) -> Indices:
         return np.asarray(block.argmax(1), np.int64)
     # The highest entry of a multi-label row with no class would make it the first class.
     is_soft = ((block >= 0).all(1) & (abs(block.sum(1, np.float64) - 1) < 0.02)).all()
-    advice = (
-        "For soft labels, save y.argmax(1)"
-        if is_soft
-        else "Multi-label data is not supported: save one column, as in y[:, 0], or keep only the "
-        "images with exactly one class"
-    )
+    advice = "For soft labels, save y.argmax(1)." if is_soft else SET_THE_TASK
     raise InputError(
         f"{y} is {dimensions(y.shape)} but not one-hot: row {rows[is_one_hot.argmin()]} does not "
-        f"have one 1 among 0s. An image has one class. {advice}."
+        f"have one 1 among 0s. {advice}"
     )
 
 

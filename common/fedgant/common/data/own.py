@@ -6,11 +6,15 @@ from typing import Any, TypeAlias
 
 from torch.utils.data import Dataset
 
-from fedgant.common.config.data import MAX_CLASSES
+from fedgant.common import logs
+from fedgant.common.config.data import MAX_CLASSES, TaskName
 from fedgant.common.config.user_code import is_factory_path
+from fedgant.common.data.csv_files import read_csv
 from fedgant.common.data.folders import folder_vocabulary, open_folder
 from fedgant.common.data.images import Source, Split
-from fedgant.common.data.labels import Vocabulary, pooled_classes
+from fedgant.common.data.label_sets import means_no_class
+from fedgant.common.data.labels import SET_THE_TASK, Vocabulary, pooled_classes
+from fedgant.common.data.multi_label_folders import open_multi_label_folder
 from fedgant.common.data.npz import npz_vocabulary, open_npz
 from fedgant.common.data.site_names import title
 from fedgant.common.data.tables import TABLE_SUFFIXES, open_table, table_vocabulary
@@ -60,11 +64,18 @@ def open_site(data: OwnData, spec: ImageSpec) -> Source:
     return source
 
 
-def infer_classes(sites: Sequence[OwnData]) -> tuple[str, ...]:
+def infer_classes(sites: Sequence[OwnData], task: TaskName = "single-label") -> tuple[str, ...]:
     """Finds the classes: the data's names in order or, with only indices, 0 up to the highest."""
     for site in sites:
         require_data(site)
-    names = pooled_classes([_vocabulary(site) for site in sites])
+    names = pooled_classes([_vocabulary(site, task) for site in sites])
+    parts = [part.strip() for name in names for part in name.split("|")]
+    if task == "single-label" and len({*parts}) < len(parts) > len(names):
+        raise InputError(
+            f"There are labels such as {next(name for name in names if '|' in name)!r} in "
+            f"{listed(map(title, sites))}. {SET_THE_TASK} If each is a class of its own, list "
+            "them as data.classes."
+        )
     if not 2 <= len(names) <= MAX_CLASSES:
         raise InputError(
             f"A run needs 2 to {MAX_CLASSES:,} classes, and those in {listed(map(title, sites))} "
@@ -73,21 +84,27 @@ def infer_classes(sites: Sequence[OwnData]) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _vocabulary(data: OwnData) -> Vocabulary:
+def _vocabulary(data: OwnData, task: TaskName) -> Vocabulary:
     if not isinstance(data, Path) or is_factory_path(data):
-        return dataset_vocabulary(data)
+        return dataset_vocabulary(data, task)
     if data.is_dir():
-        return folder_vocabulary(data)
-    is_table = data.suffix.lower() in TABLE_SUFFIXES
-    return table_vocabulary(data) if is_table else npz_vocabulary(data)
+        names = folder_vocabulary(data).names
+        return Vocabulary([n for n in names if task == "single-label" or not means_no_class(n)])
+    # What is left out is logged when the data is opened.
+    with logs.sent_to():
+        if data.suffix.lower() in TABLE_SUFFIXES:
+            return table_vocabulary(read_csv(data), task)
+        return npz_vocabulary(data, task)
 
 
 def _open_path(path: Path, spec: ImageSpec, split: Split) -> Source:
     _require_files(path)
     if path.is_dir():
-        return open_folder(path, spec, split)
-    is_table = path.suffix.lower() in TABLE_SUFFIXES
-    return (open_table if is_table else open_npz)(path, spec, split)
+        opener = open_multi_label_folder if spec.task == "multi-label" else open_folder
+        return opener(path, spec, split)
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        return open_table(read_csv(path), spec, split)
+    return open_npz(path, spec, split)
 
 
 def _require_files(path: Path) -> None:

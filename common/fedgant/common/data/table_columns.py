@@ -1,26 +1,30 @@
-"""Which columns of a table hold the paths, the labels, the groups and the split."""
+"""Which columns of a table hold the images, the labels, the groups and the split."""
 
-from collections import Counter, defaultdict
-from collections.abc import Container
-from dataclasses import dataclass
-from itertools import takewhile
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from fedgant.common.data.group_names import group_headings
-from fedgant.common.data.image_files import is_picture
 from fedgant.common.data.labels import loose
+from fedgant.common.data.listed_files import FileFinder
 from fedgant.common.data.splits import part_named
 from fedgant.common.errors import InputError
 from fedgant.common.text import listed
 
 _PATH_HEADINGS = {"path", "file", "filename", "filepath", "image", "imagepath", "img"}
+_ID_HEADINGS = {"imageid", "imagename", "imageindex", "idcode", "isicid", "sopinstanceuid"}
 _LABEL_HEADINGS = {"label", "labels", "labelname", "class", "classname", "category", "target", "y"}
-_ON, _OFF = {"1", "true"}, {"0", "false", ""}
+_LIKELY_HEADINGS = {"diagnosis", "dx", "finding", "findings", "findinglabels", "tags", "finelabel"}
+"""These hold the labels if no column has one of the plainer headings."""
+ON, OFF = {"1", "true"}, {"0", "false", ""}
 
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    """A line of a CSV file, with its number."""
+    """A row of a table, with its number in the file."""
 
     number: int
     cells: list[str]
@@ -29,168 +33,162 @@ class Line:
         return self.cells[column] if column < len(self.cells) else ""
 
 
-class Table:
-    """The rows of a CSV file below its header, if it has one, and what its columns hold."""
+@dataclass(frozen=True)
+class TypedColumn:
+    """A Parquet column that holds more than text can: lists, or indices with their names."""
 
-    def __init__(self, path: Path, lines: list[Line]) -> None:
-        lines = _without_titles(lines)
-        self.path = path
-        self._has_header = not any(map(is_picture, lines[0].cells))
-        self._header = lines[0] if self._has_header else Line(0, [])
-        self.rows = lines[1:] if self._has_header else lines
-        self._values: dict[int, set[str]] = defaultdict(set)
-        pictures = Counter[int]()
+    values: Sequence[Any]
+    """By the row's number."""
+    names: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows of a CSV or Parquet file, and what its columns hold."""
+
+    path: Path
+    header: list[str]
+    """Empty if it has none."""
+    rows: list[Line]
+    with_images: list[int]
+    """The columns that could be the one of images."""
+    finder: FileFinder
+    has_ids: bool = False
+    """Whether it names its images without a suffix."""
+    row_word: str = "line"
+    typed: Mapping[int, TypedColumn] = field(default_factory=dict)
+
+    def heading(self, column: int) -> str:
+        return self.header[column] if column < len(self.header) else ""
+
+    def shown(self, column: int) -> str:
+        return repr(self.heading(column)) if self.header else f"column {column + 1}"
+
+    def place(self, *rows: Line) -> str:
+        numbers = listed(str(row.number) for row in rows)
+        return f"{self.path}, {self.row_word}{'s' * (len(rows) > 1)} {numbers}"
+
+    @functools.cached_property
+    def values(self) -> Mapping[int, set[str]]:
+        """The different cells of each column, but for blanks."""
+        values = defaultdict(set)
         for row in self.rows:
             for column, cell in enumerate(row.cells):
                 if cell:
-                    self._values[column].add(cell)
-                    pictures[column] += is_picture(cell)
-        filled, most = sorted(self._values), max(pictures.values())
-        self._with_paths = [column for column in filled if 2 * pictures[column] > most]
-        # pandas writes its row numbers under no heading.
-        self._others = [
-            column
-            for column in filled
-            if 2 * pictures[column] <= most and (self.heading(column) or not self._has_header)
-        ]
+                    values[column].add(cell)
+        return dict(values)
 
-    def heading(self, column: int) -> str:
-        return self._header.cell(column)
-
+    @functools.cached_property
     def path_column(self) -> int:
-        return self._the_one(self._with_paths, "path", _PATH_HEADINGS)
+        columns = self.with_images
+        if self.has_ids:
+            # Numbered patients or rows may match numbered files too.
+            for headings in (_PATH_HEADINGS, _ID_HEADINGS, {"id"}):
+                columns = self._headed(columns, headings) or columns
+        return self._the_one(columns, "path", _PATH_HEADINGS)
 
+    @functools.cached_property
     def split_column(self) -> int | None:
         """The column named `split`, or else one that holds nothing but words such as `train`."""
-        if named := [c for c in self._others if _spelt(self.heading(c)) == "split"]:
+        if named := self._headed(self._others, {"split"}):
             return named[0]
         for column in self._others if len(self._others) > 1 else ():
-            parts = {part_named(value) for value in self._values[column]}
-            is_label = _spelt(self.heading(column)) in _LABEL_HEADINGS
-            if "train" in parts and None not in parts and not is_label:
+            is_label = is_label_heading(self.heading(column))
+            values = self.values[column]
+            if all(map(part_named, values)) and "train" in map(part_named, values) and not is_label:
                 return column
         return None
 
+    @functools.cached_property
     def group_columns(self) -> list[int]:
         """The columns that say which images belong together, with the likeliest first."""
-        split = self.split_column()
-        columns = {self.heading(c): c for c in reversed(self._others) if c != split}
+        others = [column for column in self._others if column != self.split_column]
+        # An image may be named by its patient's id, and have several rows.
+        columns = {self.heading(c): c for c in [self.path_column, *reversed(others)]}
         found = [columns[heading] for heading in group_headings(columns)]
-        rest = [column for column in self._others if column != split and column not in found]
-        if not rest:
+        if not (rest := [column for column in others if column not in found]):
             # With nothing else to be the label, `group` or `subject` is, but no patient's id.
-            return [
-                c for c in found if "patient" in _spelt(self.heading(c)) and not self._is_flag(c)
-            ]
-        if any(_spelt(self.heading(column)) in _LABEL_HEADINGS for column in rest):
+            is_id = {c: "patient" in spelt(self.heading(c)) and not self._is_flag(c) for c in found}
+            return [column for column in found if is_id[column]]
+        if self._headed(rest, _LABEL_HEADINGS) or not any(map(self._is_flag, rest)):
             return found
         # In a one-hot table, `patient` may be the class beside `control`.
-        has_flags = any(map(self._is_flag, rest))
+        return [c for c in found if not self._is_flag(c) or spelt(self.heading(c)).endswith("id")]
+
+    @functools.cached_property
+    def free_columns(self) -> list[int]:
+        """The columns that may hold labels."""
+        taken = {self.split_column, *self.group_columns}
+        return [column for column in self._others if column not in taken]
+
+    @functools.cached_property
+    def named_labels(self) -> list[int]:
+        """The columns with a heading such as `label`."""
+        return self._headed(self.free_columns, self._label_headings)
+
+    @functools.cached_property
+    def likely_labels(self) -> list[int]:
+        return self.named_labels or self._headed(self.free_columns, _LIKELY_HEADINGS)
+
+    def label_column(self) -> int:
+        columns = self.likely_labels or [c for c in self.typed if c in self.free_columns]
+        return self._the_one(columns or self.free_columns, "label", self._label_headings)
+
+    def blank_columns(self) -> list[int]:
+        return [c for c, heading in enumerate(self.header) if heading and c not in self.values]
+
+    def unused_columns(self, labels: Iterable[int]) -> list[str]:
+        used = {self.path_column, self.split_column, *self.group_columns, *labels}
+        return [self.shown(column) for column in sorted({*self.with_images, *self._others} - used)]
+
+    @functools.cached_property
+    def _others(self) -> list[int]:
+        with_images = [self.path_column] if self.has_ids else self.with_images
+        # pandas writes its row numbers under no heading.
         return [
             column
-            for column in found
-            if not (has_flags and self._is_flag(column))
-            or _spelt(self.heading(column)).endswith("id")
+            for column in sorted(self.values)
+            if column not in with_images and (self.heading(column) or not self.header)
         ]
 
-    def _is_flag(self, column: int) -> bool:
-        return {*map(loose, self._values[column])} <= _ON | _OFF
-
-    def label_columns(self, rows: list[Line]) -> list[int]:
-        """The column of labels or, in a one-hot table, the column of each class."""
-        taken = {self.split_column(), *self.group_columns()}
-        columns = [column for column in self._others if column not in taken]
-        spelt = {column: _spelt(self.heading(column)) for column in columns}
+    @functools.cached_property
+    def _label_headings(self) -> set[str]:
         # Beside an `x`, or among other letters, `y` is a coordinate or a class.
-        has_letters = any(len(word) == 1 and word != "y" for word in spelt.values())
-        headings = _LABEL_HEADINGS - ({"y"} if has_letters else set())
-        named = [column for column in columns if spelt[column] in headings]
-        binary = {column for column in columns if _is_binary(self._values[column])}
-        has_label = [*spelt.values()].count("label") == 1
-        could_be_hot = self._has_header and not has_label and len(binary) > 1 and {*named} <= binary
-        # A lone `target` of 0 and 1 is the label, unless it is plainly one class of several.
-        if could_be_hot and (
-            len(named) != 1
-            or (len(binary) > 2 and all(len(_hot(row, binary)) == 1 for row in rows))
-        ):
-            return sorted(binary)
-        return [self._the_one(columns, "label", headings)]
+        words = (spelt(self.heading(column)) for column in self.free_columns)
+        has_letters = any(len(word) == 1 and word != "y" for word in words)
+        return _LABEL_HEADINGS - ({"y"} if has_letters else set())
 
-    def labels(self, rows: list[Line], columns: list[int]) -> list[str]:
-        if len(columns) == 1:
-            return [row.cell(columns[0]) for row in rows]
-        names = dict(zip(columns, _class_names([*map(self.heading, columns)]), strict=True))
-        labels = []
-        for row in rows:
-            if odd := [c for c in _filled(row, names) if loose(row.cell(c)) not in _ON | _OFF]:
-                raise InputError(
-                    f"{self.path}, line {row.number}: {row.cell(odd[0])[:40]!r} is under "
-                    f"{self._shown(odd[0])}, where a one-hot table has 0 or 1."
-                )
-            if len(hot := _hot(row, names)) != 1:
-                raise InputError(
-                    f"{self.path} has a column for each of {listed(names.values())}, but it is not "
-                    f"one-hot: line {row.number} has a 1 in {len(hot)} of them. An image has one "
-                    "class, and multi-label data is not supported. Keep the rows with one class, "
-                    "remove columns that are no class, or name the one column to use `label`."
-                )
-            labels.append(names[hot[0]])
-        return labels
+    def _is_flag(self, column: int) -> bool:
+        return all(
+            loose(value) in ON or loose(value) in OFF for value in self.values.get(column, ())
+        )
 
-    def unused_columns(self, used: list[int | None]) -> list[str]:
-        rest = {*self._with_paths, *self._others} - {*used}
-        return [self._shown(column) for column in sorted(rest)]
-
-    def _shown(self, column: int) -> str:
-        return repr(self.heading(column)) if self._has_header else f"column {column + 1}"
+    def _headed(self, columns: list[int], headings: set[str]) -> list[int]:
+        return [column for column in columns if spelt(self.heading(column)) in headings]
 
     def _the_one(self, columns: list[int], name: str, headings: set[str]) -> int:
-        spelt = {column: _spelt(self.heading(column)) for column in columns}
-        named = [column for column in columns if spelt[column] == name]
-        known = [column for column in columns if spelt[column] in headings]
-        if len(candidates := named or known or columns) == 1:
+        candidates = self._headed(columns, {name}) or self._headed(columns, headings) or columns
+        if len(candidates) == 1:
             return candidates[0]
-        shown = listed(map(self._shown, candidates), most=10)
+        shown = listed(map(self.shown, candidates), most=10)
         problem = f"could be in {shown}" if candidates else "are missing"
         raise InputError(
-            f"The {name}s of {self.path} {problem}. Give it a first row of headings, with `path` "
-            "and `label` above the right columns."
+            f"The {name}s of {self.path} {problem}. Give it headings, with `path` and `label` "
+            "above the right columns."
         )
 
 
-def _is_binary(values: set[str]) -> bool:
-    """Whether a column is of 0 and 1, but for perhaps one stray text such as NA."""
-    spelt = {*map(loose, values)}
-    odd = spelt - _ON - _OFF
-    return not odd or (len(odd) == 1 < len(spelt) and not min(odd).isdecimal())
+def is_label_heading(heading: str) -> bool:
+    return spelt(heading) in _LABEL_HEADINGS
 
 
-def _filled(row: Line, columns: Container[int]) -> list[int]:
-    return [c for c, cell in enumerate(row.cells) if cell not in _OFF and c in columns]
+def may_be_label_heading(heading: str) -> bool:
+    return is_label_heading(heading) or spelt(heading) in _LIKELY_HEADINGS
 
 
-def _hot(row: Line, columns: Container[int]) -> list[int]:
-    return [column for column in _filled(row, columns) if loose(row.cell(column)) in _ON]
+def is_known_heading(heading: str) -> bool:
+    return spelt(heading) in _LABEL_HEADINGS | _PATH_HEADINGS | _ID_HEADINGS
 
 
-def _class_names(headings: list[str]) -> list[str]:
-    """Drops the prefix from headings such as `label_cat`, which pandas gives one-hot columns."""
-    prefixes, _, names = zip(*(heading.partition("_") for heading in headings), strict=True)
-    is_prefixed = len({*prefixes}) == 1 and _spelt(prefixes[0]) in _LABEL_HEADINGS and all(names)
-    return list(names) if is_prefixed else headings
-
-
-def _without_titles(lines: list[Line]) -> list[Line]:
-    """Drops any title lines above the header. If no row is plainly the header, it drops none."""
-    above = takewhile(lambda line: not any(map(is_picture, line.cells)), lines)
-    known = _LABEL_HEADINGS | _PATH_HEADINGS
-    headers = [
-        place
-        for place, line in enumerate(above)
-        if len(line.cells) > 1 and not known.isdisjoint(map(_spelt, line.cells))
-    ]
-    return lines[max(headers, default=0) :]
-
-
-def _spelt(heading: str) -> str:
+def spelt(heading: str) -> str:
     return "".join(filter(str.isalpha, heading.lower()))

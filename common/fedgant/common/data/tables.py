@@ -1,215 +1,178 @@
-"""A CSV file of image paths and labels, as spreadsheets save it."""
+"""A table that lists images and their labels, from a CSV or a Parquet file."""
 
-import csv
-import functools
-import io
-import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from fedgant.common import logs
+from fedgant.common.config.data import TaskName
+from fedgant.common.data.csv_files import SPREADSHEETS, read_csv
+from fedgant.common.data.dicom import is_dicom, patients_of
 from fedgant.common.data.group_names import groups_from, warn_of_separated_groups
-from fedgant.common.data.image_files import is_picture, source_of_files
-from fedgant.common.data.images import Indices, Source, Split
-from fedgant.common.data.labels import Vocabulary, class_advice, composed, match_text
+from fedgant.common.data.image_files import source_of_files
+from fedgant.common.data.images import Indices, Source, Split, group_numbers
+from fedgant.common.data.labels import SET_THE_TASK, Vocabulary, class_advice, match_text
 from fedgant.common.data.splits import part_named, rows_to_use
 from fedgant.common.data.table_columns import Line, Table
-from fedgant.common.errors import DataError, InputError
-from fedgant.common.limits import MAX_TABLE_BYTES, MAX_TABLE_CELLS, MAX_TABLE_ROWS
+from fedgant.common.data.table_labels import label_sets, single_labels
+from fedgant.common.errors import DataError
 from fedgant.common.plan import ImageSpec
 from fedgant.common.text import listed
 
 _logger = logs.get_logger(__name__)
 
-_SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *_SPREADSHEETS)
-_HOW_TO_SAVE = 'Save it as "CSV UTF-8".'
-_LINES_TO_JUDGE_BY = 1000
-_MOST_COLUMNS = 20_000
-_DEEPEST_PATH = 100
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *SPREADSHEETS)
 _MOST_PROBLEMS = 10_000
 
 
-@dataclass(frozen=True, slots=True)
-class _Row:
-    line: int
-    file: str
-    label: str
+def table_vocabulary(table: Table, task: TaskName) -> Vocabulary:
+    is_held_out = (marks := _marks(table)) and "train" not in map(part_named, {*marks})
+    rows = rows_of(table, "test" if is_held_out else "train")
+    return (label_sets if task == "multi-label" else single_labels)(table, rows, ()).vocabulary()
 
 
-def table_vocabulary(path: Path) -> Vocabulary:
-    table = _read(path)
-    marks = table.split_column()
-    is_held_out = marks is not None and all(
-        part_named(row.cell(marks)) != "train" for row in table.rows
-    )
-    # What is left out is logged when the table is opened.
-    with logs.sent_to():
-        rows = _rows(table, "test" if is_held_out else "train")
-    return Vocabulary.of_text(row.label for row in rows if row.label)
-
-
-def open_table(path: Path, spec: ImageSpec, split: Split) -> Source:
-    rows = _rows(table := _read(path), split)
-    labels = {row.label for row in rows if row.label}
-    indices = match_text(labels, spec.classes)
-    problems = [
-        f"{path}, {_lines([row for row in rows if row.label == label])}: {label!r} is not a class "
-        f"of this run. {class_advice(labels, spec.classes)}"
-        for label in sorted(labels - set(indices))[:50]
-    ]
-    find, first_rows = _finder(path.parent), dict[Path, _Row]()
-    found: list[tuple[Path, int]] = []
-    repeats = []
-    for row in rows:
-        where = f"{path}, line {row.line}"
-        if len(problems) == _MOST_PROBLEMS:
-            raise DataError([f"{where} and the rest were not checked.", *problems])
-        if not (row.file and row.label):
-            problems.append(f"{where}: the {'label' if row.file else 'path'} is missing.")
-        elif not (file := find(_as_path(row.file))):
-            problems.append(_no_file(where, row.file))
-        else:
-            first, index = first_rows.setdefault(file, row), indices.get(row.label, -1)
-            if indices.get(first.label, -1) != index:
-                problems.append(f"{where}: {row.file} has another label on line {first.line}.")
-            elif first is not row:
-                repeats.append(row)
-            found.append((file, index))
-    if repeats:
-        _logger.info(f"{path}, {_lines(repeats)}: an image is listed again, and counts again.")
-    files, numbers = [file for file, _ in found], np.array([n for _, n in found], np.int64)
-    source = source_of_files(path, files, numbers, spec, problems)
-    return replace(source, groups=_groups(table, rows))
-
-
-def _groups(table: Table, rows: Sequence[_Row]) -> Indices | None:
-    columns = {table.heading(c): [row.cell(c) for row in table.rows] for c in table.group_columns()}
-    if (groups := groups_from(columns, str(table.path))) is None:
-        return None
-    if (marks := table.split_column()) is not None:
-        warn_of_separated_groups(groups, [row.cell(marks) for row in table.rows], str(table.path))
-    return groups[np.isin([row.number for row in table.rows], [row.line for row in rows])]
+def open_table(table: Table, spec: ImageSpec, split: Split) -> Source:
+    """Opens a table whose images are files of their own."""
+    rows, problems = rows_of(table, split), list[str]()
+    labels = labels_of(table, rows, spec, problems)
+    files = _files(table, rows, problems)
+    places: dict[Path, list[int]] = {}
+    for place, file in enumerate(files):
+        if file:
+            places.setdefault(file, []).append(place)
+    repeated = [its_places for its_places in places.values() if len(its_places) > 1]
+    if spec.task == "multi-label":
+        # A long table has a row for each of an image's classes.
+        for its_places in repeated:
+            labels[its_places[0]] = labels[its_places].max(0)
+        kept = [its_places[0] for its_places in places.values()]
+    else:
+        _check_repeats(table, rows, labels, repeated, problems)
+        kept = [place for place, file in enumerate(files) if file]
+    found = [file for place in kept if (file := files[place])]
+    source = source_of_files(table.path, found, labels[kept], spec, problems)
+    rows = [rows[place] for place in kept]
+    groups = groups_of(table, rows)
+    return replace(source, groups=_patients(table, rows, found) if groups is None else groups)
 
 
 def files_listed(path: Path, problems: list[str]) -> list[Path]:
     """The images of all rows, which need no labels. Those that are missing go to `problems`."""
-    table, find = _read(path, fewest_columns=1), _finder(path.parent)
-    column, files = table.path_column(), []
-    for row in table.rows:
-        if (given := row.cell(column)) and (file := find(_as_path(given))):
-            files.append(file)
-        else:
-            problems.append(_no_file(f"{path}, line {row.number}", given))
-    return files
+    table = read_csv(path, needs_labels=False)
+    return [file for file in _files(table, table.rows, problems) if file]
 
 
-def _as_path(cell: str) -> Path:
-    return Path(cell.replace("\\", "/"))
+def rows_of(table: Table, split: Split) -> list[Line]:
+    if not (marks := _marks(table)):
+        return table.rows
+    return [table.rows[row] for row in rows_to_use(marks, split, str(table.path))]
 
 
-def _no_file(where: str, cell: str) -> str:
-    return f"{where}: there is no file {cell}. Paths start from the CSV file."
-
-
-def _lines(rows: Sequence[_Row]) -> str:
-    return f"{'line' if len(rows) == 1 else 'lines'} {listed(str(row.line) for row in rows)}"
-
-
-def _rows(table: Table, split: Split) -> list[_Row]:
-    lines, file, marks = table.rows, table.path_column(), table.split_column()
-    if marks is not None:
-        chosen = rows_to_use([line.cell(marks) for line in lines], split, str(table.path))
-        lines = [lines[row] for row in chosen]
-    columns = table.label_columns(lines)
-    labels = table.labels(lines, columns)
-    if len(columns) > 1:
-        names = listed(map(table.heading, columns))
-        _logger.info(f"{table.path} is read as one-hot, with the columns {names} as its classes.")
-    if unused := table.unused_columns([file, marks, *columns, *table.group_columns()]):
-        _logger.info(f"Left out of {table.path}, as not its paths or labels: {listed(unused)}.")
-    return [
-        _Row(line.number, line.cell(file), label) for line, label in zip(lines, labels, strict=True)
-    ]
-
-
-def _read(path: Path, fewest_columns: int = 2) -> Table:
-    if path.suffix.lower() in _SPREADSHEETS:
-        raise InputError(f"{path} is a spreadsheet, not a CSV file. {_HOW_TO_SAVE}")
-
-    def rows_with_a_path(delimiter: str) -> int:
-        first = islice(_split(path, content, delimiter), _LINES_TO_JUDGE_BY)
-        return sum(
-            len(one.cells) >= fewest_columns and any(map(is_picture, one.cells)) for one in first
+def labels_of(table: Table, rows: list[Line], spec: ImageSpec, problems: list[str]) -> Indices:
+    """The labels as a run takes them. A wrong single label is -1, and goes to `problems`."""
+    where, classes = str(table.path), spec.classes
+    if spec.task == "multi-label":
+        return label_sets(table, rows, classes).matrix(classes, where)
+    labels = single_labels(table, rows, classes)
+    if not isinstance(texts := labels.values, list):
+        return labels.indices(classes, where)
+    names = {*texts} - {""}
+    indices = match_text(names, classes)
+    for name in sorted({*texts} - {*indices})[:50]:
+        place = table.place(*(row for row, text in zip(rows, texts, strict=True) if text == name))
+        problems.append(
+            f"{place}: {name!r} is not a class of this run. {class_advice(names, classes)}"
+            if name
+            else f"{place}: the label is missing."
         )
-
-    try:
-        with path.open("rb") as file:
-            content = file.read(min(path.stat().st_size, MAX_TABLE_BYTES) + 1)
-        _check_size(path, content)
-        # The delimiter depends on the locale. The right one leaves the most paths in cells of
-        # their own.
-        delimiter = max(",;\t" if fewest_columns == 1 else "\t;,", key=rows_with_a_path)
-        if not rows_with_a_path(delimiter):
-            raise InputError(
-                f"No row of {path} has an image's path{' and a label' * (fewest_columns > 1)}. "
-                "Write each as in photos/1.jpg,cat, with the file's suffix."
-            )
-        return Table(path, list(_split(path, content, delimiter)))
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. {_HOW_TO_SAVE}") from None
-    except (OSError, csv.Error) as error:
-        raise InputError(f"Cannot read {path}: {error}. {_HOW_TO_SAVE}") from None
+    return np.array([indices.get(text, -1) for text in texts], np.int64)
 
 
-def _check_size(path: Path, content: bytes) -> None:
-    rows = max(content.count(b"\n"), content.count(b"\r"))
-    cells = rows + max(map(content.count, (b",", b";", b"\t")))
-    if len(content) > MAX_TABLE_BYTES or rows > MAX_TABLE_ROWS or cells > MAX_TABLE_CELLS:
-        raise InputError(
-            f"{path} is too large: a table may have {MAX_TABLE_ROWS:,} rows, {MAX_TABLE_CELLS:,} "
-            f"cells and {MAX_TABLE_BYTES >> 20} MiB. Keep only the paths and labels, or give a "
-            "folder of class folders. For a table of pixels, save an .npz file."
-        )
+def groups_of(table: Table, rows: Sequence[Line]) -> Indices | None:
+    columns = {table.heading(c): [row.cell(c) for row in table.rows] for c in table.group_columns}
+    if (groups := groups_from(columns, str(table.path))) is None:
+        return None
+    if marks := _marks(table):
+        warn_of_separated_groups(groups, marks, str(table.path))
+    return groups[np.isin([row.number for row in table.rows], [row.number for row in rows])]
 
 
-def _split(path: Path, content: bytes, delimiter: str) -> Iterator[Line]:
-    text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig")
-    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
-    for cells in reader:
-        if len(cells) > _MOST_COLUMNS:
-            raise InputError(f"{path}, line {reader.line_num}: over {_MOST_COLUMNS:,} columns.")
-        # Excel takes a first line such as sep=; for advice on the delimiter.
-        is_advice = reader.line_num == 1 and re.fullmatch("sep=.", delimiter.join(cells))
-        if any(cells := [cell.strip() for cell in cells]) and not is_advice:
-            yield Line(reader.line_num, cells)
+def _patients(table: Table, rows: Sequence[Line], files: list[Path]) -> Indices | None:
+    """The groups that DICOM files state. The other splits' are read too, to compare with."""
+    if not any(map(is_dicom, files)):
+        return None
+    if (column := table.split_column) is None:
+        return group_numbers(patients_of(files))
+    own = part_named(rows[0].cell(column))
+    rest = [row for row in table.rows if part_named(row.cell(column)) not in (own, "unused")]
+    with logs.sent_to():
+        found = zip(rest, _candidates(table, rest), strict=True)
+    others = {one[0]: row for row, one in found if len(one) == 1}
+    groups = group_numbers(patients_of([*files, *others]))
+    marks = [row.cell(column) for row in (*rows, *others.values())]
+    warn_of_separated_groups(groups, marks, str(table.path))
+    return None if groups is None else groups[: len(files)]
 
 
-def _finder(start: Path) -> Callable[[Path], Path | None]:
-    """Makes a function that finds a path below `start`, as Windows and macOS would.
+def _marks(table: Table) -> list[str]:
+    column = table.split_column
+    return [] if column is None else [row.cell(column) for row in table.rows]
 
-    It ignores letter case and the Unicode form of accents.
-    """
 
-    @functools.cache
-    def entries(folder: Path) -> dict[str, list[Path]]:
-        alike: dict[str, list[Path]] = {}
-        for entry in folder.iterdir():
-            alike.setdefault(composed(entry.name).casefold(), []).append(entry)
-        return alike
+def _candidates(table: Table, rows: Sequence[Line]) -> list[list[Path]]:
+    marks = ["" if table.split_column is None else row.cell(table.split_column) for row in rows]
+    parts = {mark: part_named(mark) for mark in {*marks}}
+    cells = [row.cell(table.path_column) for row in rows]
+    return table.finder.find(cells, [parts[mark] for mark in marks])
 
-    def find(given: Path) -> Path | None:
-        try:
-            if (path := start / given).exists():
-                return path
-            parent = find(given.parent) if given.name and len(given.parts) < _DEEPEST_PATH else None
-            matches = entries(parent).get(composed(given.name).casefold(), []) if parent else []
-        except (OSError, ValueError):
-            return None
-        return matches[0] if len(matches) == 1 else None
 
-    return find
+def _files(table: Table, rows: Sequence[Line], problems: list[str]) -> list[Path | None]:
+    candidates = _candidates(table, rows)
+    for row, found in zip(rows, candidates, strict=True):
+        if len(problems) >= _MOST_PROBLEMS:
+            raise DataError([f"{table.place(row)} and the rest were not checked.", *problems])
+        if len(found) != 1:
+            problems.append(f"{table.place(row)}: {_no_single_file(table, row, found)}")
+    return [found[0] if len(found) == 1 else None for found in candidates]
+
+
+def _no_single_file(table: Table, row: Line, found: list[Path]) -> str:
+    if not (cell := row.cell(table.path_column)):
+        return "the path is missing."
+    if not found:
+        name = f"with its {table.shown(table.path_column)}" if _is_private(table) else cell
+        return f"there is no file {name}. Paths start from the table's folder, or from one in it."
+    files = (str(file.with_stem("*") if _is_private(table) else file) for file in found)
+    return (
+        f"{_image_shown(table, row)} could be any of {listed(files)}. Write the whole path in the "
+        "table, or keep one file of that name below the table's folder."
+    )
+
+
+def _is_private(table: Table) -> bool:
+    """Whether the images are named by their patients' ids, which no message shows."""
+    return table.path_column in table.group_columns
+
+
+def _image_shown(table: Table, row: Line) -> str:
+    return "its image" if _is_private(table) else row.cell(table.path_column)
+
+
+def _check_repeats(
+    table: Table, rows: list[Line], labels: Indices, repeated: list[list[int]], problems: list[str]
+) -> None:
+    again = []
+    for first, *rest in repeated:
+        for place in rest:
+            if labels[place] == labels[first]:
+                again.append(place)
+            elif min(labels[place], labels[first]) >= 0 and len(problems) < _MOST_PROBLEMS:
+                problems.append(
+                    f"{table.place(rows[place])}: {_image_shown(table, rows[place])} has "
+                    f"another label on {table.row_word} {rows[first].number}. {SET_THE_TASK}"
+                )
+    if again:
+        where = table.place(*(rows[place] for place in sorted(again)))
+        _logger.info(f"{where}: an image is listed again, and counts again.")

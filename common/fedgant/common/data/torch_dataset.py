@@ -2,6 +2,7 @@
 
 import random
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,18 +16,22 @@ from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset
 
 from fedgant.common import logs
+from fedgant.common.config.data import MAX_CLASSES, TaskName
 from fedgant.common.config.user_code import load_function
 from fedgant.common.data import cache, pictures, pixels, site_names
 from fedgant.common.data.conversion_notes import ConversionNotes, Decoded
 from fedgant.common.data.dataset_classes import LABEL_KEYS, ClassNames
 from fedgant.common.data.group_names import group_headings, groups_from, warn_of_separated_groups
 from fedgant.common.data.images import Indices, ReadingProgress, Source, Split
+from fedgant.common.data.label_sets import LabelSets
 from fedgant.common.data.labels import (
+    SET_THE_TASK,
     Vocabulary,
     indices_of_numbers,
     indices_of_text,
     match_names,
     names_apply,
+    pooled_classes,
 )
 from fedgant.common.data.splits import rows_to_use
 from fedgant.common.errors import InputError
@@ -43,18 +48,24 @@ _IMAGE_KEYS = ("image", "img", "x", "pixel_values")
 class _Item:
     number: int
     image: object
-    label: int | str
+    label: Any
+    """An index or a name. In a multi-label run it may be a list of those, or of 0 and 1."""
     split: str | None
     groups: dict[str, object]
 
 
-def dataset_vocabulary(data: object) -> Vocabulary:
+def dataset_vocabulary(data: object, task: TaskName) -> Vocabulary:
+    title = site_names.title(data)
     with _seeded():
         dataset = _made(data)
         names = ClassNames(dataset)
+        if task == "multi-label":
+            found = {item.number: item.label for item in _items(dataset, title, task)}
+            parts = [sets.vocabulary() for _, sets in _label_sets(names, found, (), title)]
+            return parts[0] if len(parts) == 1 else Vocabulary(pooled_classes(parts))
         if own := names.of_all():
             return Vocabulary(list(own.values()))
-        items = _items(dataset, site_names.title(data))
+        items = _items(dataset, title, task)
         labels = [_named(names, item.number, item.label) for item in items]
     if all(isinstance(label, int) for label in labels):
         return Vocabulary(highest_index=max(map(int, labels)))
@@ -63,14 +74,14 @@ def dataset_vocabulary(data: object) -> Vocabulary:
 
 def open_dataset(data: object, spec: ImageSpec, split: Split) -> Source:
     title, notes, scales = site_names.title(data), ConversionNotes(), _Scales()
-    labels: list[int | str] = []
+    labels: list[Any] = []
     marks: list[str | None] = []
     named_groups: list[dict[str, object]] = []
 
     def images(dataset: Any) -> Iterator[bytes]:
         is_sized = isinstance(dataset, Sized) and not isinstance(dataset, IterableDataset)
         progress = ReadingProgress(title, len(dataset) if is_sized else None)
-        for item in _items(dataset, title):
+        for item in _items(dataset, title, spec.task):
             progress.reached(item.number)
             labels.append(item.label)
             marks.append(item.split)
@@ -99,7 +110,8 @@ def open_dataset(data: object, spec: ImageSpec, split: Split) -> Source:
         groups = None if groups is None else groups[rows]
         chosen, whole = {row: labels[row] for row in rows}, found
         found = cache.gathered(whole[row].tobytes() for row in rows).reshape(-1, *spec.shape)
-    indices = _indices(ClassNames(dataset), chosen, spec.classes, title)
+    convert = _matrix if spec.task == "multi-label" else _indices
+    indices = convert(ClassNames(dataset), chosen, spec.classes, title)
     return Source(indices, found.__getitem__, pixels=found, groups=groups)
 
 
@@ -123,7 +135,7 @@ def _made(data: object) -> Any:
     return dataset
 
 
-def _items(dataset: Any, title: str) -> Iterator[_Item]:
+def _items(dataset: Any, title: str, task: TaskName) -> Iterator[_Item]:
     with _explaining_errors_in(f"read {title}"):
         is_indexed = hasattr(dataset, "__getitem__") and not isinstance(dataset, IterableDataset)
         items = map(dataset.__getitem__, range(len(dataset))) if is_indexed else iter(dataset)
@@ -132,7 +144,7 @@ def _items(dataset: Any, title: str) -> Iterator[_Item]:
         with _explaining_errors_in(f"read item {number} of {title}"):
             if (item := next(items, end)) is end:
                 break
-            parsed = _parsed(number, item)
+            parsed = _parsed(number, item, _labels if task == "multi-label" else _label)
         yield parsed
         number += 1
     if not number:
@@ -153,7 +165,41 @@ def _indices(
         labels = [_named(names, number, label) for number, label in by_number.items()]
     if not all(isinstance(label, int) for label in labels):
         return indices_of_text([str(label) for label in labels], classes, title)
-    if not own and (hidden := names.behind_wrapper()):
+    _warn_of_hidden_names(names, classes, title)
+    return indices_of_numbers(np.array(labels, np.int64), classes, title)
+
+
+def _matrix(
+    names: ClassNames, by_number: Mapping[int, Any], classes: Sequence[str], title: str
+) -> Indices:
+    parts = _label_sets(names, by_number, classes, title)
+    if any(not isinstance(sets.labels.values, list) and not sets.labels.names for _, sets in parts):
+        _warn_of_hidden_names(names, classes, title)
+    matrix = np.concatenate([sets.matrix(classes, title) for _, sets in parts])
+    return matrix[np.argsort([number for numbers, _ in parts for number in numbers])]
+
+
+def _label_sets(
+    names: ClassNames, by_number: Mapping[int, Any], classes: Sequence[str], title: str
+) -> list[tuple[list[int], LabelSets]]:
+    """The items' numbers and labels, apart for each part of the Dataset that has its own names."""
+    parts: dict[int, list[int]] = defaultdict(list)
+    for number in by_number:
+        parts[id(names.of_item(number))].append(number)
+    found = []
+    for numbers in parts.values():
+        own = names.of_item(numbers[0]) or {}
+        in_order = [
+            own.get(index, str(index))
+            for index in range(min(max(own, default=-1) + 1, MAX_CLASSES))
+        ]
+        labels = [by_number[number] for number in numbers]
+        found.append((numbers, LabelSets.of_values(labels, in_order, classes, title)))
+    return found
+
+
+def _warn_of_hidden_names(names: ClassNames, classes: Sequence[str], title: str) -> None:
+    if not names.of_all() and (hidden := names.behind_wrapper()):
         places = match_names(hidden.values(), classes)
         if moved := [index for index, name in hidden.items() if places.get(name, index) != index]:
             _logger.warning(
@@ -162,7 +208,6 @@ def _indices(
                 f"{hidden[moved[0]]!r}, which is {places[hidden[moved[0]]]} in this run. Unless "
                 "it makes that change, give the class names as labels."
             )
-    return indices_of_numbers(np.array(labels, np.int64), classes, title)
 
 
 @contextmanager
@@ -204,16 +249,16 @@ class ItemError(Exception):
     """An item of a Dataset cannot be used. The message says why, as the end of a sentence."""
 
 
-def _parsed(number: int, item: object) -> _Item:
+def _parsed(number: int, item: object, label_of: Callable[[object], object]) -> _Item:
     if isinstance(item, Mapping):
-        image, label = _under(item, _IMAGE_KEYS), _label(_under(item, LABEL_KEYS))
+        image, label = _under(item, _IMAGE_KEYS), label_of(_under(item, LABEL_KEYS))
         mark = item.get("split")
         keys = group_headings(key for key in item if isinstance(key, str))
         groups = {key: _array(item[key]).squeeze().tolist() for key in keys}
         return _Item(number, image, label, None if mark is None else str(mark), groups)
     if not isinstance(item, tuple | list) or len(item) < 2:
         raise ItemError(f"it is a {type(item).__name__}, and should be a pair (image, label)")
-    return _Item(number, item[0], _label(item[1]), None, {})
+    return _Item(number, item[0], label_of(item[1]), None, {})
 
 
 class _Scales:
@@ -275,4 +320,13 @@ def _label(label: object) -> int | str:
             return int(values[0])
         if np.count_nonzero(values) == 1 and values.sum() == 1:
             return int(values.argmax())
-    raise ItemError(f"its label is {label!r:.80}. Give one class name, or one index from 0")
+    advice = "" if len(values) == 1 else f". {SET_THE_TASK.removesuffix('.')}"
+    raise ItemError(f"its label is {label!r:.80}. Give one class name, or one index from 0{advice}")
+
+
+def _labels(label: object) -> object:
+    values = _array(sorted(label) if isinstance(label, set | frozenset) else label)
+    if values.dtype.kind not in "biufSU":
+        raise ItemError(f"its label is {label!r:.80}. Give a list of its classes, or of 0 and 1")
+    values = np.char.decode(values) if values.dtype.kind == "S" else values
+    return values.ravel().tolist() if values.ndim else values.item()

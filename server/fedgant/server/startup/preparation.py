@@ -141,7 +141,7 @@ def _custom_images(settings: Settings, sites: Sequence[OwnData]) -> ImageSpec:
             "data.classes is needed, since the coordinator has no data to read them from. "
             "Give their names, as in [cat, dog], or a count."
         )
-    classes = data.classes or own.infer_classes(visible)
+    classes = data.classes or own.infer_classes(visible, data.task)
     return ImageSpec(
         classes=classes, shape=data.shape or DEFAULT_SHAPE, window=data.window, task=data.task
     )
