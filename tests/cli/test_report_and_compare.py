@@ -9,15 +9,17 @@ import pytest
 from PIL import Image
 
 from fedgant.cli.compare import compare_runs
-from fedgant.cli.output import views
+from fedgant.cli.output.outcome import print_scores
 from fedgant.cli.report import present_folder
 from fedgant.cli.verify import verify_folder
 from fedgant.common.documents.report import read_report
 from fedgant.common.documents.status import ClientStatus, Contribution
 from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.metrics import chosen_metric
 from fedgant.server.presentation.files import write_page_or_warn
-from fedgant.server.presentation.plots import plot_runs
+from fedgant.server.presentation.plots import plot_metric, plot_runs
 from support.commands import fedgant
+from support.evaluations import evaluated_report
 from support.reports import AWKWARD_NAMES, folder_with, made_up_report, released
 
 
@@ -89,7 +91,7 @@ def test_a_users_matplotlib_setup_changes_no_curve_and_is_kept():
 def test_names_stay_text_in_the_terminal(capsys):
     names = [*AWKWARD_NAMES, "\x1b[2J"]
     members = [ClientStatus(name=name, samples=8) for name in names]
-    views.print_scores(members, [Contribution(name=n, share=0.1, flags=(n,)) for n in names], names)
+    print_scores(members, [Contribution(name=n, share=0.1, flags=(n,)) for n in names], names)
     output = capsys.readouterr().out
     assert [name for name in AWKWARD_NAMES if output.count(name) != 4] == []
     assert "\x1b" not in output
@@ -118,6 +120,33 @@ def test_each_run_is_one_line_and_dashed_without_a_test_set():
     drawn = [(list(x.get_ydata()), x.is_dashed()) for a in plot_runs(runs).axes for x in a.lines]
     expected = [([0.4, 0.65], False), ([0.1], True), ([1.3, 0.8], False), ([1.7], True)]
     assert drawn == [(pytest.approx(values), dashed) for values, dashed in expected]
+
+
+def test_runs_are_compared_by_their_kept_models_and_never_by_accuracy_alone(capsys):
+    reports = {
+        "plain": evaluated_report(metric="accuracy", skill=0),
+        "tuned": evaluated_report(metric="auroc"),
+    }
+    compare_runs([folder_with(r, Path(name)) for name, r in reports.items()], Path("x.svg"), [])
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert lines[0].startswith("Warning: plain: The model is, in practice, no better")
+    assert "Kept Held-out accuracy Held-out balanced accuracy Held-out AUROC" in lines[3]
+    assert " 3 2 90.0% 50.0% " in lines[5]
+    assert f" {reports['tuned']['evaluation']['pooled']['auroc']:.3f} " in lines[6]
+    assert "<!-- Held-out AUROC -->" in Path("x.svg").read_text()
+
+
+def test_the_runs_metric_is_drawn_pooled_and_for_each_site(recwarn):
+    names = AWKWARD_NAMES[5], AWKWARD_NAMES[9], "_a"
+    present_folder(folder := folder_with(evaluated_report(names, metric="f1"), Path("result")))
+    assert Image.open(folder / "evaluation.png").size == (960, 600)
+    assert [str(warning.message) for warning in recwarn if "Glyph" in str(warning.message)] == []
+    rounds = read_report(folder).rounds
+    figure = plot_metric(chosen_metric("f1"), rounds, 2, names)
+    pooled, *sites = (text.get_text() for text in figure.legends[0].get_texts())
+    assert pooled == f"On all held-out images: {rounds[1].held_out:.3f} in the kept round"
+    assert sites[1:] == list(names[1:])
+    assert list(figure.axes[0].lines[3].get_ydata()) == [r.held_out_by_site["_a"] for r in rounds]
 
 
 @pytest.mark.parametrize(

@@ -2,16 +2,18 @@
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from fedgant.cli.output.evaluation import print_warnings
 from fedgant.cli.output.terminal import print_table, say
 from fedgant.common.documents.status import curve_points
 from fedgant.common.errors import InputError
 from fedgant.common.files import write_atomically
-from fedgant.common.metrics import ACCURACY, LOSS, METRICS, TRAIN_LOSS, Curve, Metric
-from fedgant.common.text import format_duration, listed
+from fedgant.common.metrics import ACCURACY, LOSS, METRICS, TRAIN_LOSS, ChosenMetric, Curve, Metric
+from fedgant.common.text import figure, format_duration, listed
 from fedgant.server.presentation.comparison import Run, differing_settings, label_runs, read_run
+from fedgant.server.presentation.quality import Quality
 
 _FORMATS = ("png", "svg", "pdf")
 _MOST_RUNS = 30
@@ -23,31 +25,62 @@ def compare_runs(paths: Sequence[Path], output: Path, labels: Sequence[str]) -> 
     if len(paths) > _MOST_RUNS:
         raise InputError(f"One figure takes up to {_MOST_RUNS} runs, not {len(paths)}. Give fewer.")
     runs = {label: read_run(path) for label, path in label_runs(paths, labels).items()}
-    print_table((_row(label, run) for label, run in runs.items()), text_columns=["Run"])
+    print_warnings(
+        f"{label}: {warning}"
+        for label, run in runs.items()
+        if run.report and run.report.evaluation
+        for warning in run.report.evaluation.warnings
+    )
+    metrics = _metrics_to_compare(runs.values())
+    print_table((_row(label, run, metrics) for label, run in runs.items()), text_columns=["Run"])
     _print_differences(runs)
     if untested := [label for label, run in runs.items() if _is_untested(run)]:
         say(
-            f"With no test set, the curves of {listed(untested)} are on the clients' own training "
-            "images, and cannot be set against the others.",
+            f"With no test set, the accuracy and loss of {listed(untested)} are on the clients' "
+            "own training images, and cannot be set against the others.",
             "yellow",
         )
     _save(_draw(runs, file_format), output)
     say(f"The curves are in {output}", "bold")
 
 
-def _row(label: str, run: Run) -> dict[str, str | None]:
+def _metrics_to_compare(runs: Iterable[Run]) -> list[ChosenMetric]:
+    """Each run's own metric, and the balanced accuracy where the accuracy would mislead."""
+    metrics = []
+    for run in runs:
+        quality = Quality.of(run.report) if run.report else None
+        metrics += [run.metric, *([quality.summary.metric] if quality and quality.summary else [])]
+    return list(dict.fromkeys(metrics))
+
+
+def _row(label: str, run: Run, metrics: Sequence[ChosenMetric]) -> dict[str, str | None]:
+    """The figures of a run's model, which is that of its latest round or of the kept one."""
+    quality = Quality.of(run.report) if run.report else None
+    kept = quality.kept_round if quality else None
+
     def values(curve: Curve) -> list[float]:
         return [value for _, value in curve_points(curve, run.rounds)]
 
-    def last(metric: Metric, curve: Curve) -> str | None:
-        return metric.format(found[-1]) if (found := values(curve)) else None
+    def last(metric: Metric | ChosenMetric, curve: Curve) -> str | None:
+        found = [y for number, y in curve_points(curve, run.rounds) if kept in (None, number)]
+        return metric.format(found[-1]) if found else None
+
+    def judged(metric: ChosenMetric, curve: Curve) -> str | None:
+        for tested in quality.sets if quality else ():
+            if tested.is_held_out == (curve == metric.on_held_out):
+                return metric.format(tested.metrics.value(metric.name))
+        return last(metric, curve) if metric == run.metric else None
 
     durations = (round_.duration or 0 for round_ in run.rounds)
     return {
         "Run": label,
         "Clients": f"{len(run.samples):,}",
         "Images": f"{sum(run.samples):,}",
-        "Rounds": f"{len(run.rounds):,}{'' if run.is_finished else ' so far'}",
+        "Rounds": f"{len(run.rounds):,}{'' if run.report else ' so far'}",
+        "Kept": figure(kept, ","),
+        **{
+            c.heading: judged(m, c) for m in metrics for c in m.curves if c != ACCURACY.on_test_data
+        },
         ACCURACY.title: last(ACCURACY, ACCURACY.on_test_data),
         "Best": ACCURACY.format(max(values(ACCURACY.on_test_data), default=None)),
         **{m.title: last(m, m.on_test_data) for m in METRICS if m is not ACCURACY},
@@ -80,7 +113,10 @@ def _draw(runs: Mapping[str, Run], file_format: str) -> bytes:
 
     with warnings.catch_warnings(record=True) as caught:
         try:
-            curves = plot_runs({label: run.rounds for label, run in runs.items()})
+            curves = plot_runs(
+                {label: run.rounds for label, run in runs.items()},
+                {label: run.metric for label, run in runs.items()},
+            )
             content = encode_figure(curves, file_format)
         except (ArithmeticError, ValueError) as error:
             raise InputError(f"These runs hold figures that cannot be drawn: {error}") from None

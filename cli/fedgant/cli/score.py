@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from fedgant.cli.hosting.jobs import coordinator_threads
-from fedgant.cli.output import views
+from fedgant.cli.output.outcome import print_model_warnings, print_scores
 from fedgant.cli.output.progress import ProgressDisplay
 from fedgant.cli.output.terminal import say
 from fedgant.common.config.loader import revise_scoring
@@ -32,7 +32,8 @@ def score_again(path: Path, assignments: Sequence[str], model: str | None, devic
             display.show(status.model_copy(update=changes | {"clients": (), "rounds": ()}))
 
         where, scored = rescore(run, settings, model or settings.model, choose_device(device), show)
-    views.print_scores(status.clients, scored.contributions, scored.notes)
+    print_model_warnings(status.warnings)
+    print_scores(status.clients, scored.contributions, scored.notes)
     if state.scores:
         say(compare_with_first(state.scores, scored))
         say(f"The first result stays in {path}.")

@@ -10,14 +10,20 @@ import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fedgant.cli.output import views
+from fedgant.cli.output.outcome import print_model_warnings, print_outcome, report_if_readable
 from fedgant.cli.output.progress import ProgressDisplay
+from fedgant.common.documents.report import Report
 from fedgant.common.documents.status import RunStatus
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.text import counted
 from fedgant.common.wire.invite import is_invite
 from fedgant.common.wire.network import DEFAULT_PORT
+
+if TYPE_CHECKING:
+    from fedgant.server.storage.folders import RunFolder
 
 
 def show_status(target: str, round_number: int | None, watch: bool, as_json: bool) -> None:
@@ -34,14 +40,23 @@ def show_status(target: str, round_number: int | None, watch: bool, as_json: boo
         if not watch:
             print(status.model_dump_json(indent=2))
     elif round_number:
-        views.print_round(status.rounds[0])
+        views.print_round(status)
         views.print_ignored(status)
     elif not watch:
-        views.print_status(status)
+        views.print_status(status, _report_of(target, status))
     elif status.phase == "done":
-        views.print_outcome(status)
+        print_model_warnings(status.warnings)
+        print_outcome(status, _report_of(target, status))
     if watch and status.error:
         raise FedgantError(f"The run has failed. {status.error}")
+
+
+def _report_of(target: str, status: RunStatus) -> Report | None:
+    """The report of a finished run, if the target is a folder."""
+    if not (status.phase == "done" and Path(target).is_dir()):
+        return None
+    report = report_if_readable(_run_in(Path(target)).report)
+    return report if report and report.run_id == status.run_id else None
 
 
 def _watch(updates: Iterator[RunStatus], round_number: int | None, as_json: bool) -> RunStatus:
@@ -108,18 +123,23 @@ def _may_be_a_host(name: str) -> bool:
         return False
 
 
+def _run_in(path: Path) -> "RunFolder":
+    from fedgant.server.storage.folders import RunFolder
+
+    if (folder := RunFolder(path)).holds_run:
+        return folder
+    from fedgant.server.storage.lookup import runs_below
+
+    if not (runs := runs_below(path)):
+        raise InputError(f"There is no run in {path}. Give the folder that a run wrote to.")
+    return runs[0]
+
+
 def _from_folder(path: Path) -> Generator[RunStatus, None, None]:
     from fedgant.server.logic.attendance import UNKNOWN
     from fedgant.server.logic.status import run_status
-    from fedgant.server.storage.folders import RunFolder
 
-    folder = RunFolder(path)
-    if not folder.holds_run:
-        from fedgant.server.storage.lookup import runs_below
-
-        if not (runs := runs_below(path)):
-            raise InputError(f"There is no run in {path}. Give the folder that a run wrote to.")
-        folder = runs[0]
+    folder = _run_in(path)
     last, states = None, folder.store.follow()
     while not (last and last.is_over):
         if last:

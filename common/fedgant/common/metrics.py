@@ -59,6 +59,7 @@ class Curve:
     """For TensorBoard."""
     site: str | None = None
     """The client's name, where the field has a value for each client."""
+    is_on_training_data: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,10 @@ class Metric:
     is_fraction: bool
     on_own_data: Curve | None = None
     """What the clients report of it, which is all that a run with no test set has."""
+
+    @property
+    def is_percent(self) -> bool:
+        return self.is_fraction
 
     @property
     def label(self) -> str:
@@ -107,12 +112,14 @@ CLIENT_ACCURACY = Curve(
     heading="Clients' accuracy",
     legend="On the clients' images, before the round",
     tag="accuracy/clients",
+    is_on_training_data=True,
 )
 TRAIN_LOSS = Curve(
     field="train_loss",
     heading="Training loss",
     legend="On the clients' images, in training",
     tag="loss/train",
+    is_on_training_data=True,
 )
 
 ACCURACY = Metric("accuracy", _accuracy, is_fraction=True, on_own_data=CLIENT_ACCURACY)
@@ -147,6 +154,10 @@ class ChosenMetric:
     def on_held_out(self) -> Curve:
         legend = "On all held-out images"
         return Curve("held_out", f"Held-out {self.label}", legend, f"{self._tag}/held_out")
+
+    @property
+    def curves(self) -> tuple[Curve, ...]:
+        return self.on_held_out, self.on_test_data
 
     def at_site(self, site: str) -> Curve:
         return Curve("held_out_by_site", site, site, f"{self._tag}_by_site/{site}", site)

@@ -10,6 +10,7 @@ from playwright.sync_api import sync_playwright
 
 from fedgant.server.presentation.files import gallery_of, present_again, write_page_or_warn
 from fedgant.server.storage.folders import RunFolder
+from support.evaluations import evaluated_report
 from support.reports import AWKWARD_NAMES, folder_with, made_up_report, released
 
 CROWD = [f"hospital-{number}" for number in range(100)]
@@ -151,3 +152,118 @@ def test_it_says_which_free_rider_checks_were_left_out_and_for_whom(tab):
         f"Sending random noise. Checked in 5 of 8 diffs. Left out or relaxed in 3 from "
         f"{AWKWARD_NAMES[0]}, because the AdamW optimizer can make honest work look like noise.",
     ]
+
+
+def test_it_says_how_good_the_model_is_and_who_gained(tab):
+    report = evaluated_report(has_test_set=True) | {"class_weights": [0.5263, 10]}
+    show(tab, report)
+    pooled, sites = (report["evaluation"][part] for part in ("pooled", "sites"))
+    (_, alarms), (_, found) = pooled["confusion"]
+    low, high = pooled["intervals"]["balanced_accuracy"]
+    assert texts(tab, ".figures div")[-1] == (
+        f"Held-out balanced accuracy {pooled['balanced_accuracy']:.1%} {low:.1%} to {high:.1%}"
+    )
+    assert texts(tab, "#quality h3 + p")[0] == (
+        f"The clients held 1,200 images in 300 groups out of training. The model finds {found} of "
+        f"the 120 that are tumour, and raises {alarms} false alarms among the other 1,080."
+    )
+    assert texts(tab, ".headlines .soft")[:4] == ["50.0%", "90.0%", "0.500", "0.100"]
+    assert texts(tab, ".by-class td b")[2:4] == [
+        f"{found / 120:.1%}",
+        f"{found / (found + alarms):.1%}",
+    ]
+    assert texts(tab, "#held-out-answers .confusion tbody tr")[1] == f"tumour {120 - found} {found}"
+    assert texts(tab, "#gains bdi")[0] == "a"
+    assert texts(tab, "#gains .gain b")[0] == f"{100 * sites['a']['gain']:+.1f}"
+    assert texts(tab, "#test-answers h3") == [
+        "Confusion matrix",
+        "ROC curve",
+        "Precision-recall curve",
+        "Calibration",
+        "Thresholds",
+    ]
+    thresholds = texts(tab, "#held-out-answers .thresholds tbody td:nth-child(2)")
+    assert list(map(float, thresholds)) == [row["threshold"] for row in pooled["thresholds"]]
+    assert texts(tab, "#weights dl div") == ["tumour 10", "normal 0.526"]
+    assert tab.locator("#curves .kept").count() == 4
+
+
+def test_a_gain_within_its_interval_is_not_called_one(tab):
+    report = evaluated_report("abcde")
+    changes = {
+        "a": {"gain": 0.3, "gain_interval": [0.001, 0.5]},
+        "b": {"gain": 0.2, "gain_interval": [0, 0.5]},
+        "c": {"gain": -0.1, "gain_interval": [-0.2, -0.001]},
+        "d": {"gain": None, "gain_interval": None, "alone": None},
+        "e": {"gain": None, "gain_interval": None, "alone": None, "joint": None},
+    }
+    for name, site in report["evaluation"]["sites"].items():
+        site |= changes[name]
+    show(tab, report)
+    verdicts = ["Gained", "Could be chance", "Lost", "Cannot tell", "Not tested"]
+    assert texts(tab, "#gains .verdict") == verdicts
+    assert texts(tab, "#gains p")[0].endswith(
+        "1 of 5 clients clearly gained. 1 did clearly better alone. For 1, the difference could be "
+        "chance. For 2, there is too little to tell by."
+    )
+
+
+@pytest.mark.parametrize("is_scored", [True, False])
+def test_a_useless_model_is_called_so_before_any_figure(tab, is_scored):
+    report = evaluated_report(metric="accuracy", skill=0, has_test_set=True)
+    if not is_scored:
+        report["clients"] = [{"name": name, "samples": 9, "rounds_picked": 1} for name in "abc"]
+    show(tab, report)
+    before, _ = texts(tab, "body")[0].split("Clients 3 Classes 2")
+    assert "no better than always answering" in before
+    assert "never finds 'tumour'" in before
+    assert texts(tab, ".figures div")[-1].startswith("Held-out balanced accuracy 50.0%")
+    assert texts(tab, "#gains .joint")[0] == "90.0% balanced 50.0%"
+
+
+def test_a_multi_label_run(tab):
+    report = evaluated_report(classes=("cyst", "mass"), metric="auprc", is_multi_label=True)
+    report["clients"] = [{"name": name, "samples": 9, "rounds_picked": 1} for name in "abc"]
+    show(tab, report)
+    assert "Scoring needs one class an image" in texts(tab, "#warnings")[0]
+    no, alarms, missed, found = report["evaluation"]["pooled"]["confusion"][1]
+    assert texts(tab, ".outcomes tr")[::2] == [
+        "Class Found Missed False alarms Rightly no",
+        f"mass {found} {missed} {alarms} {no:,}",
+    ]
+    assert "sensitivity" not in texts(tab, "main")[0]
+
+
+def test_names_stay_text_among_the_models_figures(tab):
+    report = evaluated_report(AWKWARD_NAMES[:6], AWKWARD_NAMES, images=96)
+    report["evaluation"] |= {"warnings": AWKWARD_NAMES, "notes": AWKWARD_NAMES}
+    show(tab, report | {"class_weights": [1e6] * len(AWKWARD_NAMES)})
+    assert tab.locator("script, img").count() == 0
+    assert tuple(texts(tab, "#model-warnings li")) == AWKWARD_NAMES
+    assert tuple(texts(tab, ".by-class bdi")[1:-1]) == AWKWARD_NAMES[1:-1]
+
+
+@pytest.mark.parametrize(
+    ("sites", "classes", "said"),
+    [
+        (150, 2, "One line for each of 150 clients"),
+        (2, 30, "These are its largest counts of wrong answers"),
+        (2, 1000, "These are the 20 of 1,000 classes with the lowest recall"),
+    ],
+)
+def test_a_large_evaluation_is_abridged(tab, sites, classes, said):
+    names = [f"site {number}" for number in range(sites)], list(map(str, range(classes)))
+    show(tab, evaluated_report(*names, images=40 if sites > 2 else 120))
+    assert said in texts(tab, "main")[0]
+    assert tab.locator("#gains tbody tr").count() == sites
+    assert Path("result/report.html").stat().st_size < 400_000
+
+
+def test_figures_that_are_not_defined_are_dashes(tab):
+    report = evaluated_report()
+    empty = {"images": 8, "groups": 8, "accuracy": 1.0}
+    report["evaluation"] |= {"pooled": empty, "sites": {"a": {"joint": empty}, "b": {}}}
+    show(tab, report)
+    assert texts(tab, ".headlines td b") == ["\N{EN DASH}", "100.0%", *["\N{EN DASH}"] * 3]
+    assert texts(tab, ".figures dt")[-1] == "Rounds"
+    assert texts(tab, "#gains tbody tr") == ["a 8 images \N{EN DASH}", "b Not tested \N{EN DASH}"]

@@ -6,6 +6,7 @@ import pytest
 
 from fedgant.common.documents.report import Report
 from fedgant.server.presentation.workbook.render import render_workbook
+from support.evaluations import evaluated_report
 from support.reports import AWKWARD_NAMES, made_up_report
 
 
@@ -51,3 +52,58 @@ def test_names_stay_text():
         sheets = b"".join(archive.read(n) for n in archive.namelist() if "worksheets/sheet" in n)
     assert b"<f" not in sheets.replace(b"<formula", b"")
     assert b"hyperlink" not in sheets
+
+
+def rows_of(sheet):
+    headings, *rows = sheet.values
+    return [dict(zip(headings, row, strict=True)) for row in rows]
+
+
+def test_the_sheets_hold_the_models_figures():
+    report = evaluated_report(has_test_set=True) | {"class_weights": [0.5, 10]}
+    book, evaluation = openpyxl.load_workbook(workbook_of(report)), report["evaluation"]
+    pooled, site = evaluation["pooled"], evaluation["sites"]["a"]
+    assert [cell.value for cell in book["Model"][2][:6]] == pytest.approx(
+        [
+            *("held-out", "Balanced accuracy", pooled["balanced_accuracy"]),
+            *(*pooled["intervals"]["balanced_accuracy"], 0.5),
+        ]
+    )
+    gained = rows_of(book["Who gained"])[0]
+    assert (gained["Client"], gained["Verdict"]) == ("a", "Gained")
+    assert [gained[f"Gain{end}"] for end in ("", " from", " to")] == pytest.approx(
+        [site["gain"], *site["gain_interval"]]
+    )
+    kept = rows_of(book["Rounds"])[1]
+    assert [kept["Held-out balanced accuracy"], kept["Test balanced accuracy"], kept["Model"]] == (
+        pytest.approx(
+            [pooled["balanced_accuracy"], evaluation["test"]["balanced_accuracy"], "kept"]
+        )
+    )
+    at_sites = rows_of(book["Held-out by client"])[1]
+    assert at_sites == pytest.approx({"Round": 2} | report["rounds"][1]["held_out_by_site"])
+    tumour = rows_of(book["Recall and precision"])[1]
+    assert (tumour["False alarms"], tumour["Found"]) == tuple(row[1] for row in pooled["confusion"])
+    assert list(book["Confusion, test"].values)[2] == (
+        "tumour",
+        *evaluation["test"]["confusion"][1],
+    )
+    assert rows_of(book["Thresholds"])[0]["Threshold"] == pooled["thresholds"][0]["threshold"]
+    assert list(book["Class weights"].values)[2] == ("tumour", 10)
+    (line,) = book["ROC"]._charts[0].series
+    assert line.yVal.numRef.f == f"ROC!$D$2:$D${len(pooled['roc'][1]) + 1}"
+
+
+def test_it_opens_on_the_models_warnings():
+    report = evaluated_report(skill=0) | {"notes": ["Too weak."]}
+    warnings = [row[1] for row in openpyxl.load_workbook(workbook_of(report)).active.values][1:]
+    assert warnings[:3] == [*report["evaluation"]["warnings"], "Too weak."]
+
+
+def test_names_stay_text_among_the_models_figures():
+    file = workbook_of(evaluated_report(AWKWARD_NAMES, AWKWARD_NAMES, images=96))
+    book = openpyxl.load_workbook(file)
+    for sheet in ("Held-out by client", "Confusion, held-out"):
+        assert next(book[sheet].values)[1:] == AWKWARD_NAMES
+    assert {row["Client"] for row in rows_of(book["Who gained"])} == set(AWKWARD_NAMES)
+    assert not any(cell.data_type == "f" for sheet in book for row in sheet for cell in row)

@@ -7,7 +7,7 @@ import socket
 from collections.abc import Callable, Coroutine
 
 from fedgant.cli.hosting.listeners import Listeners
-from fedgant.cli.output import views
+from fedgant.cli.output.outcome import print_model_warnings, print_outcome, report_if_readable
 from fedgant.cli.output.progress import ProgressDisplay
 from fedgant.cli.output.suggestions import as_argument, invite_line, join_line
 from fedgant.cli.output.terminal import TERMINAL, say
@@ -93,7 +93,8 @@ class Runner:
             raise
         status = coordinator.status.now()
         if status.phase == "done":
-            views.print_outcome(status)
+            print_model_warnings(status.warnings)
+            print_outcome(status, report_if_readable(self.folder.report))
             say(f"The model, the report and the tables are in {self.folder.path}")
             if self.folder.page.exists():
                 say(f"To read the report, open {self.folder.page}")

@@ -70,6 +70,8 @@ class ProgressDisplay:
                 if status.phase == "training" and status.progress and not self._live:
                     line += f"  {views.time_left(status.progress)}"
                 yield line
+                if round_.held_out is not None or round_.held_out_by_site:
+                    yield round_.held_out_summary(status.total_rounds, status.metric)
         if status.phase == "scoring" and status.progress:
             yield "Training GANT, to generate the test set that the clients are scored on"
 

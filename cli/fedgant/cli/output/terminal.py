@@ -2,11 +2,11 @@
 
 import logging
 import sys
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
@@ -40,15 +40,19 @@ class TerminalHandler(LineHandler):
 TERMINAL = TerminalHandler()
 
 
-def print_table(entries: Iterable[dict[str, str | None]], text_columns: Container[str]) -> None:
+def print_table(
+    entries: Iterable[Mapping[str, str | None]], text_columns: Container[str], title: str = ""
+) -> None:
     """Prints a table, without its empty columns. All but `text_columns` are aligned as figures."""
     rows = list(entries)
     headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading in headings:
-        is_text = heading in text_columns
-        table.add_column(heading, justify="left" if is_text else "right", overflow="fold")
+        justify: JustifyMethod = "left" if heading in text_columns else "right"
+        table.add_column(printable(heading), justify=justify, overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(row[heading] or "-")) for heading in headings))
     say()
+    if title:
+        say(title)
     console.print(table)

@@ -4,20 +4,25 @@ from collections.abc import Iterable, Sequence
 
 from rich.filesize import decimal
 
+from fedgant.cli.output.outcome import print_model_warnings, print_outcome
 from fedgant.cli.output.terminal import print_table, say
+from fedgant.common.documents.report import Report
 from fedgant.common.documents.status import (
     ClientStatus,
-    Contribution,
     Progress,
     RoundStatus,
     RunStatus,
 )
-from fedgant.common.metrics import ACCURACY, LOSS, METRICS
-from fedgant.common.text import counted, figure, format_duration
+from fedgant.common.metrics import ACCURACY, LOSS, METRICS, ChosenMetric, chosen_metric
+from fedgant.common.names import natural_order
+from fedgant.common.text import figure, format_duration
+
+_MOST_ROUNDS_BY_SITE = 8
 
 
-def print_status(status: RunStatus) -> None:
+def print_status(status: RunStatus, report: Report | None = None) -> None:
     say(f"Run {status.run_id}: {status.phase}", style="bold")
+    print_model_warnings(status.warnings)
     if status.waiting_for:
         say(f"Waiting for {status.waiting_for}")
     if status.deadline:
@@ -27,16 +32,19 @@ def print_status(status: RunStatus) -> None:
     if status.error:
         say(status.error)
     if status.rounds:
-        _print_rounds(status.rounds)
+        _print_rounds(status)
     print_ignored(status)
     if status.phase == "done":
-        print_outcome(status)
+        print_outcome(status, report)
     elif status.clients:
         _print_clients(status)
 
 
-def print_round(round_: RoundStatus) -> None:
-    _print_rounds([round_])
+def print_round(status: RunStatus) -> None:
+    """Prints a status that has only one round."""
+    (round_,) = status.rounds
+    print_model_warnings(status.warnings)
+    _print_rounds(status)
     say()
     say(f"Picked: {', '.join(round_.picked)}")
     say(f"Reported: {', '.join(round_.reported) or 'nobody'}")
@@ -57,40 +65,6 @@ def ignored_lines(status: RunStatus) -> list[str]:
         f"Round {push.round}: a push from {push.name} was ignored, because {push.reason}."
         for push in status.ignored
     ]
-
-
-def print_outcome(status: RunStatus) -> None:
-    print_scores(status.clients, status.contributions, status.notes)
-    reached = ACCURACY.format(status.rounds[-1].value(ACCURACY.on_test_data))
-    result = f", at {reached} test {ACCURACY.label}" if reached else ""
-    say(f"Done after {counted(len(status.rounds), 'round')}{result}.", style="bold")
-
-
-def print_scores(
-    members: Sequence[ClientStatus], contributions: Sequence[Contribution], notes: Sequence[str]
-) -> None:
-    clients = {client.name: client for client in members}
-    ranked = sorted(contributions, key=lambda entry: -(entry.share or 0))
-    if ranked:
-        _print_table(
-            {
-                "Client": entry.name,
-                "Images": f"{clients[entry.name].samples:,}",
-                "Classes": figure(clients[entry.name].classes, "d"),
-                "GANT": figure(entry.gant, ".3f"),
-                "Share": figure(entry.share, ".1%"),
-                "Interval": " to ".join(f"{end:.1%}" for end in entry.share_interval),
-                "Payout": entry.payout,
-                "On test data": figure(entry.share_on_test_data, ".1%"),
-            }
-            for entry in ranked
-        )
-    say()
-    for entry in ranked:
-        for flag in entry.flags:
-            say(f"{entry.name}: {flag}", style="yellow")
-    for note in notes:
-        say(note, style="yellow")
 
 
 def rejection_lines(round_: RoundStatus) -> list[str]:
@@ -114,22 +88,44 @@ def time_left(progress: Progress) -> str:
     return f"about {format_duration(max(1, round(left)))} left" if left else ""
 
 
-def _print_rounds(rounds: Sequence[RoundStatus]) -> None:
+def _print_rounds(status: RunStatus) -> None:
+    """The run's metric takes the place of accuracy."""
+    metric = chosen_metric(status.metric)
+    best, others = status.best_round, [m for m in METRICS if m is not ACCURACY]
+    tested = metric.title if metric.name == ACCURACY.name else metric.on_test_data.heading
     _print_table(
         {
             "Round": str(round_.round),
-            "State": round_.state,
+            "State": round_.state + (", best" if round_.round == best else ""),
             "Reported": f"{len(round_.reported)}/{len(round_.picked)}",
-            **{m.title: m.format(round_.value(m.on_test_data)) for m in METRICS},
+            metric.on_held_out.heading: metric.format(round_.held_out),
+            tested: metric.format(round_.value(metric.on_test_data)),
+            **{m.title: m.format(round_.value(m.on_test_data)) for m in others},
             "Train loss": LOSS.format(round_.train_loss),
             "Time": None if round_.duration is None else format_duration(round_.duration),
             "Moved": decimal(round_.bytes_up + round_.bytes_down),
         }
-        for round_ in rounds
+        for round_ in status.rounds
     )
-    for round_ in rounds:
+    for round_ in status.rounds:
         for line in rejection_lines(round_):
             say(line, style="yellow")
+    _print_held_out_by_site(status.rounds, metric)
+
+
+def _print_held_out_by_site(rounds: Sequence[RoundStatus], metric: ChosenMetric) -> None:
+    tested = [round_ for round_ in rounds if round_.held_out_by_site]
+    shown = tested[-_MOST_ROUNDS_BY_SITE:]
+    if not (names := {name for round_ in shown for name in round_.held_out_by_site}):
+        return
+    rows = (
+        {"Client": name}
+        | {str(r.round): metric.format(r.held_out_by_site.get(name)) for r in shown}
+        for name in sorted(names, key=natural_order)
+    )
+    print_table(rows, ["Client"], f"{metric.on_held_out.heading} at each client, by round")
+    if len(shown) < len(tested):
+        say("--round N shows an earlier round.")
 
 
 def _print_clients(status: RunStatus) -> None:

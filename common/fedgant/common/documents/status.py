@@ -1,12 +1,12 @@
 """A run's status. The fields are explained in coordinator.proto, whose messages mirror these."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from fedgant.common.metrics import ACCURACY, LOSS, METRICS, Curve, chosen_metric
+from fedgant.common.metrics import ACCURACY, LOSS, METRICS, ChosenMetric, Curve, chosen_metric
 from fedgant.common.names import natural_order
 from fedgant.common.text import format_duration
 
@@ -116,6 +116,17 @@ def curve_points(curve: Curve, rounds: Iterable[RoundStatus]) -> list[tuple[int,
     return [(number, y) for number, y in values if y is not None and math.isfinite(y)]
 
 
+def is_judged(metric: ChosenMetric, rounds: Iterable[RoundStatus]) -> bool:
+    """Whether any round has a value of the run's metric."""
+    return any(round_.value(curve) is not None for round_ in rounds for curve in metric.curves)
+
+
+def added_curves(metric: ChosenMetric, rounds: Sequence[RoundStatus]) -> list[Curve]:
+    """The curves of a run's metric that have values. The test accuracy is shown in any case."""
+    curves = (curve for curve in metric.curves if curve != ACCURACY.on_test_data)
+    return [curve for curve in curves if curve_points(curve, rounds)]
+
+
 class Contribution(_Message):
     """A client's scores in brief. The report's `ClientResult` has them in full."""
 
@@ -149,6 +160,11 @@ class RunStatus(_Message):
     @property
     def is_over(self) -> bool:
         return self.phase in ("done", "failed")
+
+    @property
+    def best_round(self) -> int | None:
+        """The kept round, unless no round had a figure to be judged by."""
+        return self.kept_round if is_judged(chosen_metric(self.metric), self.rounds) else None
 
     def only_round(self, number: int) -> Self:
         rounds = tuple(round_ for round_ in self.rounds if round_.round == number)

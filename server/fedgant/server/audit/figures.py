@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
-_NUMBER = re.compile(r"[0-9a-f]{64}|\d(?:[\d,.]*\d)?")
+_NUMBER = re.compile(r"[0-9a-f]{64}|(?:(?<!\w)[-\N{MINUS SIGN}])?\d(?:[\d,.]*\d)?")
 _PAYOUT_COLUMNS = "ABCDE"
 
 

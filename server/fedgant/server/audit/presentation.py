@@ -72,6 +72,8 @@ def _agree(
     report = verified.report
     flags = (flag for client in report.clients for flag in client.flags)
     required = [file_sha256(verified.folder.report), *report.notes, *flags]
+    if report.evaluation:
+        required += [*report.evaluation.warnings, *report.evaluation.notes]
     try:
         figures = read(stated)
     # html.parser asserts on some malformed declarations, and XML's errors are syntax errors.

@@ -34,7 +34,7 @@ def run_status(
     step = next_step(state, now, attendance)
     closed = earlier.rounds[:-1] if earlier else ()
     recent = [round_status(state, round_) for round_ in state.rounds[len(closed) :]]
-    if recent and _is_evaluating(state):
+    if recent and is_evaluating(state):
         recent[-1] = recent[-1].model_copy(update={"state": "evaluating"})
     is_best_kept = state.settings.evaluation.keep == "best"
     final_sums = state.final_sums()
@@ -61,7 +61,7 @@ def run_status(
     )
 
 
-def _is_evaluating(state: State) -> bool:
+def is_evaluating(state: State) -> bool:
     """Whether the latest round's figures still wait for the clients' tests."""
     is_open = bool(state.open_tests and not state.open_tests.is_final)
     return state.phase in ("training", "scoring") and (is_open or is_evaluation_due(state))
@@ -105,7 +105,7 @@ def _waiting_for(state: State, step: Step | None) -> str:
         return ""
     if isinstance(step, Wait):
         return step.reason
-    if state.open_tests or _is_evaluating(state):
+    if state.open_tests or is_evaluating(state):
         return "the clients' tests to be pooled"
     if state.phase == "scoring":
         return "the scores" if state.settings.scoring.enabled else "the results to be written"

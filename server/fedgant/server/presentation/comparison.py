@@ -9,9 +9,10 @@ from typing import Any
 
 from fedgant.common.config.loader import by_key
 from fedgant.common.config.settings import Settings
-from fedgant.common.documents.report import read_report
+from fedgant.common.documents.report import Report, read_report
 from fedgant.common.documents.status import RoundStatus
 from fedgant.common.errors import InputError
+from fedgant.common.metrics import ACCURACY, ChosenMetric, chosen_metric
 from fedgant.server.logic.status import round_status
 from fedgant.server.logic.terms import public_settings
 from fedgant.server.storage.folders import RunFolder
@@ -26,7 +27,9 @@ class Run:
     samples: list[int]
     """Of each client."""
     settings: dict[str, Any]
-    is_finished: bool
+    metric: ChosenMetric
+    report: Report | None
+    """None while the run is not finished."""
 
 
 def read_run(path: Path) -> Run:
@@ -35,10 +38,12 @@ def read_run(path: Path) -> Run:
         state = folder.store.load()
         rounds = [round_status(state, round_) for round_ in state.rounds[: state.rounds_done]]
         samples = [client.samples for client in state.clients.values()]
-        return Run(rounds, samples, public_settings(state.settings), is_finished=False)
+        metric = chosen_metric(state.settings.evaluation.metric)
+        return Run(rounds, samples, public_settings(state.settings), metric, None)
     report = read_report(path)
     samples = [client.samples for client in report.clients]
-    return Run(report.rounds, samples, report.settings, is_finished=True)
+    metric = chosen_metric(report.evaluation.metric if report.evaluation else ACCURACY.name)
+    return Run(report.rounds, samples, report.settings, metric, report)
 
 
 def label_runs(paths: Sequence[Path], labels: Sequence[str]) -> dict[str, Path]:

@@ -1,6 +1,7 @@
 """Writing the files that show a report to people: the page, the workbook and the curves."""
 
 import hashlib
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,14 +9,16 @@ from pathlib import Path
 import xlsxwriter
 
 from fedgant.common import logs, metrics, text
-from fedgant.common.documents import report, status
+from fedgant.common.documents import evaluation, report, status
 from fedgant.common.documents.report import Report, read_report
+from fedgant.common.documents.status import added_curves
 from fedgant.common.errors import FedgantError, explained
 from fedgant.common.files import file_sha256, write_atomically
-from fedgant.common.metrics import METRICS
+from fedgant.common.metrics import METRICS, ChosenMetric, Metric
 from fedgant.server.logic.state import State
 from fedgant.server.presentation.page.gallery import Gallery, make_gallery
 from fedgant.server.presentation.page.render import render_page
+from fedgant.server.presentation.quality import Quality
 from fedgant.server.presentation.workbook.render import render_workbook
 from fedgant.server.storage.folders import ResultsFolder, RunFolder
 
@@ -45,9 +48,17 @@ def _write_curves(folder: ResultsFolder, report: Report) -> None:
     # A client draws only the page, and need not wait for matplotlib.
     from fedgant.server.presentation.plots import encode_figure, plot_metric
 
-    for metric in METRICS:
-        if figure := plot_metric(metric, report.rounds):
-            write_atomically(folder.curves(metric), encode_figure(figure, "png"))
+    quality = Quality.of(report)
+    files: dict[Path, Metric | ChosenMetric] = {folder.curves(m): m for m in METRICS}
+    if quality and added_curves(quality.metric, report.rounds):
+        files[folder.evaluation_curves] = quality.metric
+    kept, sites = quality.kept_round if quality else None, [c.name for c in report.clients]
+    with warnings.catch_warnings():
+        # A client's name may have letters that no font here has. The page shows them.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        for file, metric in files.items():
+            if figure := plot_metric(metric, report.rounds, kept, sites):
+                write_atomically(file, encode_figure(figure, "png"))
 
 
 def gallery_of(folder: ResultsFolder) -> Gallery | None:
@@ -118,7 +129,9 @@ def edition(*library_versions: str) -> str:
     """
     here = Path(__file__).parent
     own = sorted(file for file in here.rglob("*") if file.suffix in (".py", ".html", ".css"))
-    borrowed = [Path(str(module.__file__)) for module in (metrics, report, status, text)]
+    borrowed = [
+        Path(str(module.__file__)) for module in (evaluation, metrics, report, status, text)
+    ]
     digest = hashlib.sha256(repr(library_versions).encode())
     for file in [*own, *borrowed]:
         digest.update(file.read_bytes())

@@ -22,6 +22,7 @@ class ResultsFolder:
         self.contributions_table = path / "contributions.csv"
         self.page = path / "report.html"
         self.workbook = path / "report.xlsx"
+        self.evaluation_curves = path / "evaluation.png"
         self.record = path / "evidence" / "record.json"
         self.labels = path / "evidence" / "labels.safetensors"
         self.generator = path / "gant" / "generator.safetensors"
@@ -41,7 +42,7 @@ class ResultsFolder:
     @property
     def presentation(self) -> list[Path]:
         """The files that are drawn from the report, and can be drawn again."""
-        return [self.page, self.workbook, *map(self.curves, METRICS)]
+        return [self.page, self.workbook, *map(self.curves, METRICS), self.evaluation_curves]
 
     @property
     def confidential(self) -> list[Path]:

@@ -1,27 +1,32 @@
-"""The page's charts, as coordinates for its SVG: the curves, and who took part in each round."""
+"""The page's charts of the rounds, as coordinates for its SVG: the curves, and who took part."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from fedgant.common.documents.status import RoundStatus, curve_points
-from fedgant.common.metrics import Metric
+from fedgant.common.documents.status import RoundStatus, added_curves, curve_points
+from fedgant.common.metrics import ChosenMetric, Curve, Metric
+from fedgant.server.presentation import MOST_LINES
 
 _MOST_POINTS = 500
+_MOST_POINTS_IN_A_CROWD = 50
 _MOST_MARKED = 20
 
 
 @dataclass(frozen=True)
 class Line:
-    label: str
-    is_on_test_data: bool
-    points: list[tuple[float, float]]
-    last: str
+    """A line in a chart. Its points are in percent of the chart, from the top left."""
 
-    @property
-    def marked(self) -> list[tuple[float, float]]:
-        return self.points if len(self.points) <= _MOST_MARKED else self.points[-1:]
+    label: str
+    """Empty for a line that the legend leaves out."""
+    style: str
+    points: list[tuple[float, float]]
+    marked: list[tuple[float, float]]
+    figure: str = ""
+    """For the legend."""
+    is_name: bool = False
+    """Whether the label is a user's text."""
 
 
 @dataclass(frozen=True)
@@ -30,41 +35,94 @@ class LineChart:
     lines: list[Line]
     x_ticks: dict[str, float]
     y_ticks: dict[str, float]
+    x_label: str = "Round"
+    y_label: str = ""
+    kept: float | None = None
+    """Where the kept round lies."""
 
 
-def line_chart(metric: Metric, rounds: Sequence[RoundStatus]) -> LineChart | None:
-    curves = {curve: points for curve in metric.curves if (points := curve_points(curve, rounds))}
-    if not curves:
+def line_chart(
+    metric: Metric, rounds: Sequence[RoundStatus], kept: int | None = None
+) -> LineChart | None:
+    styles = {curve: "test" if curve == metric.on_test_data else "own" for curve in metric.curves}
+    if not (values := _values(styles, rounds)):
         return None
-    numbers, values = zip(*(point for points in curves.values() for point in points), strict=True)
-    first, last = min(numbers), max(numbers)
     highest = 1 if metric.is_fraction else max(*values, 1e-6)
-    y_step = _round_step(highest / 5)
-    y_steps = math.ceil(highest / y_step)
+    step = _round_step(highest / 5)
+    ticks = [step * number for number in range(math.ceil(highest / step) + 1)]
+    labels = {format(tick, ".0%" if metric.is_fraction else "g"): tick for tick in ticks}
+    return _by_round(metric.title, metric, styles, rounds, labels, kept)
+
+
+def chosen_charts(
+    metric: ChosenMetric, rounds: Sequence[RoundStatus], sites: Sequence[str], kept: int | None
+) -> list[LineChart]:
+    """The run's metric on all images together, and at each site, on the same scale."""
+    whole = {
+        c: "pooled" if c == metric.on_held_out else "test" for c in added_curves(metric, rounds)
+    }
+    sites = [site for site in sites if any(site in r.held_out_by_site for r in rounds)]
+    by_site = {
+        metric.at_site(site): f"series-{place}" if len(sites) <= MOST_LINES else "faint"
+        for place, site in enumerate(sites)
+    }
+    tenths = min(max(math.floor(10 * min(_values(whole | by_site, rounds), default=0)), 0), 5)
+    ticks = range(tenths, 11) if tenths >= 4 else range(tenths - tenths % 2, 11, 2)
+    labels = {format(t / 10, ".0%" if metric.is_percent else ".1f"): t / 10 for t in ticks}
+    name = next(iter(whole)).heading if len(whole) == 1 else metric.title
+    return [
+        _by_round(title, metric, styles, rounds, labels, kept)
+        for title, styles in ((name, whole), (f"{metric.title} at each client", by_site))
+        if _values(styles, rounds)
+    ]
+
+
+def _values(curves: Mapping[Curve, str], rounds: Sequence[RoundStatus]) -> list[float]:
+    return [value for curve in curves for _, value in curve_points(curve, rounds)]
+
+
+def _by_round(
+    title: str,
+    metric: Metric | ChosenMetric,
+    styles: Mapping[Curve, str],
+    rounds: Sequence[RoundStatus],
+    y_ticks: Mapping[str, float],
+    kept: int | None,
+) -> LineChart:
+    curves = {curve: points for curve in styles if (points := curve_points(curve, rounds))}
+    numbers = [number for points in curves.values() for number, _ in points]
+    first, last = min(numbers), max(numbers)
+    bottom, top = min(y_ticks.values()), max(y_ticks.values())
     x_step = max(1, int(_round_step(max(last - first, 1) / 7)))
 
     def across(number: int) -> float:
         return round(100 * (number - first) / (last - first), 2) if last > first else 50
 
     def down(value: float) -> float:
-        return round(100 - 100 * min(max(value / (y_step * y_steps), 0), 1), 2)
+        return round(100 - 100 * min(max((value - bottom) / (top - bottom), 0), 1), 2)
 
-    lines = [
-        Line(
+    def line(curve: Curve, values: list[tuple[int, float]]) -> Line:
+        is_faint = styles[curve] == "faint"
+        few = _thinned(values, _MOST_POINTS_IN_A_CROWD if is_faint else _MOST_POINTS)
+        points = [(across(number), down(value)) for number, value in few]
+        if is_faint:
+            return Line("", "faint", points, points if len(points) == 1 else [])
+        return Line(
             curve.legend,
-            curve == metric.on_test_data,
-            [(across(number), down(value)) for number, value in _thinned(points)],
-            metric.format(points[-1][1]),
+            styles[curve],
+            points,
+            points if len(points) <= _MOST_MARKED else points[-1:],
+            metric.format(dict(values).get(kept) if kept else values[-1][1]),
+            is_name=curve.site is not None,
         )
-        for curve, points in curves.items()
-    ]
+
     x_ticks = range(-(-first // x_step) * x_step, last + 1, x_step)
-    y_ticks = (y_step * step for step in range(y_steps + 1))
     return LineChart(
-        metric.title,
-        lines,
+        title,
+        [line(curve, values) for curve, values in curves.items()],
         {f"{tick:,}": across(tick) for tick in x_ticks},
-        {format(tick, ".0%" if metric.is_fraction else "g"): down(tick) for tick in y_ticks},
+        {label: down(tick) for label, tick in y_ticks.items()},
+        kept=across(kept) if kept and first <= kept <= last else None,
     )
 
 
@@ -75,9 +133,9 @@ def _round_step(least: float) -> float:
     return next(step for step in steps if step >= least)
 
 
-def _thinned(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
-    """Thins a curve to at most `_MOST_POINTS` points, always keeping the last."""
-    return points[:: -math.ceil(len(points) / _MOST_POINTS)][::-1]
+def _thinned(points: list[tuple[int, float]], most: int) -> list[tuple[int, float]]:
+    """Thins a curve to at most `most` points, always keeping the last."""
+    return points[:: -math.ceil(len(points) / most)][::-1]
 
 
 _MOST_COLUMNS = 100

@@ -4,7 +4,7 @@ from typing import Any
 
 from xlsxwriter import Workbook
 
-from fedgant.common.metrics import Curve, Metric
+from fedgant.common.metrics import ChosenMetric, Curve, Metric
 from fedgant.server.presentation import COLOURS
 from fedgant.server.presentation.workbook.sheets import Sheet
 
@@ -34,11 +34,13 @@ def share_chart(book: Workbook, scores: Sheet) -> Any:
     return chart
 
 
-def curve_chart(book: Workbook, rounds: Sheet, metric: Metric, curves: list[Curve]) -> Any:
+def curve_chart(
+    book: Workbook, rounds: Sheet, metric: Metric | ChosenMetric, curves: list[Curve]
+) -> Any:
     chart = book.add_chart({"type": "line"})
     for curve in curves:
         colour = {"color": COLOURS[metric.curves.index(curve)]}
-        dash = "dash" if curve == metric.on_own_data else "solid"
+        dash = "dash" if curve.is_on_training_data else "solid"
         marker = {"type": "circle", "size": 5, "fill": colour, "border": colour}
         chart.add_series(
             {
@@ -51,10 +53,33 @@ def curve_chart(book: Workbook, rounds: Sheet, metric: Metric, curves: list[Curv
         )
     _set_title(chart, metric.title)
     chart.set_x_axis({"name": "Round", "name_font": {"bold": False}})
-    number_format = "0%" if metric.is_fraction else "General"
+    number_format = "0%" if metric.is_percent else "General"
     chart.set_y_axis({"num_format": number_format, "min": 0, "major_gridlines": _GRID})
     chart.set_legend({"position": "bottom"})
     chart.set_size({"width": 560, "height": 320})
+    return chart
+
+
+def scatter_chart(
+    book: Workbook, sheet: Sheet, title: str, axes: tuple[str, str], lines: list[range]
+) -> Any:
+    """Draws one column against another, with a line for each class's range of rows."""
+    chart = book.add_chart({"type": "scatter", "subtype": "straight"})
+    for colour, rows in zip(COLOURS, lines, strict=False):
+        chart.add_series(
+            {
+                "name": sheet.span("Class", rows[:1]),
+                "categories": sheet.span(axes[0], rows),
+                "values": sheet.span(axes[1], rows),
+                "line": {"color": colour, "width": 1.75},
+            }
+        )
+    _set_title(chart, title)
+    scale = {"num_format": "0%", "min": 0, "max": 1, "name_font": {"bold": False}}
+    chart.set_x_axis(scale | {"name": axes[0]})
+    chart.set_y_axis(scale | {"name": axes[1], "major_gridlines": _GRID})
+    chart.set_legend({"position": "bottom"})
+    chart.set_size({"width": 520, "height": 420})
     return chart
 
 

@@ -1,48 +1,54 @@
-"""What the workbook holds: a sheet each for the scores, the rounds and the classes."""
+"""What the workbook holds: a sheet each for the scores, the rounds, the model and the classes."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from xlsxwriter import Workbook
 
 from fedgant.common.documents.report import ClientResult, Report
-from fedgant.common.documents.status import RoundStatus, curve_points
-from fedgant.common.metrics import METRICS
+from fedgant.common.documents.status import RoundStatus, added_curves, curve_points
+from fedgant.common.metrics import METRICS, ChosenMetric, Curve, Metric
 from fedgant.server.presentation.free_riders import describe_check
+from fedgant.server.presentation.quality import Quality
 from fedgant.server.presentation.ranking import Ranking
 from fedgant.server.presentation.workbook.charts import curve_chart, share_chart
-from fedgant.server.presentation.workbook.sheets import Cell, Column, Sheet
+from fedgant.server.presentation.workbook.quality import about_quality, add_quality, number_format
+from fedgant.server.presentation.workbook.sheets import (
+    CLIENT,
+    COUNT,
+    DECIMAL,
+    MOST_CELLS,
+    PERCENT,
+    Cell,
+    Column,
+    Sheet,
+)
 
-_MOST_CLASS_CELLS = 100_000
 _CHART_ROWS = 17
-_COUNT, _PERCENT, _DECIMAL = "#,##0", "0.0%", "0.000"
 
-_CLIENT = Column("Client", width=26)
 _SCORE_COLUMNS = (
-    _CLIENT,
+    CLIENT,
     *(Column(heading, "0.00%") for heading in ("Share", "Interval from", "Interval to")),
     Column("Payout", "#,##0.00", 16),
-    Column("Images", _COUNT, 10),
-    Column("Accuracy alone", _PERCENT, 10),
+    Column("Images", COUNT, 10),
+    Column("Accuracy alone", PERCENT, 10),
     Column("Shapley value", "0.0000", 10),
-    *(Column(f"Rounds {what}", _COUNT, 10) for what in ("picked", "credited", "faked")),
-    Column("GANT score", _DECIMAL),
+    *(Column(f"Rounds {what}", COUNT, 10) for what in ("picked", "credited", "faked")),
+    Column("GANT score", DECIMAL),
     Column("Share on real images", "0.00%", 14),
     Column("Flags", width=50),
 )
 _CURVE_COLUMNS = {
-    curve: Column(curve.heading, _PERCENT if metric.is_fraction else _DECIMAL, width)
+    curve: Column(curve.heading, PERCENT if metric.is_fraction else DECIMAL, width)
     for metric, curve, width in [
         *((m, m.on_test_data, max(len(m.on_test_data.heading) + 1, 12)) for m in METRICS),
         *((m, m.on_own_data, 12) for m in METRICS if m.on_own_data),
     ]
 }
-_ROUND_COLUMNS = (
-    Column("Round", "0", 8),
-    *_CURVE_COLUMNS.values(),
+_ATTENDANCE_COLUMNS = (
     Column("Seconds", "#,##0.0", 10),
-    *(Column(heading, _COUNT, 10) for heading in ("Picked", "Reported")),
+    *(Column(heading, COUNT, 10) for heading in ("Picked", "Reported")),
     *(Column(heading, width=28) for heading in ("Missed", "Rejected")),
 )
 
@@ -57,10 +63,11 @@ def render_workbook(report: Report, report_sha256: str, made_by: str) -> bytes:
             place = (scores.height + 2, 0) if scores.height <= 20 else (1, scores.width + 1)
             scores.worksheet.insert_chart(*place, share_chart(book, scores))
         _add_rounds(book, report)
+        add_quality(book, report)
         _add_classes(book, report, [c for c in ranking.ranked if c.class_fractions])
         columns = Column("About", width=20), Column("This result", width=110)
         about = Sheet(book, "About", columns, list(_about(report, report_sha256)))
-        if report.notes:
+        if _warnings(report):
             about.worksheet.activate()
     return content.getvalue()
 
@@ -84,8 +91,18 @@ def _score_row(client: ClientResult) -> list[Cell]:
 
 
 def _add_rounds(book: Workbook, report: Report) -> None:
-    rounds = Sheet(book, "Rounds", _ROUND_COLUMNS, [_round_row(r) for r in report.rounds])
-    for place, metric in enumerate(METRICS):
+    metrics: list[Metric | ChosenMetric] = [*METRICS]
+    columns = _CURVE_COLUMNS
+    if (quality := Quality.of(report)) and (added := added_curves(quality.metric, report.rounds)):
+        metrics.insert(0, quality.metric)
+        columns = {c: Column(c.heading, number_format(quality.metric)) for c in added} | columns
+    rows = [_round_row(round_, columns) for round_ in report.rounds]
+    headings = [Column("Round", "0", 8), *columns.values(), *_ATTENDANCE_COLUMNS]
+    if quality and quality.kept_round:
+        headings.append(Column("Model", width=8))
+        rows = [[*row, "kept" if row[0] == quality.kept_round else None] for row in rows]
+    rounds = Sheet(book, "Rounds", headings, rows)
+    for place, metric in enumerate(metrics):
         drawn = [curve for curve in metric.curves if curve_points(curve, report.rounds)]
         if drawn:
             chart = curve_chart(book, rounds, metric, drawn)
@@ -95,11 +112,11 @@ def _add_rounds(book: Workbook, report: Report) -> None:
                 rounds.worksheet.insert_chart(1 + _CHART_ROWS * place, rounds.width + 1, chart)
 
 
-def _round_row(round_: RoundStatus) -> list[Cell]:
+def _round_row(round_: RoundStatus, curves: Iterable[Curve]) -> list[Cell]:
     answered = {*round_.reported, *(rejection.name for rejection in round_.rejected)}
     return [
         round_.round,
-        *map(round_.value, _CURVE_COLUMNS),
+        *map(round_.value, curves),
         round_.duration,
         len(round_.picked),
         len(round_.reported),
@@ -112,7 +129,7 @@ def _add_classes(book: Workbook, report: Report, clients: list[ClientResult]) ->
     if not clients:
         return
     classes = report.images.classes[: _shown_classes(report)]
-    columns = [_CLIENT, *(Column(name, _PERCENT, 13) for name in classes)]
+    columns = [CLIENT, *(Column(name, PERCENT, 13) for name in classes)]
     for name, field, colour in (
         ("Accuracy by class", "class_accuracy_audition", "#7fbfe6"),
         ("Label mix", "class_fractions", "#f2c366"),
@@ -125,11 +142,16 @@ def _add_classes(book: Workbook, report: Report, clients: list[ClientResult]) ->
 
 
 def _shown_classes(report: Report) -> int:
-    return min(len(report.images.classes), 10_000, _MOST_CLASS_CELLS // max(len(report.clients), 1))
+    return min(len(report.images.classes), 10_000, MOST_CELLS // max(len(report.clients), 1))
+
+
+def _warnings(report: Report) -> list[str]:
+    return [*(report.evaluation.warnings if report.evaluation else ()), *report.notes]
 
 
 def _about(report: Report, report_sha256: str) -> Iterator[list[str]]:
-    yield from (["Warning", note] for note in report.notes)
+    yield from (["Warning", warning] for warning in _warnings(report))
+    yield from about_quality(report)
     yield ["Run", report.run_id]
     yield ["Official", "yes" if report.official else "no"]
     yield ["Report, SHA-256", report_sha256]

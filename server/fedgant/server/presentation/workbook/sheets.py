@@ -12,6 +12,9 @@ from fedgant.common.text import printable
 
 Cell = str | float | None
 
+COUNT, PERCENT, DECIMAL = "#,##0", "0.0%", "0.000"
+MOST_CELLS = 100_000
+"""Of a sheet that has a column for each class or client."""
 _LONGEST_TEXT = 32_000
 _LINE_POINTS = 15
 _MOST_LINES = 12
@@ -24,6 +27,9 @@ class Column:
     number_format: str | None = None
     """None for text."""
     width: int = 12
+
+
+CLIENT = Column("Client", width=26)
 
 
 class Sheet:
@@ -57,6 +63,11 @@ class Sheet:
         """Returns a column's range of cells, in the form that a chart takes."""
         place = self._headings.index(heading)
         return [self.worksheet.name, 1, place, min(self.height, most or self.height), place]
+
+    def span(self, heading: str, rows: range) -> list[Any]:
+        """Like `cells`, for some of the rows under the headings."""
+        place = self._headings.index(heading)
+        return [self.worksheet.name, rows.start + 1, place, rows.stop, place]
 
     def _write(self, row: int, column: int, cell: Cell, cell_format: Any) -> None:
         if isinstance(cell, str) and cell:
