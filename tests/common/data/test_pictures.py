@@ -65,9 +65,11 @@ def tiff(values, dtype, is_compressed=False, tags=None):
 
 
 def jpeg_2000_of_12_bits(values):
-    # Values are stored less half their range, so only the stated depth needs changing.
-    content = bytearray(saved(values.astype(np.uint16) + (32768 - 2048), "JPEG2000"))
-    content[content.index(b"\xff\x4f\xff\x51") + 42] = 11
+    # Unsigned values are stored less half their range, so only the stated type needs changing.
+    is_signed = values.min() < 0
+    shifted = values + (32768 if is_signed else 32768 - 2048)
+    content = bytearray(saved(shifted.astype(np.uint16), "JPEG2000"))
+    content[content.index(b"\xff\x4f\xff\x51") + 42] = 11 + 128 * is_signed
     return bytes(content)
 
 
@@ -82,6 +84,7 @@ FILES = {
     "compressed colour tiff": (tiff(DEEP_COLOUR, ">u2", True), TWELVE_BITS, COLOUR),
     "pgm": (b"P5 28 28 4095\n" + DEEP.astype(">u2").tobytes(), TWELVE_BITS, GREY),
     "jpeg 2000": (jpeg_2000_of_12_bits(DEEP), TWELVE_BITS, GREY),
+    "signed jpeg 2000": (jpeg_2000_of_12_bits(HOUNSFIELD), CT, GREY),
     "white is zero": (tiff(4080 - DEEP, "<u2", tags={262: 0}), TWELVE_BITS, GREY),
     "signed": (tiff(HOUNSFIELD, "<i2"), CT, GREY),
     "signed, compressed, big-endian": (tiff(HOUNSFIELD, ">i2", True), CT, GREY),
@@ -141,6 +144,7 @@ def test_a_tiff_that_states_12_bits_needs_no_window():
         (saved(HOUNSFIELD.astype(np.int16).view(np.uint16), "png"), {}, "at most 9 of 256"),
         (saved(DEEP, "png"), {"window": (100, 110)}, "^$"),
         (saved(GREY // 20, "png"), {}, "blank or nearly so"),
+        (saved(np.pad(np.uint8([[255] * 3]), ((14, 13), (0, 25))), "png"), {}, "blank or nearly"),
         (saved(np.dstack([GREY, 0 * GREY]), "png"), {}, "(?s)laid over white.*blank"),
         (saved(DEEP * 16, "png"), {}, "only the high 8 bits[^\n]*$"),
         (saved(GREY, "tiff", save_all=True, append_images=[Image.new("L", (9, 9))]), {}, "first"),
@@ -150,7 +154,7 @@ def test_a_tiff_that_states_12_bits_needs_no_window():
         (saved(GREY, "png", exif=b"Exif\0\0nonsense"), {}, "EXIF data cannot be read"),
         (saved(np.dstack([GREY] * 3 + [GREY | 255]), "png"), {"shape": (1, 28, 28)}, "^$"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_what_is_dropped_or_left_blank_is_said(content, options, expected, logged):
     decoded(content, **options)

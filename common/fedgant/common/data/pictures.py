@@ -106,10 +106,10 @@ def _deep_grey(
     white: int,
     changes: set[Change],
 ) -> _Converted:
-    stretch = _stretch(image)
+    stretch, shift = _stretch_and_shift(image)
     low, high = _span(image)
     if window:
-        window, top = (window[0] * stretch, window[1] * stretch), 0
+        window, top = (window[0] * stretch + shift, window[1] * stretch + shift), 0
     elif has_no_scale(image):
         top = max(white, guess_white(image))
         changes.add("guessed-scale")
@@ -127,7 +127,7 @@ def _deep_grey(
             grey = (values // ((top + 1) // 256)).astype(np.uint8)
         return Image.fromarray(255 - grey if is_inverted else grey)
 
-    return _from_strips("L", image, levels), (low / stretch, high / stretch)
+    return _from_strips("L", image, levels), ((low - shift) / stretch, (high - shift) / stretch)
 
 
 def _deep_colour(image: Image.Image, window: Window | None, changes: set[Change]) -> _Converted:
@@ -176,18 +176,18 @@ def _low_bytes(image: Image.Image) -> Image.Image:
     return again.getchannel("G").convert("RGB") if is_grey else again
 
 
-def _stretch(image: Image.Image) -> float:
-    """The factor by which Pillow multiplies the stored values, so that they fill 16 bits."""
+def _stretch_and_shift(image: Image.Image) -> tuple[float, float]:
+    """What Pillow multiplies the stored values by, and then adds, so that they fill 16 bits."""
     if not (tiles := _tiles(image)):
-        return 1
+        return 1, 0
     if image.format == "PPM" and tiles[0][0].startswith("ppm"):
-        return 65_535 / int(tiles[0][3][-1])
+        return 65_535 / int(tiles[0][3][-1]), 0
     if image.format == "JPEG2000" and (file := getattr(image, "fp", None)):
         file.seek(0)
-        # The first channel's bit depth, less one, is at a fixed place in the SIZ segment.
+        # The first channel's sign and bit depth, less one, are at a fixed place in the SIZ segment.
         if depth := file.read(1 << 20).partition(b"\xff\x4f\xff\x51")[2][38:39]:
-            return float(2 ** (15 - (depth[0] & 0x7F)))
-    return 1
+            return float(2 ** (15 - (depth[0] & 0x7F))), 32_768 * (depth[0] >> 7)
+    return 1, 0
 
 
 def _opaque(image: Image.Image, changes: set[Change]) -> Image.Image:
