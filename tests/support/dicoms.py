@@ -14,9 +14,13 @@ def sample(name):
 
 
 def item(**tags):
+    """A tuple gives a tag's VR and its value."""
     made = Dataset()
     for keyword, value in tags.items():
-        setattr(made, keyword, value)
+        if isinstance(value, tuple):
+            made.add_new(keyword, *value)
+        else:
+            setattr(made, keyword, value)
     return made
 
 
@@ -38,9 +42,9 @@ def save_dicom(path, values=None, syntax=uid.ExplicitVRLittleEndian, **tags):
         else:
             usual |= {"BitsStored": bits, "PixelRepresentation": int(values.dtype.kind == "i")}
             usual |= {"PixelData": values.tobytes()}
-    path.parent.mkdir(parents=True, exist_ok=True)
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
     with warnings.catch_warnings(action="ignore"):
         made = item(**usual | tags)
         made.file_meta = FileMetaDataset(item(TransferSyntaxUID=syntax))
         made.save_as(path, enforce_file_format=True)
-    return path
+    return Path(path)

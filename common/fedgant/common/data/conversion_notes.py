@@ -22,6 +22,9 @@ Change = Literal[
     "high-bits",
     "guessed-scale",
     "not-windowed",
+    "own-window",
+    "stored-bits",
+    "burned-in",
 ]
 
 _SENTENCES: dict[Change, str] = {
@@ -35,6 +38,10 @@ _SENTENCES: dict[Change, str] = {
     "guessed-scale": "the value of white is guessed from all such images together. Other data "
     "may get another guess, unless the run sets data.window",
     "not-windowed": "data.window is not applied, since it goes beyond the 0..255 of 8-bit pixels",
+    "own-window": "each file's own window decides the brightness, so other scanners and sites may "
+    "show the same values otherwise. The run's data.window would be the same for all",
+    "stored-bits": "black and white are the ends of what the stored bits can hold, since neither "
+    "the file nor the run's data.window gives a window. Other scanners may store other bits",
 }
 _EXAMPLES = 3
 _BLANK_LEVELS = 16
@@ -68,22 +75,21 @@ class ConversionNotes:
     """The most grey levels that one of the deep images covers."""
 
     def add(self, name: str, image: Decoded) -> None:
-        levels = _levels_covered(image.pixels)
+        is_plain = not image.span and _is_plainly_varied(image.pixels)
+        levels = 256 if is_plain else _levels_covered(image.pixels)
         kinds: list[str] = [*image.changes, *(["blank"] if levels <= _BLANK_LEVELS else [])]
         if image.span:
             kinds.append("deep")
-        counts, examples = dict.fromkeys(kinds, 1), {kind: [name] for kind in kinds}
-        deep_levels = min(levels, image.most_levels) if image.span else 0
-        self.merge(ConversionNotes(1, counts, examples, list(image.span or ()), deep_levels))
+            self._cover(list(image.span), min(levels, image.most_levels))
+        self.images += 1
+        for kind in kinds:
+            self._count(kind, 1, [name])
 
     def merge(self, other: "ConversionNotes") -> None:
         self.images += other.images
         for kind, count in other.counts.items():
-            self.counts[kind] = self.counts.get(kind, 0) + count
-            self.examples[kind] = [*self.examples.get(kind, ()), *other.examples[kind]][:_EXAMPLES]
-        if ends := self.span + other.span:
-            self.span = [min(ends), max(ends)]
-        self.levels = max(self.levels, other.levels)
+            self._count(kind, count, other.examples[kind])
+        self._cover(other.span, other.levels)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -92,6 +98,12 @@ class ConversionNotes:
         for change, sentence in _SENTENCES.items():
             if change in self.counts:
                 _logger.info(f"In {self._which(change, title)}, {sentence}.")
+        if "burned-in" in self.counts:
+            _logger.warning(
+                f"Warning: in {self._which('burned-in', title)}, the file says that text which "
+                "identifies the patient is burned into the pixels. A model can learn from it, and "
+                "a sample that is shared for scoring would show it. Blank it out first."
+            )
         dull = self.counts.get("deep", 0) if self.levels <= _DULL_LEVELS else 0
         if dull:
             _logger.warning(
@@ -103,6 +115,15 @@ class ConversionNotes:
                 f"Warning: in {self._which('blank', title)}, the picture comes out blank or nearly "
                 f"so, as when it is all dark.{'' if dull else self._window_advice()}"
             )
+
+    def _count(self, kind: str, count: int, names: list[str]) -> None:
+        self.counts[kind] = self.counts.get(kind, 0) + count
+        self.examples[kind] = [*self.examples.get(kind, ()), *names][:_EXAMPLES]
+
+    def _cover(self, span: list[float], levels: int) -> None:
+        if ends := self.span + span:
+            self.span = [min(ends), max(ends)]
+        self.levels = max(self.levels, levels)
 
     def _which(self, kind: str, title: str) -> str:
         count, names = self.counts[kind], self.examples[kind]
@@ -120,9 +141,17 @@ class ConversionNotes:
         if is_from_zero:
             example = f", such as [0, {2**bits - 1}] for {bits}-bit images" if bits < 16 else ""
         return (
-            f" The stored values run from {low:.6g} to {high:.6g}. Set data.window in the run's "
+            f" The values run from {low:.6g} to {high:.6g}. Set data.window in the run's "
             f"config to the values of black and white{example}."
         )
+
+
+def _is_plainly_varied(pixels: NDArray[np.uint8]) -> bool:
+    """Whether a glance at the middle row shows that an image is not blank, as it does for most."""
+    step = 1 + min(pixels.shape[1:]) // _SAMPLED_SIDE
+    channel = pixels[0, ::step, ::step]
+    row, strays = sorted(channel[len(channel) // 2].tolist()), channel.size // 200
+    return 2 * strays < len(row) and row[-1 - strays] - row[strays] >= _BLANK_LEVELS
 
 
 def _levels_covered(pixels: NDArray[np.uint8]) -> int:

@@ -6,14 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedgant.common import logs
-from fedgant.common.data.picture_names import SUFFIXES
+from fedgant.common.data.picture_names import DICOM_SUFFIXES, SUFFIXES
 from fedgant.common.data.pixels import PixelError
 from fedgant.common.text import counted, listed
 
 _logger = logs.get_logger(__name__)
 
-_START = re.compile(rb".{128}DICM|[\x02\x08]\0[\0-\x16]\0|\0\x08\0[\0-\x16]", re.DOTALL)
-"""The standard's mark or, as older files have it, one of the first tags right away."""
+_OLD_START = re.compile(rb"[\x02\x08]\0[\0-\x16]\0|\0\x08\0[\0-\x16]")
+"""An older file lacks the standard's mark, and begins with one of the first tags."""
 _PLACEHOLDER = re.compile(
     r"(anon|anonym|anonymous|anonymi[sz]ed|deidentified|redacted|removed|unknown|none|null|na|no"
     r"|patient|name|id)*"
@@ -24,11 +24,21 @@ def is_dicom(file: Path) -> bool:
     """Judges by the first bytes. A file that is named as an ordinary picture is not opened."""
     if file.name.lower().endswith(SUFFIXES):
         return False
-    with suppress(OSError, ValueError):
-        if file.is_file():
-            with file.open("rb") as stream:
-                return bool(_START.match(stream.read(132)))
-    return False
+    return has_mark(file) or bool(_OLD_START.match(_head(file)))
+
+
+def has_mark(file: Path) -> bool:
+    return _head(file)[128:] == b"DICM"
+
+
+def is_image(file: Path) -> bool:
+    """Whether a DICOM file is meant to be an image. A damaged one is, so that decoding names it."""
+    from fedgant.common.data import dicom_files
+
+    try:
+        return dicom_files.is_image(file)
+    except PixelError:
+        return has_mark(file) or file.suffix.lower() in DICOM_SUFFIXES
 
 
 def patients_of(files: Sequence[Path]) -> Sequence[str]:
@@ -58,6 +68,14 @@ def patients_of(files: Sequence[Path]) -> Sequence[str]:
             "column."
         )
     return patients
+
+
+def _head(file: Path) -> bytes:
+    with suppress(OSError, ValueError):
+        if file.is_file():
+            with file.open("rb") as stream:
+                return stream.read(132)
+    return b""
 
 
 def _marks(file: Path) -> tuple[str, ...]:

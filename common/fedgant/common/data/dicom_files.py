@@ -1,10 +1,13 @@
 """Reads DICOM files with pydicom, in such a way that no tag's value gets into a message."""
 
 import logging
+import re
+import struct
 import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from typing import BinaryIO
@@ -28,6 +31,45 @@ pydicom.config.logger.propagate = False
 
 DAMAGED = "it is a damaged or incomplete DICOM file. Export it again, or remove it"
 _WHOSE = ("PatientID", "PatientName", "StudyInstanceUID")
+_PIXELS = {Tag(name): name for name in ("FloatPixelData", "DoubleFloatPixelData", "PixelData")}
+_FIRST_PIXEL_TAG = min(_PIXELS)
+_IMAGE_CLASS = re.compile("(Image|Map|Volume) Storage")
+
+
+@dataclass(frozen=True)
+class PixelElement:
+    """The head of the element that holds a file's pixels."""
+
+    keyword: str
+    vr: str
+    length: int
+
+
+def is_image(file: Path) -> bool:
+    """Whether a file is meant to be an image, unlike a report, a segmentation or a DICOMDIR.
+
+    Its class decides, so that an image which has lost its pixels does not pass for a report.
+    """
+    with opened(file, Tag("SOPClassUID") + 1) as (tags, _):
+        kind = uid.UID(tags.file_meta.get("MediaStorageSOPClassUID") or tags.get("SOPClassUID", ""))
+        if kind.keyword:
+            return bool(_IMAGE_CLASS.search(kind.name))
+    with opened(file) as (tags, stream):
+        return bool(pixel_element(tags, stream) or (tags.preamble and not tags))
+
+
+def pixel_element(tags: FileDataset, stream: BinaryIO) -> PixelElement | None:
+    """Reads on from the end of the tags to the first byte of the pixels, if there are any."""
+    order = "<" if tags.original_encoding[1] else ">"
+    if len(head := stream.read(8)) < 8:
+        return None
+    group, number, length = struct.unpack(f"{order}HHL", head)
+    if not (keyword := _PIXELS.get(Tag(group, number))):
+        return None
+    # Some files are not as explicit, or as implicit, as their transfer syntax says.
+    if head[4:] not in (b"OB\0\0", b"OW\0\0", b"OF\0\0", b"OD\0\0", b"UN\0\0"):
+        return PixelElement(keyword, "OW", length)
+    return PixelElement(keyword, head[4:6].decode(), *struct.unpack(f"{order}L", stream.read(4)))
 
 
 def patient_and_study(file: Path) -> tuple[str, ...]:
@@ -37,7 +79,7 @@ def patient_and_study(file: Path) -> tuple[str, ...]:
 
 
 @contextmanager
-def opened(file: Path, stop: int) -> Iterator[tuple[FileDataset, BinaryIO]]:
+def opened(file: Path, stop: int = _FIRST_PIXEL_TAG) -> Iterator[tuple[FileDataset, BinaryIO]]:
     """Gives the tags below `stop`, and the rest of the file.
 
     Any failure in the block becomes a PixelError in our own words, since pydicom's quote values.

@@ -1,6 +1,6 @@
 """A folder with one subfolder of images per class."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ from fedgant.common.data import dicom, folder_layouts
 from fedgant.common.data.image_files import is_picture, source_of_files
 from fedgant.common.data.images import Source, Split, group_numbers
 from fedgant.common.data.labels import Vocabulary, composed, match_names
-from fedgant.common.data.picture_names import FOREIGN_SUFFIXES, SUFFIXES
+from fedgant.common.data.picture_names import DICOM_SUFFIXES, FOREIGN_SUFFIXES, SUFFIXES
 from fedgant.common.data.splits import part_named
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
@@ -70,32 +70,61 @@ def pictures_below(folder: Path) -> tuple[list[Path], list[Path]]:
     The order does not depend on the file system.
     """
     files = list(_files_below(folder))
-    readable = {(f.parent, f.stem) for f in files if f.name.lower().endswith(SUFFIXES)}
+    pictures = _pictures_among(folder, files)
+    return [f for f in files if f in pictures], [f for f in files if f not in pictures]
 
-    def is_wanted(file: Path) -> bool:
-        # A camera's raw file often lies beside its JPEG.
-        is_twin = file.suffix.lower() in FOREIGN_SUFFIXES and (file.parent, file.stem) in readable
-        return is_picture(file.name) and not is_twin
 
-    return [f for f in files if is_wanted(f)], [f for f in files if not is_wanted(f)]
+def _pictures_among(folder: Path, files: Sequence[Path]) -> set[Path]:
+    ordinary = {file for file in files if file.name.lower().endswith(SUFFIXES)}
+    rest = [file for file in files if file not in ordinary]
+    # A camera's raw file often lies beside its JPEG, and a DICOM file beside its PNG.
+    stems = {(file.parent, file.stem) for file in ordinary} if rest else set()
+    rest = [f for f in rest if stems.isdisjoint([(f.parent, f.stem), (f.parent, f.name)])]
+    foreign = {file for file in rest if file.suffix.lower() in FOREIGN_SUFFIXES}
+    named = {
+        file
+        for file in rest
+        if file.suffix.lower() in DICOM_SUFFIXES
+        and (not dicom.is_dicom(file) or dicom.is_image(file))
+    }
+    unnamed = (
+        file
+        for file in rest
+        if file.suffix.lower() not in DICOM_SUFFIXES
+        and dicom.is_dicom(file)
+        and dicom.is_image(file)
+    )
+    if named or not ordinary:
+        return {*ordinary, *foreign, *named, *unnamed}
+    # They may be what the pictures were made from, and runs on such folders have not used them.
+    if first := next(unnamed, None):
+        _logger.warning(
+            f"Warning: {folder} holds both pictures, such as {min(ordinary).relative_to(folder)}, "
+            f"and DICOM images, such as {first.relative_to(folder)}. The DICOM images are left "
+            "out. To use them, remove the pictures, or rename the DICOM files to end in .dcm."
+        )
+    return ordinary | foreign
 
 
 def _list_classes(folder: Path, split: Split) -> dict[str, list[Path]]:
     files, subfolders = _entries(folder)
-    found = {}
+    below = {
+        subfolder.name: list(_files_below(subfolder))
+        for subfolder in subfolders
+        if not folder.resolve().is_relative_to(subfolder.resolve())
+    }
+    every = [file for its_files in below.values() for file in its_files]
+    pictures = _pictures_among(folder, every)
+    found = {name: [file for file in below[name] if file in pictures] for name in below}
+    found = {name: its_pictures for name, its_pictures in found.items() if its_pictures}
     others = [file for file in files if not is_picture(file.name)]
-    for subfolder in subfolders:
-        if not folder.resolve().is_relative_to(subfolder.resolve()):
-            pictures, more = pictures_below(subfolder)
-            others += more
-            if pictures:
-                found[subfolder.name] = pictures
+    others += [file for file in every if file not in pictures]
     if not found:
         tables = _tables(folder)
         raise InputError(
             f"{folder} has no images in class folders. Lay it out as {folder / 'CLASS/image.png'}, "
             f"or give a .csv file of paths and labels{f', such as {tables[0]}' if tables else ''}. "
-            f"The images may be {', '.join(SUFFIXES)}."
+            f"The images may be {', '.join(SUFFIXES)} or DICOM."
         )
     held_out = folder_layouts.of_other_splits(folder, found, split)
     masks = set[Path]().union(*map(folder_layouts.masks_among, found.values())) - held_out

@@ -8,14 +8,15 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 from PIL import Image, UnidentifiedImageError
 
-from fedgant.common.data import pictures
+from fedgant.common.data import dicom, pictures
 from fedgant.common.data.conversion_notes import Decoded
 from fedgant.common.data.images import Indices, Origin, Source
-from fedgant.common.data.picture_names import FOREIGN_SUFFIXES, SUFFIXES
+from fedgant.common.data.picture_names import DICOM_SUFFIXES, FOREIGN_SUFFIXES, SUFFIXES
 from fedgant.common.data.pixels import PixelError
 from fedgant.common.errors import DataError, noted_in
 from fedgant.common.limits import MAX_IMAGE_PIXELS
@@ -29,7 +30,7 @@ Image.core.set_block_size(64 << 20)  # type: ignore[attr-defined]
 
 
 def is_picture(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES + FOREIGN_SUFFIXES)
+    return name.lower().endswith((*SUFFIXES, *DICOM_SUFFIXES, ".ima", *FOREIGN_SUFFIXES))
 
 
 def source_of_files(
@@ -102,13 +103,21 @@ class FileDecoder:
         ):
             # They are about odd tags and large sizes, and name no file.
             warnings.filterwarnings("ignore", module="PIL")
-            results = list(zip(map(str, files), threads.map(self._decode, files), strict=True))
+            # Handing a thread its work takes a tenth as long as decoding a small image.
+            step = max(1, len(files) // _MOST_THREADS // 2)
+            batches = (files[start : start + step] for start in range(0, len(files), step))
+            done = threads.map(lambda batch: list(map(self._decode, batch)), batches)
+            results = list(zip(map(str, files), chain.from_iterable(done), strict=True))
         images = [(name, result) for name, result in results if not isinstance(result, str)]
         return images, [result for _, result in results if isinstance(result, str)]
 
     def _decode(self, file: Path) -> Decoded | str:
         fix = ". Replace or remove it"
         try:
+            if dicom.is_dicom(file):
+                from fedgant.common.data import dicom_pictures
+
+                return dicom_pictures.conform(file, self._spec, _MEMORY.taking)
             with closing(_opened(file)) as image:
                 is_guessed = pictures.has_no_scale(image) and not self._spec.window
                 white = self._white_of_all(image.mode) if is_guessed else 1
@@ -120,6 +129,8 @@ class FileDecoder:
             problem = "it is damaged, or no image"
             if file.suffix.lower() in FOREIGN_SUFFIXES:
                 problem, fix = "its format is not supported", ". Convert it to JPEG or PNG"
+            elif dicom.has_mark(file):
+                problem, fix = "it is a DICOM file", ". Rename it to end in .dcm"
             elif file.suffix.lower() in (".tif", ".tiff"):
                 problem = "it is damaged, or a kind of TIFF such as 64-bit or many-channel"
                 fix = ". Save it as grey or RGB with 8 or 16 bits, or remove it"

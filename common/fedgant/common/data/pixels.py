@@ -54,7 +54,9 @@ def fitted(image: Image.Image, shape: Shape, changes: set[Change]) -> Pixels:
     stretch = image.width * height / (image.height * width)
     if 1 - min(stretch, 1 / stretch) > _NOTICEABLE_CROP:
         changes.add("cropped")
-    small = ImageOps.fit(image, (width, height)).convert(mode)
+    if image.size != (width, height):
+        image = ImageOps.fit(image, (width, height))
+    small = image if image.mode == mode else image.convert(mode)
     return np.asarray(small).reshape(height, width, channels).transpose(2, 0, 1)
 
 
@@ -122,7 +124,7 @@ def full_scale(values: NDArray[Any]) -> int:
     if values.dtype.kind in "bf" and is_unit_range(low, high):
         return 1
     is_whole = values.dtype.kind != "f" or all(
-        (values[part] == np.rint(values[part])).all() for part in _parts(values.shape)
+        (values[part] == np.rint(values[part])).all() for part in parts(values.shape)
     )
     if low >= 0 and high <= 255 and (is_whole or high >= 128):
         return 255
@@ -143,15 +145,15 @@ def windowed(values: NDArray[Any], window: Window) -> Pixels:
     """Maps the window's ends to 0 and 255, and clips what lies outside."""
     low, high = window
     levels = np.empty(values.shape, np.uint8)
-    for part in _parts(values.shape):
+    for part in parts(values.shape):
         above = (values[part].astype(np.float64).clip(low, high) - low).astype(np.float32)
         levels[part] = np.rint(above * (255 / (high - low))).clip(0, 255)
     return levels
 
 
-def _parts(shape: tuple[int, ...]) -> Iterator[tuple[int | slice, ...]]:
+def parts(shape: tuple[int, ...]) -> Iterator[tuple[int | slice, ...]]:
     """Indices that cover an array in parts, each small enough to copy as floats."""
     if step := VALUES_AT_ONCE // math.prod(shape[1:]):
         yield from ((slice(start, start + step),) for start in range(0, shape[0], step))
     else:
-        yield from ((row, *part) for row in range(shape[0]) for part in _parts(shape[1:]))
+        yield from ((row, *part) for row in range(shape[0]) for part in parts(shape[1:]))
