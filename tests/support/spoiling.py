@@ -78,12 +78,15 @@ def messages(draw, descriptor, sound):
     message = GetMessageClass(descriptor)()
     for field in descriptor.fields:
         is_repeated = hasattr(getattr(message, field.name), "extend")
+        is_map = field.message_type and field.message_type.GetOptions().map_entry
         if field.name in sound and draw(st.integers(0, 9)) < 8:
             message.MergeFrom(type(message)(**{field.name: sound[field.name]}))
         elif field.name in sound or draw(st.integers(0, 9)) < 8:
             one = (
                 messages(field.message_type, sound) if field.message_type else _SCALARS[field.type]
             )
-            value = draw(st.lists(one, max_size=3) if is_repeated else one)
+            value = draw(st.lists(one, max_size=3) if is_repeated or is_map else one)
+            if is_map:
+                value = {entry.key: entry.value for entry in value}
             message.MergeFrom(type(message)(**{field.name: value}))
     return message
