@@ -9,7 +9,7 @@ from functools import partial
 
 import torch
 
-from benchmarks.scores import fairness, gaming, pairs, scale
+from benchmarks.scores import batches, fairness, gaming, pairs, scale
 from benchmarks.scores.data_sets import ROOT_VARIABLE
 from benchmarks.scores.large import comparison, head_starts
 from benchmarks.scores.results import RESULTS, cached
@@ -18,6 +18,7 @@ from benchmarks.scores.suites import DATA_SETS, SUITES
 _PARTS = {
     "gaming": gaming,
     "pairs": pairs,
+    "batches": batches,
     "scale": scale,
     "large": comparison,
     "head-starts": head_starts,

@@ -6,6 +6,7 @@ from safetensors.torch import load_file
 
 from benchmarks.running import CACHE
 from benchmarks.scores.federations import ROUNDS
+from fedgant.client.evidence import encode_samples
 from fedgant.common.config.settings import Settings
 from fedgant.common.plan import Plan
 from fedgant.common.seeds import derive_seed
@@ -96,7 +97,7 @@ class Run:
             )
         )
         self._record(events.HistogramReceived(name=name, counts=member.histogram()))
-        file = self.folder.blobs.put(state_dicts.encode(vars(member.sample_batch())))
+        file = self.folder.blobs.put(encode_samples(member.sample_batch()))
         self._record(events.SamplesReceived(name=name, file=file))
         self._push(name, events.AUDITION, member.audition(start))
 

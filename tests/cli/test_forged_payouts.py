@@ -524,7 +524,12 @@ def test_a_later_result_is_checked_as_closely_as_the_first():
 
 @pytest.mark.parametrize(
     "change",
-    [{"joint_accuracy": 0.1}, {"head_start": 0.9}, {"batches": {}}],
+    [
+        {"joint_accuracy": 0.1},
+        {"head_start": 0.9},
+        {"batches": {}},
+        {"shared": {"images": [99] * 10, "groups": [99] * 10}},
+    ],
     ids=lambda change: next(iter(change)),
 )
 def test_a_figure_behind_a_warning_is_measured_again(change):

@@ -315,8 +315,10 @@ def claim_to_be_older(path):
     ("change", "expected"),
     [
         ({"method": 4}, "is of method 4, and claims fields that came later"),
-        ({"added_fields": []}, "is of method 5, and claims to be older than clients.flag_codes"),
-        ({"findings": {"joint_accuracy": 1}}, "is of method 5, and lacks findings.head_start"),
+        ({"added_fields": []}, "is of method 6, and claims to be older than clients.flag_codes"),
+        ({"findings": {"joint_accuracy": 1}}, "is of method 6, and lacks findings.head_start"),
+        ({"findings": {"joint_accuracy": 1}}, "is of method 6, and lacks findings.shared"),
+        ({"method": 5}, "is of method 5, and claims fields that came later"),
         ({"method": 3, "added_fields": []}, "scoring method 3 is older than the run's terms"),
     ],
 )

@@ -122,3 +122,9 @@ def test_nothing_of_a_held_out_patient_is_counted_or_shared():
         shared = load_file(served.folder.blobs.path(client.evidence))["x"]
     assert (client.samples, client.histogram) == (63, (54, 9))
     assert all((split.images.x == image).flatten(1).all(1).any() for image in shared)
+
+
+def test_shards_with_too_few_groups_for_a_sample_batch_are_refused():
+    write_clinic("all.npz", common=1, rare=1, views=16)
+    with pytest.raises(InputError, match="of shard-1 are in 1 group"):
+        prepared({"data.train": "all.npz", "federation.clients": 2})

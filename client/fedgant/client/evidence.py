@@ -4,12 +4,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import safetensors.torch
-import torch
 from torch import Tensor
 
 from fedgant.client.state_folder import default_run_path
 from fedgant.common.data.groups import groups_by_class
 from fedgant.common.data.images import Images
+from fedgant.common.data.sample_batch import apart_from, by_label_mix, choose_batch
 from fedgant.common.errors import InputError
 from fedgant.common.files import exclusive, sha256, write_atomically
 from fedgant.common.plan import Plan
@@ -17,25 +17,20 @@ from fedgant.common.privacy.summary import Summary, summarise
 from fedgant.common.tensors.state_dicts import encode
 
 
-def set_aside_samples(data: Images, count: int, seed: int) -> tuple[Images, Tensor]:
-    """The sample batch, and the rows of the rest.
+def set_aside_samples(
+    data: Images, count: int, seed: int, sent: str | None = None
+) -> tuple[Images, Tensor]:
+    """The sample batch, and the rows to audition on.
 
-    The batch has one of each class first, and then follows the label mix.
-    Copies of a shared image are left out of the rest too, unless too little would remain.
+    `sent` is the hash of a batch that the coordinator has. Earlier releases went by the label mix
+    alone, and a client that has sent such a batch keeps to it.
     """
-    random = torch.Generator().manual_seed(seed)
-    shuffled = torch.randperm(len(data), generator=random)
-    labels = data.y[shuffled]
-    depth = torch.empty(len(data), dtype=torch.float64)
-    for label in labels.unique():
-        members = labels == label
-        size = int(members.sum())
-        depth[members] = torch.arange(size, dtype=torch.float64) / size
-    order = shuffled[depth.argsort(stable=True)]
-    samples, rest, pixels = data.select(order[:count]), order[count:], data.x.numpy()
-    shared = {image.tobytes() for image in samples.x.numpy()}
-    is_unshared = torch.tensor([pixels[row].tobytes() not in shared for row in rest.tolist()])
-    return samples, rest[is_unshared] if 2 * is_unshared.sum() >= len(rest) else rest
+    if sent and count:
+        batch, rest = by_label_mix(data, seed).split([count, len(data) - count])
+        if sha256(encode_samples(data.select(batch))) == sent:
+            return data.select(batch), apart_from(batch, rest, data)
+    batch, rest = choose_batch(data, count, seed)
+    return data.select(batch), rest
 
 
 def class_groups(samples: Images, classes: int) -> list[int]:

@@ -22,6 +22,8 @@ from fedgant.client.validation import InvalidResponseError, check_seat
 from fedgant.common import logs
 from fedgant.common.config.settings import MetricName
 from fedgant.common.data import own
+from fedgant.common.data.sample_batch import check_batch
+from fedgant.common.data.site_names import title
 from fedgant.common.errors import FedgantError, InputError, is_out_of_memory
 from fedgant.common.models.devices import check_device, describe_device
 from fedgant.common.names import check_name
@@ -134,6 +136,7 @@ def _take_part(
             options.training_step,
         )
         receipt = folder.open_receipt(seat.name, offer.terms)
+        trainer.sent_samples = receipt.evidence_sha256
         summary = None
         if plan.epsilon and not seat.evidence_settled:
             summary = KeptSummary(plan, images, options.state)
@@ -204,6 +207,8 @@ def _open_data(offer: Offer, options: ClientOptions, shared: SharedModel) -> Sit
             consent.check_sharing(plan, options, len(source), offer.is_late)
         site = SiteData(data, source, plan, validation)
         consent.check_sharing(plan, options, len(site.images), offer.is_late)
+        if not offer.is_late:
+            check_batch(site.images, plan.sample_batch_size(len(site.images)), title(data))
         return site
     leased = shared.leased(plan, options)
     consent.check_sharing(plan, options, None, offer.is_late)

@@ -68,6 +68,8 @@ class Trainer:
         self._step = step
         self.class_weights: Sequence[float] = ()
         """By class, once the run has settled them."""
+        self.sent_samples: str | None = None
+        """The hash of the sample batch, if one was sent before a restart."""
 
     def logits(self, images: Images, weights: Tensors | None = None) -> Tensor:
         """The answers for held-out images, of these weights or else of those last trained."""
@@ -81,7 +83,8 @@ class Trainer:
         They are kept apart so that no model is tested on images that it trained on.
         """
         count = self._plan.sample_batch_size(len(self.data))
-        return set_aside_samples(self.data, count, derive_seed(self._seed, "samples"))
+        seed = derive_seed(self._seed, "samples")
+        return set_aside_samples(self.data, count, seed, self.sent_samples)
 
     def train_round(self, number: int, base: Tensors, before_step: Callable[[], None]) -> Trained:
         training, rounds = self._plan.training, self._plan.rounds

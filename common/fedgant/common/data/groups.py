@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from fedgant.common.data.images import Images, Indices
 
@@ -87,6 +88,11 @@ def holders_of(counts: list[dict[int, int]]) -> dict[int, list[int]]:
         for label in its_counts:
             holders.setdefault(label, []).append(group)
     return dict(sorted(holders.items(), key=lambda item: (len(item[1]), item[0])))
+
+
+def has_groups(groups: Indices | Tensor | None) -> bool:
+    """Whether any two images belong together."""
+    return groups is not None and len(np.unique(groups)) < len(groups)
 
 
 def count_groups(images: Images) -> int:

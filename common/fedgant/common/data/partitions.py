@@ -26,11 +26,6 @@ from fedgant.common.text import counted
 _DIRICHLET_DRAWS = 100
 
 
-def has_groups(source: Source) -> bool:
-    """Whether any two of its images belong together."""
-    return source.groups is not None and len(np.unique(source.groups)) < len(source)
-
-
 def draw_pool(
     source: Source, data_name: str, limit: int | None, seed: int, whole_groups: bool = False
 ) -> Source:

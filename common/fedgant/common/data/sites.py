@@ -10,9 +10,11 @@ from fedgant.common.data.groups import Identities
 from fedgant.common.data.holdout import hold_out, in_validation
 from fedgant.common.data.images import Images, Source, check_sources
 from fedgant.common.data.own import OwnData, open_own, open_site
+from fedgant.common.data.sample_batch import check_batch
 from fedgant.common.data.site_names import title
 from fedgant.common.errors import DataError, noted_in
-from fedgant.common.plan import ImageSpec
+from fedgant.common.names import shard_name
+from fedgant.common.plan import ImageSpec, Plan
 
 _logger = logs.get_logger(__name__)
 
@@ -53,18 +55,22 @@ def check_sites(
 
 
 def check_shards(
-    shards: Sequence[Source], holdout: float, seed: int, test: Images | None, name: str
+    shards: Sequence[Source], plan: Plan, test: Images | None, name: str
 ) -> tuple[int, ...]:
     """Checks the shards of one set, and gives how many images each trains on."""
     sizes, trained = list(map(len, shards)), list[Identities]()
+    has_groups = plan.sharding and plan.sharding.whole_groups
 
     def split(shard: int, images: Images) -> None:
-        is_trained_on = ~partitions.held_of_shard(images, shard, holdout, seed)
+        is_trained_on = ~partitions.held_of_shard(images, shard, plan.holdout, plan.seed)
         sizes[shard] = int(is_trained_on.sum())
+        if has_groups:
+            count = plan.sample_batch_size(sizes[shard])
+            check_batch(images.part(is_trained_on), count, shard_name(shard))
         if test:
             trained.append(Identities.of(images).select(is_trained_on))
 
-    check_sources(shards, split if holdout or test else None)
+    check_sources(shards, split if plan.holdout or has_groups or test else None)
     if test:
         _warn_of_test_images(Identities.of(test), [(name, Identities.join(trained))])
     return tuple(sizes)

@@ -20,7 +20,7 @@ from fedgant.server.scoring.evaluate import head_start, joint_accuracy, logits_o
 from fedgant.server.scoring.gant.networks import Generator
 from fedgant.server.scoring.gant.test_set import generate_test_set
 from fedgant.server.scoring.gant.train import GantInput, gant_input, train_generator
-from fedgant.server.scoring.inputs import ClientFiles, client_files
+from fedgant.server.scoring.inputs import ClientFiles, client_files, count_shared
 from fedgant.server.scoring.measurements import ClientLogits, Findings, Logits
 from fedgant.server.scoring.methods import METHODS
 from fedgant.server.scoring.sample_batches import check_sample_batches
@@ -147,6 +147,8 @@ class _Rerunner:
         assert record.findings
         found = Findings(joint_accuracy=joint_accuracy(given), head_start=start, batches=batches)
         require_none(path, _false_findings(record.findings, found))
+        if record.findings.shared not in (None, count_shared(self._sent, len(images.classes))):
+            require_none(path, ["evidence/record.json: findings.shared is not the sample batches'"])
         return self._check_generator(generator, given, moved)
 
     def _check_generator(self, stored: Generator, given: GantInput, moved: float) -> Rerun:

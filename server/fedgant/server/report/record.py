@@ -35,6 +35,7 @@ _FIRST_FIELDS = {
 _UNRECORDED = events.TermsRefused, events.RunScored, events.ResultsCollected, events.RunFinished
 """Who refused to take part is no business of the clients, and the rest follow the scoring."""
 _METHOD_WITH_HEAD_START, _METHOD_WITH_CODES = 4, 5
+_METHOD_WITH_SHARED_COUNTS, _CAME_WITH_SHARED_COUNTS = 6, "class_weights"
 _CAME_WITH_CODES = """
     note_codes note_codes.code note_codes.parameters
     clients.flag_codes clients.flag_codes.code clients.flag_codes.parameters
@@ -87,6 +88,11 @@ class RunRecord(Record):
         lacks_head_start = self.findings and self.findings.head_start is None
         if self.method >= _METHOD_WITH_HEAD_START and lacks_head_start:
             yield f"{where}, and lacks findings.head_start"
+        if self.method < _METHOD_WITH_SHARED_COUNTS:
+            if _CAME_WITH_SHARED_COUNTS in fields:
+                yield f"{where}, and claims fields that came later"
+        elif self.findings and not self.findings.shared:
+            yield f"{where}, and lacks findings.shared"
 
 
 def make_record(

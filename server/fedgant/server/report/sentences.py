@@ -40,6 +40,20 @@ def _with_sizes(sizes: Mapping[str, int]) -> str:
     return listed((f"{name} ({size})" for name, size in sizes.items()), most=len(sizes))
 
 
+def _from_few_samples(images: Mapping[str, int], groups: Mapping[str, int]) -> str:
+    def sources(name: str) -> str:
+        patients = "" if groups[name] == images[name] else f" of {counted(groups[name], 'patient')}"
+        return f"{name} ({counted(images[name], 'image')}{patients})"
+
+    # Sorted, since the order of a mapping need not survive being stored.
+    names = sorted(images, key=lambda name: (groups[name], name))
+    return (
+        f"The generated test set rests on few shared images for {listed(map(sources, names), 10)}. "
+        "Other images could give other shares, by more than the intervals show. More cases of "
+        "those classes, or a higher scoring.samples_per_client, would steady them."
+    )
+
+
 _FLAGS: dict[str, Callable[..., str]] = {
     "audition-rejected": lambda reason: f"Not scored: its audition was rejected, because {reason}.",
     "audition-missed": lambda: "Not scored: it had not auditioned when round 1 began.",
@@ -118,6 +132,7 @@ _NOTES: dict[str, Callable[..., str]] = {
         f"The generated test set has few or no images of {_with_sizes(sizes)}, so clients that "
         "hold those classes may be undervalued."
     ),
+    "classes-from-few-samples": _from_few_samples,
     "classes-not-recognised": lambda sizes: (
         f"The joint model labels few or no generated images as {_with_sizes(sizes)}, so `gant` may "
         "undervalue clients that hold those classes."

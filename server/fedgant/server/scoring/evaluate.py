@@ -13,7 +13,7 @@ from fedgant.common.models.classifier import Classifier
 from fedgant.common.tensors.state_dicts import Tensors, load_weights, snapshot
 from fedgant.server.scoring.gant.test_set import generate_test_set
 from fedgant.server.scoring.gant.train import GantInput, gant_input, train_generator
-from fedgant.server.scoring.inputs import ClientFiles, Show, tracked
+from fedgant.server.scoring.inputs import ClientFiles, Show, count_shared, tracked
 from fedgant.server.scoring.measurements import ClientLogits, Evaluation, Findings, Logits
 from fedgant.server.scoring.sample_batches import check_sample_batches
 from fedgant.server.scoring.votes import image_weights
@@ -64,6 +64,7 @@ def evaluate(
         head_start=head_start(logits_of(classifier, initial_model, test.x), test.asked),
         near_copies=int(test.is_near_copy.sum()) if settings.evidence == "samples" else None,
         batches=batches,
+        shared=count_shared(sent, len(classifier.images.classes)),
     )
     logits = Logits(test.asked, test.joint, clients, real_test.y if real_test else None)
     return Evaluation(logits, findings, snapshot(generator), test.x)

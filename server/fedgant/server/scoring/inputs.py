@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
+import torch
 from safetensors.torch import load_file
 
 from fedgant.common.data.images import Images
@@ -16,6 +17,7 @@ from fedgant.common.tensors import state_dicts
 from fedgant.common.tensors.compression import load_diff
 from fedgant.server.logic.events import Diff
 from fedgant.server.logic.state import State
+from fedgant.server.scoring.measurements import SharedCounts
 from fedgant.server.storage.blobs import Blobs
 
 Show = Callable[[Progress], None]
@@ -32,6 +34,8 @@ class ClientFiles:
     evidence: Images | Summary
     audition_model: LoadModel
     last_round_model: LoadModel | None
+    sample_groups: tuple[int, ...] = ()
+    """How many groups each class of its sample batch comes from, if it has groups."""
 
 
 def client_files(state: State, blobs: Blobs) -> list[ClientFiles]:
@@ -50,9 +54,20 @@ def client_files(state: State, blobs: Blobs) -> list[ClientFiles]:
                     kind(**load_file(blobs.checked(client.evidence))),
                     partial(local_model, state.charter.initial_model, client.audition),
                     partial(local_model, last.base_model, last.diffs[name]) if last else None,
+                    client.sample_groups,
                 )
             )
     return sent
+
+
+def count_shared(sent: Sequence[ClientFiles], classes: int) -> SharedCounts:
+    images, groups = torch.zeros(2, classes, dtype=torch.int64)
+    for files in sent:
+        if isinstance(files.evidence, Images):
+            counts = files.evidence.histogram(classes)
+            images += torch.tensor(counts)
+            groups += torch.tensor(files.sample_groups or counts)
+    return SharedCounts(images=tuple(images.tolist()), groups=tuple(groups.tolist()))
 
 
 def tracked(items: Sequence[Item], label: str, show: Show) -> Iterator[Item]:

@@ -63,6 +63,14 @@ class BatchCheck(BaseModel):
         return min(max(3 * self.read_by_others / self.reads_others, 0.1), 1) ** 3
 
 
+class SharedCounts(BaseModel):
+    """What each class of the test set is made from, over all sample batches."""
+
+    images: tuple[int, ...]
+    groups: tuple[int, ...]
+    """An image with no group counts as one."""
+
+
 class Findings(BaseModel):
     """Figures for the warnings. An export lacks the images behind them, and takes them on trust."""
 
@@ -73,6 +81,8 @@ class Findings(BaseModel):
     near_copies: int | None = None
     """Null where no sample was shared."""
     batches: dict[str, BatchCheck] = {}
+    shared: SharedCounts | None = None
+    """Null before method 6."""
 
 
 @dataclass(frozen=True)

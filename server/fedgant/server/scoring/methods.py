@@ -40,6 +40,7 @@ class Method:
 METHODS = {
     **dict.fromkeys((1, 2, 3), Method(score_by_votes, shapley_values, crops_large_images=False)),
     # A release that knows only method 4 would take the codes in a report of method 5 for forged.
-    **dict.fromkeys((4, 5), Method(score_by_votes, shapley_values, crops_large_images=True)),
+    # Method 6 counts the samples behind each class, and warns of few.
+    **dict.fromkeys((4, 5, 6), Method(score_by_votes, shapley_values, crops_large_images=True)),
 }
 CURRENT_METHOD = max(METHODS)

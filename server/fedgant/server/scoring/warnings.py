@@ -13,9 +13,10 @@ from fedgant.common.names import natural_order
 from fedgant.server.logic.early_stopping import watches_the_metric
 from fedgant.server.logic.outliers import oversized
 from fedgant.server.logic.state import State
-from fedgant.server.scoring.measurements import Findings, Logits
+from fedgant.server.scoring.measurements import Findings, Logits, SharedCounts
 
 _THIN_CLASS = 10
+_FEW_GROUPS = 10
 # Each of these is a part of the way from guessing to always being right.
 _WEAK_JOINT_MODEL = 0.4
 _WEAK_AUDITIONS = 0.2
@@ -69,6 +70,8 @@ def notes_on_scores(
     # A noisy histogram hides a small class, so with summaries any class may be held.
     is_private = settings.evidence == "private"
     yield from _thin_classes([is_held or is_private for is_held in held], logits, classes)
+    if findings.shared:
+        yield from _few_samples(findings.shared, classes)
 
 
 def _weak_models(findings: Findings, settings: ScoringSettings, chance: float) -> Iterator[Notice]:
@@ -107,6 +110,15 @@ def _thin_classes(held: Sequence[bool], logits: Logits, classes: Sequence[str]) 
     labelled = thin(logits.sizes(logits.labels))
     if unseen := {name: size for name, size in labelled.items() if name not in missing}:
         yield Notice.of("classes-not-recognised", sizes=unseen)
+
+
+def _few_samples(shared: SharedCounts, classes: Sequence[str]) -> Iterator[Notice]:
+    if few := [label for label, groups in enumerate(shared.groups) if 0 < groups < _FEW_GROUPS]:
+        yield Notice.of(
+            "classes-from-few-samples",
+            images={classes[label]: shared.images[label] for label in few},
+            groups={classes[label]: shared.groups[label] for label in few},
+        )
 
 
 def _skill(accuracy: float, chance: float) -> float:

@@ -14,6 +14,7 @@ from fedgant.common.config.settings import Settings
 from fedgant.common.config.user_code import ModelSource, is_factory
 from fedgant.common.data import own, partitions
 from fedgant.common.data.builtin import open_builtin
+from fedgant.common.data.groups import has_groups
 from fedgant.common.data.images import Images, Source
 from fedgant.common.data.own import OwnData
 from fedgant.common.data.sites import check_shards, check_sites
@@ -92,9 +93,9 @@ def prepare(
     test = load_test_set(settings, images, test_data)
     own_test = test if data.test or test_data is not None else None
     check_sites(sites, images, validation, settings.evaluation.holdout, settings.seed, own_test)
-    sharding, shard_sizes = None, tuple[int, ...]()
+    sharding, shards = None, list[Source]()
     if train and not sites:
-        sharding, shard_sizes = _shard(train, settings, images, own_test, whole_groups)
+        sharding, shards = _shard(train, settings, images, whole_groups)
     if data.limit and not sharding:
         _logger.info(
             "data.limit has no effect here: it cuts a set that is split, and not a client's own."
@@ -114,6 +115,7 @@ def prepare(
         samples_per_client=settings.scoring.samples_per_client,
         epsilon=settings.scoring.epsilon if settings.scoring.evidence == "private" else None,
     )
+    shard_sizes = check_shards(shards, plan, own_test, data.train or data.name) if shards else ()
     root, _ = _root_and_train(settings)
     return Preparation(plan, shard_sizes, classifier, frozen, test, root)
 
@@ -175,15 +177,15 @@ def _with_preprocessing(
 
 
 def _shard(
-    train: Source, settings: Settings, images: ImageSpec, test: Images | None, whole_groups: bool
-) -> tuple[Sharding, tuple[int, ...]]:
+    train: Source, settings: Settings, images: ImageSpec, whole_groups: bool
+) -> tuple[Sharding, list[Source]]:
     data = settings.data
-    if not whole_groups and partitions.has_groups(train):
+    if not whole_groups and has_groups(train.groups):
         _logger.warning(
             "Warning: this run keeps the shards that it began with, which may separate the images "
             "of a group. A new run would keep each group whole."
         )
-    whole_groups = whole_groups and partitions.has_groups(train)
+    whole_groups = whole_groups and has_groups(train.groups)
     pool = partitions.draw_pool(train, data.name, data.limit, settings.seed, whole_groups)
     sharding = Sharding(
         data=data.name,
@@ -195,8 +197,7 @@ def _shard(
         whole_groups=whole_groups,
     )
     shards = partitions.split(pool, sharding, len(images.classes), settings.seed)
-    parts, holdout = [pool.select(shard) for shard in shards], settings.evaluation.holdout
-    return sharding, check_shards(parts, holdout, settings.seed, test, data.train or data.name)
+    return sharding, [pool.select(shard) for shard in shards]
 
 
 def _root_and_train(settings: Settings) -> tuple[Path | None, str | None]:

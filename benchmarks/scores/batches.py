@@ -1,0 +1,138 @@
+"""What the choice of the sample batch does to the shares, with rare classes and with patients."""
+
+import dataclasses
+from functools import partial
+from itertools import islice
+from statistics import fmean, stdev
+
+import numpy as np
+import torch
+
+from benchmarks.scores.data_sets import open_data_set, small_cnn
+from benchmarks.scores.federations import Federation
+from benchmarks.scores.members import Member, members_of
+from benchmarks.scores.simulation import ESTIMATOR, Run, run_seed, shares_of
+from benchmarks.scores.suites import SUITES
+from benchmarks.scores.tables import print_table
+from benchmarks.scores.truth import misallocation, truth_by_seed
+from fedgant.client.training.trainer import Trainer
+from fedgant.common.data.images import Images
+from fedgant.common.data.sample_batch import by_label_mix
+from fedgant.common.seeds import derive_seed
+from fedgant.common.tensors import state_dicts
+from fedgant.server.scoring.evaluate import logits_of
+from fedgant.server.scoring.score import shares_on
+
+_CLINICS, _OTHERS = 16, 10
+_VIEWS = 4
+_COMMON, _RARE = 2, 0
+"""Fashion-MNIST's pullovers and T-shirts."""
+_RARE_WEIGHT = 10.0
+_BY_MIX = "By the label mix, blind to groups"
+
+
+def cases(first_draw):
+    suite = next(suite for suite in SUITES.values() if suite.first_draw == first_draw)
+    yield from (Federation("fashion-mnist", "clinics", first_draw + n) for n in range(_CLINICS))
+    others = (f for f in suite.federations("fashion-mnist") if f.scenario != "free-rider")
+    yield from islice(others, _OTHERS)
+
+
+class _ByLabelMix(Trainer):
+    def split_for_audition(self):
+        order = by_label_mix(self.data, derive_seed(self._seed, "samples"))
+        count = self._plan.sample_batch_size(len(self.data))
+        return self.data.select(order[:count]), order[count:]
+
+
+class _Clinic(Member):
+    def trainer_on(self, data):
+        trainer = super().trainer_on(data)
+        trainer.class_weights = (1.0, _RARE_WEIGHT)
+        return trainer
+
+
+def measure(federation):
+    data_set, seed = open_data_set(federation.data), run_seed(federation)
+    is_clinics = federation.scenario == "clinics"
+    spec = data_set.spec.model_copy(update={"classes": ("common", "rare")} if is_clinics else {})
+    members = _clinics(federation) if is_clinics else members_of(federation)
+    run = Run(f"batches/{federation}", small_cnn(spec, seed), members, seed)
+    truth = _ideal_shares(run, data_set) if is_clinics else truth_by_seed(federation).mean(0)
+    rules = {
+        _BY_MIX: (_ByLabelMix, lambda data: data),
+        "fedgant's, with no groups": (Trainer, lambda data: Images(data.x, data.y)),
+        "fedgant's, with groups": (Trainer, (lambda data: data) if is_clinics else _in_groups),
+    }
+    results = {}
+    for name, (kind, view) in rules.items():
+        sent, kept = _auditions(run, run.plan, kind, view)
+        evaluation = run.evaluate(run.settings.scoring, sent)
+        shares = shares_of(run.score_clients(evaluation, run.settings.scoring))
+        results[name] = {"error": misallocation(shares, truth), "kept": fmean(kept)}
+    return results
+
+
+def _auditions(run, plan, kind, view):
+    """Each member's files, had it chosen its batch so, and the part that it auditioned on."""
+    start, sent, kept = run.load(run.state.charter.initial_model), [], []
+    for member, files in zip(run.members, run.submissions, strict=True):
+        member.join(plan, run.classifier)
+        trainer = kind(plan, member.name, run.classifier, view(member.data), None)
+        trainer.class_weights = member.trainer.class_weights
+        batch, rows = trainer.split_for_audition()
+        model = state_dicts.add(start, trainer.audition(start, lambda: None).diff)
+        sent.append(dataclasses.replace(files, evidence=batch, audition_model=partial(dict, model)))
+        kept.append(len(rows) / len(member.data))
+    return sent, kept
+
+
+def _ideal_shares(run, data_set):
+    """Those of auditions on all the data, tested on new patients: what a batch stands in for."""
+    whole = run.plan.model_copy(update={"evidence": "private"})
+    sent, _ = _auditions(run, whole, Trainer, lambda data: data)
+    test = data_set.test.select(torch.isin(data_set.test.y, torch.tensor([_COMMON, _RARE])))
+    logits = [logits_of(run.classifier, files.audition_model(), test.x) for files in sent]
+    labels, settings = (test.y == _RARE).long(), run.settings.scoring
+    return shares_on(logits, labels, run.histories, settings, run.plan.seed, ESTIMATOR)
+
+
+def _in_groups(data):
+    """Calls every few images of a class a patient. They are unlike, so this shows only the cost."""
+    order = data.y.argsort(stable=True)
+    groups = data.y * len(data) + order.argsort() // _VIEWS
+    return Images(data.x, data.y, groups)
+
+
+def _clinics(federation):
+    """Four sites of 40 to 160 patients, 2 to 12% of them rare. A view is shifted and noisy."""
+    source, random = open_data_set(federation.data).train, federation.random("images")
+    decks = [iter(random.permutation(np.flatnonzero(source.labels == c))) for c in (_COMMON, _RARE)]
+    members = []
+    for index in range(4):
+        patients = round(np.exp(random.uniform(np.log(40), np.log(160))))
+        labels = (np.arange(patients) < max(round(random.uniform(0.02, 0.12) * patients), 1)) * 1
+        bases = source.read(np.array([next(decks[label]) for label in labels]))
+        groups = np.repeat(np.arange(patients), _VIEWS)
+        views = np.stack([np.roll(bases[n], random.randint(-1, 2, 2), (1, 2)) for n in groups])
+        x = (views + random.normal(0, 12, views.shape)).clip(0, 255).astype(np.uint8)
+        members.append(_Clinic(index, Images.of(x, labels[groups], groups)))
+    return members
+
+
+def show(results):
+    kinds = {
+        "Named": lambda scenario: scenario not in ("random", "clinics"),
+        "Random": lambda scenario: scenario == "random",
+        "Clinics": lambda scenario: scenario == "clinics",
+    }
+    rows = []
+    for rule in next(iter(results.values())):
+        row = [rule]
+        for is_of_kind in kinds.values():
+            found = [result for f, result in results.items() if is_of_kind(f.scenario)]
+            changes = [result[rule]["error"] - result[_BY_MIX]["error"] for result in found]
+            spread = f" ± {100 * stdev(changes) / len(found) ** 0.5:.1f}" if rule != _BY_MIX else ""
+            row.append(f"{fmean(result[rule]['error'] for result in found):.1%}{spread}")
+        rows.append([*row, f"{fmean(result[rule]['kept'] for result in results.values()):.0%}"])
+    print_table(["Sample batch", *kinds, "Auditioned on"], rows)
