@@ -3,14 +3,19 @@
 import csv
 import io
 import re
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from itertools import islice, takewhile
 from pathlib import Path
 
 from fedgant.common.data.image_files import is_picture
 from fedgant.common.data.listed_files import FileFinder
-from fedgant.common.data.table_columns import Line, Table, is_known_heading, is_label_heading
+from fedgant.common.data.table_columns import (
+    Line,
+    Table,
+    columns_with_ids,
+    columns_with_paths,
+    is_known_heading,
+)
 from fedgant.common.errors import InputError
 from fedgant.common.limits import MAX_TABLE_BYTES, MAX_TABLE_CELLS, MAX_TABLE_ROWS
 
@@ -64,32 +69,18 @@ def _count(lines: list[Line], is_image: Callable[[str], bool], needs_labels: boo
 def _with_paths(path: Path, lines: list[Line], finder: FileFinder) -> Table:
     lines = lines[_titles(lines, is_picture) :]
     header = [] if any(map(is_picture, lines[0].cells)) else lines.pop(0).cells
-    pictures = Counter(c for line in lines for c, cell in enumerate(line.cells) if is_picture(cell))
-    most = max(pictures.values())
-    return Table(path, header, lines, sorted(c for c in pictures if 2 * pictures[c] > most), finder)
+    return Table(path, header, lines, columns_with_paths(lines), finder)
 
 
 def _with_ids(path: Path, lines: list[Line], finder: FileFinder) -> Table | None:
     """Reads a table that names its images without a suffix. None if it names none that exists."""
     lines = lines[_titles(lines[:_MOST_TITLES], finder.knows) :]
-    first = lines[0] if lines else Line(0, [])
-    # Numbered files match labels and row numbers too, but those repeat, or have no heading.
-    ids: dict[int, set[str]] = defaultdict(set)
-    for line in lines[:: 1 + len(lines) // (5 * _LINES_TO_JUDGE_BY)]:
-        for column, cell in enumerate(line.cells):
-            if (
-                first.cell(column)
-                and not is_label_heading(first.cell(column))
-                and finder.knows(cell)
-            ):
-                ids[column].add(cell)
-    if not ids:
+    if not (lines and (columns := columns_with_ids(lines[0].cells, lines, finder))):
         return None
-    most = max(map(len, ids.values()))
-    columns = sorted(column for column in ids if 2 * len(ids[column]) > most)
     # A first row whose image is missing must not pass for a header.
-    cells = [first.cell(column) for column in columns]
-    is_row = any(finder.knows(cell) or re.search(r"\d", cell) for cell in cells)
+    is_row = any(
+        finder.knows(cell) or re.search(r"\d", cell) for cell in map(lines[0].cell, columns)
+    )
     header = [] if is_row else lines.pop(0).cells
     return Table(path, header, lines, columns, finder, has_ids=True)
 

@@ -1,6 +1,7 @@
 """Image files: which they are, and decoding many of them."""
 
 import hashlib
+import io
 import os
 import stat
 import threading
@@ -8,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
@@ -17,7 +19,7 @@ from fedgant.common.data import dicom, pictures
 from fedgant.common.data.conversion_notes import Decoded
 from fedgant.common.data.images import Indices, Origin, Source
 from fedgant.common.data.picture_names import DICOM_SUFFIXES, FOREIGN_SUFFIXES, SUFFIXES
-from fedgant.common.data.pixels import PixelError
+from fedgant.common.data.pixels import PixelError, Pixels
 from fedgant.common.errors import DataError, noted_in
 from fedgant.common.limits import MAX_IMAGE_PIXELS
 from fedgant.common.plan import ImageSpec
@@ -27,6 +29,20 @@ _MOST_THREADS = 8
 
 # glibc keeps freed blocks of up to 32 MiB for their thread, so each would keep a whole large image.
 Image.core.set_block_size(64 << 20)  # type: ignore[attr-defined]
+
+
+@dataclass(frozen=True, eq=False)
+class Embedded:
+    """An image file inside another file, as in Parquet."""
+
+    name: str
+    content: Pixels
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Picture = Path | Embedded
 
 
 def is_picture(name: str) -> bool:
@@ -90,12 +106,12 @@ def origin_of(
 class FileDecoder:
     """Decodes any of a set of files. Those with no scale of their own get one for the whole set."""
 
-    def __init__(self, files: Sequence[Path], spec: ImageSpec) -> None:
+    def __init__(self, files: Sequence[Picture], spec: ImageSpec) -> None:
         self._files, self._spec = files, spec
         self._whites: dict[str, int] | None = None
         self._scanning = threading.Lock()
 
-    def decode(self, files: Sequence[Path]) -> tuple[list[tuple[str, Decoded]], list[str]]:
+    def decode(self, files: Sequence[Picture]) -> tuple[list[tuple[str, Decoded]], list[str]]:
         """The images that can be read, with their names, and what is wrong with the others."""
         with (
             warnings.catch_warnings(),
@@ -111,10 +127,10 @@ class FileDecoder:
         images = [(name, result) for name, result in results if not isinstance(result, str)]
         return images, [result for _, result in results if isinstance(result, str)]
 
-    def _decode(self, file: Path) -> Decoded | str:
+    def _decode(self, file: Picture) -> Decoded | str:
         fix = ". Replace or remove it"
         try:
-            if dicom.is_dicom(file):
+            if isinstance(file, Path) and dicom.is_dicom(file):
                 from fedgant.common.data import dicom_pictures
 
                 return dicom_pictures.conform(file, self._spec, _MEMORY.taking)
@@ -127,7 +143,9 @@ class FileDecoder:
             problem, fix = str(error), ""
         except UnidentifiedImageError:
             problem = "it is damaged, or no image"
-            if file.suffix.lower() in FOREIGN_SUFFIXES:
+            if isinstance(file, Embedded):
+                problem = "it is damaged, or in a format such as DICOM that needs a file of its own"
+            elif file.suffix.lower() in FOREIGN_SUFFIXES:
                 problem, fix = "its format is not supported", ". Convert it to JPEG or PNG"
             elif dicom.has_mark(file):
                 problem, fix = "it is a DICOM file", ". Rename it to end in .dcm"
@@ -155,7 +173,11 @@ class FileDecoder:
             return self._whites.get(mode, 1)
 
 
-def _opened(file: Path) -> Image.Image:
+def _opened(file: Picture) -> Image.Image:
+    if isinstance(file, Embedded):
+        if not len(file.content):
+            raise OSError("it is empty")
+        return Image.open(io.BytesIO(file.content.tobytes()))
     if not stat.S_ISREG((status := file.stat()).st_mode) or not status.st_size:
         raise OSError("it is empty")
     return Image.open(file)

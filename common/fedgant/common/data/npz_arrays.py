@@ -52,7 +52,8 @@ class Member:
 def keys_in(path: Path) -> list[str]:
     if not (path.is_file() and zipfile.is_zipfile(path)):
         raise InputError(
-            f"{path} is not a folder of images, a .csv file or a whole .npz file. {HOW_TO_SAVE}"
+            f"{path} is not a folder of images, a .csv or .parquet file, or a whole .npz file. "
+            f"{HOW_TO_SAVE}"
         )
     with _damage_explained(str(path)), zipfile.ZipFile(path) as archive:
         keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]

@@ -16,6 +16,7 @@ from fedgant.common.data.label_sets import means_no_class
 from fedgant.common.data.labels import SET_THE_TASK, Vocabulary, pooled_classes
 from fedgant.common.data.multi_label_folders import open_multi_label_folder
 from fedgant.common.data.npz import npz_vocabulary, open_npz
+from fedgant.common.data.parquet import is_parquet, open_parquet, parquet_vocabulary
 from fedgant.common.data.site_names import title
 from fedgant.common.data.tables import TABLE_SUFFIXES, open_table, table_vocabulary
 from fedgant.common.data.torch_dataset import dataset_vocabulary, open_dataset
@@ -40,15 +41,15 @@ def open_own(data: OwnData, spec: ImageSpec, split: Split = "train") -> Source:
 
 
 def open_files(path: Path, spec: ImageSpec) -> Source:
-    """Opens a folder, an .npz or a .csv file.
+    """Opens a folder, or a CSV, .npz or Parquet file.
 
     It never imports code, so it is safe for data.train, which the coordinator names to clients.
     """
     if is_factory_path(path):
         raise InputError(
             f"data.train cannot be code such as {path}, since a client never imports what the "
-            "coordinator names. Give a folder, an .npz or a .csv file, or give each client its "
-            "own Dataset with --data."
+            "coordinator names. Give a folder or a .csv, .npz or .parquet file, or give each "
+            "client its own Dataset with --data."
         )
     return _open_path(path, spec, "train")
 
@@ -87,11 +88,13 @@ def infer_classes(sites: Sequence[OwnData], task: TaskName = "single-label") -> 
 def _vocabulary(data: OwnData, task: TaskName) -> Vocabulary:
     if not isinstance(data, Path) or is_factory_path(data):
         return dataset_vocabulary(data, task)
-    if data.is_dir():
+    if data.is_dir() and not is_parquet(data):
         names = folder_vocabulary(data).names
         return Vocabulary([n for n in names if task == "single-label" or not means_no_class(n)])
     # What is left out is logged when the data is opened.
     with logs.sent_to():
+        if is_parquet(data):
+            return parquet_vocabulary(data, task)
         if data.suffix.lower() in TABLE_SUFFIXES:
             return table_vocabulary(read_csv(data), task)
         return npz_vocabulary(data, task)
@@ -99,6 +102,8 @@ def _vocabulary(data: OwnData, task: TaskName) -> Vocabulary:
 
 def _open_path(path: Path, spec: ImageSpec, split: Split) -> Source:
     _require_files(path)
+    if is_parquet(path):
+        return open_parquet(path, spec, split)
     if path.is_dir():
         opener = open_multi_label_folder if spec.task == "multi-label" else open_folder
         return opener(path, spec, split)
@@ -111,5 +116,5 @@ def _require_files(path: Path) -> None:
     if not path.exists():
         raise InputError(
             f"There is no data at {path.absolute()}. Give a folder with one subfolder of images "
-            "per class, an .npz or .csv file, or MODULE:FUNCTION for a torch Dataset."
+            "per class, a .csv, .npz or .parquet file, or MODULE:FUNCTION for a torch Dataset."
         )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fedgant.common.config.user_code import is_factory_path
 
-_FILE_SUFFIXES = (".npz", ".csv", ".tsv")
+_FILE_SUFFIXES = (".npz", ".csv", ".tsv", ".parquet")
 
 
 def identity(data: object) -> str:

@@ -1,13 +1,14 @@
 """Which columns of a table hold the images, the labels, the groups and the split."""
 
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from fedgant.common.data.group_names import group_headings
+from fedgant.common.data.image_files import is_picture
 from fedgant.common.data.labels import loose
 from fedgant.common.data.listed_files import FileFinder
 from fedgant.common.data.splits import part_named
@@ -19,6 +20,7 @@ _ID_HEADINGS = {"imageid", "imagename", "imageindex", "idcode", "isicid", "sopin
 _LABEL_HEADINGS = {"label", "labels", "labelname", "class", "classname", "category", "target", "y"}
 _LIKELY_HEADINGS = {"diagnosis", "dx", "finding", "findings", "findinglabels", "tags", "finelabel"}
 """These hold the labels if no column has one of the plainer headings."""
+_ROWS_TO_FIND_IDS_IN = 5000
 ON, OFF = {"1", "true"}, {"0", "false", ""}
 
 
@@ -176,6 +178,24 @@ class Table:
             f"The {name}s of {self.path} {problem}. Give it headings, with `path` and `label` "
             "above the right columns."
         )
+
+
+def columns_with_paths(rows: list[Line]) -> list[int]:
+    counts = Counter(c for row in rows for c, cell in enumerate(row.cells) if is_picture(cell))
+    most = max(counts.values(), default=0)
+    return sorted(column for column in counts if 2 * counts[column] > most)
+
+
+def columns_with_ids(header: list[str], rows: list[Line], finder: FileFinder) -> list[int]:
+    """Numbered files match labels and row numbers too, but those repeat, or have no heading."""
+    sample = rows[:: 1 + len(rows) // _ROWS_TO_FIND_IDS_IN]
+    counts = {
+        column: sum(map(finder.knows, {row.cell(column) for row in sample}))
+        for column, heading in enumerate(header)
+        if heading and not is_label_heading(heading)
+    }
+    most = max(counts.values(), default=0)
+    return [column for column in counts if 2 * counts[column] > most]
 
 
 def is_label_heading(heading: str) -> bool:

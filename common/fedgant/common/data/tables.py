@@ -60,7 +60,10 @@ def open_table(table: Table, spec: ImageSpec, split: Split) -> Source:
 
 def files_listed(path: Path, problems: list[str]) -> list[Path]:
     """The images of all rows, which need no labels. Those that are missing go to `problems`."""
-    table = read_csv(path, needs_labels=False)
+    return files_of(read_csv(path, needs_labels=False), problems)
+
+
+def files_of(table: Table, problems: list[str]) -> list[Path]:
     return [file for file in _files(table, table.rows, problems) if file]
 
 
