@@ -128,3 +128,10 @@ def test_dark_images_do_not_pass_quietly_and_the_window_reaches_clients(check):
         said = take_part(served.address, data=Path("site"), name="north")
     assert "at most 27 of 256 grey levels" in said
     assert read_report(served.folder.path).images.window == (0, 40_000)
+
+
+def test_it_says_whether_a_frozen_backbone_runs_once(check):
+    model = "model=support.models:with_batch_norm"
+    once = check(model, "training.freeze=backbone", "data.augment=[flip]")
+    assert "The frozen layers run once, on 2 fixed views of each image" in once
+    assert "because training reaches back to 0," in check(model, "training.freeze=['1']")

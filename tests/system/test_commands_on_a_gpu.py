@@ -28,6 +28,13 @@ FEATURES = {
         "training.fedprox_mu": 0.01,
         "scoring.cross_check": True,
     },
+    "a frozen backbone": {
+        "model": "support.models:with_batch_norm",
+        "training.freeze": "backbone",
+        "data.augment": "[crop, flip]",
+        "compression.model": "8-bit",
+        "scoring.cross_check": True,
+    },
     "private": {"model": "support.models:CallsCuda", "scoring.evidence": "private"},
     "other libraries' habits": {"model": "support.ecosystem:with_every_habit"},
 }

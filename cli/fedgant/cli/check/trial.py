@@ -7,10 +7,18 @@ import torch
 
 from fedgant.cli.check.rehearsal import failing_as
 from fedgant.client.training.loop import batches, train, warn_about_precision
+from fedgant.client.training.views import (
+    Views,
+    count_views,
+    describe,
+    describe_refusal,
+    make_views,
+)
 from fedgant.common.config.user_code import is_factory
 from fedgant.common.data.images import Images
 from fedgant.common.errors import InputError
 from fedgant.common.models.convergence import Convergence
+from fedgant.common.models.cut import NoCutError
 from fedgant.common.models.devices import describe_device
 from fedgant.common.plan import Plan
 from fedgant.common.text import counted, format_duration
@@ -23,16 +31,34 @@ _MOST_STEPS = 20
 def try_training(preparation: Preparation, images: Images) -> str:
     settings = preparation.plan.training
     warn_about_precision(settings, preparation.classifier.device)
+    tried, views, about_frozen = _try_views(preparation, images)
     # The first step is slow, so it only says how many to time.
-    first = _seconds_an_image(preparation, images, 1) * settings.batch_size
+    first = _seconds_an_image(preparation, tried, views, 1) * settings.batch_size
     steps = max(1, min(int(_SECONDS / first), _MOST_STEPS))
-    epoch = _seconds_an_image(preparation, images, steps) * len(images)
+    epoch = _seconds_an_image(preparation, tried, views, steps) * len(images)
     return (
         f"Training works on {describe_device(preparation.classifier.device)}. An epoch of "
         f"{counted(len(batches(len(images), settings.batch_size)), 'step')} takes "
         f"{_roughly(epoch)}, and a round of {counted(settings.epochs, 'epoch')} "
         f"{_roughly(epoch * settings.epochs)}.{_audition(preparation.plan, len(images), epoch)}"
+        f"{about_frozen}"
     )
+
+
+def _try_views(preparation: Preparation, images: Images) -> tuple[Images, Views | None, str]:
+    """Gives the images to time the steps on, their kept features, and what to say of those."""
+    if not preparation.frozen:
+        return images, None, ""
+    classifier, plan = preparation.classifier, preparation.plan
+    batch = images.select(torch.arange(min(len(images), plan.training.batch_size)))
+    try:
+        count = count_views(classifier, preparation.frozen, plan, len(images))
+        start = time.perf_counter()
+        views = make_views(classifier, batch.x, 1, plan.seed, lambda: None)
+    except NoCutError as refusal:
+        return images, None, f" {describe_refusal(refusal)}"
+    once = _roughly((time.perf_counter() - start) / len(batch) * count * len(images))
+    return batch, views, f" {describe(classifier, count, len(images))} That takes {once}."
 
 
 def _audition(plan: Plan, images: int, seconds_an_epoch: float) -> str:
@@ -49,7 +75,9 @@ def _audition(plan: Plan, images: int, seconds_an_epoch: float) -> str:
     )
 
 
-def _seconds_an_image(preparation: Preparation, images: Images, most_steps: int) -> float:
+def _seconds_an_image(
+    preparation: Preparation, images: Images, views: Views | None, most_steps: int
+) -> float:
     plan, starts = preparation.plan, list[float]()
     settings = plan.training.model_copy(update={"epochs": 1})
     order = torch.randperm(len(images), generator=torch.Generator().manual_seed(plan.seed))
@@ -63,6 +91,7 @@ def _seconds_an_image(preparation: Preparation, images: Images, most_steps: int)
             lambda: starts.append(time.perf_counter()),
             not is_factory(plan.model),
             rows=rows,
+            views=views,
         )
     if not math.isfinite(loss):
         raise InputError(f"The training loss is {loss}. Lower training.lr, or check the model.")

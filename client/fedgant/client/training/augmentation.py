@@ -1,5 +1,6 @@
 """Random changes to training images, on a whole batch at once, on whatever device holds it."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -29,6 +30,8 @@ class Augmenter:
         }
         chosen = ("crop", "flip") if images.augment is True else images.augment or ()
         self._kinds = [kinds[name] for name in chosen]
+        self._poses = math.prod(values for numbers, values, _ in self._kinds if numbers == 1)
+        """The combinations of flips and turns, which are the kinds that draw a single number."""
 
     def draw(self, count: int, random: torch.Generator, device: torch.device) -> list[Tensor]:
         """Draws the random numbers for `count` images: a tensor for each kind, a row an image."""
@@ -36,6 +39,29 @@ class Augmenter:
             torch.randint(values, (count, numbers), generator=random).to(device)
             for numbers, values, _ in self._kinds
         ]
+
+    def count_views(self, most: int) -> int:
+        """How many fixed views an image needs: `most`, or fewer if flips and turns give no more."""
+        is_finite = all(numbers == 1 for numbers, _, _ in self._kinds)
+        return min(most, self._poses) if is_finite else most
+
+    def draw_views(
+        self, count: int, views: int, random: torch.Generator, device: torch.device
+    ) -> list[list[Tensor]]:
+        """Draws for each of the fixed views that follow the first, which is the image as it is.
+
+        An image goes through all its flips and turns before it repeats one.
+        """
+        others = torch.rand(count, self._poses - 1, generator=random).argsort(dim=1, stable=True)
+        poses = functional.pad(others + 1, (1, 0))
+        drawn = []
+        for view in range(1, views):
+            draws, pose = self.draw(count, random, device), poses[:, view % self._poses, None]
+            for place, (numbers, values, _) in enumerate(self._kinds):
+                if numbers == 1:
+                    draws[place], pose = (pose % values).to(device), pose // values
+            drawn.append(draws)
+        return drawn
 
     def apply(self, x: Tensor, draws: list[Tensor], batch: slice) -> Tensor:
         for (_, _, change), rows in zip(self._kinds, draws, strict=True):

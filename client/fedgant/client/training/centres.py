@@ -46,10 +46,12 @@ def on_single_points(classifier: Classifier) -> list[nn.Conv2d]:
     def note(layer: nn.Conv2d, inputs: tuple[Tensor, ...]) -> None:
         sizes[layer] = inputs[0].shape[2:]
 
+    convolutions = (layer for layer in classifier.modules() if type(layer) is nn.Conv2d)
+    if not (layers := [c for c in convolutions if c.weight.requires_grad and _is_plain_3x3(c)]):
+        return []
     with ExitStack() as hooks:
-        for layer in classifier.modules():
-            if type(layer) is nn.Conv2d and layer.weight.requires_grad and _is_plain_3x3(layer):
-                hooks.enter_context(layer.register_forward_pre_hook(note))
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_pre_hook(note))
         classifier.predict(torch.zeros(1, *classifier.images.shape))
     return [layer for layer, size in sizes.items() if size == (1, 1)]
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from fedgant.client.training.augmentation import Augmenter
 from fedgant.client.training.centres import Centres, on_single_points
 from fedgant.client.training.optimizer import make_optimizer
+from fedgant.client.training.views import Views
 from fedgant.common import logs
 from fedgant.common.config.settings import TrainingSettings
 from fedgant.common.data.images import Images
@@ -21,7 +22,6 @@ from fedgant.common.models.devices import (
     seed_generators,
     using,
 )
-from fedgant.common.models.outputs import read_logits
 from fedgant.common.seeds import derive_seed
 
 _logger = logs.get_logger(__name__)
@@ -41,10 +41,12 @@ def train(
     rows: Tensor | None = None,
     step: TrainingStep | None = None,
     class_weights: Sequence[float] = (),
+    views: Views | None = None,
 ) -> Iterator[float]:
     """Trains for `settings.epochs`, giving the mean loss after each. `before_step` may raise.
 
-    `rows` limits it to those images, which may be too many to copy.
+    `rows` limits it to those images, which may be too many to copy. With `views`, only the head
+    runs, on their features, and there can be no `step`.
 
     Only a built-in model gets the shortcuts. A fused optimizer takes each parameter for dense
     memory, and needs the same ones to have a gradient in every step. Other code might also share a
@@ -61,21 +63,33 @@ def train(
     trained = [parameter for parameter in classifier.parameters() if parameter.requires_grad]
     optimizer = make_optimizer([*trained, *centres.weights.values()], settings, fused=is_known)
     is_mixed, augmenter = settings.precision == "bfloat16", Augmenter(classifier.images)
-    x, y = data.x.to(device if has_room(device, data.x.nbytes) else "cpu"), data.y.to(device)
-    rows, step = (
-        torch.arange(len(data)) if rows is None else rows,
-        step or _default_step(classifier, class_weights),
-    )
+    x, y = views.features if views else data.x, data.y.to(device)
+    x = x.to(device if has_room(device, x.nbytes) else "cpu")
+    rows = torch.arange(len(data)) if rows is None else rows
+    weights = torch.tensor(class_weights, device=device) if class_weights else None
+
+    def loss_of(inputs: Tensor, labels: Tensor) -> Tensor:
+        if step:
+            return step(classifier.model, classifier.normalised(inputs), labels)
+        logits = classifier.head(inputs) if views else classifier(inputs)
+        return classifier.task.loss(logits, labels, weights)
+
     for _ in range(settings.epochs):
         classifier.train()
         total = torch.zeros((), device=device)
         order = rows[torch.randperm(len(rows), generator=random)]
+        # Drawn on the CPU and moved once, so that no step has to wait for a GPU.
+        draws = [] if views else augmenter.draw(len(order), random, device)
+        ordered, order = y[order], (views.pick(order, random) if views else order).to(x.device)
         with using(device), centres.in_use():
-            for pixels, labels in _epoch(x, y, order, settings.batch_size, augmenter, random):
+            for batch in batches(len(order), settings.batch_size):
+                inputs, labels = _moved(x.index_select(0, order[batch]), device), ordered[batch]
+                if draws:
+                    inputs = augmenter.apply(inputs, draws, batch)
                 before_step()
                 optimizer.zero_grad()
                 with torch.autocast(device.type, torch.bfloat16) if is_mixed else nullcontext():
-                    loss = step(classifier.model, classifier.normalised(pixels), labels)
+                    loss = loss_of(inputs, labels)
                 if not (isinstance(loss, Tensor) and loss.ndim == 0):
                     raise TypeError("a training step must return its mean loss, a scalar tensor")
                 loss.backward()
@@ -93,28 +107,10 @@ def warn_about_precision(settings: TrainingSettings, device: torch.device) -> No
         )
 
 
-def _default_step(classifier: Classifier, class_weights: Sequence[float]) -> TrainingStep:
-    task, images = classifier.task, classifier.images
-    weights = torch.tensor(class_weights, device=classifier.device) if class_weights else None
-    return lambda model, x, labels: task.loss(read_logits(model(x), images), labels, weights)
-
-
-def _epoch(
-    x: Tensor, y: Tensor, order: Tensor, size: int, augmenter: Augmenter, random: torch.Generator
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yields one epoch's augmented batches, with their labels.
-
-    Its draws are made on the CPU and moved once, so that no step has to wait for a GPU.
-    """
-    draws = augmenter.draw(len(order), random, y.device)
-    labels, order = y[order], order.to(x.device)
-    for batch in batches(len(order), size):
-        pixels = x.index_select(0, order[batch])
-        if pixels.device != y.device:
-            pixels = (pixels.pin_memory() if y.is_cuda else pixels).to(
-                y.device, non_blocking=y.is_cuda
-            )
-        yield augmenter.apply(pixels, draws, batch), labels[batch]
+def _moved(x: Tensor, device: torch.device) -> Tensor:
+    if x.is_cpu and device.type == "cuda":
+        return x.pin_memory().to(device, non_blocking=True)
+    return x.to(device)
 
 
 def batches(count: int, batch_size: int) -> list[slice]:

@@ -11,6 +11,7 @@ from torch import Tensor
 from fedgant.client.evidence import set_aside_samples
 from fedgant.client.training.loop import TrainingStep, train
 from fedgant.client.training.optimizer import scheduled_lr
+from fedgant.client.training.views import Views, count_views, describe, describe_refusal, make_views
 from fedgant.common import logs
 from fedgant.common.config.settings import TrainingSettings
 from fedgant.common.config.user_code import is_factory
@@ -19,6 +20,7 @@ from fedgant.common.errors import InputError
 from fedgant.common.metrics import ACCURACY
 from fedgant.common.models.classifier import Classifier
 from fedgant.common.models.convergence import Convergence
+from fedgant.common.models.cut import NoCutError
 from fedgant.common.plan import Plan
 from fedgant.common.seeds import derive_seed
 from fedgant.common.tensors.layout import Layout, UnusableError
@@ -70,11 +72,15 @@ class Trainer:
         """By class, once the run has settled them."""
         self.sent_samples: str | None = None
         """The hash of the sample batch, if one was sent before a restart."""
+        self._views: Views | None = None
+        self._may_keep_features = bool(frozen)
 
     def logits(self, images: Images, weights: Tensors | None = None) -> Tensor:
         """The answers for held-out images, of these weights or else of those last trained."""
         if weights is not None:
             load_weights(self.model, weights, strict=not self._frozen)
+        if self._frozen and not self._step and self._plan.training.views:
+            self._classifier.keep_features(self._frozen, for_training=True)
         return self._classifier.predict(images.x)
 
     def split_for_audition(self) -> tuple[Images, Tensor]:
@@ -119,7 +125,8 @@ class Trainer:
         load_weights(self.model, base, strict=not self._frozen)
         layout = Layout.of_model(self.model)
         seed = derive_seed(self._seed, "round", round_number)
-        base_accuracy = self._accuracy_on(rows, seed)
+        views = self._current_views(before_step)
+        base_accuracy = self._accuracy_on(rows, seed, views)
         losses: list[float] = []
         start = time.monotonic()
         is_built_in = not is_factory(self._plan.model)
@@ -133,6 +140,7 @@ class Trainer:
             rows=rows,
             step=self._step,
             class_weights=self.class_weights,
+            views=views,
         ):
             losses.append(loss)
             epoch = f"{len(losses)}" if until else f"{len(losses)}/{settings.epochs}"
@@ -151,11 +159,36 @@ class Trainer:
         diff = without(subtract(weights, base), self._frozen)
         return Trained(diff, losses, base_accuracy)
 
-    def _accuracy_on(self, rows: Tensor, seed: int) -> float:
+    def _current_views(self, before_step: Callable[[], None]) -> Views | None:
+        """The kept features, which are computed if the backbone is new. None if there are none."""
+        classifier, views = self._classifier, self._views
+        if not self._may_keep_features or (views and views.are_of(classifier)):
+            return views
+        self._views, start = None, time.monotonic()
+        try:
+            if self._step:
+                raise NoCutError("a training step of your own is given the images")
+            count = count_views(classifier, self._frozen, self._plan, len(self.data))
+            seed = derive_seed(self._seed, "views")
+            self._views = make_views(classifier, self.data.x, count, seed, before_step)
+            took = format_duration(time.monotonic() - start)
+            _logger.info(f"{describe(classifier, count, len(self.data))} That took {took}.")
+        except NoCutError as refusal:
+            self._may_keep_features = False
+            _logger.info(describe_refusal(refusal))
+        return self._views
+
+    def _accuracy_on(self, rows: Tensor, seed: int, views: Views | None) -> float:
         random = torch.Generator().manual_seed(seed)
         count = min(_ACCURACY_IMAGES, max(_ACCURACY_VALUES // self.data.x[0].numel(), 1))
-        probe = self.data.select(rows[torch.randperm(len(rows), generator=random)[:count]])
-        logits = self._classifier.predict(probe.x)
-        fraction = ACCURACY.statistic(self._classifier.task, logits, probe.y).value
+        probe, classifier = (
+            rows[torch.randperm(len(rows), generator=random)[:count]],
+            self._classifier,
+        )
+        if views:
+            logits = classifier.predict_from(views.features[probe])
+        else:
+            logits = classifier.predict(self.data.x[probe])
+        fraction = ACCURACY.statistic(classifier.task, logits, self.data.y[probe]).value
         # In full, the fraction would give away the number of images.
         return round(fraction * _COARSE_STEPS) / _COARSE_STEPS if self._plan.epsilon else fraction
