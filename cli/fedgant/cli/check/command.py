@@ -6,14 +6,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
+from torch.nn.functional import one_hot
 
-from fedgant.cli.check.disclosure import Site, show_what_leaves
+from fedgant.cli.check.advice import advice_on
+from fedgant.cli.check.counts import Split, show_pooled, show_site
+from fedgant.cli.check.disclosure import show_what_leaves
 from fedgant.cli.check.rehearsal import rehearse
 from fedgant.cli.check.settings import settings_here
+from fedgant.cli.check.site import Site, open_site
 from fedgant.cli.check.trial import try_training
 from fedgant.cli.output.terminal import TerminalHandler, say
-from fedgant.cli.workers.local_clients import named
-from fedgant.client.local_data import LeasedData
+from fedgant.cli.workers.local_clients import named, paired
 from fedgant.client.options import ClientOptions
 from fedgant.common import logs
 from fedgant.common.config.settings import Settings
@@ -22,14 +25,12 @@ from fedgant.common.data.images import Images
 from fedgant.common.errors import InputError
 from fedgant.common.models.devices import choose_device
 from fedgant.common.names import check_name, shard_name
-from fedgant.common.plan import ImageSpec
+from fedgant.common.plan import ImageSpec, Plan
 from fedgant.common.text import counted, dimensions, listed
 from fedgant.common.wire.channel import Destination
-from fedgant.proto import coordinator_pb2 as pb
+from fedgant.server.aggregation.class_weights import weights_from
 from fedgant.server.aggregation.divergence import probe_images
 from fedgant.server.startup.preparation import Preparation, prepare
-
-_MOST_CLASS_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class CheckOptions:
     device: str
     name: str | None
     save_samples: Path | None
+    validation: Sequence[Path] = ()
 
 
 def run_check(options: CheckOptions) -> None:
@@ -78,31 +80,51 @@ def _check(options: CheckOptions) -> list[str]:
     for key, reason in left_out.items():
         say(f"Going on without {key}, which only the coordinator needs. {reason}", "yellow")
     torch.set_num_threads(settings.training.threads)
-    preparation = prepare(settings, options.sites, device)
+    preparation = prepare(settings, options.sites, device, validation=options.validation)
     _show_run(settings, preparation, bool(options.sites))
-    names: list[str] = []
-    for site in _sites(options, preparation):
+    if sites := list(_sites(options, preparation)):
+        has_test = preparation.test is not None or "data.test" in left_out
+        _try_sites(sites, preparation, settings, has_test, options.save_samples)
+    else:
         say()
-        _show_counts(site, preparation.plan.images.classes)
-        say()
-        rehearse(preparation, site.images, settings.scoring)
-        say(try_training(preparation, site.images))
-        say()
-        target = options.save_samples
-        if target and len(options.sites) > 1:
-            target /= str(len(names) + 1)
-        show_what_leaves(site, preparation, target)
-        names.append(site.name)
-    say()
-    if not names:
-        rehearse(preparation, _noise(preparation.plan.images), settings.scoring)
+        plan = preparation.plan
+        rehearse(preparation, _noise(plan.images), settings.scoring, plan.given_class_weights)
         say("No data was tried. Add --data PATH to try a site's.")
     return list(left_out)
 
 
+def _try_sites(
+    sites: Sequence[Site],
+    preparation: Preparation,
+    settings: Settings,
+    has_test: bool,
+    save_to: Path | None,
+) -> None:
+    plan = preparation.plan
+    splits = [Split.of(site, plan) for site in sites]
+    pooled = sum(splits[1:], splits[0])
+    weights = _class_weights(pooled, plan)
+    for number, (site, split) in enumerate(zip(sites, splits, strict=True), 1):
+        say()
+        show_site(site, split, plan)
+        say()
+        rehearse(preparation, site.images, settings.scoring, weights)
+        say(try_training(preparation, site, weights))
+        say()
+        target = save_to / str(number) if save_to and len(sites) > 1 else save_to
+        show_what_leaves(site, preparation, target)
+    say()
+    if len(sites) > 1:
+        show_pooled(pooled, len(sites), plan.images)
+        say()
+    for advice in advice_on(pooled, len(sites), plan.images, settings, has_test):
+        say(f"Advice: {advice}", "yellow")
+
+
 def _check_flags(options: CheckOptions) -> None:
-    for site in options.sites:
-        own.require_data(site)
+    paired(named(options.sites), options.validation)
+    for data in (*options.sites, *options.validation):
+        own.require_data(data)
     if options.name is not None:
         check_name(options.name)
         if len(options.sites) > 1:
@@ -133,36 +155,31 @@ def _sites(options: CheckOptions, preparation: Preparation) -> Iterator[Site]:
 
     Of a split set, only one shard is tried.
     """
-    plan = preparation.plan
     # It is never dialled.
     client = ClientOptions(Destination.parse("127.0.0.1:50051"), data_root=preparation.data_root)
-    for default_name, path in zip(named(options.sites), options.sites, strict=True):
-        source = own.open_site(path, plan.images)
-        yield Site(
-            options.name or default_name,
-            source.load(),
-            source.files,
-            replace(client, data=path),
-        )
-    if sharding := plan.sharding:
+    validation = paired(sites := named(options.sites), options.validation)
+    for name, path in sites.items():
+        own_options = replace(client, data=path, validation=validation.get(name))
+        yield open_site(options.name or name, own_options, preparation)
+    if sharding := preparation.plan.sharding:
         shards = [shard_name(shard) for shard in range(sharding.shards)]
         shard = shards.index(options.name) if options.name in shards else 0
-        images = LeasedData(plan, client).load(pb.JoinResponse(shard=shard))
-        yield Site(options.name or shards[shard], images, (), client)
+        yield open_site(options.name or shards[shard], client, preparation, shard)
 
 
 def _noise(spec: ImageSpec) -> Images:
     x = probe_images(spec)
-    return Images(x, torch.arange(len(x)) % len(spec.classes))
+    y = torch.arange(len(x)) % len(spec.classes)
+    return Images(x, one_hot(y, len(spec.classes)) if spec.task == "multi-label" else y)
 
 
-def _show_counts(site: Site, classes: Sequence[str]) -> None:
-    counts = dict(zip(classes, site.images.histogram(len(classes)), strict=True))
-    held = {name: count for name, count in counts.items() if count}
-    say(f"{site.name}: {counted(len(site.images), 'image')}, all readable", "bold")
-    for name, count in list(held.items())[:_MOST_CLASS_ROWS]:
-        say(f"{count:>9,}  {name}")
-    if len(held) > _MOST_CLASS_ROWS:
-        say(f"and {counted(len(held) - _MOST_CLASS_ROWS, 'more class', 'more classes')}")
-    if missing := [name for name in classes if name not in held]:
-        say(f"It has no images of {listed(missing, most=20)}, which is allowed.")
+def _class_weights(pooled: Split, plan: Plan) -> tuple[float, ...]:
+    """The weights that a run of the sites seen here would train with."""
+    if not plan.balances_classes:
+        return plan.given_class_weights
+    *counts, images = pooled.training.images.tolist()
+    weights = weights_from(counts, images, plan.images)
+    heaviest = sorted(zip(weights, plan.images.classes, strict=True), reverse=True)
+    shown = listed(f"{weight:.3g} for {name}" for weight, name in heaviest)
+    say(f"By the images seen here, the class weights are {shown}. A run goes by all its clients'.")
+    return weights

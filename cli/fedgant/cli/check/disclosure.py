@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from rich.filesize import decimal
 
+from fedgant.cli.check.site import Site
 from fedgant.cli.output.terminal import say
 from fedgant.client import consent
-from fedgant.client.options import DEFAULT_MAX_EPSILON, ClientOptions
-from fedgant.client.training.trainer import Trainer
+from fedgant.client.options import DEFAULT_MAX_EPSILON
 from fedgant.common.data.images import Images
 from fedgant.common.data.pixels import as_picture
 from fedgant.common.files import for_owner_alone
@@ -25,17 +24,6 @@ from fedgant.common.tensors.state_dicts import (
 from fedgant.server.startup.preparation import Preparation
 
 
-@dataclass(frozen=True)
-class Site:
-    """One client's data and options, as `fedgant check` tries them."""
-
-    name: str
-    images: Images
-    files: Sequence[Path]
-    """One for each image, if they come from files."""
-    options: ClientOptions
-
-
 def show_what_leaves(site: Site, preparation: Preparation, save_to: Path | None) -> None:
     plan = preparation.plan
     # The first line names the coordinator, and there is none yet.
@@ -46,12 +34,10 @@ def show_what_leaves(site: Site, preparation: Preparation, save_to: Path | None)
     say(f"Each round's model changes come to {decimal(_diff_bytes(preparation))}.")
     if plan.epsilon and plan.epsilon > DEFAULT_MAX_EPSILON and not plan.has_public_shards:
         say(f"To allow the summary, join with --max-epsilon {plan.epsilon}.")
-    if plan.evidence != "samples":
+    if (samples := site.samples) is None:
         if save_to:
             say(f"No image is sent, so there are none to save in {save_to}.")
         return
-    trainer = Trainer(plan, site.name, preparation.classifier, site.images, None)
-    samples, _ = trainer.split_for_audition()
     if not plan.has_public_shards:
         _name_samples(samples, site, plan.seed)
         say("To allow that, join with --share-samples.")
@@ -72,7 +58,7 @@ def _diff_bytes(preparation: Preparation) -> int:
 
 def _name_samples(samples: Images, site: Site, seed: int) -> None:
     shared = {image.tobytes() for image in samples.x.numpy()}
-    rows = [row for row, image in enumerate(site.images.x.numpy()) if image.tobytes() in shared]
+    rows = site.places[[image.tobytes() in shared for image in site.images.x.numpy()]].tolist()
     copies = ", copies included" if len(rows) > len(samples) else ""
     say(f"Under the name {site.name!r} and seed {seed}, the shared images are these{copies}:")
     if site.files:

@@ -1,7 +1,7 @@
 """One batch through all that a run does to a model, so that what would stop it stops the check."""
 
 import math
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
 
 import torch
@@ -29,12 +29,20 @@ _ENORMOUS_STEP = 10
 """Times the weights' norm. MNASNet's first step is near twice that norm, and it recovers."""
 
 
-def rehearse(preparation: Preparation, images: Images, scoring: ScoringSettings) -> None:
+def rehearse(
+    preparation: Preparation,
+    images: Images,
+    scoring: ScoringSettings,
+    class_weights: Sequence[float],
+) -> None:
     """Trains as a client does, then uses the diff as the coordinator does, and undoes it all."""
     plan, classifier = preparation.plan, preparation.classifier
-    batch = images.select(torch.arange(min(len(images), plan.training.batch_size)))
+    # The first images may all be of a rare class, whose weight would make too large a step.
+    order = torch.randperm(len(images), generator=torch.Generator().manual_seed(plan.seed))
+    batch = images.select(order[: plan.training.batch_size])
     base = snapshot(classifier.model)
     trainer = Trainer(plan, "", classifier, batch, 1, preparation.frozen)
+    trainer.class_weights = class_weights
     with failing_as("Training", plan.training.batch_size), logs.sent_to():
         diff = trainer.train_round(1, base, lambda: None).diff
         model = add(base, diff)

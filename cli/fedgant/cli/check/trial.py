@@ -2,10 +2,13 @@
 
 import math
 import time
+from collections.abc import Sequence
+from functools import partial
 
 import torch
 
 from fedgant.cli.check.rehearsal import failing_as
+from fedgant.cli.check.site import Site
 from fedgant.client.training.loop import batches, train, warn_about_precision
 from fedgant.client.training.views import (
     Views,
@@ -28,19 +31,20 @@ _SECONDS = 2
 _MOST_STEPS = 20
 
 
-def try_training(preparation: Preparation, images: Images) -> str:
-    settings = preparation.plan.training
+def try_training(preparation: Preparation, site: Site, class_weights: Sequence[float]) -> str:
+    settings, images = preparation.plan.training, site.images
     warn_about_precision(settings, preparation.classifier.device)
     tried, views, about_frozen = _try_views(preparation, images)
+    time_steps = partial(_seconds_an_image, preparation, tried, views, class_weights)
     # The first step is slow, so it only says how many to time.
-    first = _seconds_an_image(preparation, tried, views, 1) * settings.batch_size
+    first = time_steps(1) * settings.batch_size
     steps = max(1, min(int(_SECONDS / first), _MOST_STEPS))
-    epoch = _seconds_an_image(preparation, tried, views, steps) * len(images)
+    epoch = time_steps(steps) * len(images)
     return (
         f"Training works on {describe_device(preparation.classifier.device)}. An epoch of "
         f"{counted(len(batches(len(images), settings.batch_size)), 'step')} takes "
         f"{_roughly(epoch)}, and a round of {counted(settings.epochs, 'epoch')} "
-        f"{_roughly(epoch * settings.epochs)}.{_audition(preparation.plan, len(images), epoch)}"
+        f"{_roughly(epoch * settings.epochs)}.{_audition(preparation.plan, site, epoch)}"
         f"{about_frozen}"
     )
 
@@ -61,11 +65,11 @@ def _try_views(preparation: Preparation, images: Images) -> tuple[Images, Views 
     return batch, views, f" {describe(classifier, count, len(images))} That takes {once}."
 
 
-def _audition(plan: Plan, images: int, seconds_an_epoch: float) -> str:
+def _audition(plan: Plan, site: Site, seconds_an_epoch: float) -> str:
     if plan.evidence == "none":
         return ""
-    kept = images - plan.sample_batch_size(images)
-    epoch = seconds_an_epoch * kept / images
+    kept = len(site.auditioned)
+    epoch = seconds_an_epoch * kept / len(site.images)
     if plan.audition.epochs != "auto":
         return f" The audition takes {_roughly(epoch * plan.audition.epochs)}."
     rule = Convergence(kept, plan.training.batch_size, len(plan.images.classes))
@@ -76,7 +80,11 @@ def _audition(plan: Plan, images: int, seconds_an_epoch: float) -> str:
 
 
 def _seconds_an_image(
-    preparation: Preparation, images: Images, views: Views | None, most_steps: int
+    preparation: Preparation,
+    images: Images,
+    views: Views | None,
+    class_weights: Sequence[float],
+    most_steps: int,
 ) -> float:
     plan, starts = preparation.plan, list[float]()
     settings = plan.training.model_copy(update={"epochs": 1})
@@ -91,6 +99,7 @@ def _seconds_an_image(
             lambda: starts.append(time.perf_counter()),
             not is_factory(plan.model),
             rows=rows,
+            class_weights=class_weights,
             views=views,
         )
     if not math.isfinite(loss):

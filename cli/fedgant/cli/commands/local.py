@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedgant.cli.commands.shared import Assignments, Config, Device, Model, as_command
+from fedgant.cli.commands.shared import Assignments, Config, Device, Model, Validations, as_command
 
 
 def check(
@@ -17,6 +17,7 @@ def check(
             help="A site's image folder, .npz, .csv or MODULE:FUNCTION. May be repeated.",
         ),
     ] = None,
+    validation: Validations = None,
     assignments: Assignments = None,
     model: Model = None,
     device: Device = "auto",
@@ -37,8 +38,11 @@ def check(
     with as_command():
         from fedgant.cli.check.command import CheckOptions, run_check
 
+        sites, held_out = data or [], validation or []
         run_check(
-            CheckOptions(config, assignments or [], data or [], model, device, name, save_samples)
+            CheckOptions(
+                config, assignments or [], sites, model, device, name, save_samples, held_out
+            )
         )
 
 

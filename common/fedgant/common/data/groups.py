@@ -95,10 +95,6 @@ def has_groups(groups: Indices | Tensor | None) -> bool:
     return groups is not None and len(np.unique(groups)) < len(groups)
 
 
-def count_groups(images: Images) -> int:
-    return len(images) if images.groups is None else len(images.groups.unique())
-
-
 def groups_by_class(images: Images, classes: int) -> list[int]:
     """How many groups have an image of each class. Without groups, each image is one."""
     if images.groups is None or not len(images):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from fedgant.common.config.settings import MAX_CLASS_WEIGHT
+from fedgant.common.plan import ImageSpec
 from fedgant.common.privacy.summary import COUNT_WEIGHT, deviation
 from fedgant.server.logic.state import State
 
@@ -18,8 +19,13 @@ def balanced_weights(state: State) -> tuple[float, ...]:
     if plan.epsilon:
         # The noise hides a smaller count, and a weight must not grow on noise alone.
         counts = [max(count, deviation(plan.epsilon) / COUNT_WEIGHT) for count in counts]
-    if plan.images.task == "multi-label":
-        weights = _against_the_rest(counts, sum(client.samples for client in counted))
+    return weights_from(counts, sum(client.samples for client in counted), plan.images)
+
+
+def weights_from(counts: Sequence[float], images: int, spec: ImageSpec) -> tuple[float, ...]:
+    """The balanced weights for this many images, with these counts by class."""
+    if spec.task == "multi-label":
+        weights = _against_the_rest(counts, images)
     else:
         weights = _to_equal_totals(counts)
     return tuple(min(max(weight, 1 / MAX_CLASS_WEIGHT), MAX_CLASS_WEIGHT) for weight in weights)

@@ -1,0 +1,61 @@
+"""What to change in a config so that a rare class is learnt, and the report shows how well."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fedgant.cli.check.counts import Split, rare_class
+from fedgant.common.config.settings import Settings
+from fedgant.common.plan import ImageSpec
+from fedgant.common.text import counted, listed
+
+_FEW_CASES = 10
+
+
+def advice_on(
+    split: Split, sites: int, spec: ImageSpec, settings: Settings, has_test: bool
+) -> Iterator[str]:
+    """`split` is of the `sites` that were tried, together."""
+    if (rare := rare_class(split.images, spec)) is not None:
+        yield from _on_imbalance(split, rare, spec, settings)
+    if split.held_out.images[-1]:
+        yield from _on_few_cases(split, spec, sites < settings.federation.clients)
+    elif not has_test:
+        yield (
+            "No image is held out, and there is no data.test, so nothing will show how good the "
+            "model is. Set evaluation.holdout to 0.2, or give --validation."
+        )
+
+
+def _on_imbalance(split: Split, rare: int, spec: ImageSpec, settings: Settings) -> Iterator[str]:
+    counts, total = split.images[:-1], split.images[-1]
+    if not settings.training.class_weights:
+        yield (
+            f"A model may learn never to answer {spec.classes[rare]}. Set training.class_weights "
+            "to balanced."
+        )
+    if settings.evaluation.metric == "accuracy":
+        answer, right = f"always answers {spec.classes[counts.argmax()]}", counts.max() / total
+        if spec.task == "multi-label":
+            answer, right = "finds nothing", 1 - counts.mean() / total
+        yield (
+            f"Accuracy hides a rare class: a model that {answer} gets {right:.1%} of these labels "
+            "right. Set evaluation.metric to balanced-accuracy, auroc or auprc."
+        )
+
+
+def _on_few_cases(split: Split, spec: ImageSpec, has_others: bool) -> Iterator[str]:
+    held = split.held_out
+    few = np.flatnonzero((split.images[:-1] > 0) & (held.groups[:-1] < _FEW_CASES)).tolist()
+
+    def cases(label: int) -> str:
+        images, groups = int(held.images[label]), int(held.groups[label])
+        among = f" in {counted(groups, 'group')}" if groups < images else ""
+        return f"{spec.classes[label]} ({counted(images, 'image')}{among})"
+
+    if few:
+        others = " The other sites' cases add to the pooled figures." if has_others else ""
+        yield (
+            f"Few cases are held out of {listed(map(cases, sorted(few, key=held.groups.item)))}, "
+            f"so the figures will be unsure.{others} Hold out more, or add cases."
+        )

@@ -1,0 +1,58 @@
+"""One site as `fedgant check` tries it: its data, split as its client would split it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedgant.client.local_data import LeasedData, SiteData, open_validation
+from fedgant.client.options import ClientOptions
+from fedgant.client.training.trainer import Trainer
+from fedgant.common.data import own
+from fedgant.common.data.images import Images, Indices
+from fedgant.common.data.sample_batch import check_batch
+from fedgant.common.data.site_names import title
+from fedgant.proto import coordinator_pb2 as pb
+from fedgant.server.startup.preparation import Preparation
+
+
+@dataclass(frozen=True)
+class Site:
+    """One client's data and options."""
+
+    name: str
+    options: ClientOptions
+    images: Images
+    """Those that it trains on."""
+    held_out: Images | None
+    places: Indices
+    """Where each training image is in the site's data, or in its shard's training images."""
+    files: Sequence[Path]
+    """By place, if the images come from files."""
+    samples: Images | None
+    auditioned: Tensor
+    """The rows of the training images that the audition takes."""
+
+
+def open_site(name: str, options: ClientOptions, preparation: Preparation, shard: int = 0) -> Site:
+    """Loads the site's own data or, if it has none, this shard."""
+    plan, files, places = preparation.plan, list[Path](), None
+    data: SiteData | LeasedData
+    if options.data is None:
+        data = LeasedData(plan, options)
+    else:
+        source = own.open_site(options.data, plan.images)
+        data = SiteData(options.data, source, plan, open_validation(options.validation, plan))
+        check_batch(data.images, plan.sample_batch_size(len(data.images)), title(options.data))
+        files, places = [*source.files], np.flatnonzero(data.is_trained_on)
+    seat = pb.JoinResponse(shard=shard)
+    images, samples = data.load(seat), None
+    rows = torch.arange(len(images))
+    if plan.evidence == "samples":
+        trainer = Trainer(plan, name, preparation.classifier, images, None)
+        samples, rows = trainer.split_for_audition()
+    places = np.arange(len(images)) if places is None else places
+    return Site(name, options, images, data.load_held_out(seat), places, files, samples, rows)
