@@ -37,3 +37,17 @@ def write_npz(path, skip=0, **counts):
     y = np.repeat([list(LABELS).index(name) for name in counts], list(counts.values()))
     np.savez(path, x=x, y=y)
     return Path(path)
+
+
+GARMENTS = tuple(LABELS)
+
+
+def garments(count):
+    """Multi-label pictures, with each of GARMENTS in a corner of its own or absent, and labels."""
+    y = np.random.default_rng(0).integers(0, 2, (count, len(GARMENTS)), np.uint8)
+    x = np.zeros((count, 28, 28), np.uint8)
+    for index, name in enumerate(GARMENTS):
+        top, left = 14 * (index // 2), 14 * (index % 2)
+        small = np.resize(pictures(name, 20), (count, 28, 28))[:, ::2, ::2]
+        x[:, top : top + 14, left : left + 14] = small * y[:, index, None, None]
+    return x, y

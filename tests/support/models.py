@@ -18,6 +18,10 @@ def with_batch_norm(num_classes, in_channels):
     )
 
 
+def with_sigmoid(num_classes, in_channels):
+    return with_batch_norm(num_classes, in_channels).append(nn.Sigmoid())
+
+
 def tied_bfloat16(num_classes):
     first, second = nn.Linear(8, 8), nn.Linear(8, 8)
     second.weight = first.weight

@@ -10,6 +10,7 @@ import re
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import typer
@@ -18,7 +19,7 @@ from benchmarks.faults import processes
 from fedgant.cli.main import app
 from support import pretend_gpu
 from support.commands import QUICK, await_output, fedgant, flags, shortcuts
-from support.datasets import write_folder
+from support.datasets import garments, write_folder
 
 FEATURES = {
     "samples": {
@@ -87,6 +88,17 @@ def test_check_run_and_score(feature, on_gpu):
     assert f"The coordinator runs on {on_gpu.name}" in run.finish()
     assert f"Training on {on_gpu.name}" in Path("run/clients/1/client.log").read_text()
     assert "The shares are the same" in on_gpu("score", "run").finish()
+
+
+def test_a_multi_label_run_which_has_no_scores(on_gpu):
+    x, y = garments(48)
+    np.savez("site.npz", x=x, y=y)
+    data = {"data.task": "multi-label", "data.shape": "[1, 28, 28]", "data.test": "site.npz"}
+    own = {"data.train": "site.npz", "model": "support.models:with_sigmoid"}
+    settings = flags(SMALL | data | own | {"training.class_weights": "balanced"})
+    check, run = on_gpu("check", *settings), on_gpu("run", "--out=run", *settings)
+    assert f"Training works on {on_gpu.name}" in check.finish()
+    assert f"The coordinator runs on {on_gpu.name}" in run.finish()
 
 
 def test_serve_join_and_predict_agree_with_the_cpu(on_gpu):

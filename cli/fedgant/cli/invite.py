@@ -170,7 +170,7 @@ def _explain_joining(output: Path, settings: Settings | None, options: InviteOpt
     if not settings:
         say("A client with images of its own adds: --data PATH --share-samples")
     elif " --data PATH" in line:
-        say("PATH is that client's image folder, .npz or .csv file, or MODULE:FUNCTION.")
+        say("PATH is that client's image folder, .csv, .npz or .parquet file, or MODULE:FUNCTION.")
     elif " --data-root DIR" in line:
         say("DIR is the folder that holds that client's copy of data.train.")
 

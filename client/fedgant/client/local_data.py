@@ -63,7 +63,7 @@ class LeasedData:
         if not plan.sharding:
             raise InputError(
                 "In this run each client brings its own data. Add --data with a folder of class "
-                "folders, an .npz or .csv file, or MODULE:FUNCTION for a torch Dataset."
+                "folders, a .csv, .npz or .parquet file, or MODULE:FUNCTION for a torch Dataset."
             )
         self._plan, self._sharding = plan, (sharding := plan.sharding)
         self._held_out: dict[int, Images | None] = {}

@@ -93,6 +93,28 @@ def test_what_would_spoil_a_run_unnoticed_is_said(layers, output, expected, logg
     assert ("output" in preparation.plan.to_wire()) == (output == "probabilities")
 
 
+MULTI_LABEL = {"data.task": "multi-label"}
+
+
+def test_in_a_multi_label_run_a_final_sigmoid_trains_as_its_logits_would():
+    model = linear(2)
+    x = torch.randint(256, (4, 1, 28, 28), generator=torch.Generator().manual_seed(0))
+    plain = prepared(model, **MULTI_LABEL).classifier
+    ended = prepared(nn.Sequential(model, nn.Sigmoid()), **MULTI_LABEL).classifier
+    assert (plain.images.output, ended.images.output) == ("logits", "probabilities")
+    assert torch.allclose(ended.predict(x), plain.predict(x), atol=1e-5)
+    for classifier in (plain, ended):
+        classifier.task.loss(classifier(x), torch.eye(2).repeat(2, 1)).backward()
+    for first, second in zip(plain.parameters(), ended.parameters(), strict=True):
+        assert torch.allclose(first.grad, second.grad, atol=1e-5)
+
+
+@pytest.mark.parametrize("layer", [nn.Softmax(1), nn.LogSoftmax(1)])
+def test_in_a_multi_label_run_a_final_softmax_is_refused(layer):
+    with pytest.raises(InputError, match=r"ends in softmax, .* Remove that last step"):
+        prepared(linear(2).append(layer), **MULTI_LABEL)
+
+
 @pytest.mark.filterwarnings("ignore:.*weight_norm.*deprecated")
 def test_a_model_object_with_a_computed_weight_is_copied():
     model = nn.Sequential(nn.Flatten(), nn.utils.weight_norm(nn.Linear(784, 2)))

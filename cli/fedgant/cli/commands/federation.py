@@ -123,7 +123,7 @@ def join(
         Path | None,
         typer.Option(
             metavar="PATH",
-            help="A folder with one subfolder of images per class, an .npz or .csv file, or "
+            help="A folder with a subfolder of images per class, a .csv, .npz or .parquet file, or "
             "MODULE:FUNCTION for a torch Dataset. Default: lease a shard of the run's data set.",
         ),
     ] = None,

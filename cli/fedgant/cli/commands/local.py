@@ -14,7 +14,7 @@ def check(
         list[Path] | None,
         typer.Option(
             metavar="PATH",
-            help="A site's image folder, .npz, .csv or MODULE:FUNCTION. May be repeated.",
+            help="A site's image folder, .csv, .npz, .parquet or MODULE:FUNCTION. May be repeated.",
         ),
     ] = None,
     validation: Validations = None,

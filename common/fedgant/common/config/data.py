@@ -144,7 +144,7 @@ class DataSettings(Section):
     """Custom data: the stored values that become black and white, such as `[0, 4095]` for 12-bit
     images or `[-160, 240]` for CT. Null is the whole range of a file's type."""
     train: LocalPath = None
-    """Custom data: one folder, .npz or CSV file to split among the clients."""
+    """Custom data: one folder, or CSV, .npz or Parquet file, to split among the clients."""
     test: LocalPath = None
     """Images for the accuracy curve, in any form that `--data` takes. The shares never use them.
     Null is a built-in set's own."""

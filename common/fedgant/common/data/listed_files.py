@@ -4,6 +4,7 @@ import functools
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,15 +38,14 @@ class FileFinder:
 
     def __init__(self, table: Path) -> None:
         self._table, self._start = table, table.parent
-        self._entries: dict[Path, dict[str, list[Path]]] = {}
+        self._entries: dict[Path, dict[str, list[str]]] = {}
 
     def knows(self, cell: str) -> bool:
         return bool(self._matches(cell))
 
     def find(self, cells: Sequence[str], parts: Sequence[Part | None]) -> list[list[Path]]:
         """For each cell, the files that it may stand for. `parts` has the split of each."""
-        direct = [self._at(Path(cell.replace("\\", "/"))) if cell else None for cell in cells]
-        direct = [file if file and not file.is_dir() else None for file in direct]
+        direct = [self._file_at(cell.replace("\\", "/")) for cell in cells]
         # Where paths start from the table, a missing file is not a like-named one elsewhere.
         if 2 * sum(map(bool, direct)) >= len(cells):
             return [[file] if file else [] for file in direct]
@@ -136,22 +136,33 @@ class FileFinder:
                     index[key].setdefault(parent, []).append((folder, file))
         return index
 
+    def _file_at(self, cell: str) -> Path | None:
+        # Asking the disk about each of 100,000 ids would take seconds.
+        if not ("/" in cell or is_picture(cell) or self._alike(self._start, cell)):
+            return None
+        with suppress(OSError, ValueError):
+            if (path := self._start / cell).is_file():
+                return path
+        found = self._at(Path(cell))
+        return found if found and not found.is_dir() else None
+
     def _at(self, given: Path) -> Path | None:
         try:
             if (path := self._start / given).exists():
                 return path
-            parent = (
-                self._at(given.parent) if given.name and len(given.parts) < _DEEPEST_PATH else None
-            )
-            if parent and parent not in self._entries:
-                alike: dict[str, list[Path]] = {}
-                for entry in parent.iterdir():
-                    alike.setdefault(_folded(entry.name), []).append(entry)
-                self._entries[parent] = alike
         except (OSError, ValueError):
             return None
-        matches = self._entries[parent].get(_folded(given.name), []) if parent else []
-        return matches[0] if len(matches) == 1 else None
+        parent = self._at(given.parent) if given.name and len(given.parts) < _DEEPEST_PATH else None
+        names = self._alike(parent, given.name) if parent else []
+        return parent / names[0] if parent and len(names) == 1 else None
+
+    def _alike(self, folder: Path, name: str) -> list[str]:
+        if folder not in self._entries:
+            self._entries[folder] = {}
+            with suppress(OSError):
+                for entry in folder.iterdir():
+                    self._entries[folder].setdefault(_folded(entry.name), []).append(entry.name)
+        return self._entries[folder].get(_folded(name), [])
 
 
 def _stem(name: str) -> str:

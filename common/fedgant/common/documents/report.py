@@ -98,7 +98,8 @@ class ImageFormat(_Part):
     std: tuple[float, ...]
     augment: bool | tuple[str, ...] = False
     output: str = "logits"
-    """`probabilities` for a model that ends in softmax, whose logarithms are then the logits."""
+    """`probabilities` for a model that ends in softmax, whose logarithms are then the logits. In
+    a multi-label run it ends in a sigmoid, and the logits are the log odds."""
     window: tuple[float, float] | None = None
     """The stored values that become the pixels 0 and 255."""
     task: str = "single-label"

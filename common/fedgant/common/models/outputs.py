@@ -12,6 +12,8 @@ from fedgant.common.text import dimensions, listed
 
 ROUNDING_IN_16_BITS = 0.03
 _LEAST_PROBABILITY = 1e-30
+_SIGMOID_MARGIN = 1e-7
+"""A float32 cannot come much closer to 1."""
 
 
 def read_logits(output: object, images: ImageSpec) -> Tensor:
@@ -19,7 +21,10 @@ def read_logits(output: object, images: ImageSpec) -> Tensor:
     scores = scores_in(output, len(images.classes))
     if images.output == "logits":
         return scores.float()
-    # Some models take the softmax only in evaluation. An `if` would wait for the GPU.
+    # Some models take the softmax or sigmoid only in evaluation. An `if` would wait for the GPU.
+    if images.task == "multi-label":
+        are_chances = ~((scores < 0) | (scores > 1)).any()
+        return torch.where(are_chances, scores.float().logit(_SIGMOID_MARGIN), scores.float())
     logarithms = scores.float().clamp_min(_LEAST_PROBABILITY).log()
     return torch.where(are_probabilities(scores, ROUNDING_IN_16_BITS), logarithms, scores.float())
 

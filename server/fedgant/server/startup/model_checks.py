@@ -110,7 +110,7 @@ def review_own_model(classifier: Classifier, name: str) -> OutputKind:
     images = classifier.images
     noise = torch.randint(256, (2, *images.shape), generator=torch.Generator().manual_seed(0))
     _warn_of_random_answers(classifier, noise)
-    return _kind_of_output(classifier, noise)
+    return _kind_of_output(classifier, noise, name)
 
 
 def _warn_of_slow_statistics(model: nn.Module) -> None:
@@ -137,17 +137,29 @@ def _warn_of_random_answers(classifier: Classifier, x: Tensor) -> None:
         )
 
 
-def _kind_of_output(classifier: Classifier, x: Tensor) -> OutputKind:
+def _kind_of_output(classifier: Classifier, x: Tensor, name: str) -> OutputKind:
     scores = scores_in(classifier.eval().output_for(x), len(classifier.images.classes))
-    if are_probabilities(scores, ROUNDING_IN_16_BITS if scores.element_size() < 4 else _ROUNDING):
+    step = scores.grad_fn
+    while step and _RESHAPING.match(step.name()):
+        step = step.next_functions[0][0]
+    last = step.name() if step else ""
+    rounding = ROUNDING_IN_16_BITS if scores.element_size() < 4 else _ROUNDING
+    is_softmax = bool(are_probabilities(scores, rounding))
+    if classifier.images.task == "multi-label":
+        if last.startswith("SigmoidBackward"):
+            _logger.info("The model ends in a sigmoid, so its log odds serve as logits.")
+            return "probabilities"
+        if is_softmax or last.startswith("LogSoftmaxBackward"):
+            raise InputError(
+                f"The model {name} ends in softmax, which shares one answer among the classes, but "
+                "in a multi-label run an image may have several, or none. Remove that last step."
+            )
+    elif is_softmax:
         _logger.info(
             "The model ends in softmax, so the logarithms of its probabilities serve as logits."
         )
         return "probabilities"
-    step = scores.grad_fn
-    while step and _RESHAPING.match(step.name()):
-        step = step.next_functions[0][0]
-    if step and (ending := _BOUNDED.match(step.name())):
+    if ending := _BOUNDED.match(last):
         _logger.warning(
             f"Warning: the model ends in {ending[1]}, but its outputs are taken as logits. That "
             "slows training and distorts the scores. Remove that last step."

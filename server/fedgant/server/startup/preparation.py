@@ -71,6 +71,11 @@ def prepare(
     for each site, or none. `whole_groups` is off only to resume a run that began without it.
     """
     data = settings.data
+    if data.task == "multi-label":
+        _logger.info(
+            "This run is multi-label, and GANT's formula needs one label an image. So the run has "
+            "no auditions, no scores and no payouts, whatever its scoring settings say."
+        )
     train = None
     if data.name == "custom":
         images = _custom_images(settings, [*sites, *([] if test_data is None else [test_data])])
