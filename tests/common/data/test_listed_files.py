@@ -72,6 +72,11 @@ def test_a_rows_split_chooses_between_folders_with_the_same_ids():
     assert (found(table), found(table, "test")) == ("train/1.png", "test/1.png")
 
 
+def test_the_note_on_where_the_images_are_names_no_patients_folder(logged):
+    found(site("id,label\na,1\nb,0", "scans/smith/a.png scans/jones/b.png"))
+    assert logged == ["The images of site/train.csv are found in 2 folders below site/scans."]
+
+
 def test_a_folder_that_links_back_up_is_searched_once():
     table = site("id,label\na,1", "x/a.png")
     Path("site/x/up").symlink_to("..")

@@ -16,7 +16,6 @@ from fedgant.common.data.picture_names import FOREIGN_SUFFIXES
 from fedgant.common.data.splits import Part, part_named, words
 from fedgant.common.errors import InputError
 from fedgant.common.limits import MAX_FILES_SEARCHED
-from fedgant.common.text import listed
 
 _logger = logs.get_logger(__name__)
 
@@ -52,8 +51,11 @@ class FileFinder:
         matches = [self._matches(cell) for cell in cells]
         if any(len({match.folder for match in found}) > 1 for found in matches):
             matches = self._narrowed(matches, parts)
-        if folders := sorted({match.folder for found in matches for match in found} - {""}):
-            _logger.info(f"The images of {self._table} are found in {listed(folders)}.")
+        if folders := {match.folder for found in matches for match in found} - {""}:
+            # Each may be named after a patient.
+            below = f"{len(folders):,} folders below " if len(folders) > 1 else ""
+            place = self._start / os.path.commonpath([*folders])
+            _logger.info(f"The images of {self._table} are found in {below}{place}.")
         return [
             [file] if file else [self._start / f"{match.folder}{match.rest}" for match in found]
             for file, found in zip(direct, matches, strict=True)
