@@ -9,7 +9,7 @@ from fedgant.common.evaluation.intervals import Floats, difference
 from fedgant.common.evaluation.metrics import estimate_of
 from fedgant.common.evaluation.sums import Sums
 
-_PRIOR_GROUPS = 3
+_PRIOR_GROUPS = 0.5
 """How many groups it takes before half of a measured correlation is believed."""
 
 

@@ -33,7 +33,10 @@ class Estimate(NamedTuple):
 
 def design_effect(measured: float, worst: float, groups: float) -> float:
     """Moves a design effect that was measured on few groups towards the worst that it could be."""
-    return max(1.0, (groups * measured + _PRIOR_GROUPS * worst) / (groups + _PRIOR_GROUPS))
+    # Few groups usually understate a variance, which Student's t allows for in the same way.
+    understated = _PRIOR_GROUPS * max(measured - 1, 0) if groups else 0
+    effect = (groups * measured + understated + _PRIOR_GROUPS * worst) / (groups + _PRIOR_GROUPS)
+    return max(effect, 1.0)
 
 
 def wilson(value: float, size: float) -> Estimate:
@@ -52,7 +55,9 @@ def newcombe(auroc: float, positives: float, negatives: float, variance: float) 
         pairs = 1 + ((positives + negatives) / 2 - 1) * shared
         return area * (1 - area) * pairs / (positives * negatives)
 
-    scale = max(1.0, variance / modelled(auroc)) if 0 < auroc < 1 else 1.0
+    fewer = min(positives, negatives)
+    cautious = variance * (1 + _PRIOR_GROUPS / fewer)
+    scale = max(1.0, cautious / modelled(auroc)) if 0 < auroc < 1 else 1.0
 
     def end(outside: float) -> float:
         inside = auroc
@@ -62,7 +67,6 @@ def newcombe(auroc: float, positives: float, negatives: float, variance: float) 
             inside, outside = (middle, outside) if is_inside else (inside, middle)
         return outside
 
-    fewer = min(positives, negatives)
     return _around(auroc, end(0), end(1), scale * modelled((auroc * fewer + 0.5) / (fewer + 1)))
 
 

@@ -108,6 +108,10 @@ def _area(sums: Sums, index: int, metric: str) -> Estimate:
     variance += of_negatives * histogram.mistaken[-1] / negatives
     if metric == "auroc":
         return newcombe(area, positives, negatives, variance)
+    # AUPRC also moves with the share of positives, and they come in whole groups.
+    own = Proportion(*sums.totals["recall"][index])
+    drift = float(histogram.positives @ histogram.influences(metric)[0]) / own.trials
+    variance += drift**2 * own.trial_squares
     measured = area * (1 - area) / variance if variance and area < 1 else negatives
     return wilson(area, min(positives, measured))
 

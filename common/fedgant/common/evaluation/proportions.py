@@ -40,7 +40,11 @@ class Proportion(NamedTuple):
         value, worst = self.hits / self.trials, self.trial_squares / self.trials
         telling = min(self.groups_with_a_hit, self.groups_with_a_miss)
         squares = self.hit_squares - 2 * value * self.products + value**2 * self.trial_squares
-        measured = squares / (self.trials * value * (1 - value)) if telling else worst
+        measured = worst
+        if telling:
+            measured = squares / (self.trials * value * (1 - value))
+            # The hits of a rare class may come in large groups, among many lone misses.
+            worst = max(worst, (1 - value) * self.hit_squares / self.hits)
         return wilson(value, self.trials / design_effect(measured, worst, telling))
 
     def is_possible(self) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from fedgant.common.evaluation.answers import MEANS, Answers, ClassAnswers, scored_classes
+from fedgant.common.evaluation.answers import AREAS, MEANS, Answers, ClassAnswers, scored_classes
 from fedgant.common.evaluation.histogram import LAST_BIN, Histogram
 from fedgant.common.evaluation.intervals import Floats, design_effect
 from fedgant.common.evaluation.proportions import Proportion
@@ -22,6 +22,9 @@ UNIT = 1 << 24
 """A loss or a probability is counted in parts of 1 / UNIT, so that the order of adding is free."""
 TENTHS = 10
 """What a site measures of its groups' scores is rounded, so that it cannot tell whose they are."""
+_FEWEST_GROUPS = 8
+"""On fewer, even a rounded measure could tell, so a cautious constant is sent in its place."""
+_CAUTIOUS_OVERLAP = 2
 _MAX_LOSS = 10_000
 _MAX_IMAGES = 10**9
 
@@ -87,6 +90,8 @@ class Sums:
                     together[row] += influences
                     apart[row] += influences @ influences
         overlap = np.square(together).sum(1) / np.where(apart > 0, apart, 1)
+        if answers.groups < _FEWEST_GROUPS and len(answers.scored) > 1:
+            overlap[np.isin(MEANS, AREAS)] = _CAUTIOUS_OVERLAP
         totals["overlap"] = np.rint(np.maximum(overlap, 1) * TENTHS) * answers.groups
         return cls(answers.classes, answers.is_multi_label, totals, histograms)
 
@@ -169,10 +174,12 @@ def _likeness(one: ClassAnswers) -> list[float]:
     for side in (one.truth, ~one.truth):
         sizes = one.whole.by_group(side)
         images, squares, alike = sizes.sum(), sizes @ sizes, 1.0
-        if influences is not None and squares > images and np.ptp(own := influences[side]) > 0:
+        groups = float(np.count_nonzero(sizes))
+        can_measure = groups >= _FEWEST_GROUPS and squares > images
+        if can_measure and influences is not None and np.ptp(own := influences[side]) > 0:
             by_group, worst = one.whole.by_group(influences * side), squares / images
             measured = float(by_group @ by_group / (own @ own))
-            effect = design_effect(measured, worst, float(np.count_nonzero(sizes)) - 1)
+            effect = design_effect(measured, worst, groups - 1)
             alike = min((effect - 1) / (worst - 1), 1)
         sides.append(TENTHS * images + round(TENTHS * alike) * (squares - images))
     return sides

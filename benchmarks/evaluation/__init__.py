@@ -1,0 +1,1 @@
+"""How exact the pooled figures are, and how often their intervals hold the truth."""
