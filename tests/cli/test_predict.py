@@ -1,3 +1,4 @@
+import csv
 import json
 import re
 import shlex
@@ -6,38 +7,30 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow
 import pytest
 import torch
 from PIL import Image
+from pyarrow import parquet
 from safetensors.torch import save_file
+from torch.utils.data import TensorDataset
 
-from fedgant.cli.predict import show_predictions
+from fedgant import api
+from fedgant.cli.predict import PredictOptions, show_predictions
 from fedgant.common.data.own import open_own
 from fedgant.common.errors import InputError
-from fedgant.common.models.build import build_model
-from fedgant.common.models.classifier import Classifier
-from fedgant.common.plan import ImageSpec
 from fedgant.common.tensors.state_dicts import snapshot
 from support import REPOSITORY
+from support.commands import fedgant
 from support.datasets import pictures, write_folder
+from support.results import CLASSES, add_to_report, write_results
 
-CLASSES = ("bag", "[red]\x1b[2J", "trouser")
 RELEASED = REPOSITORY / "tests/system/released"
 
 
-def write_results(model="cnn", shape=(1, 28, 28), **preprocessing):
-    """Into the working directory."""
-    images = ImageSpec(classes=CLASSES, shape=shape, **preprocessing)
-    built = build_model(model, images, seed=5)
-    save_file(snapshot(built), "model.safetensors")
-    report = {"run_id": "a", "fedgant_version": "1", "model_sha256": "", "rounds": []}
-    report |= {"clients": [], "settings": {"model": model}, "images": images.model_dump()}
-    Path("report.json").write_text(json.dumps(report))
-    return Classifier(built, images, torch.device("cpu"))
-
-
-def predict(*images, folder=".", model=None, top=1, as_json=True):
-    show_predictions(Path(folder), list(map(Path, images)), model, "cpu", top, as_json)
+def predict(*images, folder=".", model=None, top=1, as_json=True, table=None, **choice):
+    options = PredictOptions(Path(folder), list(map(Path, images)), model, "cpu", **choice)
+    show_predictions(options, top, as_json, table and Path(table))
 
 
 def test_images_get_the_logits_that_training_would_give(capsys):
@@ -150,3 +143,129 @@ def test_the_runs_window_is_applied_and_notes_stay_out_of_the_answers(capsys):
     predict("plain.png", "deep.png")
     plain, deep = json.loads(capsys.readouterr().out)["predictions"]
     assert deep["logits"] == pytest.approx(plain["logits"], abs=1e-6)
+
+
+def rows_of(path):
+    return list(csv.DictReader(Path(path).read_text().splitlines(keepends=True)))
+
+
+def test_the_csv_file_has_the_answers_and_no_formula(capsys):
+    write_results(classes=("=a", "+b", "-c"))
+    write_folder("@site", bag=2)
+    Path("@site/bag/001.png").rename('@site/bag/a,"b\n.png')
+    with pytest.raises(InputError, match=r"gone\.png"):
+        predict("@site", "gone.png", table="answers.csv")
+    answers, rows = json.loads(capsys.readouterr().out)["predictions"], rows_of("answers.csv")
+    assert list(rows[0])[2:] == ["probability", *(f"probability_{c}" for c in ("=a", "+b", "-c"))]
+    for answer, row in zip(answers, rows, strict=True):
+        image, label, *chances = row.values()
+        assert (image, label) == (f"'{answer['image']}", f"'{answer['label']}")
+        assert list(map(float, chances)) == [answer["probability"], *answer["probabilities"]]
+    printed = fedgant("predict", ".", "--data=@site", "--csv", "-")
+    assert printed.splitlines() == Path("answers.csv").read_text().splitlines()
+
+
+@pytest.mark.parametrize(
+    ("given", "table", "problem"),
+    [
+        ("paths.csv", "site/../paths.csv", "would be lost"),
+        ("site", "site/bag/000.png", "takes the file to write"),
+        ("site", "gone/a.csv", "no folder gone"),
+        ("gone", "paths.csv", "no image or folder gone"),
+    ],
+)
+def test_the_csv_file_costs_no_other_file(given, table, problem):
+    write_results()
+    write_folder("site", bag=1)
+    Path("paths.csv").write_text("image\nsite/bag/000.png")
+    before = {file: file.read_bytes() for file in Path().rglob("*.*")}
+    with pytest.raises(InputError, match=problem):
+        predict(given, table=table, as_json=False)
+    assert {file: file.read_bytes() for file in Path().rglob("*.*")} == before
+
+
+def test_the_reports_thresholds_give_the_sensitivity_that_they_state(capsys):
+    write_results(classes=("bag", "trouser"))
+    write_folder("site", bag=30, trouser=21)
+    metrics = api.evaluate(".", "site")
+    add_to_report(evaluation={"metric": "f1", "round": 1, "pooled": metrics.model_dump()})
+    for one, asked in zip(metrics.thresholds, (0.5, 0.9, 95, 0.96), strict=True):
+        for choice in ({"sensitivity": asked}, {"threshold": one.threshold}):
+            answers = api.predict(".", ["site/bag", "site/trouser"], **choice)
+            found = [answer.label == "trouser" for answer in answers]
+            assert one.wanted <= np.mean(found[30:]) == one.sensitivity
+            assert 1 - np.mean(found[:30]) == pytest.approx(one.specificity)
+    assert "the report's threshold for 99%" in capsys.readouterr().out
+    with pytest.raises(InputError, match=r"It has them for 0\.8, 0\.9, 0\.95 and 0\.99"):
+        predict("site", sensitivity=1)
+
+
+@pytest.mark.parametrize(
+    ("classes", "choice", "problem"),
+    [
+        ("ab", {"threshold": 20}, "from 0 to 1"),
+        ("ab", {"threshold": float("nan")}, "from 0 to 1"),
+        ("ab", {"threshold": 0.2, "sensitivity": 0.9}, "not both"),
+        ("ab", {"sensitivity": 0.9}, "fedgant evaluate"),
+        ("abc", {"threshold": 0.2}, "needs two classes"),
+        ("abc", {"sensitivity": 0.9}, "needs a run with two classes"),
+    ],
+)
+def test_a_threshold_that_cannot_be_used(classes, choice, problem):
+    write_results(classes=tuple(classes))
+    with pytest.raises(InputError, match=problem):
+        predict("site", **choice)
+
+
+def test_multi_label_answers(capsys):
+    classifier = write_results(classes=tuple("abc"), task="multi-label")
+    weights = snapshot(classifier.model)
+    *_, head, bias = weights
+    save_file(
+        weights | {head: weights[head] * 0, bias: torch.tensor([1.0, -1, 2])}, "model.safetensors"
+    )
+    write_folder("site", bag=1)
+    for choice, line in [
+        ({}, "c 88.1%, a 73.1%"),
+        ({"top": 3}, "c 88.1%, a 73.1% (not b 26.9%)"),
+        ({"threshold": 0.25}, "c 88.1%, a 73.1%, b 26.9%"),
+        ({"threshold": 0.9}, "no class (not c 88.1%)"),
+    ]:
+        predict("site", as_json=False, **choice)
+        assert capsys.readouterr().out == f"site/bag/000.png: {line}\n"
+    predict("site", table="answers.csv")
+    assert json.loads(capsys.readouterr().out)["predictions"][0]["labels"] == ["c", "a"]
+    assert rows_of("answers.csv")[0]["label"] == "c|a"
+
+
+def test_a_dataset_needs_no_labels(capsys):
+    write_results()
+    images = pictures("bag", 70)
+    np.savez("site.npz", images)
+    expected = [answer.logits for answer in api.predict(".", "site.npz")]
+    for items in (
+        list(images),
+        TensorDataset(torch.tensor(images)),
+        [(Image.fromarray(image), "no class of this run") for image in images],
+        [{"image": image, "label": -1, "split": "test"} for image in images],
+    ):
+        assert [answer.logits for answer in api.predict(".", items)] == expected
+    Path("unlabelled_site.py").write_text(
+        "import numpy\nmake = lambda: numpy.load('site.npz')['arr_0']"
+    )
+    last = json.loads(fedgant("predict", ".", "unlabelled_site:make", "--json"))["predictions"][-1]
+    assert (last["image"], tuple(last["logits"])) == ("unlabelled_site:make[69]", expected[-1])
+
+
+def test_parquet_files_need_no_labels():
+    write_results()
+    files = sorted(write_folder("site", bag=3).rglob("*.png"))
+    images = [{"bytes": file.read_bytes(), "path": None} for file in files]
+    Path("hub/data").mkdir(parents=True)
+    parquet.write_table(pyarrow.table({"image": images}), "hub/data/test-00000-of-00001.parquet")
+    labelled = pyarrow.table({"image": images[:1], "label": [-1]})
+    parquet.write_table(labelled, "hub/data/train-00000-of-00001.parquet")
+    answers = api.predict(".", ["site", "hub", "hub/data/train-00000-of-00001.parquet"])
+    logits = torch.tensor([answer.logits for answer in answers])
+    torch.testing.assert_close(logits, logits[:3].repeat(3, 1)[:7])
+    assert len({answer.image for answer in answers}) == 7

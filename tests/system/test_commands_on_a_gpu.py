@@ -77,7 +77,7 @@ def _limit_memory(size):
 def test_these_are_all_the_commands_that_take_a_device():
     commands = typer.main.get_command(app).commands
     taking = {name for name in commands if "device" in (p.name for p in commands[name].params)}
-    assert taking == {"run", "serve", "join", "check", "score", "predict"}
+    assert taking == {"run", "serve", "join", "check", "score", "predict", "evaluate"}
 
 
 @pytest.mark.parametrize("feature", FEATURES)
@@ -101,7 +101,7 @@ def test_a_multi_label_run_which_has_no_scores(on_gpu):
     assert f"The coordinator runs on {on_gpu.name}" in run.finish()
 
 
-def test_serve_join_and_predict_agree_with_the_cpu(on_gpu):
+def test_serve_join_predict_and_evaluate_agree_with_the_cpu(on_gpu):
     serve = on_gpu("serve", "--out=run", "--listen=127.0.0.1:0", *flags(SMALL))
     address = await_output(serve, r"listens on (\S+),")[1]
     for client in [on_gpu("join", address, "--share-samples") for _ in range(2)]:
@@ -114,6 +114,12 @@ def test_serve_join_and_predict_agree_with_the_cpu(on_gpu):
         for output in (on_gpu(*asked).finish(), fedgant(*asked, "--device=cpu"))
     )
     torch.testing.assert_close(there, here, atol=1e-3, rtol=0)
+    asked = "evaluate", "run", "--data=site", "--json"
+    there, here = (
+        json.loads(output)["loss"]
+        for output in (on_gpu(*asked).finish(), fedgant(*asked, "--device=cpu"))
+    )
+    assert there == pytest.approx(here, abs=1e-3)
 
 
 @pytest.mark.parametrize(

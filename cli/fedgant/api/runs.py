@@ -3,43 +3,36 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent import futures
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Thread
 from typing import Any, TypeAlias
 
 import torch
-from torch import nn
-from torch.utils.data import Dataset
 
+from fedgant.api.calls import Data, Model, PathLike, as_call, own_data, restoring_torch_state
 from fedgant.cli.hosting import jobs
 from fedgant.cli.hosting.jobs import Job
 from fedgant.cli.hosting.listeners import ListenOptions
-from fedgant.cli.output.terminal import TERMINAL
 from fedgant.cli.report import present_to_client
 from fedgant.cli.workers.local_clients import LocalClients, named, paired
 from fedgant.client.join import join as join_run
 from fedgant.client.options import DEFAULT_WAIT_SECONDS, ClientOptions
 from fedgant.client.training.loop import TrainingStep
-from fedgant.common import logs
 from fedgant.common.config.loader import as_assignment
 from fedgant.common.data.own import OwnData
 from fedgant.common.documents.report import Report, read_report
-from fedgant.common.errors import FedgantError, InputError, explained
-from fedgant.common.models.devices import restoring_generators
+from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.names import check_name
 from fedgant.common.wire.channel import Destination
 from fedgant.common.wire.network import Address
 from fedgant.server.storage.folders import ResultsFolder
 
-PathLike: TypeAlias = str | os.PathLike[str]
 Config: TypeAlias = PathLike | Mapping[str, Any]
-Data: TypeAlias = PathLike | Dataset[Any]
-Model: TypeAlias = str | nn.Module | Callable[..., nn.Module]
 
 
 class Background:
@@ -101,7 +94,7 @@ class Coordinator:
 
         Interrupting this leaves the coordinator running.
         """
-        with _as_call():
+        with as_call():
             self._background.outcome.result()
         return _result(self.folder)
 
@@ -136,7 +129,7 @@ def run(
     hosted = jobs.running(
         _host_options(config, overrides, test, model, out, str(device)), clients, None, None
     )
-    with _as_call(), _restoring_torch_state(str(device)), closing(Background(hosted)) as background:
+    with as_call(), restoring_torch_state(str(device)), closing(Background(hosted)) as background:
         background.outcome.result()
     return _result(background.folder)
 
@@ -158,7 +151,7 @@ def serve(
         Future[Address](),
     )
     hosted = jobs.serving(options, ListenOptions(listen, insecure), False, address.set_result)
-    with _as_call(), _restoring_torch_state(str(device)):
+    with as_call(), restoring_torch_state(str(device)):
         background = Background(hosted)
         either: list[Future[Any]] = [address, background.outcome]
         futures.wait(either, return_when=futures.FIRST_COMPLETED)
@@ -187,12 +180,12 @@ def join(
 
     An interrupted client gets its seat back by the same call.
     """
-    with _as_call(), _restoring_torch_state(str(device)):
+    with as_call(), restoring_torch_state(str(device)):
         options = ClientOptions(
             coordinator=Destination.parse(os.fspath(target)),
             name=name,
-            data=None if data is None else _own_data(data),
-            validation=None if validation is None else _own_data(validation),
+            data=None if data is None else own_data(data),
+            validation=None if validation is None else own_data(validation),
             data_root=_path(data_root),
             share_samples=share_samples,
             max_samples=max_samples,
@@ -217,7 +210,7 @@ def _host_options(
 ) -> jobs.HostOptions:
     source = config if isinstance(config, Mapping) else _path(config)
     assignments = [as_assignment(key, value) for key, value in (overrides or {}).items()]
-    test_data = None if test is None else _own_data(test)
+    test_data = None if test is None else own_data(test)
     return jobs.HostOptions(source, assignments, _path(out), Path("runs"), device, model, test_data)
 
 
@@ -228,8 +221,8 @@ def _sites(data: Mapping[str, Data] | Sequence[Data]) -> dict[str, OwnData]:
             "split one folder among the clients, set data.train."
         )
     if not isinstance(data, Mapping):
-        return named(list(map(_own_data, data)))
-    sites = {str(name): _own_data(site) for name, site in data.items()}
+        return named(list(map(own_data, data)))
+    sites = {str(name): own_data(site) for name, site in data.items()}
     for name in sites:
         check_name(name)
     return sites
@@ -241,14 +234,10 @@ def _validation(
     if isinstance(given, str) or not isinstance(given, Mapping | Sequence):
         raise InputError("`validation` has each client's held-out images, by name or in a list.")
     if not isinstance(given, Mapping):
-        return paired(sites, list(map(_own_data, given)))
+        return paired(sites, list(map(own_data, given)))
     if unknown := [name for name in given if str(name) not in sites]:
         raise InputError(f"`validation` names {unknown[0]!r}, which is no client of `data`.")
-    return {str(name): _own_data(data) for name, data in given.items()}
-
-
-def _own_data(data: Data) -> OwnData:
-    return Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
+    return {str(name): own_data(data) for name, data in given.items()}
 
 
 def _path(path: PathLike | None) -> Path | None:
@@ -257,26 +246,3 @@ def _path(path: PathLike | None) -> Path | None:
 
 def _result(folder: Path) -> Result:
     return Result(folder.absolute(), read_report(folder))
-
-
-@contextmanager
-def _as_call() -> Iterator[None]:
-    """Prints what a command would, and raises its errors as a command would word them."""
-    try:
-        with logs.sent_to(TERMINAL):
-            yield
-    except (OSError, RuntimeError) as error:
-        if not (known := explained(error)):
-            raise
-        raise known from error
-
-
-@contextmanager
-def _restoring_torch_state(device: str) -> Iterator[None]:
-    """Puts back torch's threads and generators, which a run sets and the caller may rely on."""
-    threads = torch.get_num_threads()
-    try:
-        with restoring_generators(device):
-            yield
-    finally:
-        torch.set_num_threads(threads)

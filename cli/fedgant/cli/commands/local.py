@@ -7,6 +7,11 @@ import typer
 
 from fedgant.cli.commands.shared import Assignments, Config, Device, Model, Validations, as_command
 
+_Finished = Annotated[
+    Path, typer.Argument(metavar="DIR", help="A run folder, an export, or a client's state folder.")
+]
+_AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
 
 def check(
     config: Config = None,
@@ -47,26 +52,65 @@ def check(
 
 
 def predict(
-    folder: Annotated[
-        Path,
-        typer.Argument(metavar="DIR", help="A run folder, an export, or a client's state folder."),
-    ],
+    folder: _Finished,
     images: Annotated[
-        list[Path],
-        typer.Argument(metavar="IMAGE...", help="Image files, folders, .csv or .npz files."),
-    ],
+        list[Path] | None,
+        typer.Argument(
+            metavar="IMAGE...", help="Image files, or data in any form, with or without labels."
+        ),
+    ] = None,
+    data: Annotated[
+        list[Path] | None, typer.Option(metavar="PATH", help="The same as IMAGE. May be repeated.")
+    ] = None,
     model: Model = None,
     device: Device = "auto",
     top: Annotated[
         int, typer.Option(metavar="N", min=1, help="Show the N likeliest classes of each image.")
     ] = 1,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    threshold: Annotated[
+        float | None,
+        typer.Option(
+            metavar="P",
+            help="Answer the second of two classes, or any of multi-label data, from this "
+            "probability.",
+        ),
+    ] = None,
+    sensitivity: Annotated[
+        float | None,
+        typer.Option(metavar="S", help="Use the report's threshold for 0.8, 0.9, 0.95 or 0.99."),
+    ] = None,
+    table: Annotated[
+        Path | None,
+        typer.Option(
+            "--csv", metavar="FILE", help="Write the answers to a .csv file, or - to print."
+        ),
+    ] = None,
+    as_json: _AsJson = False,
 ) -> None:
     """Label images with a run's final model."""
     with as_command():
-        from fedgant.cli.predict import show_predictions
+        from fedgant.cli.predict import PredictOptions, show_predictions
 
-        show_predictions(folder, images, model, device, top, as_json)
+        given = [*(images or []), *(data or [])]
+        options = PredictOptions(folder, given, model, device, threshold, sensitivity)
+        show_predictions(options, top, as_json, table)
 
 
-COMMANDS = (check, predict)
+def evaluate(
+    folder: _Finished,
+    data: Annotated[
+        Path,
+        typer.Option(metavar="PATH", help="Labelled images that the model was not trained on."),
+    ],
+    model: Model = None,
+    device: Device = "auto",
+    as_json: _AsJson = False,
+) -> None:
+    """Test a run's final model on labelled images."""
+    with as_command():
+        from fedgant.cli.evaluate import show_evaluation
+
+        show_evaluation(folder, data, model, device, as_json)
+
+
+COMMANDS = (check, predict, evaluate)

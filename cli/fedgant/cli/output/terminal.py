@@ -37,7 +37,15 @@ class TerminalHandler(LineHandler):
             say(self.format(record), "yellow" if record.levelno >= logging.WARNING else None)
 
 
+class StandardErrorHandler(LineHandler):
+    """For a command whose standard output is often read by a program."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr)
+
+
 TERMINAL = TerminalHandler()
+STANDARD_ERROR = StandardErrorHandler()
 
 
 def print_table(

@@ -115,6 +115,23 @@ def open_dataset(data: object, spec: ImageSpec, split: Split) -> Source:
     return Source(indices, found.__getitem__, pixels=found, groups=groups)
 
 
+def unlabelled_items(data: object, spec: ImageSpec) -> pixels.Pixels:
+    """The images of all items, which may be bare images. Any labels and splits are not read."""
+    title, notes, scales = site_names.title(data), ConversionNotes(), _Scales()
+
+    def images() -> Iterator[bytes]:
+        for item in _items(_made(data), title, None):
+            with _explaining_errors_in(f"use item {item.number} of {title}"):
+                image = _decoded(item, spec, scales)
+            notes.add(f"item {item.number}", image)
+            yield image.pixels.tobytes()
+
+    with _seeded():
+        found = cache.gathered(images()).reshape(-1, *spec.shape)
+    notes.log(title)
+    return found
+
+
 def _made(data: object) -> Any:
     dataset = data
     if isinstance(data, Path):
@@ -135,7 +152,9 @@ def _made(data: object) -> Any:
     return dataset
 
 
-def _items(dataset: Any, title: str, task: TaskName) -> Iterator[_Item]:
+def _items(dataset: Any, title: str, task: TaskName | None) -> Iterator[_Item]:
+    """Without a task, only the images are read."""
+    label_of = _labels if task == "multi-label" else _label
     with _explaining_errors_in(f"read {title}"):
         is_indexed = hasattr(dataset, "__getitem__") and not isinstance(dataset, IterableDataset)
         items = map(dataset.__getitem__, range(len(dataset))) if is_indexed else iter(dataset)
@@ -144,7 +163,7 @@ def _items(dataset: Any, title: str, task: TaskName) -> Iterator[_Item]:
         with _explaining_errors_in(f"read item {number} of {title}"):
             if (item := next(items, end)) is end:
                 break
-            parsed = _parsed(number, item, _labels if task == "multi-label" else _label)
+            parsed = _parsed(number, item, label_of) if task else _unlabelled(number, item)
         yield parsed
         number += 1
     if not number:
@@ -259,6 +278,14 @@ def _parsed(number: int, item: object, label_of: Callable[[object], object]) -> 
     if not isinstance(item, tuple | list) or len(item) < 2:
         raise ItemError(f"it is a {type(item).__name__}, and should be a pair (image, label)")
     return _Item(number, item[0], label_of(item[1]), None, {})
+
+
+def _unlabelled(number: int, item: object) -> _Item:
+    if isinstance(item, Mapping):
+        item = _under(item, _IMAGE_KEYS)
+    elif isinstance(item, tuple | list) and item:
+        item = item[0]
+    return _Item(number, item, None, None, {})
 
 
 class _Scales:

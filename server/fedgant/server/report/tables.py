@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from fedgant.common.documents.evaluation import Evaluation
 from fedgant.common.documents.report import Report
 from fedgant.common.metrics import METRICS
+from fedgant.common.text import formula_safe
 
 _ROUND_COLUMNS = (
     "round",
@@ -112,7 +113,4 @@ def _csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
 def _cell(value: object) -> object:
     if isinstance(value, tuple):
         value = " | ".join(value)
-    # A spreadsheet would run such a name as a formula.
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"
-    return value
+    return formula_safe(value) if isinstance(value, str) else value

@@ -102,11 +102,14 @@ def freeze_layers(classifier: Classifier, settings: Settings) -> frozenset[str]:
     return frozen
 
 
-def rebuild_model(name: str, images: ImageSpec, weights: Path, device: torch.device) -> Classifier:
+def rebuild_model(
+    source: ModelSource, images: ImageSpec, weights: Path, device: torch.device
+) -> Classifier:
     """A finished run's model, to load stored weights into."""
-    classifier = build_initial_model(name, images, 0, device)
+    classifier = build_initial_model(source, images, 0, device)
     try:
         Layout.of_model(classifier.model).read(weights)
     except UnusableError as problem:
+        name = model_name(source)
         raise InputError(f"The model {name} does not fit {weights}: {problem}.") from None
     return classifier
