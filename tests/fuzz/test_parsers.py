@@ -7,6 +7,8 @@ import sqlite3
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 import yaml
@@ -216,6 +218,20 @@ def test_tensor_files():
 def test_npz_files(save):
     save(content := io.BytesIO(), x=np.zeros((2, 4, 4), np.uint8), y=np.arange(2))
     read = from_file(lambda file: open_own(file, PLAN.images).load())
+    survives(read, spoilt_bytes(content.getvalue()))
+
+
+def test_parquet_files():
+    Image.new("RGB", (5, 5)).save(picture := io.BytesIO(), "png")
+    table = pa.table({"image": [{"bytes": picture.getvalue(), "path": "a"}] * 2, "label": [0, 1]})
+    stated = {"info": {"features": {"label": {"names": PLAN.images.classes}}}}
+    table = table.replace_schema_metadata({"huggingface": json.dumps(stated)})
+    pq.write_table(table, content := io.BytesIO())
+
+    def read(spoilt):
+        Path("site.parquet").write_bytes(spoilt)
+        open_own(Path("site.parquet"), PLAN.images).load()
+
     survives(read, spoilt_bytes(content.getvalue()))
 
 

@@ -79,6 +79,8 @@ def test_of_several_columns_the_patient_is_used_and_a_difference_is_said(logged)
         ("group", ["case", "control"], ("case", "control")),
         ("subject", ["cat", "dog"], ("cat", "dog")),
         ("control,patient", ["1,0", "0,1"], ("control", "patient")),
+        ("patient", ["yes", "no"], ("no", "yes")),
+        ("group,solo,target", ["1,0,0", "0,1,0", "0,0,1"], ("group", "solo", "target")),
         ("cat,dog,patient_id", ["1,0,0", "0,1,1"], ("cat", "dog")),
     ],
 )

@@ -117,6 +117,7 @@ def test_a_single_label_run_says_to_set_the_task(form):
     "make",
     [
         lambda: table(f"{A},Mass\n{B},Edema\n{C},{P}"),
+        lambda: table(f"path,Mass\n{A},Mass\n{B},Edema\n{C},{P}"),
         lambda: npz([1, 0, 2]),
         lambda: npz([[1], [0], [2]]),
         lambda: Named([1, 0, 2]),

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from fedgant.common.data import cache, parquet_files
+from fedgant.common.data import cache, parquet, parquet_files
 from fedgant.common.data.own import infer_classes, open_own
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
@@ -208,6 +208,26 @@ def test_too_many_rows_are_refused_unread():
     pq.write_table(pa.table({"label": np.zeros(2_000_001, np.int8)}), "site.parquet")
     with pytest.raises(InputError, match="is too large"):
         loaded(Path("site.parquet"))
+
+
+def test_a_column_of_reports_is_passed_over_and_too_many_labels_are_refused(monkeypatch):
+    monkeypatch.setattr(parquet, "MAX_TABLE_BYTES", 1000)
+    assert loaded(write(label=[0, 1, 2], report=["x" * 2_000_000, "", ""]))[0] == [0, 1, 2]
+    monkeypatch.setattr(parquet, "MAX_TABLE_CELLS", 8)
+    with pytest.raises(InputError, match="is too large"):
+        loaded(write(features={}, labels=[[0, 1, 0]] * 3), spec=MULTI)
+
+
+def test_no_damage_to_the_footer_ends_the_process():
+    content = write(images=X[:1], label=[0]).read_bytes()
+    footer = len(content) - 8 - int.from_bytes(content[-8:-4], "little")
+    refused = 0
+    for place in range(footer, footer + 260):
+        try:
+            loaded(holding(content[:place] + b"\0" + content[place + 1 :]))
+        except InputError:
+            refused += 1
+    assert refused
 
 
 def array_file(values):

@@ -121,12 +121,16 @@ class _Shards:
         self.files = [ParquetFile(file) for file in files]
         self.starts = [0, *accumulate(file.rows for file in self.files)]
         self.image_columns = list({name: 0 for file in self.files for name in file.image_columns})
-        self._check_size()
+        if not self.starts[-1]:
+            raise InputError(f"There are no images in {path}.")
+        self._cells_read = self._bytes_read = 0
+        others = {name for file in self.files for name in file.other_columns}
+        self._count(self.starts[-1] * len(others), 0)
 
     def table(self) -> Table:
         values: dict[str, list[Any]] = defaultdict(lambda: [None] * self.starts[-1])
         for file, start in zip(self.files, self.starts, strict=False):
-            for name, column in file.columns().items():
+            for name, column in file.columns(self._count):
                 values[name][start : start + file.rows] = column
         names, lists = self._class_names(), {name for file in self.files for name in file.lists}
         texts = [self._cells(name, column, names.get(name, [])) for name, column in values.items()]
@@ -200,15 +204,12 @@ class _Shards:
             text(label)
         return ["|" if isinstance(value, list) else text(value) for value in values]
 
-    def _check_size(self) -> None:
-        if not (rows := self.starts[-1]):
-            raise InputError(f"There are no images in {self.path}.")
-        small = [(file, name) for file in self.files for name in file.small_columns]
-        cells = max(
-            sum(file.cells[name] for file, name in small), rows * len({n for _, n in small})
-        )
-        size = sum(file.bytes[name] for file, name in small)
-        if rows > MAX_TABLE_ROWS or cells > MAX_TABLE_CELLS or size > MAX_TABLE_BYTES:
+    def _count(self, cells: int, size: int) -> None:
+        """Adds to what is read apart from the images, and refuses too much."""
+        self._cells_read += cells
+        self._bytes_read += size
+        is_long = self.starts[-1] > MAX_TABLE_ROWS
+        if is_long or self._cells_read > MAX_TABLE_CELLS or self._bytes_read > MAX_TABLE_BYTES:
             raise InputError(
                 f"{self.path} is too large: a table may have {MAX_TABLE_ROWS:,} rows and, apart "
                 f"from its images, {MAX_TABLE_CELLS:,} cells and {MAX_TABLE_BYTES >> 20} MiB. Keep "
@@ -280,9 +281,7 @@ class _Pictures(Sequence[Picture]):
         wanted: dict[ParquetFile, set[int]] = defaultdict(set)
         for file, row in map(self._shards.locate, self._rows):
             wanted[file].add(row)
-        cache.make_room(
-            sum(file.bytes[self._column] * len(rows) // file.rows for file, rows in wanted.items())
-        )
+        cache.make_room(sum(file.bytes * len(rows) // file.rows for file, rows in wanted.items()))
 
         def pieces() -> Iterator[bytes]:
             index = 0

@@ -1,8 +1,7 @@
 """One Parquet file, read with pyarrow: its small columns whole, and its images in batches."""
 
 import json
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,35 +13,29 @@ from fedgant.common.data.table_columns import may_be_label_heading
 from fedgant.common.errors import FedgantError, InputError
 
 _BATCH_BYTES = 16 << 20
-_MOST_IN_A_BATCH = 256
+_IMAGES_IN_A_BATCH, _CELLS_IN_A_BATCH = 256, 8192
 _LONGEST_CELL = 1024
 """A column whose cells are longer on average, as reports are, holds no labels."""
 _LFS_POINTER = b"version https://git-lfs"
 
 
 class ParquetFile:
-    """A file of which only the footer has been read."""
+    """A file whose columns are known, and not yet read."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._opened() as file:
             types = {field.name: field.type for field in file.schema_arrow}
             features = _features(file.schema_arrow)
-            self.rows: int = file.metadata.num_rows
-            self.bytes, self.cells, nulls = Counter[str](), Counter[str](), Counter[str]()
-            for group in map(file.metadata.row_group, range(file.num_row_groups)):
-                for chunk in map(group.column, range(group.num_columns)):
-                    name = chunk.path_in_schema
-                    nulls[name] += (chunk.is_stats_set and chunk.statistics.null_count) or 0
-                    name = name if name in types else name.partition(".")[0]
-                    self.bytes[name] += chunk.total_uncompressed_size
-                    self.cells[name] += chunk.num_values
+            # Never ask about a group's columns: if that part is damaged, pyarrow ends the process.
+            groups = [*map(file.metadata.row_group, range(file.num_row_groups))]
+            self.rows: int = sum(max(group.num_rows, 0) for group in groups)
+            self.bytes: int = sum(max(group.total_byte_size, 0) for group in groups)
         self.class_names = {
             name: names for name in types if (names := _class_names(features.get(name)))
         }
         with_files = [name for name, kind in types.items() if _holds_files(kind)]
-        # `to_parquet` saves only the paths of images that are files on the disk.
-        with_paths = [name for name in with_files if nulls[f"{name}.bytes"] == self.rows]
+        with_paths = [name for name in with_files if self._has_only_paths(name)]
         self.image_columns = [name for name in with_files if name not in with_paths]
         self.lists = [
             name
@@ -52,25 +45,49 @@ class ParquetFile:
         self._plain = [
             name
             for name, kind in types.items()
-            if _is_plain(kind)
-            and self.bytes[name] < (1 << 20) + _LONGEST_CELL * self.rows
-            and not name.startswith("__index_level_")
+            if _is_plain(kind) and not name.startswith("__index_level_")
         ]
-        self.small_columns = [*self._plain, *self.lists, *with_paths]
+        self.other_columns = [*self._plain, *self.lists, *with_paths]
 
-    def columns(self) -> dict[str, list[Any]]:
-        """The values of the small columns."""
+    def columns(self, count: Callable[[int, int], None]) -> Iterator[tuple[str, list[Any]]]:
+        """The other columns, less those of long texts. `count` is told of list items and bytes."""
         with self._opened(read_dictionary=self._plain) as file:
-            table = file.read(self.small_columns, use_threads=False)
-            return {name: _values(table[name]) for name in self.small_columns}
+            for name in self.other_columns:
+                values, texts, size = [], set[str](), 0
+                for part in map(_values, self._batches(file, name, _CELLS_IN_A_BATCH)):
+                    values += part
+                    new = {value for value in part if isinstance(value, str)} - texts
+                    texts |= new
+                    if (size := size + sum(map(len, new))) > _LONGEST_CELL * (len(values) + 1000):
+                        break
+                    items = sum(len(value) for value in part if isinstance(value, list))
+                    count(items, sum(map(len, new)))
+                else:
+                    yield name, values
 
     def images(self, column: str) -> Iterator[bytes]:
         """Each row's image file, which is empty if the row has none."""
-        size = min(max(_BATCH_BYTES * self.rows // (self.bytes[column] + 1), 1), _MOST_IN_A_BATCH)
-        with self._opened(buffer_size=1 << 20, pre_buffer=False) as file:
-            for batch in file.iter_batches(size, columns=[column], use_threads=False):
-                for cell in batch[column].to_pylist():
+        size = min(max(_BATCH_BYTES * self.rows // (self.bytes + 1), 1), _IMAGES_IN_A_BATCH)
+        with self._opened() as file:
+            for batch in self._batches(file, column, size):
+                for cell in batch.to_pylist():
                     yield (cell["bytes"] if isinstance(cell, dict) else cell) or b""
+
+    def _has_only_paths(self, column: str) -> bool:
+        """`to_parquet` saves only the paths of images that are files on the disk."""
+        if not self.rows or self.bytes > _LONGEST_CELL * (self.rows + 1000):
+            return False
+        with self._opened() as file:
+            first = next(self._batches(file, column, 1))[0].as_py()
+        return isinstance(first, dict) and not first["bytes"] and bool(first.get("path"))
+
+    def _batches(self, file: Any, column: str, size: int) -> Iterator[Any]:
+        rows = 0
+        for batch in file.iter_batches(size, columns=[column], use_threads=False):
+            rows += len(batch)
+            yield batch[column]
+        if rows != self.rows:
+            raise ValueError("a column is of another length than the file")
 
     @contextmanager
     def _opened(self, **options: Any) -> Iterator[Any]:
@@ -82,7 +99,7 @@ class ParquetFile:
                         f"{self.path} only stands in for a Parquet file that Git has not fetched. "
                         "Run `git lfs pull` in its folder."
                     )
-                yield pq.ParquetFile(stream, **options)
+                yield pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, **options)
         except FedgantError:
             raise
         # pyarrow raises many kinds of error at a damaged file, and some quote its cells.
@@ -132,15 +149,12 @@ def _is_plain(kind: Any) -> bool:
     )
 
 
-def _values(column: Any) -> list[Any]:
+def _values(cells: Any) -> list[Any]:
     """Equal texts are one object, so that a long column stays small."""
-    values = []
-    for chunk in column.chunks:
-        if pa.types.is_dictionary(chunk.type):
-            texts = chunk.dictionary.to_pylist()
-            values += [None if at is None else texts[at] for at in chunk.indices.to_pylist()]
-        elif pa.types.is_struct(chunk.type):
-            values += [(cell or {}).get("path") for cell in chunk.to_pylist()]
-        else:
-            values += chunk.to_pylist()
-    return values
+    if pa.types.is_dictionary(cells.type):
+        used = cells.indices.unique().drop_null()
+        texts = dict(zip(used.to_pylist(), cells.dictionary.take(used).to_pylist(), strict=True))
+        return [texts.get(index) for index in cells.indices.to_pylist()]
+    if pa.types.is_struct(cells.type):
+        return [(cell or {}).get("path") for cell in cells.to_pylist()]
+    return list(cells.to_pylist())

@@ -110,9 +110,10 @@ class Table:
         found = [columns[heading] for heading in group_headings(columns)]
         if not (rest := [column for column in others if column not in found]):
             # With nothing else to be the label, `group` or `subject` is, but no patient's id.
-            is_id = {c: "patient" in spelt(self.heading(c)) and not self._is_flag(c) for c in found}
-            return [column for column in found if is_id[column]]
-        if self._headed(rest, _LABEL_HEADINGS) or not any(map(self._is_flag, rest)):
+            return [column for column in found if self._has_patient_ids(column)]
+        named = self._headed(rest, _LABEL_HEADINGS)
+        has_label = self._headed(rest, {"label"}) or not all(map(self._is_flag, named))
+        if has_label or not any(map(self._is_flag, rest)):
             return found
         # In a one-hot table, `patient` may be the class beside `control`.
         return [c for c in found if not self._is_flag(c) or spelt(self.heading(c)).endswith("id")]
@@ -159,6 +160,11 @@ class Table:
         words = (spelt(self.heading(column)) for column in self.free_columns)
         has_letters = any(len(word) == 1 and word != "y" for word in words)
         return _LABEL_HEADINGS - ({"y"} if has_letters else set())
+
+    def _has_patient_ids(self, column: int) -> bool:
+        heading = spelt(self.heading(column))
+        is_yes_or_no = heading == "patient" and len(self.values.get(column, ())) <= 2
+        return heading.startswith("patient") and not is_yes_or_no
 
     def _is_flag(self, column: int) -> bool:
         return all(

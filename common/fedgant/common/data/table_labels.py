@@ -150,7 +150,7 @@ def _class_columns(table: Table, classes: Sequence[str]) -> list[int]:
     known = [column for column, heading in headed.items() if heading in found]
     if len(known) < 2 and any(not _has_marks(table, column) for column in _with_names(table)):
         return []
-    if known:
+    if len(known) > 1 or (known and _has_marks(table, known[0])):
         return known
     # A stray cell must be an error, and not take its class away.
     marked = [c for c in table.free_columns if _has_marks(table, c, strays=1)]
@@ -177,7 +177,7 @@ def _mark(cell: str) -> int | None:
 
 
 def _has_marks(table: Table, column: int, strays: int = 0) -> bool:
-    values = table.values[column]
+    values = table.values.get(column, set())
     odd = [value for value in values if _mark(value) is None] if len(values) < 20 else values
     is_number = any(loose(value).isdecimal() for value in odd)
     return not odd or (len(odd) <= strays < len(values) and not is_number)
