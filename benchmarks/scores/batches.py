@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from benchmarks.scores.data_sets import open_data_set, small_cnn
-from benchmarks.scores.federations import Federation
+from benchmarks.scores.federations import SIX, Federation
 from benchmarks.scores.members import Member, members_of
 from benchmarks.scores.simulation import ESTIMATOR, Run, run_seed, shares_of
 from benchmarks.scores.suites import SUITES
@@ -23,7 +23,9 @@ from fedgant.common.tensors import state_dicts
 from fedgant.server.scoring.evaluate import logits_of
 from fedgant.server.scoring.score import shares_on
 
-_CLINICS, _OTHERS = 16, 10
+_CLINICS = {"clinics": (10, 40), "large-clinics": (5, 160)}
+"""The number of draws, and the fewest patients that a site has."""
+_OTHERS = 10
 _VIEWS = 4
 _COMMON, _RARE = 2, 0
 """Fashion-MNIST's pullovers and T-shirts."""
@@ -33,7 +35,8 @@ _BY_MIX = "By the label mix, blind to groups"
 
 def cases(first_draw):
     suite = next(suite for suite in SUITES.values() if suite.first_draw == first_draw)
-    yield from (Federation("fashion-mnist", "clinics", first_draw + n) for n in range(_CLINICS))
+    for scenario, (draws, _) in _CLINICS.items():
+        yield from (Federation("fashion-mnist", scenario, first_draw + n) for n in range(draws))
     others = (f for f in suite.federations("fashion-mnist") if f.scenario != "free-rider")
     yield from islice(others, _OTHERS)
 
@@ -54,7 +57,7 @@ class _Clinic(Member):
 
 def measure(federation):
     data_set, seed = open_data_set(federation.data), run_seed(federation)
-    is_clinics = federation.scenario == "clinics"
+    is_clinics = federation.scenario in _CLINICS
     spec = data_set.spec.model_copy(update={"classes": ("common", "rare")} if is_clinics else {})
     members = _clinics(federation) if is_clinics else members_of(federation)
     run = Run(f"batches/{federation}", small_cnn(spec, seed), members, seed)
@@ -64,33 +67,32 @@ def measure(federation):
         "fedgant's, with no groups": (Trainer, lambda data: Images(data.x, data.y)),
         "fedgant's, with groups": (Trainer, (lambda data: data) if is_clinics else _in_groups),
     }
-    results = {}
+    results = {"None: an equal split": {"error": misallocation(np.ones(len(members)), truth)}}
     for name, (kind, view) in rules.items():
-        sent, kept = _auditions(run, run.plan, kind, view)
+        sent = _auditions(run, run.plan, kind, view)
         evaluation = run.evaluate(run.settings.scoring, sent)
         shares = shares_of(run.score_clients(evaluation, run.settings.scoring))
-        results[name] = {"error": misallocation(shares, truth), "kept": fmean(kept)}
+        results[name] = {"error": misallocation(shares, truth)}
     return results
 
 
 def _auditions(run, plan, kind, view):
-    """Each member's files, had it chosen its batch so, and the part that it auditioned on."""
-    start, sent, kept = run.load(run.state.charter.initial_model), [], []
+    """Each member's files, had it chosen its batch so."""
+    start, sent = run.load(run.state.charter.initial_model), []
     for member, files in zip(run.members, run.submissions, strict=True):
         member.join(plan, run.classifier)
         trainer = kind(plan, member.name, run.classifier, view(member.data), None)
         trainer.class_weights = member.trainer.class_weights
-        batch, rows = trainer.split_for_audition()
+        batch, _ = trainer.split_for_audition()
         model = state_dicts.add(start, trainer.audition(start, lambda: None).diff)
         sent.append(dataclasses.replace(files, evidence=batch, audition_model=partial(dict, model)))
-        kept.append(len(rows) / len(member.data))
-    return sent, kept
+    return sent
 
 
 def _ideal_shares(run, data_set):
     """Those of auditions on all the data, tested on new patients: what a batch stands in for."""
     whole = run.plan.model_copy(update={"evidence": "private"})
-    sent, _ = _auditions(run, whole, Trainer, lambda data: data)
+    sent = _auditions(run, whole, Trainer, lambda data: data)
     test = data_set.test.select(torch.isin(data_set.test.y, torch.tensor([_COMMON, _RARE])))
     logits = [logits_of(run.classifier, files.audition_model(), test.x) for files in sent]
     labels, settings = (test.y == _RARE).long(), run.settings.scoring
@@ -105,12 +107,12 @@ def _in_groups(data):
 
 
 def _clinics(federation):
-    """Four sites of 40 to 160 patients, 2 to 12% of them rare. A view is shifted and noisy."""
+    """Four sites, with 2 to 12% of their patients rare. Each view is shifted and noisy."""
     source, random = open_data_set(federation.data).train, federation.random("images")
     decks = [iter(random.permutation(np.flatnonzero(source.labels == c))) for c in (_COMMON, _RARE)]
-    members = []
+    members, (_, fewest) = [], _CLINICS[federation.scenario]
     for index in range(4):
-        patients = round(np.exp(random.uniform(np.log(40), np.log(160))))
+        patients = round(np.exp(random.uniform(np.log(fewest), np.log(4 * fewest))))
         labels = (np.arange(patients) < max(round(random.uniform(0.02, 0.12) * patients), 1)) * 1
         bases = source.read(np.array([next(decks[label]) for label in labels]))
         groups = np.repeat(np.arange(patients), _VIEWS)
@@ -121,18 +123,16 @@ def _clinics(federation):
 
 
 def show(results):
-    kinds = {
-        "Named": lambda scenario: scenario not in ("random", "clinics"),
-        "Random": lambda scenario: scenario == "random",
-        "Clinics": lambda scenario: scenario == "clinics",
-    }
-    rows = []
-    for rule in next(iter(results.values())):
-        row = [rule]
-        for is_of_kind in kinds.values():
-            found = [result for f, result in results.items() if is_of_kind(f.scenario)]
-            changes = [result[rule]["error"] - result[_BY_MIX]["error"] for result in found]
-            spread = f" ± {100 * stdev(changes) / len(found) ** 0.5:.1f}" if rule != _BY_MIX else ""
-            row.append(f"{fmean(result[rule]['error'] for result in found):.1%}{spread}")
-        rows.append([*row, f"{fmean(result[rule]['kept'] for result in results.values()):.0%}"])
-    print_table(["Sample batch", *kinds, "Auditioned on"], rows)
+    kinds = {}
+    for federation, result in results.items():
+        kind = "named" if federation.scenario in SIX else federation.scenario
+        kinds.setdefault(kind, []).append(result)
+
+    def cell(rule, found):
+        changes = [result[rule]["error"] - result[_BY_MIX]["error"] for result in found]
+        spread = f" ± {100 * stdev(changes) / len(found) ** 0.5:.1f}" if rule != _BY_MIX else ""
+        return f"{fmean(result[rule]['error'] for result in found):.1%}{spread}"
+
+    rules = next(iter(results.values()))
+    rows = [[rule, *(cell(rule, found) for found in kinds.values())] for rule in rules]
+    print_table(["Sample batch", *kinds], rows)

@@ -49,8 +49,8 @@ def _from_few_samples(images: Mapping[str, int], groups: Mapping[str, int]) -> s
     names = sorted(images, key=lambda name: (groups[name], name))
     return (
         f"The generated test set rests on few shared images for {listed(map(sources, names), 10)}. "
-        "Other images could give other shares, by more than the intervals show. More cases of "
-        "those classes, or a higher scoring.samples_per_client, would steady them."
+        "The shares depend on which were picked, by far more than their intervals show. Before "
+        "paying by them, add cases of those classes, or raise scoring.samples_per_client."
     )
 
 
