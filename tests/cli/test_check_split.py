@@ -39,6 +39,7 @@ def test_it_shows_the_imbalance_the_groups_and_the_split_of_each_site_and_of_all
     assert "Set training.class_weights to balanced" in together
     assert "always answers bag gets 90.0%" in together
     assert "Few cases are held out of trouser (6 images in 2 groups), so" in together
+    assert "The sample batches show 2 cases of trouser" in together
     assert "secret" not in output
 
 

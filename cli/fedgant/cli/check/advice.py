@@ -8,6 +8,7 @@ from fedgant.cli.check.counts import Split, rare_class
 from fedgant.common.config.settings import Settings
 from fedgant.common.plan import ImageSpec
 from fedgant.common.text import counted, listed
+from fedgant.server.scoring.warnings import FEW_GROUPS
 
 _FEW_CASES = 10
 
@@ -18,6 +19,13 @@ def advice_on(
     """`split` is of the `sites` that were tried, together."""
     if (rare := rare_class(split.images, spec)) is not None:
         yield from _on_imbalance(split, rare, spec, settings)
+        sees_all = sites >= settings.federation.clients
+        if sees_all and split.shared.images[-1] and split.shared.groups[rare] < FEW_GROUPS:
+            yield (
+                f"The sample batches show {counted(int(split.shared.groups[rare]), 'case')} of "
+                f"{spec.classes[rare]}, which is too few for shares to pay by. Add cases, or set "
+                "scoring.evidence to none if the model is all that you need."
+            )
     if split.held_out.images[-1]:
         yield from _on_few_cases(split, spec, sites < settings.federation.clients)
     elif not has_test:

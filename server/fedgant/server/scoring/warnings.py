@@ -16,7 +16,7 @@ from fedgant.server.logic.state import State
 from fedgant.server.scoring.measurements import Findings, Logits, SharedCounts
 
 _THIN_CLASS = 10
-_FEW_GROUPS = 10
+FEW_GROUPS = 10
 # Each of these is a part of the way from guessing to always being right.
 _WEAK_JOINT_MODEL = 0.4
 _WEAK_AUDITIONS = 0.2
@@ -113,7 +113,7 @@ def _thin_classes(held: Sequence[bool], logits: Logits, classes: Sequence[str]) 
 
 
 def _few_samples(shared: SharedCounts, classes: Sequence[str]) -> Iterator[Notice]:
-    if few := [label for label, groups in enumerate(shared.groups) if 0 < groups < _FEW_GROUPS]:
+    if few := [label for label, groups in enumerate(shared.groups) if 0 < groups < FEW_GROUPS]:
         yield Notice.of(
             "classes-from-few-samples",
             images={classes[label]: shared.images[label] for label in few},
