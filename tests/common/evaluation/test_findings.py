@@ -59,6 +59,14 @@ def test_guessing_is_no_better_and_a_lead_on_few_images_may_be_luck():
     assert f"may be {NO_BETTER}" in warning
 
 
+def test_weights_that_overshoot_are_not_to_be_raised():
+    first, second = warned(with_confusion([5, 2515], [0, 120]), has_class_weights=True)
+    assert "a smaller weight" in first
+    assert "almost never finds 'clear'" in second
+    assert "weight" not in warned(with_confusion([5, 2515], [0, 120]))[0]
+    assert "class_weights: balanced" in warned(with_confusion([0, 0], [119, 1]))[0]
+
+
 def test_a_good_model_that_never_finds_one_class():
     (warning,) = warned(with_confusion([90, 0, 0], [0, 90, 0], [4, 2, 0]))
     assert warning.startswith("The model never finds 'cyst' (0 of 6 images found).")

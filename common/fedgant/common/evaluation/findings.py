@@ -27,8 +27,8 @@ def warnings_about(
     found = [_no_better(metrics, classes, is_multi_label), _not_found(metrics, classes)]
     if not (warnings := [warning for warning in found if warning]):
         return ()
-    advice = _advice(metrics, is_multi_label, has_class_weights)
-    return tuple(f"{warning} {advice}" for warning in warnings)
+    first = f"{warnings[0]} {_advice(metrics, is_multi_label, has_class_weights)}"
+    return first, *(f"{warning} The same steps may help." for warning in warnings[1:])
 
 
 def _constant_accuracy(metrics: Metrics, is_multi_label: bool) -> float:
@@ -93,18 +93,11 @@ def _not_found(metrics: Metrics, classes: Sequence[str]) -> str | None:
 
 
 def _advice(metrics: Metrics, is_multi_label: bool, has_class_weights: bool) -> str:
-    counts = [count for count in metrics.class_images if count]
-    commonest = metrics.images - min(counts) if is_multi_label else max(counts)
-    steps = []
-    if commonest >= 2 * min(counts):
-        steps.append(
-            "a larger weight for the rare class in training.class_weights"
-            if has_class_weights
-            else "training.class_weights: balanced, which makes a rare class count as much as a "
-            "common one"
-        )
-    steps.append("more rounds, another training.lr or a pretrained model, and check the labels")
-    advice = f"Try {'. Or try '.join(steps)}."
+    weights = _weights_to_try(metrics, is_multi_label, has_class_weights)
+    advice = (
+        f"{f'Try {weights}. Or try' if weights else 'Try'} more rounds, another training.lr or a "
+        "pretrained model, and check the labels."
+    )
     ranks_well = (interval := metrics.interval("auroc")) and interval[0] > 0.5
     if ranks_well and (is_multi_label or len(metrics.recall) == 2):
         flag = "--threshold" if is_multi_label else "--sensitivity"
@@ -113,6 +106,27 @@ def _advice(metrics: Metrics, is_multi_label: bool, has_class_weights: bool) -> 
             f"threshold may help without more training: see `fedgant predict {flag}`."
         )
     return advice
+
+
+def _weights_to_try(metrics: Metrics, is_multi_label: bool, has_class_weights: bool) -> str | None:
+    tested = zip(metrics.class_images, metrics.recall, strict=True)
+    by_size = sorted((images, recall) for images, recall in tested if recall is not None)
+    if not by_size:
+        return None
+    (fewest, rare_recall), (most, common_recall) = by_size[0], by_size[-1]
+    if is_multi_label:
+        if fewest > metrics.images / 3:
+            return None
+    elif len(by_size) > 1 and most < 2 * fewest:
+        return None
+    elif rare_recall > common_recall:
+        smaller = "a smaller weight for the rare class in training.class_weights"
+        return smaller if has_class_weights else None
+    if has_class_weights:
+        return "a larger weight for the rare class in training.class_weights"
+    return (
+        "training.class_weights: balanced, which makes a rare class count as much as a common one"
+    )
 
 
 def notes_about(metrics: Metrics, classes: Sequence[str], metric: str) -> tuple[str, ...]:

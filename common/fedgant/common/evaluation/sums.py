@@ -3,6 +3,7 @@
 They hold no image, no id and no order. docs/evaluation.md says what they do reveal.
 """
 
+import math
 import zlib
 from dataclasses import dataclass
 
@@ -132,20 +133,24 @@ class Sums:
         """Reads what another party encoded. No more is inflated than honest sums could take."""
         if len(content) > MAX_SUMS_BYTES:
             raise UnusableError(f"it has {len(content):,} bytes, above {MAX_SUMS_BYTES:,}")
-        reader = _Reader(content)
+        stream, shapes = zlib.decompressobj(), _shapes(classes, is_multi_label)
+        size = sum(map(math.prod, shapes.values()))
+        numbers = _Numbers(_inflated(stream, content, 8 * size), "<i8")
         totals = {
-            name: reader.numbers(int(np.prod(shape)), "<i8").reshape(shape)
-            for name, shape in _shapes(classes, is_multi_label).items()
+            name: numbers.take(math.prod(shape)).reshape(shape) for name, shape in shapes.items()
         }
         images, histograms = int(totals["images"]), {}
-        for index in scored_classes(images, classes, is_multi_label):
-            length = int(reader.numbers(1, "<i4")[0])
-            _require(length <= images, "a histogram has more bins than there are images")
-            steps, positives, negatives = reader.numbers(3 * length, "<i4").reshape(3, length)
+        scored = scored_classes(images, classes, is_multi_label)
+        most = 4 * len(scored) * (1 + 3 * images)
+        numbers = _Numbers(_inflated(stream, stream.unconsumed_tail, most + 1), "<i4")
+        for index in scored:
+            length = int(numbers.take(1)[0])
+            steps, positives, negatives = numbers.take(3 * length).reshape(3, length)
             _require(steps.all() and steps.sum() <= 2 * LAST_BIN + 1, "a bin is not on the grid")
             bins = LAST_BIN + 1 - steps.astype(np.int64).cumsum()
             histograms[index] = Histogram(bins, positives, negatives)
-        reader.finish()
+        is_over = stream.eof and not (numbers.rest or stream.unused_data)
+        _require(is_over, "it does not end where this run's sums do")
         sums = cls(classes, is_multi_label, totals, histograms)
         _check(sums)
         return sums
@@ -185,31 +190,25 @@ def _likeness(one: ClassAnswers) -> list[float]:
     return sides
 
 
-class _Reader:
-    """Inflates a stream piece by piece."""
+def _inflated(stream: "zlib._Decompress", content: bytes, most: int) -> bytes:
+    try:
+        return stream.decompress(content, most)
+    except zlib.error:
+        raise UnusableError("it is not a deflated stream of sums") from None
 
-    def __init__(self, content: bytes) -> None:
-        self._rest, self._stream = content, zlib.decompressobj()
 
-    def _inflate(self, size: int) -> bytes:
-        try:
-            inflated = self._stream.decompress(self._rest, size)
-        except zlib.error:
-            raise UnusableError("it is not a deflated stream of sums") from None
-        self._rest = self._stream.unconsumed_tail
-        return inflated
+class _Numbers:
+    """Reads counts from bytes, from the start on."""
 
-    def numbers(self, count: int, dtype: str) -> Floats:
-        size = count * np.dtype(dtype).itemsize
-        inflated = self._inflate(size) if size else b""
-        _require(len(inflated) == size, "it is too short for this run's classes")
-        numbers = np.frombuffer(inflated, dtype).astype(float)
+    def __init__(self, content: bytes, dtype: str) -> None:
+        self.rest, self._dtype = memoryview(content), np.dtype(dtype)
+
+    def take(self, count: int) -> Floats:
+        size = count * self._dtype.itemsize
+        _require(size <= len(self.rest), "it is too short for this run's classes")
+        numbers, self.rest = np.frombuffer(self.rest[:size], self._dtype), self.rest[size:]
         _require((numbers >= 0).all(), "it has a negative count")
-        return numbers
-
-    def finish(self) -> None:
-        is_over = not self._inflate(1) and self._stream.eof and not self._stream.unused_data
-        _require(is_over, "it does not end where this run's sums do")
+        return numbers.astype(float)
 
 
 def _require(condition: object, otherwise: str) -> None:
