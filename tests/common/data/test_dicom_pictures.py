@@ -260,3 +260,10 @@ def test_a_frame_that_is_larger_than_its_tags_say_reaches_no_decoder(name, size,
 def test_half_a_frame_in_a_whole_file_is_refused(name):
     half = (frame := frame_of(name))[: len(frame) // 2]
     assert "damaged" in str(decoded(with_frame(name, half)))
+
+
+def test_a_jp2_box_of_no_length_is_refused_before_pydicom_goes_round_it(monkeypatch):
+    calls, frame = [], frame_of(name := "GDCMJ2K_TextGBR.dcm")
+    monkeypatch.setattr("pydicom.pixels.decoders.base.get_j2k_parameters", calls.append)
+    assert "damaged" in decoded(with_frame(name, frame[:12] + bytes(4) + frame[16:]))
+    assert not calls

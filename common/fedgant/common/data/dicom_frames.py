@@ -9,12 +9,14 @@ import functools
 import os
 import struct
 from importlib.util import find_spec
+from io import BytesIO
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import uid
 from pydicom.dataset import FileDataset
+from pydicom.encaps import encapsulate, get_frame
 from pydicom.pixels.decoders.base import Decoder, DecodeRunner
 from pydicom.pixels.utils import as_pixel_options
 
@@ -36,7 +38,7 @@ def first_frame(
     tags: FileDataset, element: PixelElement, stream: BinaryIO
 ) -> tuple[NDArray[Any], str]:
     """The values, and their photometric interpretation, which unpacking may have changed."""
-    decoder = _decoder(syntax_of(tags))
+    decoder = _decoder(syntax := syntax_of(tags))
     options = as_pixel_options(tags, pixel_keyword=element.keyword, pixel_vr=element.vr)
     options["planar_configuration"] = options.get("planar_configuration") or 0
     below = 0
@@ -51,6 +53,12 @@ def first_frame(
             options["bits_stored"] += below
     else:
         _check_fragments(stream)
+        frames, offsets = options["number_of_frames"], options.pop("extended_offsets", None)
+        packed = get_frame(stream, 0, number_of_frames=frames, extended_offsets=offsets)
+        # The limit on an image's size was checked on the tags, but a decoder goes by the frame.
+        if syntax != uid.RLELossless and _size_of(packed, syntax) != (tags.Rows, tags.Columns):
+            raise PixelError(DAMAGED)
+        stream, options["number_of_frames"] = BytesIO(encapsulate([packed])), 1
     values, found = decoder.as_array(stream, index=0, raw=True, **options)
     return values >> below if below else values, str(found["photometric_interpretation"])
 
@@ -64,9 +72,6 @@ def unpack(packed: bytes, runner: DecodeRunner) -> bytes:
     """pydicom calls this with a frame in any kind of JPEG."""
     import imagecodecs
 
-    # The limit on an image's size was checked on the tags, but a decoder goes by the frame.
-    if _size_of(packed, runner.transfer_syntax) != (runner.rows, runner.columns):
-        raise PixelError(DAMAGED)
     if runner.transfer_syntax in uid.JPEGTransferSyntaxes:
         # With the same space on both sides, the colours stay as they are stored.
         space = "RGB" if runner.samples_per_pixel == 3 else None
@@ -102,8 +107,14 @@ def _decoder(syntax: uid.UID) -> Decoder:
 def _size_of(packed: bytes, syntax: uid.UID) -> tuple[int, ...]:
     """The height and width that a frame's own header states."""
     if syntax not in _JPEG:
-        start = packed.index(b"\xff\x4f\xff\x51") + 8
-        right, bottom, left, top = struct.unpack_from(">4I", packed, start)
+        place = 0
+        while not packed.startswith(b"\xff\x4f\xff\x51", place):
+            # Some frames are whole .jp2 files. pydicom would go round a box of no length forever.
+            length, kind = struct.unpack_from(">I4s", packed, place)
+            if kind != b"jp2c" and length < 8:
+                raise PixelError(DAMAGED)
+            place += 8 if kind == b"jp2c" else length
+        right, bottom, left, top = struct.unpack_from(">4I", packed, place + 8)
         return bottom - top, right - left
     place = 2
     while (marker := packed[place + 1]) not in _START_OF_FRAME:
