@@ -56,8 +56,11 @@ def patients_of(files: Sequence[Path]) -> Sequence[str]:
         for number, found in marks.items():
             if not patients[number] and not _is_placeholder(found[kind]):
                 patients[number] = prefix + found[kind]
-    if unsure := [n for n in marks if patients[n] in ("", f"study {marks[n][2]}")]:
-        kept = "Only the images of one study are kept together"
+    # Names do as well as IDs, unless a patient could be known by one here and by the other there.
+    by_id = {n for n in marks if patients[n] and patients[n] == marks[n][0]}
+    sure = by_id or {n for n in marks if patients[n] == f"name {marks[n][1]}"}
+    if unsure := [number for number in marks if number not in sure]:
+        kept = "Only those with one name, or else of one study, are kept together"
         if not any(patients[number] for number in unsure):
             kept = "Each is taken as a patient of its own"
         _logger.warning(
