@@ -142,7 +142,8 @@ class DataSettings(Section):
     converted. Null is `[3, 32, 32]`."""
     window: Window | None = None
     """Custom data: the stored values that become black and white, such as `[0, 4095]` for 12-bit
-    images or `[-160, 240]` for CT. Null is the whole range of a file's type."""
+    images or `[-160, 240]` for CT. DICOM values are rescaled first. Null is a DICOM file's own
+    window, or the whole range of a file's type."""
     train: LocalPath = None
     """Custom data: one folder, or CSV, .npz or Parquet file, to split among the clients."""
     test: LocalPath = None
