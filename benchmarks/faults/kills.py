@@ -33,6 +33,8 @@ VARIANTS = [
     _SMALL,
     _SMALL | {"federation.per_round": 2, "seed": 1},
     _SMALL | {"federation.aggregator": "median", "data.augment": "true", "seed": 2},
+    _SMALL
+    | {"evaluation.holdout": 0.25, "evaluation.keep": "best", "training.class_weights": "balanced"},
 ]
 
 
@@ -52,6 +54,8 @@ def phase_after(passed, settings):
     kinds = Counter(event.kind for event in passed)
     if kinds["run-scored"]:
         return "collecting"
+    if kinds["evaluation-opened"] > kinds["evaluation-closed"]:
+        return "evaluating"
     if kinds["round-closed"] == settings["federation.rounds"]:
         return "scoring"
     if kinds["round-sealed"] > kinds["round-closed"]:

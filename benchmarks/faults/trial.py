@@ -101,6 +101,8 @@ class Trial:
             "model": self.run.model.read_bytes(),
             "clients' models": [copy.exists() and copy.read_bytes() for copy in copies],
             "scores": report["clients"],
+            "evaluation": report["evaluation"],
+            "held-out figures": [round_["held_out_by_site"] for round_ in report["rounds"]],
             "reporters": [round_["reported"] for round_ in report["rounds"]],
             "diffs": Counter((e.name, e.round, e.diff.file) for e in self.accepted()),
         }

@@ -11,6 +11,7 @@ from google.protobuf.message_factory import GetMessageClass
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from fedgant.common.evaluation.sums import Sums
 from fedgant.common.tensors.state_dicts import encode
 from fedgant.common.wire import chunks
 from fedgant.server.live import ledger
@@ -35,6 +36,8 @@ FILES = {
     "SubmitSamples": {"x": torch.zeros(2, 1, 28, 28, dtype=torch.uint8), "y": torch.arange(2)},
     "SubmitSummary": {"sums": torch.zeros(3, 196), "counts": torch.tensor([8.0, 8.0, 0.0])},
 }
+CONTENTS = {method: encode(tensors) for method, tensors in FILES.items()}
+CONTENTS["SubmitSums"] = Sums.of(torch.eye(3), torch.arange(3), None).encode()
 
 
 @st.composite
@@ -42,9 +45,9 @@ def calls(draw, method, sound):
     descriptor = METHODS[method].input_type
     if not draw(st.integers(0, 5)):
         return draw(st.lists(st.binary() | messages(descriptor, sound), max_size=3))
-    if method not in FILES:
+    if method not in CONTENTS:
         return [draw(messages(descriptor, sound))]
-    content = draw(spoilt_bytes(encode(FILES[method])))
+    content = draw(spoilt_bytes(CONTENTS[method]))
     header = messages(
         descriptor.fields_by_name["header"].message_type, sound | {"size": len(content)}
     )
@@ -67,7 +70,7 @@ def test_any_request_gets_a_stated_answer(method, monkeypatch):
         @given(st.data())
         def attempt(data):
             # A first answer stands, so only a new client gets past the screening each time.
-            client = served.seat(f"client {next(numbers)}")
+            client = served.seat(f"client {next(numbers)}", evaluates=True)
             sound = {"ticket": client.ticket, "run_id": client.run_id, "round": 0}
             sound |= {"model": model, "base_model": model, "epoch_losses": [1], "base_accuracy": 0}
             code = outcome_of(served.channel, method, data.draw(calls(method, sound)))

@@ -34,7 +34,7 @@ class Impostor(rpc.CoordinatorServicer):
             **{"kind": "TRAIN", "round": 1, "model": sha256(self.model)} | dict(task)
         )
         self.seat, self.report = {"name": "a"} | dict(seat), report
-        self.received = []
+        self.received, self.metric = [], "accuracy"
 
     @contextlib.contextmanager
     def listening(self):
@@ -48,7 +48,7 @@ class Impostor(rpc.CoordinatorServicer):
             server.stop(None).wait()
 
     def GetPlan(self, request, context):
-        return pb.GetPlanResponse(plan_json=json.dumps(self.plan))
+        return pb.GetPlanResponse(plan_json=json.dumps(self.plan), metric=self.metric)
 
     def Join(self, request, context):
         return pb.JoinResponse(**self.seat)

@@ -15,6 +15,7 @@ from fedgant.common.evaluation.gain import gain_interval
 from fedgant.common.evaluation.metrics import value_of
 from fedgant.common.evaluation.sums import Sums
 from fedgant.common.files import sha256, write_atomically
+from fedgant.common.metrics import chosen_metric
 from fedgant.common.tensors.state_dicts import encode
 from fedgant.common.text import counted
 from fedgant.proto import coordinator_pb2 as pb
@@ -61,9 +62,9 @@ class HeldOut:
             gain = gain_interval(logits, alone, labels, groups, self._metric)
         value = value_of(sums, self._metric)
         model = f"Round {key}'s model" if key.isdecimal() else f"The {key} model"
-        shown = "not defined" if value is None else f"{value:.3f}"
-        held = counted(len(labels), "held-out image")
-        _logger.info(f"{model}: {self._metric} is {shown} on this client's {held}.")
+        metric = chosen_metric(self._metric)
+        shown, held = metric.format(value) or "not defined", counted(len(labels), "held-out image")
+        _logger.info(f"{model}: {metric.label} is {shown} on this client's {held}.")
         self._receipt.tested.setdefault(key, Tested(model=task.model))
         self._folder.save_receipt(self._receipt)
         verdict = self._connection.submit_sums(task, sums.encode(), gain or ())

@@ -156,6 +156,8 @@ class Participant:
             return logits
 
         self._is_accepted(_title(task), held_out.submit(task, self._shared.in_turn(run_model)))
+        if task.final:
+            _logger.info("Waiting for the results.")
 
     def _train_and_push(self, task: pb.Task) -> None:
         self._trainer.class_weights = tuple(task.class_weights) or self._plan.given_class_weights
@@ -183,7 +185,7 @@ class Participant:
         self._folder.drop_unsent()
         if task.kind == pb.Task.AUDITION:
             _logger.info("Waiting for round 1, which starts when every client has auditioned.")
-        elif task.round == self._plan.rounds:
+        elif task.round == self._plan.rounds and not self._held_out:
             _logger.info("Waiting for the results.")
 
     def _push(self, task: pb.Task, outgoing: Outgoing) -> pb.Verdict:
@@ -286,10 +288,10 @@ def _about_the_model(evaluation: Evaluation, name: str) -> Iterator[str]:
     site = evaluation.sites.get(name)
     if site and site.gain is not None:
         ends = site.gain_interval
-        interval = f" (95% interval {ends[0]:+.3f} to {ends[1]:+.3f})" if ends else ""
+        interval = f" (95% interval {100 * ends[0]:+.1f} to {100 * ends[1]:+.1f})" if ends else ""
         yield (
             f"On this client's held-out images, the joint model differs from its own by "
-            f"{site.gain:+.3f} in {evaluation.metric}{interval}."
+            f"{100 * site.gain:+.1f} points of {evaluation.metric}{interval}."
         )
 
 
