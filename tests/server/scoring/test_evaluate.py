@@ -198,3 +198,35 @@ def test_a_mislabelled_batch_is_flagged_and_buys_nothing(joint, submissions):
     )
     assert clients[1].share < honest[1].share + 0.02
     assert clients[0].flag_codes == clients[2].flag_codes == ()
+
+
+def test_a_frozen_backbone_runs_once_on_an_image_and_changes_no_logit(
+    joint, submissions, monkeypatch
+):
+    def with_head_of(model):
+        return joint | {name: model[name] for name in sorted(model)[-2:]}
+
+    start = with_head_of(snapshot(classifier().model))
+    sent = [
+        dataclasses.replace(s, audition_model=lambda s=s: with_head_of(s.audition_model()))
+        for s in submissions
+    ]
+
+    def evaluated():
+        reader, sizes = classifier(), []
+        reader.model[0].register_forward_hook(
+            lambda _, __, out: sizes.append(out.isfinite().all() * len(out))
+        )
+        settings, real = ScoringSettings(gant={"steps": 1}), images(3, 10)
+        return evaluate(reader, start, joint, sent, settings, 0, real, lambda _: None), sum(sizes)
+
+    found, seen = evaluated()
+    monkeypatch.setattr(Classifier, "keep_features", lambda *_: None)
+    expected, _ = evaluated()
+    generated = 3 * test_set.workload_for(SPEC.shape, 3).per_class
+    # The test set, the samples, the real test images, GANT's step and the proof of the cut.
+    assert seen == generated + 120 + 30 + 64 + 9
+    assert found.findings.batches == expected.findings.batches
+    for name, logits in expected.logits.clients.items():
+        own = vars(found.logits.clients[name])
+        torch.testing.assert_close(own, vars(logits), atol=1e-4, rtol=0)

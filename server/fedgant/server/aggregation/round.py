@@ -52,6 +52,8 @@ class RoundCloser:
         self._optimizer = make_server_optimizer(federation, self._parameters)
         self._inspector = Inspector(blobs, classifier.model)
         self._initial_norm: float | None = None
+        self._tested: Tensor | None = None
+        """The images, once the model has its frozen tensors. Their features are kept with them."""
         self.test_logits: dict[str, Tensor] = {}
         """Of the latest model, under its hash, so that the result need not run it again."""
 
@@ -108,9 +110,14 @@ class RoundCloser:
         return evaluation, logits
 
     def _logits(self, model: Tensors) -> Tensor:
-        load_weights(self._classifier.model, model)
-        x = self._test.x if self._test else probe_images(self._classifier.images)
-        return self._classifier.predict(x)
+        classifier = self._classifier
+        if self._tested is None:
+            load_weights(classifier.model, model)
+            classifier.keep_features(self._frozen)
+            self._tested = self._test.x if self._test else probe_images(classifier.images)
+        else:
+            load_weights(classifier.model, without(model, self._frozen), strict=not self._frozen)
+        return classifier.predict(self._tested)
 
     def _load(self, model: str) -> dict[str, Tensor]:
         return load_file(self._blobs.checked(model))

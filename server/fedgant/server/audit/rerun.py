@@ -14,9 +14,9 @@ from torch import Tensor
 
 from fedgant.common.documents.report import ClientResult
 from fedgant.common.models.classifier import Classifier
-from fedgant.common.tensors.state_dicts import load_weights
+from fedgant.common.tensors.state_dicts import Tensors, load_weights
 from fedgant.server.audit.verify import Verified, refusing_malformed, require_none
-from fedgant.server.scoring.evaluate import head_start, joint_accuracy, logits_of
+from fedgant.server.scoring.evaluate import head_start, joint_accuracy, keep_features, logits_of
 from fedgant.server.scoring.gant.networks import Generator
 from fedgant.server.scoring.gant.test_set import generate_test_set
 from fedgant.server.scoring.gant.train import GantInput, gant_input, train_generator
@@ -70,7 +70,9 @@ class _Rerunner:
 
     def check(self) -> Rerun:
         path, stored = self._folder.path, self._stored
-        joint = logits_of(self._classifier, load_file(self._folder.model), self._x)
+        model = load_file(self._folder.model)
+        keep_features(self._classifier, self._initial_model(), model)
+        joint = logits_of(self._classifier, model, self._x)
         found = Logits(stored.asked, joint, self._auditions(self._x))
         require_none(path, self._false_logits(found))
         moved, problems = self._compare(found)
@@ -79,6 +81,9 @@ class _Rerunner:
         if not METHODS[self._record.method].generates_as_now(self._report.images.shape):
             return Rerun(moved, is_regenerated=False)
         return self._check_test_set(moved)
+
+    def _initial_model(self) -> Tensors:
+        return load_file(self._blobs.checked(self._record.charter.initial_model))
 
     def _auditions(self, x: Tensor) -> dict[str, ClientLogits]:
         return {
@@ -124,8 +129,9 @@ class _Rerunner:
     def _check_test_set(self, moved: float) -> Rerun:
         classifier, record, path = self._classifier, self._record, self._folder.path
         images, seed = classifier.images, record.charter.plan.seed
-        initial = load_file(self._blobs.checked(record.charter.initial_model))
-        start = head_start(logits_of(classifier, initial, self._x), self._stored.asked)
+        start = head_start(
+            logits_of(classifier, self._initial_model(), self._x), self._stored.asked
+        )
         batches = check_sample_batches(classifier, self._sent, lambda _: None)
         load_weights(classifier.model, load_file(self._folder.model))
         given = gant_input(classifier, self._sent, batches, record.scoring)

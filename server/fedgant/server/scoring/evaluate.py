@@ -44,6 +44,7 @@ def evaluate(
     real_test: Images | None,
     show: Show,
 ) -> Evaluation:
+    keep_features(classifier, initial_model, joint_model)
     batches = check_sample_batches(classifier, sent, show)
     load_weights(classifier.model, joint_model)
     gant_evidence = gant_input(classifier, sent, batches, settings)
@@ -68,6 +69,12 @@ def evaluate(
     )
     logits = Logits(test.asked, test.joint, clients, real_test.y if real_test else None)
     return Evaluation(logits, findings, snapshot(generator), test.x)
+
+
+def keep_features(classifier: Classifier, initial_model: Tensors, joint_model: Tensors) -> None:
+    """Lets the layers that the run has not changed run once on an image, for all models."""
+    load_weights(classifier.model, joint_model)
+    classifier.keep_features({n for n, t in joint_model.items() if t.equal(initial_model[n])})
 
 
 def joint_accuracy(evidence: GantInput) -> float:

@@ -37,8 +37,11 @@ def check_sample_batches(
         load_weights(classifier.model, reader.audition_model())
         near = {(place + step) % len(sharers) for step in range(-_NEIGHBOURS, _NEIGHBOURS + 1)}
         for owner, batch in (sharers[other] for other in near - {place}):
-            if len(asked := batch.select(torch.isin(batch.y, own.y))):
-                is_right = classifier.task.is_right(classifier.predict(asked.x), asked.y)
+            if (asked := torch.isin(batch.y, own.y)).any():
+                # A whole batch's features are kept, and serve every reader.
+                predict = classifier.predict
+                logits = predict(batch.x)[asked] if classifier.cut else predict(batch.x[asked])
+                is_right = classifier.task.is_right(logits, batch.y[asked])
                 skills = ((is_right.double() - chance) / (1 - chance)).tolist()
                 by_others[owner.name] += skills
                 of_others[reader.name] += skills

@@ -62,7 +62,8 @@ def generate_test_set(
     images, is_near_copy = generate(generator, workload, seed)
     logits = joint.predict(images.x).nan_to_num(0, 0, 0)
     kept = least_doubted(joint.task.probabilities(logits), keep)
-    return GeneratedSet(images.x[kept], images.y[kept], logits[kept], is_near_copy[kept])
+    x = joint.select(images.x, kept)
+    return GeneratedSet(x, images.y[kept], logits[kept], is_near_copy[kept])
 
 
 @torch.no_grad()

@@ -51,19 +51,22 @@ def gant_input(
 ) -> GantInput:
     shape, evidence = joint.images.shape, [files.evidence for files in sent]
 
-    def view_of(images: Images) -> tuple[Tensor, Tensor]:
-        probabilities = joint.task.probabilities(joint.predict(images.x).nan_to_num(0, 0, 0))
-        return losses.doubt(probabilities), joint.task.is_right(probabilities, images.y)
+    def view_of(*parts: Images) -> tuple[Tensor, Tensor]:
+        logits = torch.cat([joint.predict(part.x) for part in parts]).nan_to_num(0, 0, 0)
+        probabilities, labels = joint.task.probabilities(logits), torch.cat([p.y for p in parts])
+        return losses.doubt(probabilities), joint.task.is_right(probabilities, labels)
 
     if summaries := [part for part in evidence if isinstance(part, Summary)]:
         prototypes = Prototypes(summaries, shape, settings.epsilon)
         labels = prototypes.classes
         x = from_working(prototypes.draw(labels, torch.Generator()).clamp(-1, 1), shape)
         return GantInput(prototypes, labels, *view_of(Images(x, labels)))
-    shared = Images.join([part for part in evidence if isinstance(part, Images)])
-    doubts, is_recognised = view_of(shared)
+    samples = [part for part in evidence if isinstance(part, Images)]
+    shared = Images.join(samples)
+    # Each batch's features are kept from its check.
+    doubts, is_recognised = view_of(*samples) if joint.cut else view_of(shared)
     # A larger batch, which a claimed count can buy, has no more say than the median one.
-    sizes = torch.tensor([len(part) for part in evidence if isinstance(part, Images)])
+    sizes = torch.tensor([len(part) for part in samples])
     batch_weights = (sizes.double().quantile(0.5) / sizes).clamp_max(1)
     batch_weights *= torch.tensor(
         [batches[s.name].credibility if s.name in batches else 1 for s in sent]
