@@ -36,6 +36,7 @@ FEATURES = {
         "compression.model": "8-bit",
         "scoring.cross_check": True,
     },
+    "held-out images": {"evaluation.holdout": 0.2, "training.class_weights": "balanced"},
     "private": {"model": "support.models:CallsCuda", "scoring.evidence": "private"},
     "other libraries' habits": {"model": "support.ecosystem:with_every_habit"},
 }
