@@ -71,3 +71,15 @@ def test_the_first_released_format_can_be_evaluated():
     subprocess.check_call(["tar", "-xf", REPOSITORY / "tests/system/released/format-1.tar.xz"])
     np.savez("site.npz", x=pictures("bag", 4), y=[0, 1, 0, 1])
     assert api.evaluate("finished", "site.npz").class_images[:2] == (2, 2)
+
+
+def test_a_multi_label_table_is_judged_by_the_answers_that_predict_gives():
+    write_results(classes=CLASSES, task="multi-label")
+    files = sorted(write_folder("site", bag=4, trouser=4).rglob("*.png"))
+    labels = ["bag", "bag|trouser", "", "trouser"] * 2
+    rows = (f"{file},{label}" for file, label in zip(files, labels, strict=True))
+    Path("site.csv").write_text("\n".join(["path,labels", *rows]))
+    truth = [[name in label for name in CLASSES] for label in labels]
+    given = [[name in one.labels for name in CLASSES] for one in api.predict(".", "site.csv")]
+    expected = sk.multilabel_confusion_matrix(truth, given).reshape(2, 4)
+    assert np.array_equal(api.evaluate(".", "site.csv").confusion, expected)
