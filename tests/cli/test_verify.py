@@ -531,7 +531,7 @@ def test_scoring_again_keeps_the_first_result_and_marks_other_settings_unofficia
     assert "rescored/2 does not verify" in refusal()
 
 
-@pytest.mark.parametrize(("method", "official"), [(3, False), (4, True)])
+@pytest.mark.parametrize(("method", "official"), [(3, False), (5, False), (6, True)])
 def test_an_older_run_on_large_images_was_agreed_under_another_method(
     monkeypatch, method, official
 ):

@@ -1,7 +1,7 @@
 """The ways to generate a test set from one federation's evidence."""
 
 import dataclasses
-from functools import cached_property
+from functools import cached_property, partial
 
 from benchmarks.scores.federations import CLASSES
 from benchmarks.scores.large.backbone import features_of, whole_classifier
@@ -14,6 +14,7 @@ from fedgant.server.scoring.gant.drafts import Blends, Crops
 from fedgant.server.scoring.gant.networks import Generator
 from fedgant.server.scoring.gant.test_set import Workload, generate, workload_for
 from fedgant.server.scoring.gant.train import gant_input, train_generator
+from fedgant.server.scoring.methods import CURRENT_METHOD
 from fedgant.server.scoring.sample_batches import check_sample_batches
 
 _UNTRAINED_PER_CLASS = 30
@@ -32,7 +33,8 @@ class Candidates:
             "Blends at 32 pixels, untrained": self._cached("blends-32", self._small_blends),
             "Blends at full size, untrained": self._cached("blends", self._full_blends),
             "Crops at half size, untrained": self._cached("crops-halved", self._halved_crops),
-            "`share`": self._cached("default", self._default),
+            "`share`": self._cached("four-a-step", self._default),
+            "`share`, by method 5": self._cached("default", partial(self._default, 5)),
             "`share`, private, ε = 2": self._cached("private", self._private),
         }
 
@@ -41,8 +43,8 @@ class Candidates:
         label = f"{federation.data}-{self._side}/{name}-{federation.draw}"
         return features_of(label, self._side, make_images)
 
-    def _default(self):
-        return self._trained(self._reading, ScoringSettings())
+    def _default(self, method=CURRENT_METHOD):
+        return self._trained(self._reading, ScoringSettings(), method)
 
     def _private(self):
         settings, spec = ScoringSettings(evidence="private"), self._joint.images
@@ -65,9 +67,9 @@ class Candidates:
         workload = Workload(0, _UNTRAINED_PER_CLASS, _UNTRAINED_PER_CLASS, self._shape)
         return generate(Generator(drafts, self._shape, CLASSES), workload, self._run.plan.seed)[0]
 
-    def _trained(self, reading, settings):
+    def _trained(self, reading, settings, method=CURRENT_METHOD):
         seed, steps = self._run.plan.seed, range(settings.gant.steps)
-        generator = train_generator(self._joint, reading, settings.gant, seed, steps)
+        generator = train_generator(self._joint, reading, settings.gant, seed, steps, method)
         return generate(generator, workload_for(self._shape, len(reading.drafts.classes)), seed)[0]
 
     @cached_property

@@ -162,7 +162,9 @@ class _Rerunner:
         joint, gant = self._classifier, self._record.scoring.gant
         seed = self._record.charter.plan.seed
         load_weights(joint.model, load_file(self._folder.model))
-        generator = train_generator(joint, given, gant, seed, range(gant.steps))
+        generator = train_generator(
+            joint, given, gant, seed, range(gant.steps), self._record.method
+        )
         if torch.equal(generator.offsets, stored.offsets):
             return Rerun(moved, is_regenerated=True)
         test = generate_test_set(generator, joint, gant.keep, seed)

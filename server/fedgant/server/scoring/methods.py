@@ -24,6 +24,8 @@ class Method:
     estimator: Estimator
     crops_large_images: bool
     """Whether its test set of large images is made from crops, and not from small blends."""
+    crops_a_step: int = 8
+    """How many of those GANT trains on in a step. Each costs a pass to the image and back."""
 
     def generates_as_now(self, shape: tuple[int, int, int]) -> bool:
         """Whether it makes a test set of images of this shape as the current method does."""
@@ -34,13 +36,15 @@ class Method:
         """Whether it scores a run on images of this shape as the current method does."""
         current = METHODS[CURRENT_METHOD]
         is_same_game = (self.score, self.estimator) == (current.score, current.estimator)
-        return is_same_game and self.generates_as_now(shape)
+        trains_alike = not is_large(shape) or self.crops_a_step == current.crops_a_step
+        return is_same_game and trains_alike and self.generates_as_now(shape)
 
 
 METHODS = {
     **dict.fromkeys((1, 2, 3), Method(score_by_votes, shapley_values, crops_large_images=False)),
     # A release that knows only method 4 would take the codes in a report of method 5 for forged.
-    # Method 6 counts the samples behind each class, and warns of few.
-    **dict.fromkeys((4, 5, 6), Method(score_by_votes, shapley_values, crops_large_images=True)),
+    **dict.fromkeys((4, 5), Method(score_by_votes, shapley_values, crops_large_images=True)),
+    # It also counts the samples behind each class, and warns of few.
+    6: Method(score_by_votes, shapley_values, crops_large_images=True, crops_a_step=4),
 }
 CURRENT_METHOD = max(METHODS)

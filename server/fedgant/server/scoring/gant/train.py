@@ -27,6 +27,7 @@ from fedgant.server.scoring.gant.prototypes import Prototypes
 from fedgant.server.scoring.gant.test_set import workload_for
 from fedgant.server.scoring.inputs import ClientFiles
 from fedgant.server.scoring.measurements import BatchCheck
+from fedgant.server.scoring.methods import CURRENT_METHOD, METHODS
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,7 @@ def train_generator(
     settings: GantSettings,
     seed: int,
     steps: Iterable[int],
+    method: int = CURRENT_METHOD,
 ) -> Generator:
     """Trains GANT's generator.
 
@@ -150,6 +152,8 @@ def train_generator(
         generator.parameters(), drafts.LEARNING_RATE, _ADAM_BETAS, fused=True
     )
     batch_size = workload_for(shape, len(held)).training_batch
+    if isinstance(drafts, Crops):
+        batch_size = METHODS[method].crops_a_step
     for _ in steps:
         # Classes are drawn equally often, however little of one is held.
         labels = drafts.classes[torch.randint(len(drafts.classes), [batch_size], generator=random)]
