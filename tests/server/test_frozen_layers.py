@@ -33,7 +33,7 @@ def test_only_the_head_travels_and_changes(changes):
     assert {name for name in initial if not torch.equal(initial[name], final[name])} == head
     diff = state.rounds[-1].diffs["a"]
     assert {name.partition("\n")[0] for name in load_file(blobs.path(diff.file))} == head
-    assert [round_.bytes_down for round_ in state.rounds] == [diff.size] * 2
+    assert [round_.bytes_down for round_ in state.rounds] == [0, diff.size]
     # So small a head cannot be told from noise, and must not be taken for it.
     assert state.rounds[0].inspections["a"].pattern is None
     assert Path("state/model.safetensors").read_bytes() == served.folder.model.read_bytes()

@@ -68,7 +68,7 @@ def test_without_augmentation_the_diffs_are_those_of_the_whole_model(task, train
 
 
 @pytest.mark.parametrize(
-    ("augment", "count"), [(False, 1), (["flip"], 2), (["rotate", "flip"], 4), (["crop"], 4)]
+    ("augment", "count"), [(False, 1), (["flip"], 2), (["rotate", "flip"], 3), (["crop"], 3)]
 )
 def test_the_backbone_runs_once_on_each_view_and_on_each_held_out_image(augment, count):
     site = Site(augment)
@@ -87,9 +87,10 @@ def test_the_backbone_runs_once_on_each_view_and_on_each_held_out_image(augment,
 def test_views_go_through_every_flip_and_epochs_draw_from_all_of_them():
     site = Site(["flip", "vertical-flip"])
     site.classifier.keep_features(site.frozen, for_training=True)
-    made = views.make_views(site.classifier, X, 4, 0, int)
+    made = views.Views(site.classifier, X, 4, 0)
+    made.compute(int)
     flipped = [X, X.flip(3), X.flip(2), X.flip(2, 3)]
-    expected = torch.stack([site.classifier.features([x], len(x)) for x in flipped], 1)
+    expected = torch.stack([site.classifier.features(x) for x in flipped], 1)
     distances = torch.cdist(made.features.view(4, len(X), -1).transpose(0, 1), expected)
     assert distances.argmin(2).sort(1).values.tolist() == [[0, 1, 2, 3]] * len(X)
     assert not distances.argmin(2)[:, 0].any()
@@ -108,6 +109,22 @@ def test_a_restart_or_another_client_on_the_same_model_changes_no_bit():
     steady = trainer.train_round(2, without(base, shared.frozen), int)
     again = restarted.trainer().train_round(2, base, int)
     torch.testing.assert_close(dict(steady.diff), dict(again.diff), atol=0, rtol=0)
+
+
+def test_a_client_whose_rounds_close_too_soon_goes_on_with_its_features():
+    def closing():
+        if site.images >= number * len(DATA):
+            raise TimeoutError
+
+    site, steady = Site(["crop"]), Site(["crop"])
+    site.classifier.keep_features(site.frozen, for_training=True)
+    site.images, trainer = 0, site.trainer()
+    for number in (1, 2):
+        with pytest.raises(TimeoutError):
+            trainer.train_round(number, site.initial, closing)
+    losses = trainer.train_round(3, site.initial, int).epoch_losses
+    assert site.images == 3 * len(DATA)
+    assert losses == steady.trainer().train_round(3, steady.initial, int).epoch_losses
 
 
 def test_other_frozen_weights_give_other_features():

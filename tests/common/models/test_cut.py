@@ -103,7 +103,7 @@ def test_the_head_alone_gives_the_models_logits_and_keeps_its_dropout(name):
     for weight in classifier.parameters():
         if weight.requires_grad:
             weight.detach().normal_(std=0.1)
-    features = classifier.features(X.split(3), len(X))
+    features = torch.cat([classifier.features(x) for x in X.split(3)])
     whole = classifier.eval()(X)
     rounding = 0.02 if name == "bfloat16" else 1e-5
     torch.testing.assert_close(classifier.predict_from(features), whole, rtol=0, atol=rounding)

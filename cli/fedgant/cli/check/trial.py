@@ -10,13 +10,7 @@ import torch
 from fedgant.cli.check.rehearsal import failing_as
 from fedgant.cli.check.site import Site
 from fedgant.client.training.loop import batches, train, warn_about_precision
-from fedgant.client.training.views import (
-    Views,
-    count_views,
-    describe,
-    describe_refusal,
-    make_views,
-)
+from fedgant.client.training.views import Views, count_views, describe, describe_refusal
 from fedgant.common.config.user_code import is_factory
 from fedgant.common.data.images import Images
 from fedgant.common.errors import InputError
@@ -57,8 +51,8 @@ def _try_views(preparation: Preparation, images: Images) -> tuple[Images, Views 
     batch = images.select(torch.arange(min(len(images), plan.training.batch_size)))
     try:
         count = count_views(classifier, preparation.frozen, plan, len(images))
-        start = time.perf_counter()
-        views = make_views(classifier, batch.x, 1, plan.seed, lambda: None)
+        views, start = Views(classifier, batch.x, 1, plan.seed), time.perf_counter()
+        views.compute(lambda: None)
     except NoCutError as refusal:
         return images, None, f" {describe_refusal(refusal)}"
     once = _roughly((time.perf_counter() - start) / len(batch) * count * len(images))

@@ -11,7 +11,7 @@ from torch import Tensor
 from fedgant.client.evidence import set_aside_samples
 from fedgant.client.training.loop import TrainingStep, train
 from fedgant.client.training.optimizer import scheduled_lr
-from fedgant.client.training.views import Views, count_views, describe, describe_refusal, make_views
+from fedgant.client.training.views import Views, count_views, describe, describe_refusal
 from fedgant.common import logs
 from fedgant.common.config.settings import TrainingSettings
 from fedgant.common.config.user_code import is_factory
@@ -161,20 +161,23 @@ class Trainer:
 
     def _current_views(self, before_step: Callable[[], None]) -> Views | None:
         """The kept features, which are computed if the backbone is new. None if there are none."""
-        classifier, views = self._classifier, self._views
-        if not self._may_keep_features or (views and views.are_of(classifier)):
-            return views
-        self._views, start = None, time.monotonic()
+        if not self._may_keep_features:
+            return None
+        classifier, start = self._classifier, time.monotonic()
         try:
             if self._step:
                 raise NoCutError("a training step of your own is given the images")
             count = count_views(classifier, self._frozen, self._plan, len(self.data))
-            seed = derive_seed(self._seed, "views")
-            self._views = make_views(classifier, self.data.x, count, seed, before_step)
-            took = format_duration(time.monotonic() - start)
-            _logger.info(f"{describe(classifier, count, len(self.data))} That took {took}.")
+            if not self._views or self._views.are_stale:
+                self._views = Views(
+                    classifier, self.data.x, count, derive_seed(self._seed, "views")
+                )
+            if not self._views.are_computed:
+                _logger.info(describe(classifier, count, len(self.data)))
+                self._views.compute(before_step)
+                _logger.info(f"The features took {format_duration(time.monotonic() - start)}.")
         except NoCutError as refusal:
-            self._may_keep_features = False
+            self._may_keep_features, self._views = False, None
             _logger.info(describe_refusal(refusal))
         return self._views
 

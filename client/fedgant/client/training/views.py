@@ -4,8 +4,7 @@ A view is one fixed, augmented form of an image. Each epoch takes one of an imag
 """
 
 import math
-from collections.abc import Callable, Iterator, Set
-from dataclasses import dataclass
+from collections.abc import Callable, Set
 
 import torch
 from torch import Tensor
@@ -17,25 +16,52 @@ from fedgant.common.plan import Plan
 from fedgant.common.text import counted
 
 
-@dataclass(frozen=True)
 class Views:
     """The features of every view of a client's images."""
 
-    features: Tensor
-    """View after view, with a row for each image. The first view is not augmented."""
-    count: int
-    fingerprint: bytes
-    """Of the backbone that gave them."""
+    def __init__(self, classifier: Classifier, x: Tensor, count: int, seed: int) -> None:
+        """Makes room for `count` views of each image, which `compute` fills."""
+        cut = classifier.cut
+        assert cut
+        self.features = torch.empty(count * len(x), cut.values, dtype=cut.dtype)
+        """View after view, with a row for each image. The first view is not augmented."""
+        self._classifier, self._x, self._count = classifier, x, count
+        self._fingerprint, self._done = cut.fingerprint(), 0
+        self._augmenter, random = Augmenter(classifier.images), torch.Generator().manual_seed(seed)
+        self._draws = self._augmenter.draw_views(len(x), count, random, classifier.device)
 
-    def are_of(self, classifier: Classifier) -> bool:
-        return classifier.cut is not None and classifier.cut.fingerprint() == self.fingerprint
+    @property
+    def are_stale(self) -> bool:
+        """Whether the model has another backbone by now."""
+        cut = self._classifier.cut
+        return cut is None or cut.fingerprint() != self._fingerprint
+
+    @property
+    def are_computed(self) -> bool:
+        return self._done == len(self.features)
+
+    def compute(self, before_batch: Callable[[], None]) -> None:
+        """Runs the backbone. If `before_batch` raises, the next call goes on from there.
+
+        So a client for which this takes longer than a round still gets to the end of it.
+        """
+        classifier = self._classifier
+        while not self.are_computed:
+            before_batch()
+            view, start = divmod(self._done, len(self._x))
+            batch = slice(start, start + classifier.batch_size)
+            x = self._x[batch].to(classifier.device)
+            if view:
+                x = self._augmenter.apply(x, self._draws[view - 1], batch)
+            found = classifier.features(x, check=not self._done)
+            self.features[self._done : self._done + len(x)] = found
+            self._done += len(x)
 
     def pick(self, images: Tensor, random: torch.Generator) -> Tensor:
         """The row of a random view for each of these images."""
-        if self.count == 1:
+        if self._count == 1:
             return images
-        views = torch.randint(self.count, images.shape, generator=random)
-        return views * (len(self.features) // self.count) + images
+        return torch.randint(self._count, images.shape, generator=random) * len(self._x) + images
 
 
 def count_views(classifier: Classifier, frozen: Set[str], plan: Plan, images: int) -> int:
@@ -58,24 +84,6 @@ def count_views(classifier: Classifier, frozen: Set[str], plan: Plan, images: in
             f"{_megabytes(limit)}. Freeze more layers{', or lower training.views' * (count > 1)}"
         )
     return count
-
-
-def make_views(
-    classifier: Classifier, x: Tensor, count: int, seed: int, before_batch: Callable[[], None]
-) -> Views:
-    """Runs the backbone on `count` views of each image. `before_batch` may raise."""
-    augmenter, device, size = Augmenter(classifier.images), classifier.device, classifier.batch_size
-    random = torch.Generator().manual_seed(seed)
-
-    def batches() -> Iterator[Tensor]:
-        for draws in [[], *augmenter.draw_views(len(x), count, random, device)]:
-            for batch in (slice(start, start + size) for start in range(0, len(x), size)):
-                before_batch()
-                yield augmenter.apply(x[batch].to(device), draws, batch) if draws else x[batch]
-
-    assert classifier.cut
-    features = classifier.features(batches(), count * len(x))
-    return Views(features, count, classifier.cut.fingerprint())
 
 
 def describe(classifier: Classifier, count: int, images: int) -> str:

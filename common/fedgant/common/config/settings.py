@@ -136,7 +136,7 @@ class TrainingSettings(Section):
     freeze: Words = ()
     """Layers that are neither trained nor sent: names such as `[conv1, layer1]`, patterns such as
     `blocks.?`, or `backbone` for all but the head."""
-    views: int = Field(default=4, ge=0, le=1000)
+    views: int = Field(default=3, ge=0, le=1000)
     """A frozen backbone runs once on each image or, with augmentation, on this many fixed forms of
     it. 0 runs it in every epoch, on fresh ones."""
     threads: int = Field(default=1, ge=1, le=256)

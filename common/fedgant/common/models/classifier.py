@@ -71,7 +71,7 @@ class Classifier(nn.Module):
                 if (features := self._kept_features(x, self.cut)) is not None:
                     return self.predict_from(features)
                 # The same arithmetic, so that no result depends on what else is in memory.
-                return torch.cat([self.predict_from(self.features([b], len(b))) for b in batches])
+                return torch.cat([self.predict_from(self.features(b)) for b in batches])
         return torch.cat([self(self._fitted(batch)) for batch in batches]).cpu()
 
     def keep_features(self, frozen: Set[str], for_training: bool = False) -> str | None:
@@ -86,23 +86,18 @@ class Classifier(nn.Module):
         return self._refusal
 
     @torch.no_grad()
-    def features(self, batches: Iterable[Tensor], count: int) -> Tensor:
-        """The features on the CPU of `count` images in all.
+    def features(self, batch: Tensor, check: bool = True) -> Tensor:
+        """The features of one batch, on the CPU.
 
-        It raises `NoCutError` unless, on the first batch, the head gives the whole model's logits.
+        With `check`, it raises `NoCutError` unless the head gives the whole model's logits.
         """
         assert self.cut
         self.eval()
-        features, done = torch.empty(0), 0
-        for batch in batches:
-            x = self.normalised(self._fitted(batch))
-            with using(self.device):
-                found = self.cut.features(x) if done else self.cut.checked_features(x, self._read)
-            if not done:
-                features = torch.empty(count, self.cut.values, dtype=found.dtype)
-            features[done : done + len(x)] = found.cpu()
-            done += len(x)
-        return features
+        x = self.normalised(self._fitted(batch))
+        with using(self.device):
+            return (
+                self.cut.checked_features(x, self._read) if check else self.cut.features(x)
+            ).cpu()
 
     def head(self, features: Tensor) -> Tensor:
         """The logits of the images that have these features, in the model's present mode."""
@@ -131,7 +126,11 @@ class Classifier(nn.Module):
             used = sum(features.nbytes for _, features in self._kept.values())
             if used + len(x) * cut.bytes > MAX_FEATURE_BYTES:
                 return None
-            self._kept[x] = fingerprint, self.features(x.split(self.batch_size), len(x))
+            room = torch.empty(len(x), cut.values, dtype=cut.dtype)
+            for start in range(0, len(x), self.batch_size):
+                batch = slice(start, start + self.batch_size)
+                room[batch] = self.features(x[batch], check=not start)
+            self._kept[x] = fingerprint, room
         features: Tensor = self._kept[x][1]
         return features
 

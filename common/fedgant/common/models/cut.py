@@ -8,6 +8,7 @@ A skipped layer returns a stand-in: what it gave for images of NaN. Whatever rea
 from the images by another way than the cut therefore shows as NaN, whatever the weights are.
 """
 
+import functools
 import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Set
@@ -77,7 +78,9 @@ class Cut:
         self._sizes = [math.prod(shape) for shape, _ in self._parts.values()]
         self.values = sum(self._sizes)
         """In the features of one image."""
-        self.bytes = self.values * max((d.itemsize for _, d in self._parts.values()), default=0)
+        dtypes = (dtype for _, dtype in self._parts.values())
+        self.dtype = functools.reduce(torch.promote_types, dtypes, torch.bool)
+        self.bytes = self.values * self.dtype.itemsize
         self._frozen_weights = [p for name, p in model.named_parameters() if name in frozen]
         # The head's own statistics change in every round, and do not bear on the features.
         self._with_buffers = [
