@@ -12,6 +12,16 @@ def cpu_seconds(pid):
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
+def family_cpu_seconds(pid):
+    """Of a process and all its descendants, those that have ended included."""
+    with contextlib.suppress(OSError):
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        own = sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+        lists = Path(f"/proc/{pid}/task").glob("*/children")
+        return own + sum(family_cpu_seconds(c) for file in lists for c in file.read_text().split())
+    return 0
+
+
 def peak_bytes(pid):
     """The most that it has had resident, mapped libraries and files included."""
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) << 10
