@@ -13,6 +13,7 @@ from sklearn import metrics
 
 from fedgant.cli.verify import verify_folder
 from fedgant.common.errors import FedgantError
+from fedgant.common.evaluation.sums import Sums
 from fedgant.common.tensors.compression import compress, expand
 from fedgant.server.storage.folders import RunFolder
 from support.commands import fedgant, flags
@@ -120,6 +121,27 @@ def test_weights_by_name_train_as_the_same_balanced_ones_do():
     weights = f"{{trouser: 10, bag: {160 / 2 / 152}}}"
     run("named", WEIGHTED | {"training.class_weights": weights, "scoring.evidence": "none"})
     assert report_of("named")["model_sha256"] == report_of(RUN)["model_sha256"]
+
+
+@pytest.mark.parametrize(("shared", "with_scores"), [(True, {"final"}), (False, set())])
+def test_counts_by_score_leave_only_where_they_are_pooled(shared, with_scores):
+    settings = WEIGHTED | {"evaluation.metric": "f1", "evaluation.share_scores": shared}
+    run("sparing", settings)
+    folder, evaluation = RunFolder(Path("sparing")), report_of("sparing")["evaluation"]
+    state = folder.store.load()
+    sent = {
+        "audition": state.clients["north"].alone,
+        "round": state.rounds[-1].tests.sums["north"],
+        "final": state.final_tests.sums["north"],
+    }
+    for what, stored in sent.items():
+        bins = Sums.decode(folder.blobs.path(stored.file).read_bytes(), 2, False).histograms[1].bins
+        assert (bins.tolist() != [-rank for rank in range(len(bins))]) == (what in with_scores)
+    exact = by_scikit_learn(load_file(folder.model), "north")["auroc"]
+    assert evaluation["sites"]["north"]["joint"]["auroc"] == pytest.approx(exact)
+    pooled = evaluation["pooled"]
+    assert (pooled["auroc"] is not None) == bool(pooled["thresholds"]) == shared
+    assert any("sent no counts by score" in note for note in evaluation["notes"]) != shared
 
 
 def test_a_weight_for_an_unknown_class_is_refused_before_the_run():

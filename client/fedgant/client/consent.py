@@ -98,10 +98,12 @@ def disclosure(
     ]
     seen = "image count"
     if plan.holdout or options.validation is not None:
-        lines += [
-            "  - how each round's model does on its held-out images, as counts by class and score,",
-            "    with no image and no patient's id",
-        ]
+        lines.append("  - how each model does on its held-out images, as counts by class and rank")
+        if plan.share_scores:
+            lines += [
+                "  - for a pooled AUROC, their counts by score. These are fine enough to show",
+                "    single scores with their classes, though not whose they are",
+            ]
     if is_late and plan.evidence != "none":
         lines.append(
             "Round 1 has started, so no audition, image or summary is sent. A client that has not "

@@ -9,6 +9,7 @@ from fedgant.client.connection import Connection
 from fedgant.client.state_folder import StateFolder
 from fedgant.client.validation import InvalidResponseError
 from fedgant.common import logs
+from fedgant.common.config.settings import AREAS
 from fedgant.common.data.images import Images
 from fedgant.common.documents.receipt import AUDITION_TEST, FINAL_TEST, Receipt, Tested
 from fedgant.common.evaluation.gain import gain_interval
@@ -30,12 +31,14 @@ class HeldOut:
         self,
         images: Images,
         metric: str,
+        shares_scores: bool,
         connection: Connection,
         folder: StateFolder,
         receipt: Receipt,
     ) -> None:
         self.images = images
         self._metric = metric
+        self._shares_scores = shares_scores
         self._connection = connection
         self._folder = folder
         self._receipt = receipt
@@ -58,6 +61,10 @@ class HeldOut:
     def submit(self, task: pb.Task, logits: Tensor) -> pb.Verdict:
         key, labels, groups, gain = _key(task), self.images.y, self.images.groups, None
         sums = Sums.of(logits, labels, groups)
+        # Counts by score say the most about single images, so they go only where they are pooled.
+        are_pooled = task.kind == pb.Task.EVALUATE and (task.final or self._metric in AREAS)
+        if not (are_pooled and self._shares_scores):
+            sums = sums.without_scores()
         if task.final and (alone := self._audition_logits()) is not None:
             gain = gain_interval(logits, alone, labels, groups, self._metric)
         value = value_of(sums, self._metric)

@@ -146,7 +146,7 @@ def _take_part(
         feed.on_wanted = Resender(plan, options, connection, folder, trainer, receipt).ask
         held_out = None
         if unseen := data.load_held_out(seat):
-            held_out = HeldOut(unseen, offer.metric, connection, folder, receipt)
+            held_out = HeldOut(unseen, offer.metric, plan.share_scores, connection, folder, receipt)
         Participant(
             offer, receipt, summary, connection, feed, trainer, shared, folder, held_out
         ).work()

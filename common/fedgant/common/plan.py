@@ -70,6 +70,7 @@ class Plan(Section):
     """Of a private summary, and null with other evidence."""
     compression: CompressionSettings = CompressionSettings()
     holdout: float = Field(default=0.0, ge=0, le=0.5)
+    share_scores: bool = True
 
     @model_validator(mode="after")
     def _epsilon_goes_with_private(self) -> Self:

@@ -39,6 +39,8 @@ from fedgant.common.limits import MAX_CLIENTS
 Aggregator = Literal["mean", "median", "trimmed-mean"]
 Compression = Literal["none", "16-bit", "8-bit"]
 MetricName = Literal["accuracy", "balanced-accuracy", "auroc", "auprc", "f1"]
+AREAS = ("auroc", "auprc")
+"""The metrics that rest on the order of all images' scores."""
 Schedule = Literal["constant", "linear", "cosine", "exponential"]
 
 MAX_CLASS_WEIGHT = 1e6
@@ -220,6 +222,9 @@ class EvaluationSettings(Section):
     is measured on the held-out images or, with none, on `data.test`."""
     keep: Annotated[Literal["last", "best"], Keyword] = "last"
     """`last` or `best`: which round's model is the result."""
+    share_scores: bool = True
+    """False keeps the held-out images' counts by score at the sites. There is then no pooled AUROC,
+    AUPRC, curve or threshold."""
     stop_on: Annotated[Literal["loss", "metric"], Keyword] = "loss"
     """What `federation.patience` watches. `loss` is the test loss or, with no test set, the
     training loss. The default is `metric` once any other key of this section is given."""
@@ -228,6 +233,13 @@ class EvaluationSettings(Section):
     @classmethod
     def _stops_on_the_metric(cls, value: Any) -> Any:
         return {"stop_on": "metric", **value} if value and isinstance(value, dict) else value
+
+    @field_validator("share_scores")
+    @classmethod
+    def _areas_need_scores(cls, shares: bool, info: ValidationInfo) -> bool:
+        if not shares and (metric := info.data.get("metric")) in AREAS:
+            raise ValueError(f"a pooled {metric} needs them; choose another evaluation.metric")
+        return shares
 
 
 class GantSettings(Section):

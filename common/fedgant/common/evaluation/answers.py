@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedgant.common.config.settings import AREAS
 from fedgant.common.evaluation.histogram import Histogram, bins_of
 from fedgant.common.evaluation.intervals import Flags, Floats, Integers
 
 MAX_SCORES = 5_000_000
 MAX_SCORED_CLASSES = 1000
 """Past either limit there are no histograms, and so no AUROC, AUPRC, curves or thresholds."""
-AREAS = ("auroc", "auprc")
 MEANS = ("balanced-accuracy", "f1", *AREAS)
 """The metrics that are means over classes."""
 _LOGITS_AT_ONCE = 1 << 20

@@ -173,7 +173,10 @@ def _few(metrics: Metrics, classes: Sequence[str]) -> str | None:
 
 def _undefined(metrics: Metrics, metric: str) -> str | None:
     if metrics.auroc is None and metrics.balanced_accuracy is not None:
-        return "There are too many images or classes for AUROC, AUPRC and their curves."
+        return (
+            "AUROC, AUPRC and their curves are missing, since a site sent no counts by score or "
+            "there are too many images or classes."
+        )
     if metrics.value(metric) is None:
         return f"The tested images lack a class that {metric} needs, so it has no value."
     return None

@@ -3,9 +3,9 @@
 from statistics import fmean
 from typing import Any, get_args
 
-from fedgant.common.config.settings import MetricName
+from fedgant.common.config.settings import AREAS, MetricName
 from fedgant.common.documents.evaluation import CalibrationBin, Interval, Metrics
-from fedgant.common.evaluation.answers import AREAS, MEANS
+from fedgant.common.evaluation.answers import MEANS
 from fedgant.common.evaluation.curves import (
     WANTED_SENSITIVITIES,
     precision_recall_curve,
@@ -159,7 +159,9 @@ def _curves(sums: Sums, histograms: list[Histogram | None]) -> dict[str, Any]:
         ],
         "thresholds": [
             threshold_for(wanted, sums.histograms[1], _independent(sums, 1)[0])
-            for wanted in (WANTED_SENSITIVITIES if _has_two_classes(sums) else ())
+            for wanted in (
+                WANTED_SENSITIVITIES if _has_two_classes(sums) and sums.has_scores else ()
+            )
         ],
     }
 

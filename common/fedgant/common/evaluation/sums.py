@@ -5,12 +5,13 @@ They hold no image, no id and no order. docs/evaluation.md says what they do rev
 
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from torch import Tensor
 
-from fedgant.common.evaluation.answers import AREAS, MEANS, Answers, ClassAnswers, scored_classes
+from fedgant.common.config.settings import AREAS
+from fedgant.common.evaluation.answers import MEANS, Answers, ClassAnswers, scored_classes
 from fedgant.common.evaluation.histogram import LAST_BIN, Histogram
 from fedgant.common.evaluation.intervals import Floats, design_effect
 from fedgant.common.evaluation.proportions import Proportion
@@ -26,6 +27,7 @@ TENTHS = 10
 _FEWEST_GROUPS = 8
 """On fewer, even a rounded measure could tell, so a cautious constant is sent in its place."""
 _CAUTIOUS_OVERLAP = 2
+_COARSE_UNIT = UNIT >> 6
 _MAX_LOSS = 10_000
 _MAX_IMAGES = 10**9
 
@@ -34,6 +36,8 @@ def _shapes(classes: int, is_multi_label: bool) -> dict[str, tuple[int, ...]]:
     by_class, has_confusion = (classes, len(Proportion._fields)), classes <= MAX_CONFUSION_CLASSES
     return {
         "images": (),
+        # The sets whose histograms have ranks in place of scores.
+        "ranked_only": (),
         # Images with a logit that is NaN.
         "not_a_number": (),
         "loss": (),
@@ -107,12 +111,31 @@ class Sums:
     def by_class(self, proportion: str) -> list[Proportion]:
         return [Proportion(*row) for row in self.totals[proportion].tolist()]
 
+    @property
+    def has_scores(self) -> bool:
+        return not self.totals["ranked_only"]
+
+    def without_scores(self) -> "Sums":
+        """Keeps only the order of the histograms' bins, and coarse sums of probabilities.
+
+        The order gives this set's own AUROC and AUPRC, and cannot be pooled with another's.
+        """
+        ranks = {
+            index: replace(one, bins=-np.arange(len(one.bins)))
+            for index, one in self.histograms.items()
+        }
+        calibration = self.totals["calibration"].copy()
+        calibration[2] = np.rint(calibration[2] / _COARSE_UNIT) * _COARSE_UNIT
+        totals = self.totals | {"ranked_only": np.ones(()), "calibration": calibration}
+        return replace(self, totals=totals, histograms=ranks)
+
     def merge(self, *others: "Sums") -> "Sums":
         parts = (self, *others)
         totals = {name: np.sum([part.totals[name] for part in parts], 0) for name in self.totals}
+        scored = scored_classes(float(totals["images"]), self.classes, self.is_multi_label)
         histograms = {
             index: Histogram.merged([part.histograms[index] for part in parts])
-            for index in scored_classes(float(totals["images"]), self.classes, self.is_multi_label)
+            for index in (() if others and totals["ranked_only"] else scored)
         }
         return Sums(self.classes, self.is_multi_label, totals, histograms)
 

@@ -51,7 +51,7 @@ def _plan_differences(charter: Charter) -> Iterator[str]:
     expected: dict[str, Any] = {
         **{key: settings[key] for key in ("seed", "model", "training", "compression", "audition")},
         **{key: scoring[key] for key in ("evidence", "samples_per_client")},
-        "holdout": settings["evaluation"]["holdout"],
+        **{key: settings["evaluation"][key] for key in ("holdout", "share_scores")},
         "rounds": settings["federation"]["rounds"],
         "epsilon": scoring["epsilon"] if scoring["evidence"] == "private" else None,
     }

@@ -116,6 +116,7 @@ def prepare(
         compression=settings.compression,
         audition=settings.audition,
         holdout=settings.evaluation.holdout,
+        share_scores=settings.evaluation.share_scores,
         evidence=settings.scoring.evidence,
         samples_per_client=settings.scoring.samples_per_client,
         epsilon=settings.scoring.epsilon if settings.scoring.evidence == "private" else None,
