@@ -7,6 +7,7 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
+from statistics import fmean
 
 import nbformat
 import pytest
@@ -22,7 +23,9 @@ SITES = ["sites/north", "sites/south", "sites/east"]
 @pytest.fixture(autouse=True)
 def _examples():
     shutil.copytree(
-        REPOSITORY / "examples", "examples", ignore=shutil.ignore_patterns("runs", "sites")
+        REPOSITORY / "examples",
+        "examples",
+        ignore=shutil.ignore_patterns("runs", "sites", "hospitals"),
     )
     runpy.run_path("examples/make_sites.py")
 
@@ -78,6 +81,34 @@ def test_a_pretrained_timm_model_learns_with_only_its_head_sent():
     (round_,) = api.run("examples/pretrained.yaml", quick, data=SITES, model=model).report.rounds
     assert round_.accuracy > 0.5
     assert round_.bytes_up < 3 * 11_000
+
+
+def test_hospitals_with_a_rare_disease_do_better_together(launch):
+    try:
+        runpy.run_path("examples/timm_model.py")["build"](2, 3)
+    except OSError:
+        pytest.skip("the pretrained weights cannot be fetched")
+    runpy.run_path("examples/make_hospitals.py")["write_hospitals"](Path("hospitals"), seed=0)
+    data = [f"--data={table}" for table in sorted(Path("hospitals").glob("*.csv"))]
+    # The scoring comes after the evaluation, and cannot change it.
+    command = launch(
+        "run", "examples/hospitals.yaml", *data, "--out=run", "--set=scoring.gant.steps=1"
+    )
+    output, evaluation = command.finish(), api.read_report("run").evaluation
+    sites = evaluation.sites
+    alone = fmean(site.alone.balanced_accuracy for site in sites.values())
+    joint = fmean(site.joint.balanced_accuracy for site in sites.values())
+    assert min(joint, evaluation.pooled.balanced_accuracy) > alone + 0.03
+    assert evaluation.pooled.recall[1] > 0.5
+    assert (evaluation.warnings, evaluation.test) == ((), None)
+    assert 2 * evaluation.pooled.groups < evaluation.pooled.images
+    assert f"{evaluation.pooled.balanced_accuracy:.1%} held-out balanced accuracy" in output
+    gains = (
+        Path("run/report.html").read_text().split("<h2>Who gained</h2>")[1].split("</section>")[0]
+    )
+    shown = dict(re.findall(r'(?s)<bdi>(\w+)</bdi>.*?class="gain"><b>(.*?)</b>', gains))
+    assert shown == {name: f"{100 * site.gain:+z.1f}" for name, site in sites.items()}
+    assert sorted(shown) == ["east", "north", "south", "west"]
 
 
 def test_the_mnist_config_runs_on_a_stand_in(launch):

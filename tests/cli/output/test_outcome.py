@@ -66,6 +66,7 @@ def test_alone_is_set_against_joint(printed):
     site = report["evaluation"]["sites"]["a"]
     row = f"a {site['alone']['auroc']:.3f} {site['joint']['auroc']:.3f} {site['gain']:+.3f}"
     assert "{} {:+.3f} to {:+.3f} Gained".format(row, *site["gain_interval"]) in printed(report)
+    assert any(line.startswith("These gains are on the high side.") for line in printed(report))
     lines = printed(report, has_report=False)
     assert row in lines
     assert "A small gain or loss could be chance. The report says which are." in lines

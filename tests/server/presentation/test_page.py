@@ -206,6 +206,7 @@ def test_a_gain_within_its_interval_is_not_called_one(tab):
         "1 of 5 clients clearly gained. 1 did clearly better alone. For 1, the difference could be "
         "chance. For 2, there is too little to tell by."
     )
+    assert texts(tab, "#gains p")[1].startswith("These gains are on the high side.")
 
 
 @pytest.mark.parametrize("is_scored", [True, False])

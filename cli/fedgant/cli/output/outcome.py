@@ -83,6 +83,8 @@ def _print_gains(status: RunStatus, report: Report | None, with_balanced: bool) 
     print_table(rows, ["Client", "Verdict"], title)
     if gains.compared and not evaluation:
         say("A small gain or loss could be chance. The report says which are.")
+    elif gains.compared and report and (caveat := gains.caveat(report)):
+        say(caveat)
 
 
 def _gain_row(site: Gain, metric: ChosenMetric, is_judged: bool) -> dict[str, str | None]:

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Literal
 
 from fedgant.common.documents.evaluation import Evaluation, Interval, SiteEvaluation
+from fedgant.common.documents.report import Report
 from fedgant.common.documents.status import ClientStatus
 from fedgant.common.text import counted
 
@@ -77,6 +78,17 @@ class Gains:
     @classmethod
     def _ranked(cls, sites: Iterable[Gain]) -> "Gains":
         return cls(sorted(sites, key=lambda site: (site.gain is None, -(site.gain or 0))))
+
+    @staticmethod
+    def caveat(report: Report) -> str | None:
+        """What flatters the gains, in a run whose clients share samples."""
+        scoring = report.settings.get("scoring")
+        if not (isinstance(scoring, dict) and scoring.get("evidence") == "samples"):
+            return None
+        return (
+            "These gains are on the high side. A client's own model did not train on the samples "
+            "that it shared for scoring, which matters most for a rare class."
+        )
 
     @property
     def compared(self) -> list[Gain]:

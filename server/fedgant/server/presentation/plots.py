@@ -68,7 +68,7 @@ def plot_metric(
         axes.axvline(kept, color="#55626f", linewidth=1)
     _style_axes(axes, metric)
     axes.set_ylim(0, 1.02 if isinstance(metric, ChosenMetric) or metric.is_fraction else None)
-    columns = {"ncols": 3, "fontsize": 7.5, "columnspacing": 1} if len(lines) > 3 else {}
+    columns = {"ncols": 2, "fontsize": 7.5} if len(lines) > 3 else {}
     _add_legend(figure, lines, loc="lower left", bbox_to_anchor=(0.085, 0), **columns)
     return figure
 

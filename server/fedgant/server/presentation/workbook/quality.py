@@ -51,7 +51,7 @@ def about_quality(report: Report) -> Iterator[list[str]]:
     yield ["The model", f"It is that of round {report.evaluation.round:,}{best}."]
     yield from (["Note", note] for note in report.evaluation.notes)
     if (gains := Gains.of(report.evaluation)).compared:
-        yield ["Who gained", gains.summary]
+        yield from (["Who gained", text] for text in (gains.summary, gains.caveat(report)) if text)
     yield [
         "The model's figures",
         "They are on images that it never trained on. Each 95% interval allows for the images of "
