@@ -136,6 +136,24 @@ def test_runs_are_compared_by_their_kept_models_and_never_by_accuracy_alone(caps
     assert "<!-- Held-out AUROC -->" in Path("x.svg").read_text()
 
 
+@pytest.mark.parametrize(
+    "changes", [{"recall": [0.5]}, {"confusion": [[1], [1]]}, {"images": 0}, {"recall": [1, 1e999]}]
+)
+def test_figures_that_do_not_fit_the_classes_are_refused(changes):
+    report = evaluated_report("a", images=40)
+    report["evaluation"]["pooled"] |= changes
+    with pytest.raises(InputError, match="figures do not fit the classes"):
+        compare_runs([folder_with(report, Path("a"))], Path("x.png"), [])
+
+
+@pytest.mark.parametrize("metric", ["kappa", "recall"])
+def test_a_later_releases_metric_is_shown_under_its_name(metric):
+    report = evaluated_report("a", images=40)
+    report["evaluation"]["metric"] = metric
+    page = write_page_or_warn(folder_with(report, Path("a")))
+    assert f"<h3>Held-out {metric}</h3>" in page.read_text()
+
+
 def test_the_runs_metric_is_drawn_pooled_and_for_each_site(recwarn):
     names = AWKWARD_NAMES[5], AWKWARD_NAMES[9], "_a"
     present_folder(folder := folder_with(evaluated_report(names, metric="f1"), Path("result")))

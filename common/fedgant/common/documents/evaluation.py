@@ -79,12 +79,27 @@ class Metrics(_Part):
     thresholds: tuple[Threshold, ...] = ()
 
     def value(self, metric: str) -> float | None:
-        """The figure that a value of `evaluation.metric` names."""
-        value: float | None = getattr(self, metric.replace("-", "_"))
-        return value
+        """The figure that a value of `evaluation.metric` names. None for a later release's."""
+        value = getattr(self, metric.replace("-", "_"), None)
+        return value if isinstance(value, float) else None
 
     def interval(self, metric: str) -> Interval | None:
         return self.intervals.get(metric.replace("-", "_"))
+
+    def fits(self, classes: int, is_multi_label: bool) -> bool:
+        """Whether these can be the figures of such a run. A list by class may be empty."""
+        rows = self.confusion or ()
+        lists = (
+            *(self.recall, self.precision, self.recall_intervals, self.precision_intervals),
+            *(self.class_images, self.class_groups, self.class_auroc, self.class_auprc),
+            *(self.roc, self.precision_recall, rows),
+        )
+        return (
+            all(len(by_class) in (0, classes) for by_class in lists)
+            and all(len(row) == (4 if is_multi_label else classes) for row in rows)
+            and all(0 <= count <= self.images for count in self.class_images)
+            and all(0 <= (recall or 0) <= 1 for recall in self.recall)
+        )
 
 
 class SiteEvaluation(_Part):

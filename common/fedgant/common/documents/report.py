@@ -153,6 +153,14 @@ class Report(_Part):
             raise ValueError("a list by class does not have one figure for each class")
         return self
 
+    @model_validator(mode="after")
+    def _evaluation_fits_the_classes(self) -> Self:
+        classes, is_multi_label = len(self.images.classes), self.images.task == "multi-label"
+        sets = (self.evaluation.pooled, self.evaluation.test) if self.evaluation else ()
+        if not all(metrics.fits(classes, is_multi_label) for metrics in sets if metrics):
+            raise ValueError("the evaluation's figures do not fit the classes")
+        return self
+
 
 def encode_report(report: Report) -> bytes:
     """The content of report.json."""

@@ -92,7 +92,7 @@ class Gains:
 
     @property
     def compared(self) -> list[Gain]:
-        return [site for site in self.sites if site.gain is not None]
+        return [site for site in self.sites if None not in (site.alone, site.joint, site.gain)]
 
     @property
     def means(self) -> tuple[float, float]:
