@@ -95,9 +95,11 @@ def test_a_class_with_one_patient_is_said_to_go_untested(check):
     assert "It holds out no image of trouser" in check([write_clinic("a.npz", rare=1)], HOLDOUT)
 
 
-def test_it_refuses_groups_that_a_client_would_refuse(check):
-    with pytest.raises(InputError, match=r"of north\.npz are in 2 groups"):
-        check([write_clinic("north.npz", common=1, rare=1, views=8)])
+def test_too_few_groups_get_a_warning_and_are_refused_only_with_a_holdout(check):
+    sites = [write_clinic("north.npz", common=1, rare=1, views=8)]
+    assert "of north.npz are in 2 groups" in check(sites)
+    with pytest.raises(InputError, match="give their column another name"):
+        check(sites, HOLDOUT)
 
 
 def test_multi_label_data_is_counted_split_and_tried(check):

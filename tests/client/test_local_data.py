@@ -124,7 +124,29 @@ def test_nothing_of_a_held_out_patient_is_counted_or_shared():
     assert all((split.images.x == image).flatten(1).all(1).any() for image in shared)
 
 
-def test_shards_with_too_few_groups_for_a_sample_batch_are_refused():
-    write_clinic("all.npz", common=1, rare=1, views=16)
-    with pytest.raises(InputError, match="of shard-1 are in 1 group"):
-        prepared({"data.train": "all.npz", "federation.clients": 2})
+def test_the_coordinator_warns_of_a_site_or_a_shard_with_too_few_groups_for_a_batch(logged):
+    prepared(sites=[write_clinic("north.npz", common=1, rare=1, views=16)])
+    write_clinic("all.npz", common=2, rare=0, views=16)
+    prepared({"data.train": "all.npz", "federation.clients": 2})
+    assert "of north.npz are in 2 groups" in logged[0]
+    assert "of shard-1 are in 1 group" in logged[1]
+
+
+@pytest.mark.parametrize(
+    ("patients", "changes"),
+    [
+        ((1, 1), {"federation.clients": 2}),
+        ((2, 2), {"federation.clients": 5}),
+        ((2, 2), {"federation.clients": 2, "data.limit": 19}),
+    ],
+)
+def test_too_few_groups_for_the_shards_are_split_as_if_there_were_none(patients, changes, logged):
+    changes |= {"data.train": "all.npz"}
+    arrays = clinic_arrays(*patients, views=20)
+    np.savez("all.npz", x=arrays["x"], y=arrays["y"])
+    without = prepared(changes).plan.sharding
+    np.savez("all.npz", **arrays)
+    assert prepared(changes).plan.sharding == without
+    assert "so it is split image by image" in logged[0]
+    with pytest.raises(InputError):
+        prepared(changes | HOLDOUT)

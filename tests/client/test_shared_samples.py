@@ -8,7 +8,7 @@ from fedgant.client import evidence
 from fedgant.client.training.trainer import Trainer
 from fedgant.common.data.sample_batch import by_label_mix
 from fedgant.common.documents.report import read_report
-from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.errors import FedgantError
 from support.clients import take_part
 from support.clinics import CLINIC, write_clinic
 from support.wire import coordinator
@@ -66,8 +66,9 @@ def test_a_batch_that_an_earlier_release_sent_stays_the_batch(auditioned, monkey
     assert shared.isdisjoint(trained)
 
 
-def test_one_patient_cannot_be_both_shared_and_auditioned_on():
+def test_a_site_with_one_patient_takes_part_with_a_warning(auditioned):
     site = write_clinic("a.npz", common=1, rare=0, views=16)
-    with coordinator(SCORED) as served, pytest.raises(InputError, match="are in 1 group"):
-        take_part(served.address, data=site, share_samples=True)
-    assert not served.folder.store.load().clients
+    with coordinator(SCORED) as served:
+        said = take_part(served.address, data=site, share_samples=True)
+    assert len(auditioned[0][1]) == 14
+    assert "are in 1 group" in said

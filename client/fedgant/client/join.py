@@ -22,7 +22,7 @@ from fedgant.client.validation import InvalidResponseError, check_seat
 from fedgant.common import logs
 from fedgant.common.config.settings import MetricName
 from fedgant.common.data import own
-from fedgant.common.data.sample_batch import check_batch
+from fedgant.common.data.sample_batch import warn_of_too_few_groups
 from fedgant.common.data.site_names import title
 from fedgant.common.errors import FedgantError, InputError, is_out_of_memory
 from fedgant.common.models.devices import check_device, describe_device
@@ -208,7 +208,8 @@ def _open_data(offer: Offer, options: ClientOptions, shared: SharedModel) -> Sit
         site = SiteData(data, source, plan, validation)
         consent.check_sharing(plan, options, len(site.images), offer.is_late)
         if not offer.is_late:
-            check_batch(site.images, plan.sample_batch_size(len(site.images)), title(data))
+            count = plan.sample_batch_size(len(site.images))
+            warn_of_too_few_groups(site.images, count, title(data))
         return site
     leased = shared.leased(plan, options)
     consent.check_sharing(plan, options, None, offer.is_late)

@@ -11,12 +11,14 @@ import pytest
 import torch
 from PIL import Image
 
+from fedgant.common.config.settings import Settings
 from fedgant.common.data import cache, image_files, images, partitions
 from fedgant.common.data.own import open_own
 from fedgant.common.data.sites import check_sites
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.plan import ImageSpec
 from support.datasets import pictures, write_folder, write_npz
+from support.states import plan_for
 
 SPEC = ImageSpec(classes=("bag", "sneaker", "trouser"), shape=(1, 28, 28))
 X = pictures("bag", 70)
@@ -60,7 +62,7 @@ def test_large_data_is_mapped_from_a_private_file(form):
 
 def test_images_are_decoded_once_until_a_file_changes(decoded):
     site = write_folder("site", bag=8)
-    check_sites([site], SPEC)
+    check_sites([site], plan_for(Settings()))
     with ThreadPoolExecutor(3) as clients:
         first, *_ = clients.map(lambda _: open_own(site, SPEC).load(), range(3))
         assert len(decoded) == 8

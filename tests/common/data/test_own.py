@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from fedgant.common.config.settings import Settings
 from fedgant.common.data.own import (
     infer_classes,
     open_own,
@@ -14,6 +15,7 @@ from fedgant.common.data.sites import check_sites
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
 from support.datasets import pictures, write_folder, write_npz
+from support.states import plan_for
 
 SPEC = ImageSpec(classes=("bag", "sneaker", "trouser"), shape=(1, 28, 28))
 
@@ -44,7 +46,7 @@ def test_the_problems_of_all_sites_are_named_at_once():
         Path(file).write_bytes(b"\x89PNG")
     Path("c/bag").rename("c/hat")
     with pytest.raises(InputError, match="has 4 problems") as caught:
-        check_sites(sites, SPEC)
+        check_sites(sites, plan_for(Settings()))
     for culprit in ("a/bag/000.png", "a/bag/069.png", "b/bag/003.png", "'hat'"):
         assert culprit in str(caught.value)
 

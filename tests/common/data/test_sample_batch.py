@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from fedgant.common.data.groups import groups_by_class
 from fedgant.common.data.images import Images
-from fedgant.common.data.sample_batch import by_label_mix, check_batch, choose_batch
-from fedgant.common.errors import InputError
+from fedgant.common.data.sample_batch import by_label_mix, choose_batch, warn_of_too_few_groups
+from support.logs import collecting
 
 
 def images(labels, groups=None):
@@ -47,20 +47,20 @@ def test_the_batch_covers_many_patients_and_leaves_most_positive_ones(positives,
 
 
 @given(st.integers(0, 10_000), st.integers(2, 60), st.integers(1, 30), st.integers(2, 6))
-def test_no_shared_group_is_auditioned_on_or_else_the_data_is_refused(seed, groups, most, classes):
+def test_no_shared_group_is_auditioned_on_or_else_there_is_a_warning(seed, groups, most, classes):
     random = np.random.default_rng(seed)
     owner = np.repeat(np.arange(groups), random.integers(4, 4 + most, groups))
     labels = random.choice(classes, groups, p=random.dirichlet(np.ones(classes)))[owner]
     data = images(np.where(random.random(len(owner)) < 0.1, 0, labels), owner)
     data.x[-1] = data.x[0]
     count = min(64, len(data) // 8)
-    try:
-        check_batch(data, count, "north")
-    except InputError:
-        assert groups < 10
-        return
+    with collecting([]) as warnings:
+        warn_of_too_few_groups(data, count, "north")
     batch, rest = choose_batch(data, count, seed)
     assert len(set(batch.tolist())) == count
+    if warnings:
+        assert groups < 15
+        return
     assert set(owner[batch.numpy()]).isdisjoint(owner[rest.numpy()])
     assert (0 in rest) == (len(data) - 1 in rest)
     assert 2 * len(rest) >= len(data) - count
@@ -69,10 +69,18 @@ def test_no_shared_group_is_auditioned_on_or_else_the_data_is_refused(seed, grou
     assert (2 * left >= np.array(groups_by_class(data, classes)) - 1).all()
 
 
-@pytest.mark.parametrize("groups", [[0] * 80, [0] * 40 + [1] * 40, [*range(1, 5), *[0] * 76]])
-def test_too_few_groups_are_refused(groups):
-    with pytest.raises(InputError, match=r"80 training images of north are in . groups?, which"):
-        check_batch(images(np.arange(80) // 40, groups), 10, "north")
+@pytest.mark.parametrize(
+    "groups",
+    [[0] * 80, [0] * 40 + [1] * 40, [*range(1, 5), *[0] * 76], [0] * 40 + [1, 2] * 20],
+    ids=["one patient", "case and control", "uneven", "control and two arms"],
+)
+def test_too_few_groups_are_split_image_by_image_with_a_warning(groups, logged):
+    data, plain = images(np.arange(80) // 40, groups), images(np.arange(80) // 40)
+    for one in (data, plain):
+        one.x[60:] = one.x[40:60]
+    warn_of_too_few_groups(data, 10, "north")
+    assert "the 80 training images of north are in" in logged[0]
+    assert all(map(torch.equal, choose_batch(data, 10, 0), choose_batch(plain, 10, 0)))
 
 
 def test_sites_whose_groups_cannot_cover_every_class_do_not_all_skip_the_same():

@@ -13,8 +13,6 @@ from fedgant.client.options import ClientOptions
 from fedgant.client.training.trainer import Trainer
 from fedgant.common.data import own
 from fedgant.common.data.images import Images, Indices
-from fedgant.common.data.sample_batch import check_batch
-from fedgant.common.data.site_names import title
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.server.startup.preparation import Preparation
 
@@ -46,7 +44,6 @@ def open_site(name: str, options: ClientOptions, preparation: Preparation, shard
     else:
         source = own.open_site(options.data, plan.images)
         data = SiteData(options.data, source, plan, open_validation(options.validation, plan))
-        check_batch(data.images, plan.sample_batch_size(len(data.images)), title(options.data))
         files, places = [*source.files], np.flatnonzero(data.is_trained_on)
     seat = pb.JoinResponse(shard=shard)
     images, samples = data.load(seat), None

@@ -12,6 +12,8 @@ from fedgant.common.data.images import Images, Indices
 
 Mask = NDArray[np.bool_]
 
+IF_NOT_PATIENTS = "If the groups are not patients, give their column another name."
+
 
 @dataclass(frozen=True)
 class Identities:
@@ -93,6 +95,17 @@ def holders_of(counts: list[dict[int, int]]) -> dict[int, list[int]]:
 def has_groups(groups: Indices | Tensor | None) -> bool:
     """Whether any two images belong together."""
     return groups is not None and len(np.unique(groups)) < len(groups)
+
+
+def mirrors_labels(labels: Indices, groups: Indices) -> bool:
+    """Whether over a quarter of the images are of classes that lie within one group each.
+
+    A `group` column of `case` and `control` does that. No split by groups can divide such a class.
+    """
+    if labels.ndim == 2:
+        return False
+    classes = np.unique(np.stack([labels, groups]), axis=1)[0]
+    return bool(4 * (np.bincount(classes)[labels] == 1).sum() > len(labels))
 
 
 def groups_by_class(images: Images, classes: int) -> list[int]:

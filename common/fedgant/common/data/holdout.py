@@ -6,7 +6,14 @@ from collections.abc import Iterable
 import numpy as np
 
 from fedgant.common import logs
-from fedgant.common.data.groups import Identities, Mask, class_counts, holders_of
+from fedgant.common.data.groups import (
+    IF_NOT_PATIENTS,
+    Identities,
+    Mask,
+    class_counts,
+    has_groups,
+    holders_of,
+)
 from fedgant.common.data.images import Images, Indices
 from fedgant.common.errors import InputError
 from fedgant.common.plan import MIN_SAMPLES
@@ -32,10 +39,11 @@ def hold_out(images: Images, part: float, seed: int, title: str, by_row: bool = 
     groups = _in_seeded_order(identities.linked(), names, derive_seed(seed, "holdout"))
     is_held = _Choice(images.y.numpy(), groups).make(part)[groups]
     if not is_held.any():
+        doubt = f" {IF_NOT_PATIENTS}" if has_groups(images.groups) else ""
         raise InputError(
             f"evaluation.holdout cannot hold out any of {title}: {_why_not(images, groups)} Give "
             "it more images, or held-out ones of its own with --validation, or set "
-            "evaluation.holdout to 0."
+            f"evaluation.holdout to 0.{doubt}"
         )
     return is_held
 
@@ -55,9 +63,10 @@ def in_validation(training: Images, validation: Images, title: str, other: str) 
         f"data, {other}, or are of a patient who is"
     )
     if 2 * shared > len(training) or (shared and len(training) - shared < MIN_SAMPLES):
+        doubt = f" {IF_NOT_PATIENTS}" if has_groups(training.groups) else ""
         raise InputError(
             f"{found}. Give --validation other patients' images, with ids of their own, or mark "
-            "rows as val in a `split` column, or leave it out and set evaluation.holdout."
+            f"rows as val in a `split` column, or leave it out and set evaluation.holdout.{doubt}"
         )
     if shared:
         _logger.warning(f"Warning: {found}. They are left out of training.")

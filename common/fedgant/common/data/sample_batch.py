@@ -6,15 +6,26 @@ audition. benchmarks/scores/batches.py measures the balance that is struck here.
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fedgant.common.data.groups import Identities, Mask, class_counts, has_groups, holders_of
+from fedgant.common import logs
+from fedgant.common.data.groups import (
+    IF_NOT_PATIENTS,
+    Identities,
+    Mask,
+    class_counts,
+    has_groups,
+    holders_of,
+    mirrors_labels,
+)
 from fedgant.common.data.images import Images, Indices
-from fedgant.common.errors import InputError
 from fedgant.common.text import counted
+
+_logger = logs.get_logger(__name__)
 
 _PART_OF_A_CLASS = 1 / 3
 """The most of a class's images, or groups, that is shared by choice."""
@@ -25,15 +36,16 @@ _PART_OF_THE_IMAGES = 1 / 4
 def choose_batch(data: Images, count: int, seed: int) -> tuple[Tensor, Tensor]:
     """The rows of the sample batch, and those to audition on."""
     order = _with_rare_classes(by_label_mix(data, seed), data.y, count)
-    if not (count and has_groups(data.groups)):
+    labels = data.y.numpy()
+    groups = Identities.of(data).linked() if count and has_groups(data.groups) else None
+    if groups is None or (fewest := _fewest_groups(labels, groups, count)) is None:
         return order[:count], apart_from(order[:count], order[count:], data)
-    groups, labels = Identities.of(data).linked(), data.y.numpy()
     quotas = np.bincount(labels[order[:count].numpy()], minlength=labels.max() + 1).clip(1)
     random = np.random.RandomState(seed)
     shuffled = random.permutation(groups.max() + 1)[groups]
     is_taken = _Groups(labels, shuffled, count).take(quotas)[shuffled]
     if is_taken.sum() < count:
-        is_taken = _fewest_groups(labels, groups, count, "this client's data")[groups]
+        is_taken = fewest[groups]
     rows = random.permutation(np.flatnonzero(is_taken))
     # Within a class, every group gives an image before any gives a second.
     rows = rows[_places(groups[rows] * len(quotas) + labels[rows]).argsort(kind="stable")]
@@ -41,10 +53,18 @@ def choose_batch(data: Images, count: int, seed: int) -> tuple[Tensor, Tensor]:
     return torch.tensor(rows), torch.tensor(np.flatnonzero(~np.isin(groups, groups[rows])))
 
 
-def check_batch(data: Images, count: int, title: str) -> None:
-    """Raises unless there is a batch, whatever the seed, whose groups the audition can spare."""
-    if count and has_groups(data.groups):
-        _fewest_groups(data.y.numpy(), Identities.of(data).linked(), count, title)
+def warn_of_too_few_groups(data: Images, count: int, title: str) -> None:
+    """Warns if the batch must be chosen image by image, which does not depend on the seed."""
+    if not (count and has_groups(data.groups)):
+        return
+    groups = Identities.of(data).linked()
+    if _fewest_groups(data.y.numpy(), groups, count) is None:
+        _logger.warning(
+            f"Warning: the {len(data):,} training images of {title} are in "
+            f"{counted(int(groups.max()) + 1, 'group')}, which is too few, or too uneven, to share "
+            "some for scoring and audition on the others. So its audition may train on a shared "
+            f"patient's other images, and its share may come out too high. {IF_NOT_PATIENTS}"
+        )
 
 
 def by_label_mix(data: Images, seed: int) -> Tensor:
@@ -55,12 +75,15 @@ def by_label_mix(data: Images, seed: int) -> Tensor:
 
 
 def apart_from(batch: Tensor, rest: Tensor, data: Images) -> Tensor:
-    """The rest, less the batch's copies and groups, unless too little would remain."""
+    """The rest, less the batch's groups or else just its copies, unless too little would remain."""
     if not len(batch):
         return rest
-    groups = torch.tensor(Identities.of(data).linked())
-    is_apart = ~torch.isin(groups[rest], groups[batch])
-    return rest[is_apart] if 2 * is_apart.sum() >= len(rest) else rest
+    for linking in (data, replace(data, groups=None)):
+        groups = torch.tensor(Identities.of(linking).linked())
+        is_apart = ~torch.isin(groups[rest], groups[batch])
+        if 2 * is_apart.sum() >= len(rest):
+            return rest[is_apart]
+    return rest
 
 
 def _with_rare_classes(order: Tensor, y: Tensor, count: int) -> Tensor:
@@ -126,17 +149,13 @@ class _Groups:
         return False
 
 
-def _fewest_groups(labels: Indices, groups: Indices, count: int, title: str) -> Mask:
+def _fewest_groups(labels: Indices, groups: Indices, count: int) -> Mask | None:
+    """Groups that fill the batch, and that the audition can spare. None if there are none."""
+    if mirrors_labels(labels, groups):
+        return None
     sizes = np.bincount(groups)
     is_taken = _Groups(labels, groups, count).fill((-sizes).argsort(kind="stable"))
-    if sizes[is_taken].sum() < count:
-        raise InputError(
-            f"The {len(labels):,} training images of {title} are in {counted(len(sizes), 'group')}"
-            f", which is too few, or too uneven, to share {count:,} for scoring and audition on "
-            "other groups of each class. If the groups are not patients, give their column another "
-            "name. Otherwise add patients, or set scoring.evidence to private."
-        )
-    return is_taken
+    return is_taken if sizes[is_taken].sum() >= count else None
 
 
 def _places(keys: Indices) -> Indices:

@@ -6,25 +6,23 @@ import numpy as np
 
 from fedgant.common import logs
 from fedgant.common.data import partitions
-from fedgant.common.data.groups import Identities
+from fedgant.common.data.groups import Identities, has_groups
 from fedgant.common.data.holdout import hold_out, in_validation
 from fedgant.common.data.images import Images, Source, check_sources
 from fedgant.common.data.own import OwnData, open_own, open_site
-from fedgant.common.data.sample_batch import check_batch
+from fedgant.common.data.sample_batch import warn_of_too_few_groups
 from fedgant.common.data.site_names import title
 from fedgant.common.errors import DataError, noted_in
 from fedgant.common.names import shard_name
-from fedgant.common.plan import ImageSpec, Plan
+from fedgant.common.plan import Plan
 
 _logger = logs.get_logger(__name__)
 
 
 def check_sites(
     sites: Sequence[OwnData],
-    spec: ImageSpec,
+    plan: Plan,
     validation: Sequence[OwnData | None] = (),
-    holdout: float = 0,
-    seed: int = 0,
     test: Images | None = None,
 ) -> None:
     """Checks and splits every site's data as its client will, and reports all problems at once.
@@ -35,18 +33,21 @@ def check_sites(
     trained, held = list[tuple[str, Identities]](), list[tuple[str, Identities]]()
     for site, given in zip(sites, validation or [None] * len(sites), strict=True):
         with noted_in(problems):
-            images = open_site(site, spec).load()
-            if not (holdout or validation or test):
+            images = open_site(site, plan.images).load()
+            if not (plan.holdout or validation or test or has_groups(images.groups)):
                 continue
             identities, is_left_out = Identities.of(images), np.zeros(len(images), bool)
             if given is not None:
-                held_out = open_own(given, spec, "validation").load()
+                held_out = open_own(given, plan.images, "validation").load()
                 is_left_out = in_validation(images, held_out, title(site), title(given))
                 held.append((title(site), Identities.of(held_out)))
-            elif holdout:
-                is_left_out = hold_out(images, holdout, seed, title(site))
+            elif plan.holdout:
+                is_left_out = hold_out(images, plan.holdout, plan.seed, title(site))
                 held.append((title(site), identities.select(is_left_out)))
             trained.append((title(site), identities.select(~is_left_out)))
+            count = plan.sample_batch_size(int((~is_left_out).sum()))
+            if count and has_groups(images.groups):
+                warn_of_too_few_groups(images.part(~is_left_out), count, title(site))
     if problems:
         raise DataError(problems)
     if test:
@@ -59,18 +60,18 @@ def check_shards(
 ) -> tuple[int, ...]:
     """Checks the shards of one set, and gives how many images each trains on."""
     sizes, trained = list(map(len, shards)), list[Identities]()
-    has_groups = plan.sharding and plan.sharding.whole_groups
+    whole_groups = plan.sharding and plan.sharding.whole_groups
 
     def split(shard: int, images: Images) -> None:
         is_trained_on = ~partitions.held_of_shard(images, shard, plan.holdout, plan.seed)
         sizes[shard] = int(is_trained_on.sum())
-        if has_groups:
+        if whole_groups:
             count = plan.sample_batch_size(sizes[shard])
-            check_batch(images.part(is_trained_on), count, shard_name(shard))
+            warn_of_too_few_groups(images.part(is_trained_on), count, shard_name(shard))
         if test:
             trained.append(Identities.of(images).select(is_trained_on))
 
-    check_sources(shards, split if plan.holdout or has_groups or test else None)
+    check_sources(shards, split if plan.holdout or whole_groups or test else None)
     if test:
         _warn_of_test_images(Identities.of(test), [(name, Identities.join(trained))])
     return tuple(sizes)

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -14,7 +15,7 @@ from fedgant.common.config.settings import Settings
 from fedgant.common.config.user_code import ModelSource, is_factory
 from fedgant.common.data import own, partitions
 from fedgant.common.data.builtin import open_builtin
-from fedgant.common.data.groups import has_groups
+from fedgant.common.data.groups import IF_NOT_PATIENTS, has_groups, mirrors_labels
 from fedgant.common.data.images import Images, Source
 from fedgant.common.data.own import OwnData
 from fedgant.common.data.sites import check_shards, check_sites
@@ -97,7 +98,6 @@ def prepare(
         images = classifier.images = images.model_copy(update={"output": output})
     test = load_test_set(settings, images, test_data)
     own_test = test if data.test or test_data is not None else None
-    check_sites(sites, images, validation, settings.evaluation.holdout, settings.seed, own_test)
     sharding, shards = None, list[Source]()
     if train and not sites:
         sharding, shards = _shard(train, settings, images, whole_groups)
@@ -121,6 +121,7 @@ def prepare(
         samples_per_client=settings.scoring.samples_per_client,
         epsilon=settings.scoring.epsilon if settings.scoring.evidence == "private" else None,
     )
+    check_sites(sites, plan, validation, own_test)
     shard_sizes = check_shards(shards, plan, own_test, data.train or data.name) if shards else ()
     root, _ = _root_and_train(settings)
     return Preparation(plan, shard_sizes, classifier, frozen, test, root)
@@ -185,13 +186,34 @@ def _with_preprocessing(
 def _shard(
     train: Source, settings: Settings, images: ImageSpec, whole_groups: bool
 ) -> tuple[Sharding, list[Source]]:
+    """Keeps groups whole, unless they are too few for that or the run began without."""
+    if train.groups is None or not has_groups(train.groups):
+        return _split(train, settings, images, whole_groups=False)
+    # Held-out figures would be too good if another shard had the same patient.
+    if settings.evaluation.holdout:
+        return _split(train, settings, images, whole_groups=True)
+    by_groups = None
+    if not mirrors_labels(train.labels, train.groups):
+        with suppress(InputError):
+            by_groups = _split(train, settings, images, whole_groups=True)
+    if by_groups and whole_groups:
+        return by_groups
+    by_images = _split(train, settings, images, whole_groups=False)
+    _logger.warning(
+        "Warning: this run keeps the shards that it began with, which may separate the images of a "
+        "group. A new run would keep each group whole."
+        if by_groups
+        else f"Warning: the groups of {settings.data.train} are too few, or too uneven, to give "
+        "each client whole ones, so it is split image by image. A client may be scored on a "
+        f"patient that it trained on, and its share may come out too high. {IF_NOT_PATIENTS}"
+    )
+    return by_images
+
+
+def _split(
+    train: Source, settings: Settings, images: ImageSpec, whole_groups: bool
+) -> tuple[Sharding, list[Source]]:
     data = settings.data
-    if not whole_groups and has_groups(train.groups):
-        _logger.warning(
-            "Warning: this run keeps the shards that it began with, which may separate the images "
-            "of a group. A new run would keep each group whole."
-        )
-    whole_groups = whole_groups and has_groups(train.groups)
     pool = partitions.draw_pool(train, data.name, data.limit, settings.seed, whole_groups)
     sharding = Sharding(
         data=data.name,
