@@ -108,6 +108,11 @@ def test_the_figures_are_those_of_the_saved_models_on_the_held_out_images():
     assert not list(RUN.rglob("audition-logits"))
 
 
+def test_the_shares_come_with_a_warning_of_the_rare_class():
+    rare = {"code": "rare-classes", "parameters": {"parts": {"trouser": pytest.approx(8 / 160)}}}
+    assert rare in report_of(RUN)["note_codes"]
+
+
 def test_without_weights_the_model_is_said_to_be_useless_first_though_scoring_is_off():
     output = run("plain", {"scoring.evidence": "none"})
     plain, weighted = (report_of(folder)["evaluation"] for folder in ("plain", RUN))

@@ -133,6 +133,12 @@ _NOTES: dict[str, Callable[..., str]] = {
         "hold those classes may be undervalued."
     ),
     "classes-from-few-samples": _from_few_samples,
+    "rare-classes": lambda parts: (
+        f"Few of the clients' images are {listed(f'{n} ({parts[n]:.1%})' for n in sorted(parts))}. "
+        "With so rare a class, a few cases decide the shares, and in benchmarks they were often "
+        "further from the truth than an equal split. Their intervals do not show that. Do not pay "
+        "by them."
+    ),
     "classes-not-recognised": lambda sizes: (
         f"The joint model labels few or no generated images as {_with_sizes(sizes)}, so `gant` may "
         "undervalue clients that hold those classes."

@@ -44,7 +44,7 @@ METHODS = {
     **dict.fromkeys((1, 2, 3), Method(score_by_votes, shapley_values, crops_large_images=False)),
     # A release that knows only method 4 would take the codes in a report of method 5 for forged.
     **dict.fromkeys((4, 5), Method(score_by_votes, shapley_values, crops_large_images=True)),
-    # It also counts the samples behind each class, and warns of few.
+    # It also counts the samples behind each class, and warns of few, and of rare classes.
     6: Method(score_by_votes, shapley_values, crops_large_images=True, crops_a_step=4),
 }
 CURRENT_METHOD = max(METHODS)

@@ -17,6 +17,9 @@ from fedgant.server.scoring.measurements import Findings, Logits, SharedCounts
 
 _THIN_CLASS = 10
 FEW_GROUPS = 10
+_RARE = 0.25
+"""A class is rare below this part of an equal share of the images. Scoring weighs all classes
+alike, so it takes this part of the classes to be rare for that to decide the shares."""
 # Each of these is a part of the way from guessing to always being right.
 _WEAK_JOINT_MODEL = 0.4
 _WEAK_AUDITIONS = 0.2
@@ -72,6 +75,7 @@ def notes_on_scores(
     yield from _thin_classes([is_held or is_private for is_held in held], logits, classes)
     if findings.shared:
         yield from _few_samples(findings.shared, classes)
+        yield from _rare_classes(clients, classes)
 
 
 def _weak_models(findings: Findings, settings: ScoringSettings, chance: float) -> Iterator[Notice]:
@@ -119,6 +123,15 @@ def _few_samples(shared: SharedCounts, classes: Sequence[str]) -> Iterator[Notic
             images={classes[label]: shared.images[label] for label in few},
             groups={classes[label]: shared.groups[label] for label in few},
         )
+
+
+def _rare_classes(clients: Sequence[ClientResult], classes: Sequence[str]) -> Iterator[Notice]:
+    counts = [[part * c.samples for part in c.class_fractions or ()] for c in clients]
+    held = {n: sum(each) for n, *each in zip(classes, *counts, strict=True) if any(each)}
+    total = sum(held.values())
+    rare = {name: n / total for name, n in held.items() if n < _RARE * total / len(held)}
+    if len(clients) > 1 and len(rare) >= _RARE * len(held):
+        yield Notice.of("rare-classes", parts=rare)
 
 
 def _skill(accuracy: float, chance: float) -> float:
