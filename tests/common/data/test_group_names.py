@@ -88,10 +88,14 @@ def test_a_column_that_holds_the_labels_is_no_group(headings, rows, classes):
     assert infer_classes([table(headings, *rows)]) == classes
 
 
-def test_patient_ids_never_become_classes():
+def test_patient_ids_alone_are_classes_with_a_warning_unless_the_run_has_others(logged):
+    data = table("patient_id", "Smith", "Jones", "Lee")
     with pytest.raises(InputError, match=r"labels of .* are missing") as caught:
-        infer_classes([table("patient_id", "Smith", "Jones")])
+        open_own(data, SPEC)
     assert "Smith" not in str(caught.value)
+    spec = SPEC.model_copy(update={"classes": infer_classes([data])})
+    assert open_own(data, spec).labels.tolist() == [2, 0, 1]
+    assert "each patient is a class" in logged[0]
 
 
 @pytest.mark.parametrize(

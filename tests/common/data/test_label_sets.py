@@ -57,8 +57,10 @@ TABLES = {
     "long with answers": f"path,label,value\n{A},Edema,1\n{A},Mass,1\n{B},Mass,0\n{C},Mass,1\n"
     f"{C},{P},1",
     "bars": f"{A},Edema|Mass\n{B},\n{C}, {P} | Mass|",
-    "NIH": "Image Index,Finding Labels,Follow-up #,Patient ID,Patient Gender,Portable,\n"
-    f"000.png,Edema|Mass,0,1,M,1,\n001.png,No Finding,1,1,M,0,\n002.png,Mass|{P},0,2,F,0,",
+    "NIH": "Image Index,Finding Labels,Follow-up #,Patient ID,Patient Gender,Portable,"
+    "OriginalImagePixelSpacing[x,y],\n"
+    f"000.png,Edema|Mass,0,1,M,1,0.143,0.143,\n001.png,No Finding,1,1,M,0,0.168,0.168,\n"
+    f"002.png,Mass|{P},0,2,F,0,0.143,0.143,",
     "bars under any heading": f"path,Befund,Ort\n{A},Edema|Mass,x\n{B},,y\n{C},Mass|{P},x",
     "commas": f'path,labels\n{A},"Edema, Mass"\n{B},NA\n{C},"Mass,{P}"',
     "lists": f"path,labels\n{A},\"['Edema', 'Mass']\"\n{B},[]\n{C},['Mass' '{P}']",
@@ -104,11 +106,14 @@ def test_every_form_gives_the_same_labels_and_classes(form):
 @pytest.mark.parametrize(
     "form", ["wide", "CheXpert", "long", "bars", "NIH", "array", "array of cells", "vectors"]
 )
-def test_a_single_label_run_says_to_set_the_task(form):
+def test_a_single_label_run_says_to_set_the_task(form, logged):
     data = (NAMED | COUNTED)[form]()
     with pytest.raises(InputError, match=r"set data\.task: multi-label"):
         open_own(data, SINGLE)
-    if form != "long":
+    if form in ("bars", "NIH", "array of cells"):
+        assert "Edema|Mass" in infer_classes([data])
+        assert "set data.task: multi-label" in logged[-1]
+    elif form != "long":
         with pytest.raises(InputError, match=r"set data\.task: multi-label"):
             infer_classes([data])
 

@@ -6,7 +6,8 @@ from fedgant.common.data.own import infer_classes, open_own
 from fedgant.common.data.tables import files_listed
 from fedgant.common.errors import InputError
 from fedgant.common.plan import ImageSpec
-from support.datasets import write_folder
+from support.datasets import pictures, write_folder
+from support.dicoms import save_dicom
 
 SPEC = ImageSpec(classes=("0", "1"), shape=(1, 28, 28))
 
@@ -37,6 +38,7 @@ def found(table, split="train"):
             "x/1.2.840.10.png x/1.2.840.1.png",
             "x/1.2.840.png",
         ),
+        ("image_name,source,label\nb.png,7.IMA,1\na.png,8.IMA,0", "b.png a.png", ""),
         ("id,label\n7,1\n8.0,0", "x/007.png x/008.png", ""),
         ("id,label\n7,1\n007,0", "x/7.png x/007.png", ""),
         (
@@ -58,6 +60,17 @@ def test_ids_and_bare_names_find_their_files(text, files, others):
     assert open_own(table, SPEC).labels.tolist() == [1, 0]
     assert infer_classes([table]) == ("0", "1")
     assert files_listed(table, []) == [Path("site", file) for file in files.split()]
+
+
+@pytest.mark.parametrize("is_absolute", [False, True])
+def test_a_table_may_list_dicom_files_with_no_suffix_outside_its_folder(is_absolute):
+    files = [Path(f"export/PAT{number}/IM000001").absolute() for number in range(2)]
+    for file, image in zip(files, pictures("bag", 2), strict=True):
+        save_dicom(file, image)
+    cells = files if is_absolute else [f"..\\export\\PAT{n}\\IM000001" for n in range(2)]
+    Path("site").mkdir()
+    table = site("path;label\n{};1\n{};0".format(*cells), "")
+    assert [file.resolve() for file in open_own(table, SPEC).files] == files
 
 
 def test_a_table_of_ids_alone_lists_files_to_predict_for():

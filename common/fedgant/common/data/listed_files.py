@@ -40,7 +40,11 @@ class FileFinder:
         self._entries: dict[Path, dict[str, list[str]]] = {}
 
     def knows(self, cell: str) -> bool:
-        return bool(self._matches(cell))
+        if self._matches(cell):
+            return True
+        # The path of a DICOM file with no suffix may lead anywhere.
+        file = self._file_at(cell.replace("\\", "/"))
+        return file is not None and is_dicom(file)
 
     def find(self, cells: Sequence[str], parts: Sequence[Part | None]) -> list[list[Path]]:
         """For each cell, the files that it may stand for. `parts` has the split of each."""

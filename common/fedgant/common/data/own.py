@@ -24,6 +24,8 @@ from fedgant.common.errors import InputError
 from fedgant.common.plan import MIN_SAMPLES, ImageSpec
 from fedgant.common.text import counted, listed
 
+_logger = logs.get_logger(__name__)
+
 OwnData: TypeAlias = Path | Dataset[Any]
 """A path or a Dataset. A path may be MODULE:FUNCTION, so only the user may supply it."""
 
@@ -72,10 +74,9 @@ def infer_classes(sites: Sequence[OwnData], task: TaskName = "single-label") -> 
     names = pooled_classes([_vocabulary(site, task) for site in sites])
     parts = [part.strip() for name in names for part in name.split("|")]
     if task == "single-label" and len({*parts}) < len(parts) > len(names):
-        raise InputError(
-            f"There are labels such as {next(name for name in names if '|' in name)!r} in "
-            f"{listed(map(title, sites))}. {SET_THE_TASK} If each is a class of its own, list "
-            "them as data.classes."
+        _logger.warning(
+            f"Warning: there are labels such as {next(name for name in names if '|' in name)!r} in "
+            f"{listed(map(title, sites))}, and each counts as a class of its own. {SET_THE_TASK}"
         )
     if not 2 <= len(names) <= MAX_CLASSES:
         raise InputError(

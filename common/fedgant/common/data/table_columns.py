@@ -83,10 +83,9 @@ class Table:
     @functools.cached_property
     def path_column(self) -> int:
         columns = self.with_images
-        if self.has_ids:
-            # Numbered patients or rows may match numbered files too.
-            for headings in (_PATH_HEADINGS, _ID_HEADINGS, {"id"}):
-                columns = self._headed(columns, headings) or columns
+        # Numbered patients or rows may match numbered files too.
+        for headings in (_PATH_HEADINGS, _ID_HEADINGS, {"id"}):
+            columns = self._headed(columns, headings) or columns
         return self._the_one(columns, "path", _PATH_HEADINGS)
 
     @functools.cached_property
@@ -157,7 +156,9 @@ class Table:
     @functools.cached_property
     def _label_headings(self) -> set[str]:
         # Beside an `x`, or among other letters, `y` is a coordinate or a class.
-        words = (spelt(self.heading(column)) for column in self.free_columns)
+        # NIH's table has a heading such as Spacing[x,y] with no quotes, so its comma divides it.
+        headings = [self.heading(column) for column in self.free_columns]
+        words = ("x" if heading.endswith("[x") else spelt(heading) for heading in headings)
         has_letters = any(len(word) == 1 and word != "y" for word in words)
         return _LABEL_HEADINGS - ({"y"} if has_letters else set())
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fedgant.common import logs
 from fedgant.common.data.label_sets import LabelSets
-from fedgant.common.data.labels import SET_THE_TASK, Labels, loose, match_names
+from fedgant.common.data.labels import SET_THE_TASK, Labels, loose, match_names, match_text
 from fedgant.common.data.table_columns import OFF, ON, Line, Table, is_label_heading, spelt
 from fedgant.common.errors import InputError
 from fedgant.common.text import listed
@@ -25,6 +25,8 @@ _ANSWER_HEADINGS = {"value", "present", "presence", "confidence"}
 
 def single_labels(table: Table, rows: Sequence[Line], classes: Sequence[str]) -> Labels:
     """One label for each row. `classes` is empty while they are being inferred."""
+    if patients := _patients_as_labels(table, rows, classes):
+        return Labels(patients)
     if (column := _typed_column(table, classes)) is None and (columns := _one_hot(table, rows)):
         names = listed(map(table.heading, columns))
         _logger.info(f"{table.path} is read as one-hot, with the columns {names} as its classes.")
@@ -56,6 +58,21 @@ def label_sets(table: Table, rows: Sequence[Line], classes: Sequence[str]) -> La
     is_yes = _marks(table, rows, answers[0]) == 1 if answers else np.ones(len(rows), bool)
     cells = [row.cell(column) if yes else "" for row, yes in zip(rows, is_yes, strict=True)]
     return LabelSets.of_cells(cells, classes)
+
+
+def _patients_as_labels(table: Table, rows: Sequence[Line], classes: Sequence[str]) -> list[str]:
+    """The ids in a table of nothing but paths and patients, unless the run has other classes."""
+    if table.has_ids or table.free_columns or len(table.group_columns) != 1:
+        return []
+    ids = [row.cell(table.group_columns[0]) for row in rows]
+    if classes and len(match_text(ids, classes)) < len({*ids}):
+        return []
+    _logger.warning(
+        f"Warning: {table.path} has no labels but {table.shown(table.group_columns[0])}, so each "
+        "patient is a class. Class names are shown to all who take part. If that is not meant, "
+        "add a `label` column."
+    )
+    return ids
 
 
 def _note_unused(table: Table, columns: list[int]) -> None:
