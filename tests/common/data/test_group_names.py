@@ -121,6 +121,12 @@ def test_groups_that_cannot_be_used_are_warned_of(arrays, expected, logged):
     assert expected in warnings(logged)[0]
 
 
+@pytest.mark.parametrize("kind", [torch.tensor, np.float32, lambda n: [n, [n, n]]])
+def test_a_datasets_group_may_be_of_any_type(kind):
+    items = [{"image": X[0], "label": 0, "subject": kind(n)} for n in (5, 6, 5)]
+    assert pattern(items) == [0, 1, 0]
+
+
 def split_data(form, ids):
     marks = ["train", "train", "train", "test"]
     if form == "table":

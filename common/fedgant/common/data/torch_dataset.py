@@ -273,7 +273,7 @@ def _parsed(number: int, item: object, label_of: Callable[[object], object]) -> 
         image, label = _under(item, _IMAGE_KEYS), label_of(_under(item, LABEL_KEYS))
         mark = item.get("split")
         keys = group_headings(key for key in item if isinstance(key, str))
-        groups = {key: _array(item[key]).squeeze().tolist() for key in keys}
+        groups = {key: _plain(item[key]) for key in keys}
         return _Item(number, image, label, None if mark is None else str(mark), groups)
     if not isinstance(item, tuple | list) or len(item) < 2:
         raise ItemError(f"it is a {type(item).__name__}, and should be a pair (image, label)")
@@ -329,6 +329,10 @@ def _under(item: Mapping[Any, object], keys: tuple[str, ...]) -> object:
         if key in item:
             return item[key]
     raise ItemError(f"it has no key {keys[0]!r}, only {listed(map(repr, item))}")
+
+
+def _plain(value: object) -> object:
+    return value.squeeze().tolist() if isinstance(value, torch.Tensor | np.ndarray) else value
 
 
 def _array(value: object) -> NDArray[Any]:
