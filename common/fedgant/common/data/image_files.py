@@ -62,15 +62,7 @@ def source_of_files(
     If there are `problems` already, it raises them, with any broken images if those are quick to
     find.
     """
-    decoder = FileDecoder(files, spec)
-
-    def decode(indices: Indices) -> list[tuple[str, Decoded]]:
-        images, broken = decoder.decode([files[index] for index in indices])
-        if broken:
-            raise DataError(broken)
-        return images
-
-    origin = origin_of(place, files, len(files), spec, decode)
+    origin = origin_of(place, files, len(files), spec, FileDecoder(files, spec).decode_all)
     source = Source.of_origin(labels, origin, files, groups)
     if not problems:
         return source
@@ -126,6 +118,13 @@ class FileDecoder:
             results = list(zip(map(str, files), chain.from_iterable(done), strict=True))
         images = [(name, result) for name, result in results if not isinstance(result, str)]
         return images, [result for _, result in results if isinstance(result, str)]
+
+    def decode_all(self, indices: Indices) -> list[tuple[str, Decoded]]:
+        """These images of the set, with their names. It raises unless all can be read."""
+        images, broken = self.decode([self._files[index] for index in indices])
+        if broken:
+            raise DataError(broken)
+        return images
 
     def _decode(self, file: Picture) -> Decoded | str:
         fix = ". Replace or remove it"

@@ -15,10 +15,9 @@ import numpy as np
 from fedgant.common import logs
 from fedgant.common.config.data import TaskName
 from fedgant.common.data import cache, tables
-from fedgant.common.data.conversion_notes import Decoded
 from fedgant.common.data.folders import pictures_below
 from fedgant.common.data.image_files import Embedded, FileDecoder, Picture, origin_of
-from fedgant.common.data.images import Indices, Source, Split
+from fedgant.common.data.images import Source, Split
 from fedgant.common.data.labels import Vocabulary
 from fedgant.common.data.listed_files import FileFinder
 from fedgant.common.data.splits import Part, part_named, part_to_use, warn_of_training_images
@@ -69,15 +68,7 @@ def open_parquet(path: Path, spec: ImageSpec, split: Split) -> Source:
     if problems:
         raise DataError(problems)
     column, numbers = table.heading(table.path_column), [row.number for row in rows]
-    pictures = _Pictures(shards, column, numbers)
-    decoder = FileDecoder(pictures, spec)
-
-    def decode(indices: Indices) -> list[tuple[str, Decoded]]:
-        images, broken = decoder.decode([pictures[index] for index in indices])
-        if broken:
-            raise DataError(broken)
-        return images
-
+    decode = FileDecoder(_Pictures(shards, column, numbers), spec).decode_all
     files = [file.path for file in shards.files]
     # The rows are part of the name, since one file may serve for training and for testing.
     whole = origin_of(path, files, shards.starts[-1], spec, decode, column)
