@@ -29,6 +29,7 @@ def test_classes_come_from_the_data_and_stay_text():
         "data.partition={name: dirichlet, alpha: 2}",
         "scoring.gant.mu=0",
         "scoring.budget=9.50",
+        "training.class_weights.null=2.5",
     ]
     write_config(FILE, sites, chosen)
     found = {"data.classes": ["null", "sneaker", "猫, #1: x"], "data.shape": [3, 32, 32]}

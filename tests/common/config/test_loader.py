@@ -278,3 +278,18 @@ def test_the_examples_load_and_survive_being_stored(path):
     settings = load_settings(path)
     assert settings != Settings()
     assert Settings.model_validate_json(settings.model_dump_json()) == settings
+
+
+@pytest.mark.parametrize(
+    ("assignment", "weights"),
+    [
+        ("training.class_weights=null", None),
+        ("training.class_weights={no: 2}", {"no": 2}),
+        ("training={class_weights: {01: 2}}", {"01": 2}),
+        ("training.class_weights.no=2", {"yes": 7, "no": 2}),
+        ("training.class_weights.C50.9=2", {"yes": 7, "C50.9": 2}),
+    ],
+)
+def test_class_weights_are_one_value_whose_keys_are_class_names(assignment, weights):
+    settings = load("training: {class_weights: {yes: 7}}", assignment)
+    assert settings.training.class_weights == weights

@@ -30,6 +30,8 @@ _REVISABLE = (
     "data.test",
     "data.root",
 )
+_BY_CLASS = "training.class_weights"
+"""Its value is a mapping whose keys are class names, which may hold dots, and not settings."""
 
 
 def load_settings(
@@ -92,7 +94,7 @@ def as_assignment(key: str, value: object) -> str:
 def by_key(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Yields each value of a nested config under its dotted key."""
     for key, value in tree.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and prefix + key != _BY_CLASS:
             yield from by_key(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
@@ -171,18 +173,20 @@ def _merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
                     f"The key {key:.40}... has {key.count('.'):,} dots, and no setting has so "
                     "many. Remove it."
                 )
-            _assign(tree, key.split("."), value)
+            is_by_class = key.startswith(f"{_BY_CLASS}.")
+            _assign(tree, key.split(".", 2 if is_by_class else -1), value)
     return tree
 
 
 def _assign(tree: dict[str, Any], path: list[str], value: Any) -> None:
     key, *rest = path
+    is_section = isinstance(tree.get(key), dict) and key not in ("partition", "class_weights")
     if rest:
         if not isinstance(section := tree.get(key), dict):
             # A parameter can be set on a partition that was given by name alone.
             tree[key] = {"name": section} if key == "partition" and section else {}
         _assign(tree[key], rest, value)
-    elif isinstance(tree.get(key), dict) and isinstance(value, dict | None) and key != "partition":
+    elif is_section and isinstance(value, dict | None):
         for inner_key, inner_value in (value or {}).items():
             _assign(tree[key], [inner_key], inner_value)
     else:
