@@ -5,13 +5,18 @@ from pathlib import Path
 
 import pytest
 
+from fedgant.client.consent import disclosure
+from fedgant.client.options import ClientOptions
+from fedgant.common.config.settings import Settings
 from fedgant.common.errors import FedgantError
 from fedgant.common.files import sha256
 from fedgant.common.tensors.state_dicts import encode
+from fedgant.common.wire.channel import Destination
 from fedgant.proto import coordinator_pb2 as pb
 from support.clients import take_part
 from support.datasets import write_folder
 from support.impostor import Impostor, sound_model
+from support.states import plan_for
 
 BALANCED = {"training": {"class_weights": "balanced"}}
 
@@ -72,3 +77,12 @@ def test_a_coordinator_that_takes_no_tests_is_told_apart_before_joining(site):
 def test_a_training_step_cannot_take_part_in_a_run_with_class_weights(site):
     cause = refusal(Impostor(plan=BALANCED), data=site, training_step=lambda *_: None)
     assert "weigh the classes in the loss" in cause
+
+
+@pytest.mark.parametrize("validation", [None, Path("held-out")])
+def test_a_private_client_is_told_when_its_held_out_counts_undo_the_noise(validation):
+    plan = plan_for(Settings(), holdout=0.2, evidence="private", epsilon=2)
+    options = ClientOptions(Destination.parse("127.0.0.1:1"), data=Path("a"), validation=validation)
+    told = " ".join(disclosure(plan, options, 80))
+    assert "exact counts of images and patients" in told
+    assert ("in spite of the noise" in told) == (validation is None)

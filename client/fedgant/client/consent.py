@@ -97,8 +97,11 @@ def disclosure(
         "  - its model changes, training loss and accuracy, in each round",
     ]
     seen = "image count"
-    if plan.holdout or options.validation is not None:
-        lines.append("  - how each model does on its held-out images, as counts by class and rank")
+    if is_testing := plan.holdout or options.validation is not None:
+        lines += [
+            "  - how each model does on its held-out images: the loss, counts of images and",
+            "    patients by class and answer, and the images' classes in order of score",
+        ]
         if plan.share_scores:
             lines += [
                 "  - for a pooled AUROC, their counts by score. These are fine enough to show",
@@ -113,10 +116,10 @@ def disclosure(
         seen = "class counts"
         lines.append("  - its count of images in each class, for the class weights")
     elif plan.evidence == "samples":
-        seen = "class counts, scores"
+        seen = "patient and class counts, scores"
         lines += [
             "  - its count of images in each class, and a model trained on its data alone",
-            f"  - {_sample_batch(plan, images_held)}, and how many patients they show",
+            f"  - {_sample_batch(plan, images_held)}, and how many patients they show, if known",
         ]
     elif plan.epsilon:
         seen = "noisy class counts, scores"
@@ -129,8 +132,16 @@ def disclosure(
     lines.append(
         f"The others can see its name, {seen}, losses and accuracies, and the joint model."
     )
-    if plan.holdout or options.validation is not None:
-        lines.append("They can also see its exact held-out counts by true and predicted class.")
+    if is_testing:
+        lines.append(
+            "They can also see each model's figures on its held-out images, with the exact counts "
+            "of images and patients."
+        )
+    if plan.epsilon and plan.holdout and options.validation is None:
+        lines.append(
+            f"It holds out about {plan.holdout:.0%} of each class, so those counts nearly give its "
+            "true class counts, in spite of the noise."
+        )
     return lines
 
 
