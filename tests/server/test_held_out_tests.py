@@ -44,7 +44,7 @@ def test_the_best_round_is_tested_again_and_is_the_result():
             train([a, b], number)
             models[number] = answer(a, number, sums(of_a)).model
             status = served.status()
-            assert status.rounds[-1].state == "evaluating"
+            assert status.rounds[-1].state == "aggregating"
             assert status.waiting_for == f"b to test the model of round {number}"
             answer(b, number, sums(of_b, 30))
         final = answer(a, 2, sums(9), final=True)
@@ -84,6 +84,9 @@ def test_a_round_does_not_win_because_the_hard_site_missed_it():
     assert [r["held_out"] for r in report["rounds"]] == [0.6, 0.8]
     # The test that b made of the same model in its round stands in.
     assert (report["evaluation"]["round"], report["evaluation"]["pooled"]["accuracy"]) == (1, 0.6)
+    assert any(
+        "For b, the test of this model in round 1" in n for n in report["evaluation"]["notes"]
+    )
     assert [(push.name, push.round) for push in status.ignored] == [("b", 2), ("b", 1)]
 
 

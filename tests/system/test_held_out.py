@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+import sqlite3
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from fedgant.cli.verify import verify_folder
 from fedgant.common.errors import FedgantError
 from fedgant.common.evaluation.sums import Sums
 from fedgant.common.tensors.compression import compress, expand
+from fedgant.server.logic.events import RunStarted
+from fedgant.server.logic.tasks import screen_sums
 from fedgant.server.storage.folders import RunFolder
 from support.commands import fedgant, flags
 from support.datasets import pictures
@@ -198,3 +201,20 @@ def test_the_result_verifies_and_scoring_again_keeps_the_models_figures():
     (again,) = RunFolder(RUN).rescorings()
     assert report_of(again.path)["evaluation"] == report_of(RUN)["evaluation"]
     assert report_of(again.path)["clients"] == report_of(RUN)["clients"]
+
+
+def test_a_run_whose_coordinator_died_during_a_test_is_scored_and_then_takes_no_more_sums():
+    run("cut", {})
+    store = RunFolder(Path("cut")).store
+    history = store.read()[1]
+    first = next(n for n, e in enumerate(history, 1) if e.kind == "sums-received" and e.round == 3)
+    with contextlib.closing(sqlite3.connect(store.path)) as database, database:
+        database.execute("DELETE FROM events WHERE sequence > ?", [first])
+    output = " ".join(fedgant("score", "cut", "--model", MODEL, "--device=cpu").split())
+    assert "have not all tested the final model" in output
+    assert "no better than always answering" in output
+    (silent,) = {*SITES} - {history[first - 1].name}
+    assert screen_sums(store.load(), silent, 3, False).outcome == "STALE"
+    # As when the run's command is given again, to hand out the results.
+    store.append(RunStarted(at=1))
+    verify_folder(Path("cut"), [], MODEL)

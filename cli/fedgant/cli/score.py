@@ -32,7 +32,7 @@ def score_again(path: Path, assignments: Sequence[str], model: str | None, devic
             display.show(status.model_copy(update=changes | {"clients": (), "rounds": ()}))
 
         where, scored = rescore(run, settings, model or settings.model, choose_device(device), show)
-    print_model_warnings(status.warnings)
+    print_model_warnings(scored.warnings)
     print_scores(status.clients, scored.contributions, scored.notes)
     if state.scores:
         say(compare_with_first(state.scores, scored))

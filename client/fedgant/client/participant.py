@@ -20,6 +20,7 @@ from fedgant.common.documents.evaluation import Evaluation
 from fedgant.common.documents.receipt import Receipt
 from fedgant.common.errors import FedgantError, is_out_of_memory
 from fedgant.common.files import sha256
+from fedgant.common.metrics import chosen_metric
 from fedgant.common.tensors.compression import compress
 from fedgant.common.tensors.layout import Layout
 from fedgant.common.tensors.state_dicts import Tensors, parameter_names, stream
@@ -287,11 +288,12 @@ def _about_the_model(evaluation: Evaluation, name: str) -> Iterator[str]:
     yield from (f"Warning: {warning}" for warning in evaluation.warnings)
     site = evaluation.sites.get(name)
     if site and site.gain is not None:
-        ends = site.gain_interval
-        interval = f" (95% interval {100 * ends[0]:+.1f} to {100 * ends[1]:+.1f})" if ends else ""
+        metric = chosen_metric(evaluation.metric)
+        ends = " to ".join(map(metric.format_gain, site.gain_interval or ()))
         yield (
-            f"On this client's held-out images, the joint model differs from its own by "
-            f"{100 * site.gain:+.1f} points of {evaluation.metric}{interval}."
+            f"On this client's held-out images, the joint model's {metric.label} differs from its "
+            f"own model's by {metric.format_gain(site.gain)}{' points' * metric.is_percent}"
+            f"{ends and f' (95% interval {ends})'}."
         )
 
 

@@ -1191,7 +1191,7 @@ class RoundStatus(google.protobuf.message.Message):
     HELD_OUT_BY_SITE_FIELD_NUMBER: builtins.int
     round: builtins.int
     state: builtins.str
-    """training, aggregating or done. With held-out images, `evaluating` comes before done."""
+    """training, aggregating or done. It is aggregating until the clients have tested its model."""
     accuracy: builtins.float
     """Of the new global model on the test set, if there is one. Accuracy is a fraction."""
     loss: builtins.float

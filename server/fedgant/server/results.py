@@ -27,6 +27,7 @@ from fedgant.common.plan import ImageSpec
 from fedgant.common.tensors.state_dicts import load_weights
 from fedgant.server.evaluation.final import final_evaluation
 from fedgant.server.logic.events import RunScored, RunStarted
+from fedgant.server.logic.rounds import is_final_evaluation_due
 from fedgant.server.logic.state import State, replay
 from fedgant.server.presentation.files import present_or_warn
 from fedgant.server.report.build import build_report, scored_event
@@ -196,8 +197,14 @@ def _make_first_result(run: RunFolder, scorer: Scorer, settings: Settings) -> Ru
     if run.is_in_use():
         raise InputError(f"A coordinator is still scoring the run in {run.path}. Let it finish.")
     with run.claimed():
-        if scored := run.store.load().scores:
-            return scored
+        if (state := run.store.load()).scores:
+            return state.scores
+        if state.open_tests or is_final_evaluation_due(state):
+            _logger.warning(
+                "Warning: the clients have not all tested the final model, and this result will "
+                "lack those tests for good. To wait for them, press Ctrl-C and resume the run with "
+                "the command that started it."
+            )
         run.store.append(RunStarted(at=time.time()))
         scored = scorer.make_result(run, settings.scoring, official=True)
         run.store.append(scored)

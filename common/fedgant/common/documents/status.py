@@ -11,7 +11,7 @@ from fedgant.common.names import natural_order
 from fedgant.common.text import format_duration
 
 Phase = Literal["joining", "training", "scoring", "done", "failed"]
-RoundStage = Literal["training", "aggregating", "evaluating", "done"]
+RoundStage = Literal["training", "aggregating", "done"]
 AuditionStage = Literal["pending", "done", "rejected", "missed"]
 
 _MOST_SITES_IN_A_LINE = 4

@@ -111,6 +111,12 @@ def _notes(state: State, figures: Evaluation) -> Iterator[str]:
         )
     if absent := [name for name, site in figures.sites.items() if not site.joint]:
         yield f"The pooled figures lack {listed(absent)}, from whom the final model has no test."
+    final = state.final_tests.sums if state.final_tests else {}
+    if early := [name for name, site in figures.sites.items() if site.joint and name not in final]:
+        yield (
+            f"For {listed(early)}, the test of this model in round {figures.round} stands in for "
+            "the final test. It gives no interval for the gain."
+        )
     if figures.sites and (without := sorted(state.clients.keys() - figures.sites.keys())):
         yield f"The pooled figures lack {listed(without)}, who held no images out."
     if judged:

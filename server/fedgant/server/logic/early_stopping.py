@@ -11,7 +11,7 @@ from fedgant.server.logic.state import State
 def early_stop(state: State, at_once: bool = False) -> RunStopped | None:
     """The event that `fedgant stop` causes now. None if it changes nothing, or leaves no round."""
     last_round = state.rounds_done if state.failure or at_once else len(state.rounds)
-    if state.open_tests and not state.is_hurried and state.phase != "done":
+    if state.open_tests and not state.is_hurried:
         return RunStopped(last_round=last_round)
     if not last_round or last_round == state.stopped_after or state.phase in ("scoring", "done"):
         return None

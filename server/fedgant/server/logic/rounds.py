@@ -93,7 +93,7 @@ def next_step(state: State, now: float, attendance: Attendance = UNKNOWN) -> Ste
             return RunStopped(last_round=state.rounds_done, cause="patience")
         case "training":
             return _open_round(state, now)
-        case "scoring" if not state.final_tests and _has_held_out_images(state):
+        case "scoring" if is_final_evaluation_due(state):
             return EvaluationOpened(final=True, at=now)
         case "scoring":
             return Score()
@@ -104,6 +104,10 @@ def is_evaluation_due(state: State) -> bool:
     """Whether the latest round has made a model that the clients have yet to be asked to test."""
     is_untested = bool(state.rounds) and not state.open_round and not state.latest_tests
     return is_untested and _has_held_out_images(state)
+
+
+def is_final_evaluation_due(state: State) -> bool:
+    return state.phase == "scoring" and not state.final_tests and _has_held_out_images(state)
 
 
 def _has_held_out_images(state: State) -> bool:

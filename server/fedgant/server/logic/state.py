@@ -182,7 +182,9 @@ class State:
 
     @property
     def open_tests(self) -> SiteTests | None:
-        return tests if (tests := self.latest_tests) and tests.is_open else None
+        """`fedgant score` may make the result without them, and then they take no more answers."""
+        tests = self.latest_tests
+        return tests if tests and tests.is_open and not self.scores else None
 
     def held_out_values(self) -> dict[int, float]:
         """The metric on the held-out images, by round, in a form that compares between rounds."""

@@ -35,7 +35,8 @@ def run_status(
     closed = earlier.rounds[:-1] if earlier else ()
     recent = [round_status(state, round_) for round_ in state.rounds[len(closed) :]]
     if recent and is_evaluating(state):
-        recent[-1] = recent[-1].model_copy(update={"state": "evaluating"})
+        # A stage of its own would make the status unreadable to earlier releases.
+        recent[-1] = recent[-1].model_copy(update={"state": "aggregating"})
     is_best_kept = state.settings.evaluation.keep == "best"
     final_sums = state.final_sums()
     return RunStatus(

@@ -134,7 +134,7 @@ def screen_sums(state: State, name: str, round_number: int, is_final: bool) -> V
     if tests and (tests.round, tests.is_final) == (round_number, is_final):
         if name in tests.answers:
             return DUPLICATE
-        if tests.awaits(name) and not state.failure:
+        if state.open_tests and tests.awaits(name):
             return None
     return Verdict("STALE", f"the evaluation of round {round_number} is not open to it")
 
