@@ -57,7 +57,7 @@ def _release_path():
     if not (folder := _FOLDER / RELEASE).exists():
         archive = subprocess.check_output(["git", "archive", RELEASE, *_ROOTS], cwd=_PROJECT)
         folder.mkdir()
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        subprocess.run(["tar", "-x", "--exclude=*.md", "-C", folder], input=archive, check=True)
     return os.pathsep.join(str(folder / root) for root in _ROOTS)
 
 
