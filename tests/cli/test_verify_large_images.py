@@ -25,14 +25,17 @@ SETTINGS = {
 }
 
 
-def test_the_generator_is_trained_again_on_as_many_crops_as_its_method_took(monkeypatch):
-    assert [METHODS[number].crops_a_step for number in (4, 5, 6)] == [8, 8, 4]
+@pytest.mark.parametrize("keeps_features", [False, True])
+def test_the_generator_is_trained_again_as_its_method_did(keeps_features, monkeypatch):
+    assert (METHODS[5].crops_a_step, METHODS[5].keeps_features) == (8, False)
     method = max(METHODS) + 1
-    monkeypatch.setitem(METHODS, method, replace(METHODS[method - 1], crops_a_step=3))
+    monkeypatch.setitem(
+        METHODS, method, replace(METHODS[method - 1], crops_a_step=3, keeps_features=keeps_features)
+    )
     sizes, feedback = [], train.joint_feedback
 
     def watched(joint, fake, *rest):
-        sizes.append(len(fake))
+        sizes.append((len(fake), joint.cut is not None))
         return feedback(joint, fake, *rest)
 
     monkeypatch.setattr(train, "joint_feedback", watched)
@@ -43,4 +46,4 @@ def test_the_generator_is_trained_again_on_as_many_crops_as_its_method_took(monk
         with coordinator(SETTINGS) as served:
             take_part(served.address, data=write_folder("a", bag=8, trouser=8), share_samples=True)
     verify_folder(Path("run"), [], None)
-    assert sizes == [3, 3]
+    assert sizes == [(3, True), (3, keeps_features)]

@@ -71,7 +71,8 @@ class _Rerunner:
     def check(self) -> Rerun:
         path, stored = self._folder.path, self._stored
         model = load_file(self._folder.model)
-        keep_features(self._classifier, self._initial_model(), model)
+        if METHODS[self._record.method].keeps_features:
+            keep_features(self._classifier, self._initial_model(), model)
         joint = logits_of(self._classifier, model, self._x)
         found = Logits(stored.asked, joint, self._auditions(self._x))
         require_none(path, self._false_logits(found))

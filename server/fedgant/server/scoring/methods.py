@@ -26,6 +26,8 @@ class Method:
     """Whether its test set of large images is made from crops, and not from small blends."""
     crops_a_step: int = 8
     """How many of those GANT trains on in a step. Each costs a pass to the image and back."""
+    keeps_features: bool = False
+    """Whether a frozen backbone ran once. It rounds otherwise, which GANT magnifies."""
 
     def generates_as_now(self, shape: tuple[int, int, int]) -> bool:
         """Whether it makes a test set of images of this shape as the current method does."""
@@ -45,6 +47,8 @@ METHODS = {
     # A release that knows only method 4 would take the codes in a report of method 5 for forged.
     **dict.fromkeys((4, 5), Method(score_by_votes, shapley_values, crops_large_images=True)),
     # It also counts the samples behind each class, and warns of few, and of rare classes.
-    6: Method(score_by_votes, shapley_values, crops_large_images=True, crops_a_step=4),
+    6: Method(
+        score_by_votes, shapley_values, crops_large_images=True, crops_a_step=4, keeps_features=True
+    ),
 }
 CURRENT_METHOD = max(METHODS)
