@@ -136,7 +136,7 @@ def _threshold_for(sensitivity: float, report: Report) -> float:
     metrics = next((one for one in tested if one and one.thresholds), None)
     if metrics is None:
         raise InputError(
-            "This run's report has no thresholds, since it was not tested on images of both "
+            "This run's report has no thresholds, which need the scores of tested images of both "
             "classes. Get some with `fedgant evaluate DIR --data PATH`, and then use --threshold."
         )
     if not (enough := [one for one in metrics.thresholds if 0 < wanted <= one.wanted]):

@@ -92,13 +92,33 @@ def test_colour_weights_answer_a_grey_image_as_they_would_in_colour():
     torch.testing.assert_close(grey.predict(x), colour.predict(x.expand(-1, 3, -1, -1)))
 
 
-def test_an_earlier_run_lends_its_normalisation_and_its_head_only_for_the_same_classes():
+def write_earlier_run(**settings):
     Path("earlier").mkdir()
     save_file(weights := initial(seed=5), "earlier/model.safetensors")
     images = {"classes": list("abc"), "shape": [1, 28, 28], "mean": [0.25], "std": [0.5]}
     report = dict.fromkeys(["run_id", "fedgant_version", "model_sha256"], "")
-    report |= {"settings": {}, "images": images, "rounds": [], "clients": []}
+    report |= {"settings": settings, "images": images, "rounds": [], "clients": []}
     Path("earlier/report.json").write_text(json.dumps(report))
+    return weights
+
+
+@pytest.mark.parametrize(
+    ("changes", "warns"),
+    [
+        ({"evaluation.holdout": 0.2}, False),
+        ({"evaluation.holdout": 0}, False),
+        ({"evaluation.holdout": 0.3}, True),
+        ({"evaluation.holdout": 0.2, "seed": 1}, True),
+    ],
+)
+def test_an_earlier_run_that_may_have_trained_on_the_held_out_images_gets_a_warning(changes, warns):
+    write_earlier_run(seed=0, evaluation={"holdout": 0.2})
+    prepared(weights="earlier", said=(said := []), **changes)
+    assert any("trained on the images that this run holds out" in line for line in said) == warns
+
+
+def test_an_earlier_run_lends_its_normalisation_and_its_head_only_for_the_same_classes():
+    weights = write_earlier_run()
     assert changed(initial(weights="earlier"), weights) == []
     assert changed(initial(weights="earlier", classes="cba"), weights) == ["9.weight", "9.bias"]
     images = prepared(weights="earlier", said=(said := []), **{"data.std": 2}).plan.images

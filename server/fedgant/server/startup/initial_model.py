@@ -42,6 +42,13 @@ def build_initial_model(
 def start_from(weights: StartingWeights, classifier: Classifier, settings: Settings) -> None:
     origin, has_head = weights.load_into(classifier.model, classifier.images.classes)
     _logger.info(f"Starting from the weights of {origin}{'' if has_head else ', with a new head'}")
+    holdout = settings.evaluation.holdout
+    if holdout and has_head and weights.split not in (None, (settings.seed, holdout)):
+        _logger.warning(
+            f"Warning: {origin} had another seed or evaluation.holdout, so it may have trained on "
+            "the images that this run holds out, which would make their figures too good. If it "
+            "had the same sites, start afresh, or give each new images with --validation."
+        )
     if settings.scoring.enabled and has_head:
         _logger.warning(
             "Warning: these weights include a head for the run's classes. If they already know "

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from fedgant.common.config.data import IMAGENET
+from fedgant.common.config.loader import by_key
 from fedgant.common.config.user_code import is_factory
 from fedgant.common.documents.report import read_report
 from fedgant.common.errors import FedgantError, InputError
@@ -49,6 +50,8 @@ class StartingWeights:
     """What they were trained on, where that is known. Likewise `mean` and `std`."""
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
+    split: tuple[object, object] | None = None
+    """An earlier run's `seed` and `evaluation.holdout`, which chose its held-out images."""
 
     def load_into(self, model: nn.Module, classes: tuple[str, ...]) -> tuple[str, bool]:
         """Loads the weights into a model. Returns where they were, and whether they had its head.
@@ -117,8 +120,10 @@ def _of_earlier_run(folder: ResultsFolder) -> StartingWeights:
     origin, tensors = str(folder.path), read_checkpoint(folder.model)[0]
     if not folder.report.exists():
         return StartingWeights(origin, tensors)
-    images = read_report(folder.path).images
-    return StartingWeights(origin, tensors, images.classes, images.mean, images.std)
+    report = read_report(folder.path)
+    images, settings = report.images, dict(by_key(report.settings))
+    split = settings.get("seed"), settings.get("evaluation.holdout")
+    return StartingWeights(origin, tensors, images.classes, images.mean, images.std, split)
 
 
 def _published_weights(model: str) -> Any:
