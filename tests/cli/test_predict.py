@@ -254,7 +254,8 @@ def test_a_dataset_needs_no_labels(capsys):
         "import numpy\nmake = lambda: numpy.load('site.npz')['arr_0']"
     )
     last = json.loads(fedgant("predict", ".", "unlabelled_site:make", "--json"))["predictions"][-1]
-    assert (last["image"], tuple(last["logits"])) == ("unlabelled_site:make[69]", expected[-1])
+    assert last["image"] == "unlabelled_site:make[69]"
+    assert last["logits"] == pytest.approx(expected[-1], abs=1e-6)
 
 
 def test_parquet_files_need_no_labels():

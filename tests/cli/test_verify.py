@@ -15,6 +15,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from fedgant.cli import verify
 from fedgant.cli.report import present_folder
 from fedgant.cli.score import score_again
 from fedgant.cli.verify import export_folder, verify_folder
@@ -27,6 +28,7 @@ from fedgant.common.wire.channel import Destination
 from fedgant.server.presentation import files as presentation
 from fedgant.server.presentation.page import gallery
 from fedgant.server.report import record as records
+from fedgant.server.report.tables import contributions_table, rounds_table
 from fedgant.server.scoring import methods
 from fedgant.server.storage.folders import RunFolder
 from support.commands import fedgant, flags
@@ -276,7 +278,7 @@ def flagged():
     score_again(RUN, ["scoring.budget=5"], None, "cpu")
     export_folder(RUN / "rescored" / "1", COPY)
     for file in RunFolder(COPY).presentation:
-        file.unlink()
+        file.unlink(missing_ok=True)
     report = report_of(COPY)
     assert report["note_codes"][0] == {"code": "unofficial", "parameters": {}}
     flag = {"code": "audition-not-converged", "parameters": {"epochs": 10}}
@@ -308,6 +310,9 @@ def claim_to_be_older(path):
             parts = report.get(heading, []) if heading else report
             for part in parts if isinstance(parts, list) else [parts]:
                 del part[name]
+    folder, report = RunFolder(path), read_report(path)
+    folder.rounds_table.write_bytes(rounds_table(report, {*added}).encode())
+    folder.contributions_table.write_bytes(contributions_table(report, {*added}).encode())
     return checks
 
 
@@ -574,3 +579,17 @@ def test_a_failure_in_scoring_loses_nothing(monkeypatch, logged):
     assert report_of("failed")["official"]
     assert RunFolder(Path("failed")).store.load().phase == "done"
     verify_folder(Path("failed"), [], MODEL)
+
+
+def test_the_models_are_run_on_as_many_threads_as_the_coordinator_had(monkeypatch):
+    """The last bits of the generator depend on that number."""
+    threads, real = [], verify.rerun
+
+    def rerun(*arguments):
+        threads.append(torch.get_num_threads())
+        return real(*arguments)
+
+    monkeypatch.setattr(verify, "rerun", rerun)
+    torch.set_num_threads(1)
+    verify_folder(RUN, [], None)
+    assert threads == [2]

@@ -10,6 +10,8 @@ from support.commands import QUICK, eventually, flags, free_port
 from support.datasets import write_npz
 
 SETTINGS = QUICK | {"data.train": "images.npz", "data.shape": "[1,8,8]", "scoring.gant.steps": 2}
+# A second round would free as much space as scoring takes.
+SETTINGS |= {"federation.rounds": 1}
 
 
 @pytest.fixture
@@ -34,7 +36,7 @@ def test_a_full_disk_stops_the_run_cleanly_and_resumably(resize, launch):
     launch(*federation("roomy")[0]).finish()
     serve, clients = federation("disk/run")
     folder, phases = RunFolder(Path("disk/run")), set()
-    for kilobytes in range(4, 4000, 200):
+    for kilobytes in range(4, 4000, 120):
         resize(kilobytes)
         coordinator = launch(*serve)
         eventually(lambda coordinator=coordinator: coordinator.code is not None)

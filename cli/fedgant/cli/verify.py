@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from fedgant.cli.hosting.jobs import coordinator_threads
 from fedgant.cli.output.terminal import say
 from fedgant.cli.score import compare_with_first
 from fedgant.common.config.user_code import is_factory
@@ -97,6 +98,7 @@ def _check_logits(verified: Verified, model: str | None) -> Rerun | None:
         say(f"The logits were not checked against the models. {error}")
         return None
     say("Running the models again, which takes about as long as scoring on a CPU.")
+    torch.set_num_threads(coordinator_threads(verified.record.charter.settings))
     found = rerun(verified, classifier, run)
     is_remade = found.is_regenerated and not found.retrained
     images = "test images that were made again" if is_remade else "the stored test images"
