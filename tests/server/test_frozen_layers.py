@@ -5,6 +5,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from fedgant import api
 from fedgant.proto import coordinator_pb2 as pb
 from support.clients import take_part
 from support.datasets import write_folder
@@ -38,6 +39,14 @@ def test_only_the_head_travels_and_changes(changes):
     assert state.rounds[0].inspections["a"].pattern is None
     assert Path("state/model.safetensors").read_bytes() == served.folder.model.read_bytes()
     assert json.loads(served.folder.report.read_text())["clients"][0]["rounds_credited"] == 2
+
+
+def test_the_final_test_is_of_the_exact_backbone_though_the_rounds_had_it_rounded():
+    with coordinator(FROZEN | {"compression.model": 8}) as served:
+        data, held = write_folder("a", bag=16, trouser=16), write_folder("b", 50, bag=9, trouser=9)
+        take_part(served.address, data=data, validation=held, model=MODEL)
+    stated = json.loads(served.folder.report.read_text())["evaluation"]["pooled"]["loss"]
+    assert stated == pytest.approx(api.evaluate("run", held, model=MODEL).loss, abs=2e-7)
 
 
 def test_a_client_may_send_zeros_for_a_frozen_tensor_and_nothing_else():

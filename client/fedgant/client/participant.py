@@ -146,7 +146,10 @@ class Participant:
         held_out = self._held_out
         assert held_out
         held_out.check_unasked(task)
-        layout = self._pull_base(task, "none" if task.final else self._plan.compression.model)
+        level = self._plan.compression.model
+        # The frozen tensors that this client holds are rounded too, and the final test is exact.
+        is_whole = task.final and level != "none"
+        layout = self._pull_model(task, "none", set()) if is_whole else self._pull_base(task, level)
 
         def run_model() -> Tensor:
             self._feed.check_current(task)

@@ -6,6 +6,7 @@ import pytest
 
 from fedgant.common.config.settings import EvaluationSettings, Settings, TrainingSettings
 from fedgant.server.aggregation.class_weights import balanced_weights
+from fedgant.server.evaluation.final import final_evaluation
 from fedgant.server.logic import events
 from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.early_stopping import early_stop, has_stopped_improving
@@ -120,3 +121,21 @@ def test_a_count_that_noise_has_hidden_weighs_as_one_of_the_noises_size():
     # At this epsilon, a count's noise has a deviation of 4.46.
     each = (80 + 2 * 4.46) / 3
     assert balanced_weights(state) == pytest.approx([each / 80, each / 4.46, each / 4.46], 1e-2)
+
+
+@pytest.mark.parametrize(
+    ("counts", "accuracy", "remedy"),
+    [
+        ((76, 4, 0), 0.955, "class_weights: balanced."),
+        ((76, 4, 0), 0.99, None),
+        ((40, 40, 0), 0.5, "more rounds."),
+        ((40, 40, 0), 0.6, None),
+    ],
+)
+def test_a_model_that_nobody_tested_is_judged_by_the_clients_counts(counts, accuracy, remedy):
+    state = after(run_with(), joined("a"), events.HistogramReceived(name="a", counts=counts))
+    for number in (1, 2):
+        state = after(state, opened("a"), pushed("a", number, accuracy=accuracy), *closed("m"))
+    evaluation = final_evaluation(state, None, None)
+    assert [warning.endswith(remedy) for warning in evaluation.warnings] == [True] * bool(remedy)
+    assert "was not tested" in evaluation.notes[0]

@@ -81,11 +81,12 @@ def _by_training_accuracy(state: State) -> Iterator[str]:
     part = max(counts) / sum(counts)
     if accuracy <= part + (_LITTLE_BETTER * (1 - part) if part >= _LOPSIDED else 0):
         commonest = state.charter.plan.images.classes[counts.index(max(counts))]
+        remedy = "training.class_weights: balanced" if part >= _LOPSIDED else "more rounds"
         yield (
-            f"The model may be no better than always answering {commonest}, the commonest class. "
+            f"The model may be no better than always answering {commonest!r}, the commonest class. "
             f"That is right for {part:.1%} of the clients' images, and before its last round the "
             f"model was right for {accuracy:.1%}. Set evaluation.holdout to test it, and try "
-            "training.class_weights: balanced."
+            f"{remedy}."
         )
 
 
