@@ -9,6 +9,7 @@ from fedgant.client.consent import disclosure
 from fedgant.client.options import ClientOptions
 from fedgant.common.config.settings import Settings
 from fedgant.common.errors import FedgantError
+from fedgant.common.evaluation.sums import Sums
 from fedgant.common.files import sha256
 from fedgant.common.tensors.state_dicts import encode
 from fedgant.common.wire.channel import Destination
@@ -25,9 +26,11 @@ class Prober(Impostor):
     """Answers each test with a request to test another model in the same round."""
 
     def SubmitSums(self, requests, context):  # noqa: N802
-        self.received.append(sum(len(part.chunk.data) for part in requests))
+        self.received.append(Sums.decode(b"".join(part.chunk.data for part in requests), 3, False))
         self.model = encode({name: 2 * tensor for name, tensor in sound_model().items()})
-        self.task = pb.Task(kind="EVALUATE", round=1, model=sha256(self.model))
+        self.task = pb.Task(
+            kind="EVALUATE", round=1, final=self.task.final, model=sha256(self.model)
+        )
         return pb.SubmitSumsResponse(verdict={"outcome": "ACCEPTED"})
 
 
@@ -72,6 +75,16 @@ def test_a_coordinator_that_takes_no_tests_is_told_apart_before_joining(site):
     validation = write_folder("validation", skip=50, bag=3)
     assert "too old to take tests" in refusal(impostor, data=site, validation=validation)
     assert not Path("state").exists()
+
+
+def test_a_site_may_withhold_its_scores_unless_the_run_is_judged_by_them(site):
+    prober = Prober(plan={"holdout": 0.25}, task={"kind": "EVALUATE", "final": True})
+    prober.metric = "auroc"
+    assert "Leave out --withhold-scores" in refusal(prober, data=site, withhold_scores=True)
+    prober.metric, lines = "f1", []
+    refusal(prober, data=site, withhold_scores=True, lines=lines)
+    assert not prober.received[0].has_scores
+    assert "counts by score" not in " ".join(lines)
 
 
 def test_a_training_step_cannot_take_part_in_a_run_with_class_weights(site):

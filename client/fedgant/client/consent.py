@@ -1,6 +1,7 @@
 """What a run would take from this client, and whether its command line allows that."""
 
 from fedgant.client.options import DEFAULT_MAX_EPSILON, ClientOptions
+from fedgant.common.config.settings import AREAS
 from fedgant.common.config.user_code import ModelSource, is_factory, model_name
 from fedgant.common.errors import InputError
 from fedgant.common.plan import Plan
@@ -64,6 +65,21 @@ def check_training_step(plan: Plan, options: ClientOptions) -> None:
         )
 
 
+def shares_scores(plan: Plan, options: ClientOptions) -> bool:
+    """Whether the held-out images' counts by score may leave."""
+    return plan.share_scores and not options.withhold_scores
+
+
+def check_metric(metric: str, options: ClientOptions) -> None:
+    if metric in AREAS and options.withhold_scores:
+        raise TermsRefusedError(
+            f"This run is judged by a pooled {metric}, which needs the counts by score of each "
+            f"client's held-out images. {_UNSENT} Leave out --withhold-scores, or ask the "
+            "coordinator for another evaluation.metric.",
+            "evaluation.metric",
+        )
+
+
 def permitted_model(plan: Plan, options: ClientOptions) -> ModelSource:
     """Chooses the model to build. A client imports only code that its own command line names."""
     if is_factory(plan.model):
@@ -102,10 +118,11 @@ def disclosure(
             "  - how each model does on its held-out images: the loss, counts of images and",
             "    patients by class and answer, and the images' classes in order of score",
         ]
-        if plan.share_scores:
+        if shares_scores(plan, options):
             lines += [
                 "  - for a pooled AUROC, their counts by score. These are fine enough to show",
                 "    single scores with their classes, though not whose they are",
+                "    (--withhold-scores keeps them here)",
             ]
     if is_late and plan.evidence != "none":
         lines.append(

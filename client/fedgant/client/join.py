@@ -146,7 +146,14 @@ def _take_part(
         feed.on_wanted = Resender(plan, options, connection, folder, trainer, receipt).ask
         held_out = None
         if unseen := data.load_held_out(seat):
-            held_out = HeldOut(unseen, offer.metric, plan.share_scores, connection, folder, receipt)
+            held_out = HeldOut(
+                unseen,
+                offer.metric,
+                consent.shares_scores(plan, options),
+                connection,
+                folder,
+                receipt,
+            )
         Participant(
             offer, receipt, summary, connection, feed, trainer, shared, folder, held_out
         ).work()
@@ -167,6 +174,8 @@ def _evaluates(offer: Offer, options: ClientOptions) -> bool:
         )
     if has_images and offer.metric not in get_args(MetricName):
         raise InvalidResponseError("settings", "it does not understand evaluation.metric")
+    if has_images:
+        consent.check_metric(offer.metric, options)
     return has_images
 
 

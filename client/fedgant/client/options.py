@@ -31,6 +31,7 @@ class ClientOptions:
     share_samples: bool = False
     max_samples: int | None = None
     max_epsilon: float | None = None
+    withhold_scores: bool = False
     model: ModelSource | None = None
     training_step: "TrainingStep | None" = None
     epochs: int | None = None

@@ -151,6 +151,10 @@ def join(
         float | None,
         typer.Option(metavar="E", help="Refuse a private summary at a higher epsilon. Default: 8."),
     ] = None,
+    withhold_scores: Annotated[
+        bool,
+        typer.Option("--withhold-scores", help="Send no counts by score of your held-out images."),
+    ] = False,
     model: Model = None,
     epochs: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Epochs a round, in place of the run's.")
@@ -187,6 +191,7 @@ def join(
             share_samples=share_samples,
             max_samples=max_samples,
             max_epsilon=max_epsilon,
+            withhold_scores=withhold_scores,
             model=model,
             epochs=epochs,
             device=device,
