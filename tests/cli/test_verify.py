@@ -591,5 +591,5 @@ def test_the_models_are_run_on_as_many_threads_as_the_coordinator_had(monkeypatc
 
     monkeypatch.setattr(verify, "rerun", rerun)
     torch.set_num_threads(1)
-    verify_folder(RUN, [], None)
+    verify_folder(RUN, [], MODEL)
     assert threads == [2]
