@@ -14,7 +14,8 @@ from fedgant.common.tensors import state_dicts
 from fedgant.common.tensors.layout import Layout
 from fedgant.server.aggregation.round import RoundCloser
 from fedgant.server.logic import events
-from fedgant.server.logic.state import Charter, State, apply
+from fedgant.server.logic.state import Charter, State
+from fedgant.server.logic.transitions import apply
 from fedgant.server.scoring.evaluate import evaluate
 from fedgant.server.scoring.inputs import client_files
 from fedgant.server.scoring.methods import CURRENT_METHOD, METHODS

@@ -12,7 +12,8 @@ from fedgant.cli.status import show_status
 from fedgant.common.documents.report import read_report
 from fedgant.server.audit.presentation import check_presentation
 from fedgant.server.audit.verify import verify_arithmetic
-from fedgant.server.logic.state import State, apply
+from fedgant.server.logic.state import State
+from fedgant.server.logic.transitions import apply
 from fedgant.server.presentation.tensorboard import TensorBoardWriter
 from fedgant.server.storage.folders import RunFolder
 from support.commands import QUICK, fedgant, flags

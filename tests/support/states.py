@@ -5,7 +5,8 @@ import functools
 from fedgant.common.config.settings import Settings
 from fedgant.common.plan import ImageSpec, Plan
 from fedgant.server.logic import events
-from fedgant.server.logic.state import Charter, State, apply
+from fedgant.server.logic.state import Charter, State
+from fedgant.server.logic.transitions import apply
 
 
 def plan_for(settings, **changes):

@@ -28,7 +28,8 @@ from fedgant.common.tensors.state_dicts import load_weights
 from fedgant.server.evaluation.final import final_evaluation
 from fedgant.server.logic.events import RunScored, RunStarted
 from fedgant.server.logic.rounds import is_final_evaluation_due
-from fedgant.server.logic.state import State, replay
+from fedgant.server.logic.state import State
+from fedgant.server.logic.transitions import replay
 from fedgant.server.presentation.files import present_or_warn
 from fedgant.server.report.build import build_report, scored_event
 from fedgant.server.report.files import encode_evidence, hashes_of, write_model, write_result

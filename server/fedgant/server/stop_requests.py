@@ -6,7 +6,8 @@ from fedgant.common.errors import InputError
 from fedgant.common.files import write_atomically
 from fedgant.server.logic.early_stopping import early_stop
 from fedgant.server.logic.events import Event
-from fedgant.server.logic.state import State, apply
+from fedgant.server.logic.state import State
+from fedgant.server.logic.transitions import apply
 from fedgant.server.storage.folders import RunFolder
 
 _AT_ONCE = b"now"

@@ -13,7 +13,8 @@ from fedgant.server.logic import events
 from fedgant.server.logic.events import AUDITION, Event
 from fedgant.server.logic.outliers import find_enormous
 from fedgant.server.logic.rounds import pick_clients
-from fedgant.server.logic.state import State, apply
+from fedgant.server.logic.state import State
+from fedgant.server.logic.transitions import apply
 from fedgant.server.report.record import RunRecord
 
 

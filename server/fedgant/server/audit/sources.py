@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from fedgant.common.files import file_sha256
 from fedgant.server.audit.verify import Verified
 from fedgant.server.logic.events import RunScored
-from fedgant.server.logic.state import replay
 from fedgant.server.logic.stored_files import files_needed
+from fedgant.server.logic.transitions import replay
 from fedgant.server.report.build import scored_event
 from fedgant.server.report.record import public_charter, public_events
 from fedgant.server.storage.blobs import DamagedFileError

@@ -12,8 +12,9 @@ from fedgant.common.wire.network import SILENCE_SECONDS
 from fedgant.server.live.clock import ServingClock
 from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.events import DeadlinesMoved, EvaluationClosed, Event, RoundClosed
-from fedgant.server.logic.state import State, apply
+from fedgant.server.logic.state import State
 from fedgant.server.logic.tasks import task_for
+from fedgant.server.logic.transitions import apply
 from fedgant.server.storage.folders import RunFolder
 
 Observer = Callable[[Event, State, State], None]

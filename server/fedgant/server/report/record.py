@@ -14,8 +14,9 @@ from fedgant.common.documents.report import Report
 from fedgant.common.errors import FedgantError
 from fedgant.server.logic import events
 from fedgant.server.logic.events import Event, Record
-from fedgant.server.logic.state import Charter, State, replay
+from fedgant.server.logic.state import Charter, State
 from fedgant.server.logic.terms import public_settings, terms_of
+from fedgant.server.logic.transitions import replay
 from fedgant.server.scoring.measurements import Findings, Logits
 from fedgant.server.scoring.methods import CURRENT_METHOD, METHODS
 from fedgant.server.scoring.score import Scores

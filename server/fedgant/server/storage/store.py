@@ -16,7 +16,8 @@ from fedgant.common.documents.strict_json import RepeatedKeyError, parse_json
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.files import rename_durably, sync_folder
 from fedgant.server.logic.events import Event, RunStarted, RunStopped
-from fedgant.server.logic.state import Charter, State, apply
+from fedgant.server.logic.state import Charter, State
+from fedgant.server.logic.transitions import apply
 
 FORMAT_VERSION = 5
 """It rises only when an older reader would go wrong. A reader ignores a field of an event that it

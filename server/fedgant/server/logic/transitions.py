@@ -1,0 +1,188 @@
+"""How each event changes the state of a run."""
+
+import functools
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import assert_never
+
+from fedgant.server.logic import events
+from fedgant.server.logic.events import AUDITION, Event
+from fedgant.server.logic.state import Charter, Client, Round, SiteTests, State
+
+_LONG_ABSENCE_SECONDS = 20.0
+"""An absence of the coordinator that may have cut its clients' connections and uploads."""
+
+
+def apply(state: State, event: Event) -> State:
+    match event:
+        case events.RunStarted():
+            return _start(state, event.at)
+        case events.DeadlinesMoved():
+            return _move_deadlines(state, event)
+        case events.ClientJoined():
+            new = Client(event.name, "", event.samples, event.shard, event.fingerprint)
+            client = new if event.afresh else state.clients.get(event.name, new)
+            state = replace(state, refusals=tuple(r for r in state.refusals if r.name != new.name))
+            client = replace(client, evaluates=client.evaluates or event.evaluates)
+            return _with_client(state, replace(client, ticket_hash=event.ticket_hash))
+        case events.TermsRefused():
+            return replace(state, refusals=(*state.refusals, event))
+        case events.HistogramReceived():
+            return _with_client(state, replace(state.clients[event.name], histogram=event.counts))
+        case events.SamplesReceived():
+            client = replace(state.clients[event.name], evidence=event.file)
+            return _with_client(state, replace(client, sample_groups=event.class_groups))
+        case events.SummaryReceived():
+            client = replace(state.clients[event.name], evidence=event.file)
+            return _with_client(state, replace(client, histogram=event.histogram))
+        case events.ClassWeightsSet():
+            return replace(state, balanced_weights=event.weights, started_at=event.at)
+        case events.DiffAccepted():
+            return _accept(state, event)
+        case events.DiffRejected():
+            return _reject(state, event)
+        case events.DiffExcluded():
+            return _exclude(state, event)
+        case events.PushIgnored():
+            key = event.name, event.round, event.fault
+            return replace(state, ignored={**state.ignored, key: event.reason})
+        case events.RoundOpened():
+            opened = Round(len(state.rounds) + 1, event.picked, state.model, event.at)
+            return replace(state, rounds=(*state.rounds, opened))
+        case events.StandInsPicked():
+            picked = tuple(sorted((*state.rounds[-1].picked, *event.picked)))
+            stand_ins = {**state.rounds[-1].stand_ins, **dict.fromkeys(event.picked, event.at)}
+            return _with_round(state, replace(state.rounds[-1], picked=picked, stand_ins=stand_ins))
+        case events.RoundSealed():
+            return _with_round(state, replace(state.rounds[-1], stage="aggregating"))
+        case events.RoundClosed():
+            closed = replace(
+                state.rounds[-1],
+                stage="done",
+                evaluation=event.evaluation,
+                duration=event.at - state.rounds[-1].opened_at,
+                bytes_down=event.bytes_down,
+                inspections=event.inspections,
+                sketches=event.sketches,
+                model=event.model,
+            )
+            return replace(_with_round(state, closed), model=event.model)
+        case events.EvaluationOpened():
+            asked = frozenset(name for name, client in state.clients.items() if client.evaluates)
+            number = state.kept_round if event.final else state.rounds_done
+            return _with_tests(state, SiteTests(number, event.final, asked, event.at))
+        case events.SumsReceived():
+            return _take_sums(state, event)
+        case events.EvaluationClosed():
+            return _close_tests(state, event)
+        case events.RunStopped():
+            is_news = event.last_round != state.stopped_after
+            return replace(
+                state,
+                stopped_after=event.last_round,
+                stopped_by=event.cause if is_news else state.stopped_by,
+                is_hurried=event.cause == "operator",
+                rounds=state.rounds[: event.last_round],
+                failure=None,
+            )
+        case events.RunScored():
+            return replace(state, scores=event)
+        case events.ResultsCollected():
+            return replace(state, collected=state.collected | {event.name})
+        case events.RunFinished():
+            return replace(state, finished=True)
+        case events.RunFailed():
+            return replace(state, failure=event.reason)
+    assert_never(event)
+
+
+def replay(charter: Charter, history: Iterable[Event]) -> State:
+    return functools.reduce(apply, history, State.initial(charter))
+
+
+def _start(state: State, now: float) -> State:
+    """Applies a start or a resume, which restarts the deadlines.
+
+    After a failure, clients whose diffs were rejected may try again.
+    """
+    if round_ := state.open_round:
+        rejections = {} if state.failure else round_.rejections
+        stand_ins = dict.fromkeys(round_.stand_ins, now)
+        state = _with_round(
+            state, replace(round_, opened_at=now, stand_ins=stand_ins, rejections=rejections)
+        )
+    if tests := state.open_tests:
+        state = _with_tests(state, replace(tests, opened_at=now))
+    return replace(state, started_at=now, returned_at=-math.inf, failure=None)
+
+
+def _move_deadlines(state: State, event: events.DeadlinesMoved) -> State:
+    by = event.seconds
+    if round_ := state.open_round:
+        stand_ins = {name: at + by for name, at in round_.stand_ins.items()}
+        moved = replace(round_, opened_at=round_.opened_at + by, stand_ins=stand_ins)
+        state = _with_round(state, moved)
+    if tests := state.open_tests:
+        state = _with_tests(state, replace(tests, opened_at=tests.opened_at + by))
+    returned_at = event.at if by >= _LONG_ABSENCE_SECONDS else state.returned_at + by
+    return replace(state, started_at=state.started_at + by, returned_at=returned_at)
+
+
+def _accept(state: State, event: events.DiffAccepted) -> State:
+    if event.round == AUDITION:
+        return _with_client(state, replace(state.clients[event.name], audition=event.diff))
+    round_ = state.rounds[event.round - 1]
+    return _with_round(state, replace(round_, diffs={**round_.diffs, event.name: event.diff}))
+
+
+def _reject(state: State, event: events.DiffRejected) -> State:
+    if event.round == AUDITION:
+        client = replace(state.clients[event.name], audition_rejection=event.reason)
+        return _with_client(state, client)
+    round_ = state.rounds[event.round - 1]
+    rejections = {**round_.rejections, event.name: event.reason}
+    return _with_round(state, replace(round_, rejections=rejections))
+
+
+def _exclude(state: State, event: events.DiffExcluded) -> State:
+    round_ = state.rounds[-1]
+    diffs = dict(round_.diffs)
+    excluded = {**round_.excluded, event.name: diffs.pop(event.name)}
+    rejections = {**round_.rejections, event.name: event.reason}
+    return _with_round(
+        state, replace(round_, diffs=diffs, excluded=excluded, rejections=rejections)
+    )
+
+
+def _take_sums(state: State, event: events.SumsReceived) -> State:
+    if event.round == AUDITION:
+        return _with_client(state, replace(state.clients[event.name], alone=event.sums))
+    if not (tests := state.open_tests):
+        raise ValueError(f"{event.name} sends sums, and no evaluation is open")
+    return _with_tests(state, replace(tests, answers={**tests.answers, event.name: event.sums}))
+
+
+def _close_tests(state: State, event: events.EvaluationClosed) -> State:
+    if not (tests := state.open_tests):
+        raise ValueError("an evaluation closes, and none is open")
+    if not tests.is_final:
+        duration = (state.rounds[-1].duration or 0) + event.at - tests.opened_at
+        state = _with_round(state, replace(state.rounds[-1], duration=duration))
+    closed = replace(tests, is_open=False, value=event.value, comparable=event.comparable)
+    return _with_tests(state, closed)
+
+
+def _with_tests(state: State, tests: SiteTests) -> State:
+    if tests.is_final:
+        return replace(state, final_tests=tests)
+    return _with_round(state, replace(state.rounds[-1], tests=tests))
+
+
+def _with_client(state: State, client: Client) -> State:
+    return replace(state, clients={**state.clients, client.name: client})
+
+
+def _with_round(state: State, round_: Round) -> State:
+    rounds = (*state.rounds[: round_.number - 1], round_, *state.rounds[round_.number :])
+    return replace(state, rounds=rounds)
