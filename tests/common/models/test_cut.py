@@ -126,7 +126,23 @@ def with_a_way_around():
     return model
 
 
+def with_a_hook():
+    model = Own(lambda m, x: m.fc(m.body(x) + m.early))
+    model.body[2].register_forward_hook(
+        lambda _, __, out: setattr(model, "early", out.amax((2, 3)))
+    )
+    return model
+
+
+def with_running_spread(model, x):
+    if model.training:
+        model.scale.lerp_(x.std(), 0.1)
+    return model.fc(model.body(x))
+
+
 REFUSALS = {
+    "a hook": (with_a_hook, BODY, "values that an earlier layer or a hook has stored"),
+    "a buffer that follows the images": (own(with_running_spread), BODY, "does not train as"),
     "trained first": (from_torchvision("resnet18"), ["layer?"], "training reaches back to conv1,"),
     "too little": (from_torchvision("resnet18"), ["conv1", "bn1"], "back to layer1.0.conv1,"),
     "statistics": (with_changing_statistics, [], "the statistics of 0 still change"),
@@ -155,6 +171,23 @@ def test_a_model_that_cannot_be_cut_is_left_whole_and_the_reason_is_given(name):
     assert reason in classifier.keep_features(frozen, for_training=True)
     torch.testing.assert_close(snapshot(classifier.model), before, rtol=0, atol=0)
     assert classifier.predict(X).equal(logits)
+
+
+def test_an_auxiliary_head_gets_the_statistics_that_it_has_in_the_whole_model():
+    def code(model, x):
+        logits = model.fc(model.middle(early := model.body(x)))
+        return (logits, model.auxiliary(early)) if model.training else logits
+
+    model = Own(code)
+    model.middle, model.auxiliary = nn.Linear(8, 8), nn.BatchNorm1d(8)
+    classifier, frozen = frozen_classifier(model, [*BODY, "middle"])
+    assert classifier.keep_features(frozen, for_training=True) is None
+    features, before = classifier.features(X), snapshot(model)
+    classifier.train().head(features)
+    found = snapshot(model)
+    load_weights(model, before)
+    classifier(X)
+    torch.testing.assert_close(found, snapshot(model))
 
 
 @pytest.fixture
@@ -194,10 +227,11 @@ def test_with_no_room_the_logits_are_the_same_to_the_bit(counted, monkeypatch):
 
 def test_a_cut_that_fails_on_the_real_images_is_not_used():
     def code(model, x):
-        logits = model.fc(model.body(x))
-        return logits + 1 if x.max() == 0 else logits
+        logits, is_black = model.fc(model.body(x)), x.amax((1, 2, 3)) == 0
+        return logits + is_black[:, None] if is_black.any() else logits
 
     classifier, frozen = frozen_classifier(Own(code), BODY)
     assert classifier.keep_features(frozen) is None
-    black = torch.zeros_like(X)
-    torch.testing.assert_close(classifier.predict(black), classifier(black))
+    # Only the last batch has such an image.
+    classifier.batch_size, x = 2, torch.cat([X, torch.zeros_like(X[:1])])
+    torch.testing.assert_close(classifier.predict(x), classifier(x))

@@ -53,8 +53,7 @@ class Views:
             x = self._x[batch].to(classifier.device)
             if view:
                 x = self._augmenter.apply(x, self._draws[view - 1], batch)
-            found = classifier.features(x, check=not self._done)
-            self.features[self._done : self._done + len(x)] = found
+            self.features[self._done : self._done + len(x)] = classifier.features(x)
             self._done += len(x)
 
     def pick(self, images: Tensor, random: torch.Generator) -> Tensor:

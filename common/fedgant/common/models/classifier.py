@@ -86,18 +86,16 @@ class Classifier(nn.Module):
         return self._refusal
 
     @torch.no_grad()
-    def features(self, batch: Tensor, check: bool = True) -> Tensor:
+    def features(self, batch: Tensor) -> Tensor:
         """The features of one batch, on the CPU.
 
-        With `check`, it raises `NoCutError` unless the head gives the whole model's logits.
+        It raises `NoCutError` unless the head gives the whole model's logits.
         """
         assert self.cut
         self.eval()
         x = self.normalised(self._fitted(batch))
         with using(self.device):
-            return (
-                self.cut.checked_features(x, self._read) if check else self.cut.features(x)
-            ).cpu()
+            return self.cut.checked_features(x, self._read).cpu()
 
     def head(self, features: Tensor) -> Tensor:
         """The logits of the images that have these features, in the model's present mode."""
@@ -129,7 +127,7 @@ class Classifier(nn.Module):
             room = torch.empty(len(x), cut.values, dtype=cut.dtype)
             for start in range(0, len(x), self.batch_size):
                 batch = slice(start, start + self.batch_size)
-                room[batch] = self.features(x[batch], check=not start)
+                room[batch] = self.features(x[batch])
             self._kept[x] = fingerprint, room
         features: Tensor = self._kept[x][1]
         return features

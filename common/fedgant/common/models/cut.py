@@ -129,6 +129,18 @@ class Cut:
             self._digests[tensor] = tensor._version, digest if is_known else _digest(tensor)
         return hashlib.sha256(b"".join(digest for _, digest in self._digests.values())).digest()
 
+    def prove_head(self, features: Tensor, read: ReadLogits) -> None:
+        """Raises `NoCutError` if the head reads what the backbone's last pass has left behind.
+
+        A hook that notes an earlier layer's output does that.
+        """
+        reason = "its head also reads values that an earlier layer or a hook has stored"
+        logits = read(self.head(features))
+        self.features(self._blank)
+        with _as_refusal(reason):
+            if not self._is_near(read(self.head(features)), logits):
+                raise NoCutError(reason)
+
     def prove_training(self, x: Tensor, features: Tensor, read: ReadLogits) -> None:
         """Raises `NoCutError` unless the head trains as the whole model would.
 
@@ -140,13 +152,15 @@ class Cut:
             seed_generators(0, x.device)
 
         def outcome(output: object) -> tuple[Tensor, list[bool], Tensor]:
-            """The logits, which trained parameters get a gradient, and those gradients."""
+            """The logits, the parameters reached and the buffers spoilt, and the gradients."""
             logits = read(output)
             pull = torch.arange(logits.numel(), device=x.device).view_as(logits).cos()
             trained = [weight for weight in self._model.parameters() if weight.requires_grad]
             gradients = torch.autograd.grad((logits * pull).sum(), trained, allow_unused=True)
             values = torch.cat([g.to_dense().flatten() for g in gradients if g is not None])
-            return logits, [gradient is not None for gradient in gradients], values
+            # An auxiliary head adds nothing to the logits, but NaN may reach its statistics.
+            spoilt = [bool(buffer.isnan().any()) for buffer in self._model.buffers()]
+            return logits, [gradient is not None for gradient in gradients] + spoilt, values
 
         self._model.train()
         with _restoring_buffers(self._model):
@@ -226,6 +240,7 @@ def find_cut(
             try:
                 with _as_refusal():
                     features = cut.checked_features(x, read)
+                    cut.prove_head(features, read)
                     if for_training:
                         cut.prove_training(x[1:], features[1:], read)
                     else:
