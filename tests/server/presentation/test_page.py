@@ -267,4 +267,5 @@ def test_figures_that_are_not_defined_are_dashes(tab):
     show(tab, report)
     assert texts(tab, ".headlines td b") == ["\N{EN DASH}", "100.0%", *["\N{EN DASH}"] * 3]
     assert texts(tab, ".figures dt")[-1] == "Rounds"
+    assert "every site's counts by score" in texts(tab, "#held-out-answers")[0]
     assert texts(tab, "#gains tbody tr") == ["a 8 images \N{EN DASH}", "b Not tested \N{EN DASH}"]

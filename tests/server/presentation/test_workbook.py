@@ -94,6 +94,13 @@ def test_the_sheets_hold_the_models_figures():
     assert line.yVal.numRef.f == f"ROC!$D$2:$D${len(pooled['roc'][1]) + 1}"
 
 
+def test_a_missing_figure_has_no_baseline_that_could_be_taken_for_it():
+    report = evaluated_report()
+    report["evaluation"]["pooled"]["auroc"] = None
+    rows = rows_of(openpyxl.load_workbook(workbook_of(report))["Model"])
+    assert [row["Without looking"] for row in rows if row["Measure"] == "AUROC"] == [None]
+
+
 def test_it_opens_on_the_models_warnings():
     report = evaluated_report(skill=0) | {"notes": ["Too weak."]}
     warnings = [row[1] for row in openpyxl.load_workbook(workbook_of(report)).active.values][1:]

@@ -152,12 +152,13 @@ class Tested:
 
     def headline(self, metric: ChosenMetric) -> Headline:
         meanings = _MEANINGS | (_MULTI_LABEL_MEANINGS if self.is_multi_label else {})
+        value = self.metrics.value(metric.name)
         return Headline(
             metric,
             meanings.get(metric.name, ""),
-            self.metrics.value(metric.name),
+            value,
             self.metrics.interval(metric.name),
-            self._unskilled().get(metric.name),
+            None if value is None else self._unskilled().get(metric.name),
         )
 
     def _unskilled(self) -> dict[str, float]:
