@@ -3,6 +3,8 @@
 Each holds `config.yaml`, its drawn `images.npz`, a `finished` run and an `unfinished` one that was
 killed during the rounds. From format 3, `invited` is a TLS run with a revoked invite, a duplicate
 push and a stop. Its invites lie beside it, and its key guards nothing.
+
+`format-5-evaluated` holds one finished run with held-out images, class weights and a kept round.
 """
 
 import json
@@ -80,3 +82,17 @@ def test_invites_and_a_stop_still_hold(format_version, launch):
     assert "duplicate" in status["ignored"][0]["reason"]
     assert "has been revoked" in fedgant("status", "gone.invite", code=2)
     assert "Verified" in launch("verify", "invited").finish()
+
+
+@pytest.mark.parametrize("format_version", ["5-evaluated"], indirect=True)
+def test_a_run_with_tests_at_the_sites_keeps_its_figures(launch):
+    status, report = json.loads(fedgant("status", "evaluated", "--json")), report_of("evaluated")
+    assert_holds(status["rounds"], report["rounds"])
+    sites = report["evaluation"]["sites"].values()
+    assert [row["joint"] for row in status["clients"]] == [s["joint"]["auroc"] for s in sites]
+    output = launch("verify", "evaluated", "--receipt=evaluated/clients/1").finish()
+    assert "Verified" in output
+    assert "NOT CHECKED" not in output
+    launch("score", "evaluated").finish()
+    pooled = report_of("evaluated/rescored/1")["evaluation"]["pooled"]
+    assert_holds([pooled], [report["evaluation"]["pooled"]])
