@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import grpc
 
@@ -149,13 +149,7 @@ class Connection:
         """Sends a file that the coordinator has asked for. An empty one says that there is none."""
         size = content.seek(0, io.SEEK_END)
         header = pb.ResendFileRequest.Header(ticket=self.ticket, sha256=digest, size=size)
-
-        def parts() -> Iterator[pb.ResendFileRequest]:
-            content.seek(0)
-            yield pb.ResendFileRequest(header=header)
-            yield from (pb.ResendFileRequest(chunk=chunk) for chunk in chunks.split(content))
-
-        return self._retrier.call(lambda: self._stub.ResendFile(parts())).verdict
+        return self._upload(self._stub.ResendFile, pb.ResendFileRequest, header, content)
 
     def submit_histogram(self, counts: Sequence[int]) -> pb.Verdict:
         request = pb.SubmitHistogramRequest(ticket=self.ticket, counts=counts)
@@ -167,21 +161,11 @@ class Connection:
         header = pb.SubmitSamplesRequest.Header(
             ticket=self.ticket, size=len(content), class_groups=class_groups
         )
-
-        def parts() -> Iterator[pb.SubmitSamplesRequest]:
-            yield pb.SubmitSamplesRequest(header=header)
-            yield from (pb.SubmitSamplesRequest(chunk=c) for c in chunks.split(io.BytesIO(content)))
-
-        return self._retrier.call(lambda: self._stub.SubmitSamples(parts())).verdict
+        return self._upload(self._stub.SubmitSamples, pb.SubmitSamplesRequest, header, content)
 
     def submit_summary(self, content: bytes) -> pb.Verdict:
         header = pb.SubmitSummaryRequest.Header(ticket=self.ticket, size=len(content))
-
-        def parts() -> Iterator[pb.SubmitSummaryRequest]:
-            yield pb.SubmitSummaryRequest(header=header)
-            yield from (pb.SubmitSummaryRequest(chunk=c) for c in chunks.split(io.BytesIO(content)))
-
-        return self._retrier.call(lambda: self._stub.SubmitSummary(parts())).verdict
+        return self._upload(self._stub.SubmitSummary, pb.SubmitSummaryRequest, header, content)
 
     def submit_sums(self, task: pb.Task, content: bytes, gain: Sequence[float]) -> pb.Verdict:
         header = pb.SubmitSumsRequest.Header(
@@ -191,12 +175,25 @@ class Connection:
             final=task.final,
             gain_interval=gain,
         )
+        return self._upload(self._stub.SubmitSums, pb.SubmitSumsRequest, header, content)
 
-        def parts() -> Iterator[pb.SubmitSumsRequest]:
-            yield pb.SubmitSumsRequest(header=header)
-            yield from (pb.SubmitSumsRequest(chunk=c) for c in chunks.split(io.BytesIO(content)))
+    def _upload(
+        self,
+        call: Callable[..., Any],
+        request: Callable[..., object],
+        header: object,
+        content: bytes | BinaryIO,
+    ) -> pb.Verdict:
+        """Sends a header and then a file's chunks, from the start at each attempt."""
 
-        return self._retrier.call(lambda: self._stub.SubmitSums(parts())).verdict
+        def parts() -> Iterator[object]:
+            file = io.BytesIO(content) if isinstance(content, bytes) else content
+            file.seek(0)
+            yield request(header=header)
+            yield from (request(chunk=chunk) for chunk in chunks.split(file))
+
+        verdict: pb.Verdict = self._retrier.call(lambda: call(parts())).verdict
+        return verdict
 
     def leave(self) -> None:
         """Tells the coordinator that this client is leaving. It gives up after a short wait."""

@@ -166,17 +166,17 @@ def _take_part(
 
 def _evaluates(offer: Offer, options: ClientOptions) -> bool:
     """Whether this client will test models. It raises if it has images for that, and cannot."""
-    has_images = bool(offer.plan.holdout) or options.validation is not None
-    if has_images and not offer.metric:
+    if not offer.plan.holdout and options.validation is None:
+        return False
+    if not offer.metric:
         raise InputError(
             "The coordinator's fedgant is too old to take tests on held-out images. Ask its "
             "operator for an upgrade, or leave out --validation and use `fedgant evaluate` later."
         )
-    if has_images and offer.metric not in get_args(MetricName):
+    if offer.metric not in get_args(MetricName):
         raise InvalidResponseError("settings", "it does not understand evaluation.metric")
-    if has_images:
-        consent.check_metric(offer.metric, options)
-    return has_images
+    consent.check_metric(offer.metric, options)
+    return True
 
 
 def _take_seat(

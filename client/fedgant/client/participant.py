@@ -146,10 +146,9 @@ class Participant:
         held_out = self._held_out
         assert held_out
         held_out.check_unasked(task)
-        level = self._plan.compression.model
         # The frozen tensors that this client holds are rounded too, and the final test is exact.
-        is_whole = task.final and level != "none"
-        layout = self._pull_model(task, "none", set()) if is_whole else self._pull_base(task, level)
+        is_whole = task.final and self._plan.compression.model != "none"
+        layout = self._pull_model(task, "none", set()) if is_whole else self._pull_base(task)
 
         def run_model() -> Tensor:
             self._feed.check_current(task)
@@ -200,12 +199,12 @@ class Participant:
         return self._connection.push_diff(self._plan.run_id, task, outgoing)
 
     def _pull_and_train(self, task: pb.Task) -> Outgoing:
-        layout = self._pull_base(task, self._plan.compression.model)
+        layout = self._pull_base(task)
         return self._shared.in_turn(lambda: self._make_diff(task, layout))
 
-    def _pull_base(self, task: pb.Task, level: Compression) -> Layout:
+    def _pull_base(self, task: pb.Task) -> Layout:
         held = self._shared.frozen if self._shared.holds_frozen else frozenset()
-        return self._pull_model(task, level, held)
+        return self._pull_model(task, self._plan.compression.model, held)
 
     def _pull_model(self, task: pb.Task, level: Compression, left_out: Set[str]) -> Layout:
         """Downloads the task's model into the state folder, and returns the layout it must have.
