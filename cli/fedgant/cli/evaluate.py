@@ -41,7 +41,7 @@ def assess(folder: Path, data: OwnData, model: ModelSource | None, device: str) 
     warnings = warnings_about(
         metrics,
         classes,
-        is_multi_label=report.images.task == "multi-label",
+        is_multi_label=report.images.is_multi_label,
         has_class_weights=bool(report.class_weights),
     )
     metric = report.evaluation.metric if report.evaluation else "accuracy"
@@ -60,7 +60,7 @@ def show_evaluation(
         return
     print_warnings(found.warnings)
     say(f"The model of {folder}, on {title(data)}: {sample_size(found.metrics)}")
-    print_metrics(found.metrics, classes, is_multi_label=found.images.task == "multi-label")
+    print_metrics(found.metrics, classes, is_multi_label=found.images.is_multi_label)
     if found.notes:
         say()
     print_notes(found.notes)

@@ -77,7 +77,7 @@ class Predictor:
         )
         self._images = options.images
         self.classes = report.images.classes
-        self.is_multi_label = report.images.task == "multi-label"
+        self.is_multi_label = report.images.is_multi_label
         self.threshold = _threshold(options, report)
         self.problems: list[str] = []
 

@@ -36,6 +36,10 @@ class ImageSpec(Section):
     window: Window | None = None
     task: TaskName = "single-label"
 
+    @property
+    def is_multi_label(self) -> bool:
+        return self.task == "multi-label"
+
 
 class Sharding(Section):
     """How one data set is split, so that each client can cut its shard from its own copy."""

@@ -44,7 +44,7 @@ def _on_imbalance(split: Split, rare: int, spec: ImageSpec, settings: Settings) 
         )
     if settings.evaluation.metric == "accuracy":
         answer, right = f"always answers {spec.classes[counts.argmax()]}", counts.max() / total
-        if spec.task == "multi-label":
+        if spec.is_multi_label:
             answer, right = "finds nothing", 1 - counts.mean() / total
         yield (
             f"Accuracy hides a rare class: a model that {answer} gets {right:.1%} of these labels "

@@ -170,7 +170,7 @@ def _sites(options: CheckOptions, preparation: Preparation) -> Iterator[Site]:
 def _noise(spec: ImageSpec) -> Images:
     x = probe_images(spec)
     y = torch.arange(len(x)) % len(spec.classes)
-    return Images(x, one_hot(y, len(spec.classes)) if spec.task == "multi-label" else y)
+    return Images(x, one_hot(y, len(spec.classes)) if spec.is_multi_label else y)
 
 
 def _class_weights(pooled: Split, plan: Plan) -> tuple[float, ...]:

@@ -77,7 +77,7 @@ def rare_class(images: Indices, spec: ImageSpec) -> int | None:
     if not counts.any():
         return None
     rarest = int(np.where(counts > 0, counts, total + 1).argmin())
-    rival = total - counts[rarest] if spec.task == "multi-label" else counts.max()
+    rival = total - counts[rarest] if spec.is_multi_label else counts.max()
     return rarest if rival >= _UNEVEN * counts[rarest] else None
 
 

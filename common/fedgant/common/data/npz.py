@@ -47,7 +47,7 @@ def npz_vocabulary(path: Path, task: TaskName) -> Vocabulary:
 
 def open_npz(path: Path, spec: ImageSpec, split: Split) -> Source:
     x, y, rows = _arrays(path, split)
-    if spec.task == "multi-label":
+    if spec.is_multi_label:
         labels = _label_sets(y, rows, spec.classes).matrix(spec.classes, str(y))
     else:
         labels = _labels(y, rows).indices(spec.classes, str(y))

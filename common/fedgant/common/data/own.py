@@ -106,7 +106,7 @@ def _open_path(path: Path, spec: ImageSpec, split: Split) -> Source:
     if is_parquet(path):
         return open_parquet(path, spec, split)
     if path.is_dir():
-        opener = open_multi_label_folder if spec.task == "multi-label" else open_folder
+        opener = open_multi_label_folder if spec.is_multi_label else open_folder
         return opener(path, spec, split)
     if path.suffix.lower() in TABLE_SUFFIXES:
         return open_table(read_csv(path), spec, split)

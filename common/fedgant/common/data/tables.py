@@ -43,7 +43,7 @@ def open_table(table: Table, spec: ImageSpec, split: Split) -> Source:
         if file:
             places.setdefault(file, []).append(place)
     repeated = [its_places for its_places in places.values() if len(its_places) > 1]
-    if spec.task == "multi-label":
+    if spec.is_multi_label:
         # A long table has a row for each of an image's classes.
         for its_places in repeated:
             labels[its_places[0]] = labels[its_places].max(0)
@@ -76,7 +76,7 @@ def rows_of(table: Table, split: Split) -> list[Line]:
 def labels_of(table: Table, rows: list[Line], spec: ImageSpec, problems: list[str]) -> Indices:
     """The labels as a run takes them. A wrong single label is -1, and goes to `problems`."""
     where, classes = str(table.path), spec.classes
-    if spec.task == "multi-label":
+    if spec.is_multi_label:
         return label_sets(table, rows, classes).matrix(classes, where)
     labels = single_labels(table, rows, classes)
     if not isinstance(texts := labels.values, list):

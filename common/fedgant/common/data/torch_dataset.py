@@ -110,7 +110,7 @@ def open_dataset(data: object, spec: ImageSpec, split: Split) -> Source:
         groups = None if groups is None else groups[rows]
         chosen, whole = {row: labels[row] for row in rows}, found
         found = cache.gathered(whole[row].tobytes() for row in rows).reshape(-1, *spec.shape)
-    convert = _matrix if spec.task == "multi-label" else _indices
+    convert = _matrix if spec.is_multi_label else _indices
     indices = convert(ClassNames(dataset), chosen, spec.classes, title)
     return Source(indices, found.__getitem__, pixels=found, groups=groups)
 

@@ -10,13 +10,13 @@ Interval = tuple[float, float]
 Points = tuple[tuple[float, float], ...]
 
 
-class _Part(BaseModel):
-    """The base of an evaluation's parts. It ignores unknown fields, as a report does."""
+class ReportPart(BaseModel):
+    """The base of a report's parts. It ignores unknown fields, so that a newer report reads too."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class CalibrationBin(_Part):
+class CalibrationBin(ReportPart):
     """The answers that had about the same probability, and how often they were true."""
 
     probability: float
@@ -25,7 +25,7 @@ class CalibrationBin(_Part):
     images: int
 
 
-class Threshold(_Part):
+class Threshold(ReportPart):
     """With two classes, a probability from which to answer the second, and what that gives."""
 
     wanted: float
@@ -37,7 +37,7 @@ class Threshold(_Part):
     sensitivity_interval: Interval | None = None
 
 
-class Metrics(_Part):
+class Metrics(ReportPart):
     """One model's figures on one set of labelled images."""
 
     images: int
@@ -102,7 +102,7 @@ class Metrics(_Part):
         )
 
 
-class SiteEvaluation(_Part):
+class SiteEvaluation(ReportPart):
     """The figures on one client's held-out images. They have no curves and no thresholds."""
 
     joint: Metrics | None = None
@@ -114,7 +114,7 @@ class SiteEvaluation(_Part):
     gain_interval: Interval | None = None
 
 
-class Evaluation(_Part):
+class Evaluation(ReportPart):
     """The figures of a run's final model."""
 
     metric: str

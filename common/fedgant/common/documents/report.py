@@ -5,22 +5,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
-from fedgant.common.documents.evaluation import Evaluation
+from fedgant.common.documents.evaluation import Evaluation, ReportPart
 from fedgant.common.documents.status import RoundStatus
 from fedgant.common.documents.strict_json import RepeatedKeyError, parse_json
 from fedgant.common.errors import InputError
 from fedgant.common.limits import MAX_REPORT_BYTES
 
 
-class _Part(BaseModel):
-    """The base of a report's parts. It ignores unknown fields, so that a newer report reads too."""
-
-    model_config = ConfigDict(frozen=True, defer_build=True)
-
-
-class Notice(_Part):
+class Notice(ReportPart):
     """A note or a flag as data, which stays the same when its sentence is reworded."""
 
     code: str
@@ -31,7 +25,7 @@ class Notice(_Part):
         return cls(code=code, parameters=parameters)
 
 
-class SkippedDiffs(_Part):
+class SkippedDiffs(ReportPart):
     """Diffs for which a free-rider check was left out or relaxed, for the same reason."""
 
     reason: str
@@ -39,7 +33,7 @@ class SkippedDiffs(_Part):
     clients: tuple[str, ...]
 
 
-class FreeRiderCheck(_Part):
+class FreeRiderCheck(ReportPart):
     """How much of the run one free-rider check has covered."""
 
     check: str
@@ -48,7 +42,7 @@ class FreeRiderCheck(_Part):
     skipped: tuple[SkippedDiffs, ...]
 
 
-class ClientResult(_Part):
+class ClientResult(ReportPart):
     """One client's scores. Each list by class follows `Report.images.classes`."""
 
     name: str
@@ -85,7 +79,7 @@ class ClientResult(_Part):
     """The same flags as data."""
 
 
-class ImageFormat(_Part):
+class ImageFormat(ReportPart):
     """The classes, and the form in which the model takes images.
 
     The model takes `(pixels / 255 - mean) / std`, and gives one logit for each class.
@@ -105,8 +99,12 @@ class ImageFormat(_Part):
     task: str = "single-label"
     """With `multi-label`, each logit is for its class alone, and a sigmoid gives its chance."""
 
+    @property
+    def is_multi_label(self) -> bool:
+        return self.task == "multi-label"
 
-class Report(_Part):
+
+class Report(ReportPart):
     """The result of a run."""
 
     run_id: str
@@ -134,7 +132,7 @@ class Report(_Part):
     """By class, as `training.class_weights` came out."""
     evaluation: Evaluation | None = None
     """How good the model is."""
-    files: dict[str, str] = {}
+    files: dict[str, str] = Field(default_factory=dict)
     """The SHA-256 of the model and of each file of evidence."""
 
     @model_validator(mode="after")
@@ -155,7 +153,7 @@ class Report(_Part):
 
     @model_validator(mode="after")
     def _evaluation_fits_the_classes(self) -> Self:
-        classes, is_multi_label = len(self.images.classes), self.images.task == "multi-label"
+        classes, is_multi_label = len(self.images.classes), self.images.is_multi_label
         sets = (self.evaluation.pooled, self.evaluation.test) if self.evaluation else ()
         if not all(metrics.fits(classes, is_multi_label) for metrics in sets if metrics):
             raise ValueError("the evaluation's figures do not fit the classes")

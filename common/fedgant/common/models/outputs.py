@@ -22,7 +22,7 @@ def read_logits(output: object, images: ImageSpec) -> Tensor:
     if images.output == "logits":
         return scores.float()
     # Some models take the softmax or sigmoid only in evaluation. An `if` would wait for the GPU.
-    if images.task == "multi-label":
+    if images.is_multi_label:
         are_chances = ~((scores < 0) | (scores > 1)).any()
         return torch.where(are_chances, scores.float().logit(_SIGMOID_MARGIN), scores.float())
     logarithms = scores.float().clamp_min(_LEAST_PROBABILITY).log()

@@ -24,10 +24,7 @@ def balanced_weights(state: State) -> tuple[float, ...]:
 
 def weights_from(counts: Sequence[float], images: int, spec: ImageSpec) -> tuple[float, ...]:
     """The balanced weights for this many images, with these counts by class."""
-    if spec.task == "multi-label":
-        weights = _against_the_rest(counts, images)
-    else:
-        weights = _to_equal_totals(counts)
+    weights = _against_the_rest(counts, images) if spec.is_multi_label else _to_equal_totals(counts)
     return tuple(min(max(weight, 1 / MAX_CLASS_WEIGHT), MAX_CLASS_WEIGHT) for weight in weights)
 
 

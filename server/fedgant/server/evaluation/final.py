@@ -55,7 +55,7 @@ def _warnings(state: State, figures: Evaluation) -> Iterator[str]:
         return warnings_about(
             metrics,
             plan.images.classes,
-            is_multi_label=plan.images.task == "multi-label",
+            is_multi_label=plan.images.is_multi_label,
             has_class_weights=bool(plan.training.class_weights),
         )
 
@@ -76,7 +76,7 @@ def _by_training_accuracy(state: State) -> Iterator[str]:
     if last.number == 1 or accuracy is None or not all(histograms):
         return
     counts = [sum(column) for column in zip(*filter(None, histograms), strict=True)]
-    if state.charter.plan.images.task == "multi-label" or not any(counts):
+    if state.charter.plan.images.is_multi_label or not any(counts):
         return
     part = max(counts) / sum(counts)
     if accuracy <= part + (_LITTLE_BETTER * (1 - part) if part >= _LOPSIDED else 0):

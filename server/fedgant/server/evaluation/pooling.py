@@ -32,7 +32,8 @@ def close_evaluation(state: State, tests: SiteTests, blobs: Blobs) -> Evaluation
         best = state.rounds[number - 1].tests
         before = read_sums(best.sums if best else {}, blobs, images)
         both = sums.keys() & before.keys()
-        now, then = value(sums, both), value(before, both)
+        now = own if both == sums.keys() else value(sums, both)
+        then = value(before, both)
         if now is not None and then is not None:
             comparable = now + (values[number] - then)
     return EvaluationClosed(value=own, comparable=comparable)
@@ -53,5 +54,5 @@ def read_sums(stored: Mapping[str, StoredSums], blobs: Blobs, images: ImageSpec)
                 f"Warning: {damage.path} {damage.problem}, so a test by {name} is lost."
             )
         else:
-            sums[name] = Sums.decode(content, len(images.classes), images.task == "multi-label")
+            sums[name] = Sums.decode(content, len(images.classes), images.is_multi_label)
     return sums

@@ -198,7 +198,7 @@ class Quality:
     def of(cls, report: Report) -> "Quality | None":
         if not (evaluation := report.evaluation):
             return None
-        is_multi_label = report.images.task == "multi-label"
+        is_multi_label = report.images.is_multi_label
         sets = [
             Tested(is_held_out, metrics, report.images.classes, is_multi_label)
             for is_held_out, metrics in ((True, evaluation.pooled), (False, evaluation.test))

@@ -74,7 +74,7 @@ def check_summary(path: Path, layout: Layout, epsilon: float, samples: int) -> t
 def check_histogram(counts: Sequence[int], images: ImageSpec, samples: int) -> None:
     if len(counts) != (classes := len(images.classes)):
         raise UnusableError(f"it has {len(counts)} counts for {classes} classes")
-    if images.task == "multi-label":
+    if images.is_multi_label:
         if max(counts) > samples:
             raise UnusableError(f"it counts {max(counts)}, but the client joined with {samples}")
     elif sum(counts) != samples:
@@ -88,7 +88,7 @@ def check_sums_size(size: int) -> None:
 
 def check_sums(path: Path, images: ImageSpec, metric: str) -> float | None:
     """Refuses sums that no images could give. Returns their value of the metric."""
-    sums = Sums.decode(path.read_bytes(), len(images.classes), images.task == "multi-label")
+    sums = Sums.decode(path.read_bytes(), len(images.classes), images.is_multi_label)
     return value_of(sums, metric)
 
 

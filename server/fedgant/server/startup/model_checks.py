@@ -145,7 +145,7 @@ def _kind_of_output(classifier: Classifier, x: Tensor, name: str) -> OutputKind:
     last = step.name() if step else ""
     rounding = ROUNDING_IN_16_BITS if scores.element_size() < 4 else _ROUNDING
     is_softmax = bool(are_probabilities(scores, rounding))
-    if classifier.images.task == "multi-label":
+    if classifier.images.is_multi_label:
         if last.startswith("SigmoidBackward"):
             _logger.info("The model ends in a sigmoid, so its log odds serve as logits.")
             return "probabilities"

@@ -74,7 +74,7 @@ def render_page(report: Report, report_sha256: str, gallery: Gallery | None, mad
             zip(report.images.classes, report.class_weights or (), strict=False),
             key=lambda pair: -pair[1],
         ),
-        is_multi_label=report.images.task == "multi-label",
+        is_multi_label=report.images.is_multi_label,
         charts=_charts(report, quality, [client.name for client in report.clients[:_MOST_DRAWN]]),
         attendance=attendance(report.rounds, [client.name for client in explained]),
         rejections=[(r.round, rejection) for r in report.rounds for rejection in r.rejected],
