@@ -4,7 +4,7 @@
 model: examples.published.models:niid_bench_cnn
 data:
   name: fashion-mnist
-  partition: {name: dirichlet, alpha: 0.5}
+  partition: {name: capped-dirichlet, alpha: 0.5}
 federation:
   clients: 10
   rounds: 50

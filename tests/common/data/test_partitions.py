@@ -13,7 +13,15 @@ from fedgant.common.plan import Sharding
 
 LABELS = np.arange(2000) % 10
 GREY = Source(LABELS, lambda indices: np.full((len(indices), 1, 8, 8), 128, np.uint8))
-NAMES = ["iid", "dirichlet", "volume", "classes", "label-noise", "feature-noise"]
+NAMES = [
+    "iid",
+    "dirichlet",
+    "capped-dirichlet",
+    "volume",
+    "classes",
+    "label-noise",
+    "feature-noise",
+]
 
 
 def sharding(partition, shards, whole_groups=False):
@@ -62,6 +70,23 @@ def test_a_smaller_alpha_is_more_skewed():
         return np.mean([np.bincount(LABELS[shard]).max() / len(shard) for shard in shards])
 
     assert top_class_part(1000) < 0.12 < 0.3 < top_class_part(0.1)
+
+
+def test_a_capped_shard_gets_no_more_classes_once_it_has_its_equal_part():
+    def given_when_full(name):
+        shards = [shard for seed in range(10) for shard in shards_of(name, 5, seed)]
+        counts = np.array([np.bincount(LABELS[shard], minlength=10) for shard in shards])
+        # An equal part is 400, and each class's cut may round by one image.
+        return counts[:, 1:][counts.cumsum(1)[:, :-1] >= 410].sum()
+
+    assert given_when_full("capped-dirichlet") == 0 < given_when_full("dirichlet")
+
+
+@pytest.mark.parametrize("name", ["dirichlet", "capped-dirichlet"])
+@pytest.mark.parametrize("alpha", [0.002, 1e-9])
+def test_a_tiny_alpha_loses_no_class(name, alpha):
+    for seed in range(20):
+        assert sum(map(len, shards_of({"name": name, "alpha": alpha}, 2, seed))) == 2000
 
 
 def test_label_noise_rises_from_none():

@@ -72,6 +72,13 @@ class Dirichlet(Section):
     """Smaller is more skewed."""
 
 
+class CappedDirichlet(Section):
+    """As Dirichlet, but a shard with its equal part gets no more classes (Li et al., 2022)."""
+
+    name: Literal["capped-dirichlet"] = "capped-dirichlet"
+    alpha: PositiveFloat = 0.5
+
+
 class Volume(Section):
     """Shard sizes fall geometrically."""
 
@@ -113,7 +120,7 @@ def _spell_out(value: Any) -> Any:
 
 
 Partition = Annotated[
-    Iid | Dirichlet | Volume | Classes | LabelNoise | FeatureNoise,
+    Iid | Dirichlet | CappedDirichlet | Volume | Classes | LabelNoise | FeatureNoise,
     Field(discriminator="name"),
     BeforeValidator(_spell_out),
 ]
@@ -130,8 +137,8 @@ class DataSettings(Section):
     """Holds built-in sets in torchvision's layout, and a missing one is fetched. Null is
     `~/.cache/fedgant`. Relative `train` and `test` paths start from a given root too."""
     partition: Partition = Iid()
-    """How one set is split among the clients: `iid`, `dirichlet`, `volume`, `classes`,
-    `label-noise` or `feature-noise`."""
+    """How one set is split among the clients: `iid`, `dirichlet`, `capped-dirichlet`, `volume`,
+    `classes`, `label-noise` or `feature-noise`."""
     limit: PositiveInt | None = None
     """Use only this many training images of the set that is split."""
     classes: tuple[str, ...] | None = None

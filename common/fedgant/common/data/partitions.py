@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from numpy.random import RandomState
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from fedgant.common.config import data as config
 from fedgant.common.data import cache
@@ -64,11 +64,16 @@ def split(pool: Source, sharding: Sharding, classes: int, seed: int) -> list[Ind
         case config.Classes() as partition:
             labels, holds = _rarest(pool.labels, groups), _class_holders(partition, count, classes)
             shards = _cut_each_class(labels, holds, sizes, random)
-        case config.Dirichlet(alpha=alpha):
+        case config.Dirichlet(alpha=alpha) | config.CappedDirichlet(alpha=alpha):
             labels = _rarest(pool.labels, groups)
             for _ in range(_DIRICHLET_DRAWS):
                 weights = random.dirichlet(np.full(count, alpha), classes + is_multi_label)
-                shards = _cut_each_class(labels, np.nan_to_num(weights), sizes, random)
+                # A tiny alpha can round all of a class's draws to 0. One shard then gets it.
+                for label in np.flatnonzero(~np.isfinite(weights).all(1)):
+                    weights[label] = np.arange(count) == random.randint(count)
+                if isinstance(sharding.partition, config.CappedDirichlet):
+                    _cap(weights, np.bincount(labels, sizes, len(weights)))
+                shards = _cut_each_class(labels, weights, sizes, random)
                 if min(sizes[shard].sum() for shard in shards) >= MIN_SAMPLES:
                     break
     shards = _rows_of(shards, groups)
@@ -189,6 +194,17 @@ def _cut_each_class(
         for shard, part in enumerate(_cut(members, rows[label], sizes)):
             owner[part] = shard
     return [np.flatnonzero(owner == shard) for shard in range(rows.shape[1])]
+
+
+def _cap(weights: NDArray[np.float64], images_by_class: ArrayLike) -> None:
+    """Class by class, zeroes the weights of the shards that hold an equal part of all images."""
+    counts, held = np.asarray(images_by_class), np.zeros(weights.shape[1])
+    for row, count in zip(weights, counts, strict=True):
+        is_full = held >= counts.sum() / len(held)
+        # With a tiny alpha, only full shards may have any weight.
+        if row[~is_full].any():
+            row[is_full] = 0
+        held += count * (row / row.sum())
 
 
 def _class_holders(partition: config.Classes, shards: int, classes: int) -> ArrayLike:
