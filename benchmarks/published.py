@@ -46,7 +46,7 @@ def tutorial(root, seed):
 
 
 def mcmahan(root, seed):
-    one_epoch = {"training.epochs": 1, "federation.rounds": 60}
+    one_epoch = {"training.epochs": 1, "federation.rounds": 50}
     rows = []
     for epochs, changes, theirs in [(5, {}, 20), (1, one_epoch, 34)]:
         settings = {"seed": seed, "data.root": root} | changes

@@ -1,6 +1,6 @@
 # Fashion-MNIST with skewed labels, as in NIID-Bench (Li et al., 2022). From the repository's root:
 #   fedgant run examples/published/niid-bench.yaml
-# For FedProx, add --set training.fedprox_mu=0.01.
+# For FedProx, add --set training.fedprox_mu=0.01. For SCAFFOLD, add --set training.scaffold=true.
 model: examples.published.models:niid_bench_cnn
 data:
   name: fashion-mnist
