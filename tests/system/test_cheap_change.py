@@ -35,7 +35,7 @@ DECLARED_AFTER = {
     "common/fedgant/common/documents/status.py": {"    bytes_down: int = 0\n": FIELD},
     "common/fedgant/common/documents/receipt.py": {"    terms_sha256: str\n": FIELD},
     "common/fedgant/common/metrics.py": {"METRICS = (ACCURACY, LOSS)\n": f"{METRIC}\n"},
-    "server/fedgant/server/logic/events.py": {"    base_accuracy: float\n": FIELD},
+    "server/fedgant/server/logic/events.py": {"    norm: float\n": FIELD},
     "server/fedgant/server/report/sentences.py": {
         "_REWORDED: list[tuple[str, Callable[..., str]]] = []\n": REWORDING
     },

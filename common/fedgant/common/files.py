@@ -146,6 +146,11 @@ def is_locked(lock_path: Path, shared: bool = True) -> bool:
     return False
 
 
+def user_state_folder() -> Path:
+    """Where a site keeps what outlasts a run. Unlike the cache, it must not be lost."""
+    return Path(os.getenv("XDG_STATE_HOME") or "~/.local/state", "fedgant").expanduser()
+
+
 def sha256(content: Content) -> str:
     digest = hashlib.sha256()
     for piece in pieces_of(content):

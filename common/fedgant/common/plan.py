@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from fedgant.common.config.data import Augment, DataName, Partition, TaskName, Window
+from fedgant.common.config.privacy import PrivacySettings
 from fedgant.common.config.section import Section
 from fedgant.common.config.settings import (
     MAX_FOLDS,
@@ -106,6 +107,7 @@ class Plan(Section):
     share_scores: bool = True
     retraining_folds: int = Field(default=0, ge=0, le=MAX_FOLDS)
     """0 in a run that is not scored by retraining."""
+    privacy: PrivacySettings = PrivacySettings()
 
     @model_validator(mode="after")
     def _epsilon_goes_with_private(self) -> Self:

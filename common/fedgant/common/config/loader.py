@@ -8,7 +8,14 @@ from typing import Any
 from pydantic import ValidationError
 
 from fedgant.common import logs
-from fedgant.common.config import compression, problems, scaffold, scoring_checks, tutorial
+from fedgant.common.config import (
+    compression,
+    privacy_checks,
+    problems,
+    scaffold,
+    scoring_checks,
+    tutorial,
+)
 from fedgant.common.config.data import CUSTOM_KEYS
 from fedgant.common.config.settings import ScoringSettings, Settings
 from fedgant.common.config.yaml_text import MAX_DEPTH, naming_odd_spaces, parse_yaml
@@ -79,8 +86,8 @@ def _settings_of(
 
 
 def _check_scoring(settings: Settings, origin: str) -> None:
-    checks = compression.problems_with, scaffold.problems_with, scoring_checks.problems_with
-    if found := [problem for check in checks for problem in check(settings)]:
+    checks = compression, scaffold, scoring_checks, privacy_checks
+    if found := [problem for check in checks for problem in check.problems_with(settings)]:
         raise InputError("\n  ".join([f"{origin} has {counted(len(found), 'problem')}:", *found]))
     for warning in scoring_checks.warnings_about(settings):
         _logger.warning(f"Warning: {warning}")

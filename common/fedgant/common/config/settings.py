@@ -25,6 +25,7 @@ from pydantic import (
 
 from fedgant.common.config.data import IMAGENET, DataSettings
 from fedgant.common.config.payment import AmountAlone, Currency, OrPercent, Owners
+from fedgant.common.config.privacy import PrivacySettings
 from fedgant.common.config.section import (
     Fraction,
     Keyword,
@@ -296,7 +297,8 @@ class ScoringSettings(Section):
     samples_per_client: PositiveInt = 64
     """Images that each client sends, and never more than an eighth of its data."""
     epsilon: PositiveFloat = 2.0
-    """Of a private summary. Lower is more private, and gives noisier scores."""
+    """Of a private summary. Lower is more private, and gives noisier scores. With
+    `privacy.epsilon` it comes out of that, and the default is a third of it."""
     local_model: Annotated[Literal["audition", "last-round"], Keyword] = "audition"
     """`audition` or `last-round`: which of a client's models the `gant` field uses."""
     gant: GantSettings = GantSettings()
@@ -364,6 +366,7 @@ class Settings(Section):
     compression: CompressionSettings = CompressionSettings()
     audition: AuditionSettings = AuditionSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    privacy: PrivacySettings = PrivacySettings()
     scoring: ScoringSettings = Field(default=ScoringSettings(), validate_default=True)
 
     @property
@@ -390,6 +393,16 @@ class Settings(Section):
     def _gant_needs_one_label(cls, given: ScoringSettings, info: ValidationInfo) -> ScoringSettings:
         if (data := info.data.get("data")) and data.task == "multi-label":
             return given.model_copy(update={"evidence": "none", "cross_check": False})
+        return given
+
+    @field_validator("scoring")
+    @classmethod
+    def _summary_is_within_the_budget(
+        cls, given: ScoringSettings, info: ValidationInfo
+    ) -> ScoringSettings:
+        privacy = info.data.get("privacy")
+        if privacy and privacy.epsilon and "epsilon" not in given.model_fields_set:
+            return given.model_copy(update={"epsilon": float(f"{privacy.epsilon / 3:.3g}")})
         return given
 
     @field_validator("model")

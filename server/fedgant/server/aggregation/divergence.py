@@ -61,7 +61,8 @@ def check_health(
         raise DivergedError(round_.number, "the new model gives the same answer for every image")
     if growth < _BLOWN_UP:
         return
-    loss = max(test_loss, median_low(diff.epoch_losses[-1] for diff in round_.diffs.values()))
+    losses = [loss for diff in round_.diffs.values() for loss in diff.epoch_losses[-1:]]
+    loss = max(test_loss, median_low(losses or [0]))
     if loss > _EXPLODED_ABOVE * guessing:
         symptom = f"the loss is {loss:.3g}, where guessing gives {guessing:.3g}"
         raise DivergedError(round_.number, symptom)

@@ -139,7 +139,8 @@ def _describe(event: events.Event, before: State, after: State) -> str:
         case events.DiffAccepted(diff=diff):
             return (
                 f"{'Diff' if event.round else 'Audition'} accepted: {counted(diff.size, 'byte')}, "
-                f"norm {diff.norm:.3g}, loss {diff.epoch_losses[-1]:.3g}"
+                f"norm {diff.norm:.3g}"
+                + "".join(f", loss {loss:.3g}" for loss in diff.epoch_losses[-1:])
             )
         case events.DiffRejected() | events.DiffExcluded():
             return f"The diff was rejected, because {event.reason}"

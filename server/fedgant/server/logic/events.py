@@ -28,7 +28,8 @@ class Diff(Record):
     size: int
     norm: float
     epoch_losses: tuple[float, ...]
-    base_accuracy: float
+    base_accuracy: float | None
+    """A run that protects its clients' diffs has neither of these two."""
     base_norm: float | None = None
     """Of the model that it was trained from. Formats 1 and 2 have none."""
 

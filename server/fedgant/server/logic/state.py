@@ -317,11 +317,13 @@ class State:
         return {name: sums for tests in evaluations if tests for name, sums in tests.sums.items()}
 
     def train_loss(self, round_: Round) -> float | None:
-        return self._mean({name: diff.epoch_losses[-1] for name, diff in round_.diffs.items()})
+        losses = {name: diff.epoch_losses for name, diff in round_.diffs.items()}
+        return self._mean({name: each[-1] for name, each in losses.items() if each})
 
     def base_accuracies(self, round_: Round) -> dict[str, float]:
         """Of the model before a round, at each client that reported in it and had a whole one."""
-        found = {name: diff.base_accuracy for name, diff in round_.diffs.items()}
+        given = ((name, diff.base_accuracy) for name, diff in round_.diffs.items())
+        found = {name: value for name, value in given if value is not None}
         if not self.settings.training.local_layers:
             return found
         earlier = self.rounds[: round_.number - 1]

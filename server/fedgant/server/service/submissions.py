@@ -144,7 +144,8 @@ class Submissions:
 
         if verdict := screen():
             return verdict
-        validation.check_metrics(push.epoch_losses, push.base_accuracy)
+        if has_figures := not self._plan.privacy.epsilon:
+            validation.check_metrics(push.epoch_losses, push.base_accuracy)
         self._diff_layout.check_size(push.upload.size)
         with self._blobs.incoming(reuse=True) as file:
             await self._uploads.receive(name, "diff", push.upload, file)
@@ -160,8 +161,8 @@ class Submissions:
                 file=file.digest,
                 size=file.size,
                 norm=norm,
-                epoch_losses=push.epoch_losses,
-                base_accuracy=push.base_accuracy,
+                epoch_losses=push.epoch_losses if has_figures else (),
+                base_accuracy=push.base_accuracy if has_figures else None,
                 base_norm=base_norm,
             )
             self._ledger.record(events.DiffAccepted(name=name, round=push.round, diff=diff))

@@ -129,6 +129,7 @@ def prepare(
         training=settings.training,
         compression=settings.compression,
         audition=settings.audition,
+        privacy=settings.privacy,
         holdout=settings.evaluation.holdout,
         share_scores=settings.evaluation.share_scores,
         retraining_folds=settings.scoring.folds if settings.scoring.retrains else 0,

@@ -1,0 +1,87 @@
+"""What differential privacy and secure aggregation cannot be used with.
+
+docs/privacy.md has the same table. A client checks its plan against it too, since a coordinator
+need not have.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from fedgant.common.config.settings import Settings
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """A setting, and why each protection rules it out. An empty reason means that it does not."""
+
+    key: str
+    is_used: Callable[[Settings], object]
+    fix: str
+    with_epsilon: str = ""
+    with_masks: str = ""
+
+
+CONFLICTS = (
+    Conflict(
+        "scoring.evidence",
+        lambda settings: settings.scoring.evidence == "samples",
+        "use private, or none with scoring.method: retraining",
+        with_epsilon="samples sends images as they are, which no epsilon can cover",
+    ),
+    Conflict(
+        "training.local_layers",
+        lambda settings: settings.training.local_layers,
+        "leave it out",
+        with_epsilon="a site fits those layers again to each model that it tests, which the "
+        "budget does not cover",
+    ),
+    Conflict(
+        "training.scaffold",
+        lambda settings: settings.training.scaffold,
+        "leave it out, or use training.fedprox_mu",
+        with_epsilon="its corrections would add each round's noise to the next round again",
+        with_masks="its corrections are made from each client's own diff",
+    ),
+    Conflict(
+        "compression.diffs",
+        lambda settings: settings.compression.diffs == "sparse",
+        "leave it out",
+        with_epsilon="sparse keeps the largest changes, which are then mostly noise",
+    ),
+    Conflict(
+        "compression.diffs",
+        lambda settings: settings.compression.diffs != "none",
+        "leave it out",
+        with_masks="a masked diff is random from end to end, and cannot be made smaller",
+    ),
+    Conflict(
+        "federation.aggregator",
+        lambda settings: settings.federation.aggregator != "mean",
+        "use mean",
+        with_masks="the median and the trimmed mean compare single diffs, and only their sum can "
+        "be read",
+    ),
+    Conflict(
+        "federation.max_norm_ratio",
+        lambda settings: settings.federation.max_norm_ratio not in (None, 10),
+        "leave it out",
+        with_masks="it measures single diffs, and only their sum can be read",
+    ),
+    Conflict(
+        "scoring.local_model",
+        lambda settings: settings.scoring.local_model == "last-round",
+        "use audition",
+        with_masks="last-round needs each client's own diff",
+    ),
+)
+
+
+def problems_with(settings: Settings) -> Iterator[str]:
+    privacy = settings.privacy
+    for conflict in (conflict for conflict in CONFLICTS if conflict.is_used(settings)):
+        for key, is_on, reason in (
+            ("epsilon", privacy.epsilon, conflict.with_epsilon),
+            ("secure_aggregation", privacy.secure_aggregation, conflict.with_masks),
+        ):
+            if is_on and reason:
+                yield f"{conflict.key}: with privacy.{key}, {reason}; {conflict.fix}"
