@@ -70,6 +70,20 @@ def test_a_finished_run_is_scored_again_and_verifies(format_version, launch):
     assert "Exported" in launch("export", "finished/rescored/1", "copy").finish()
 
 
+def test_a_finished_run_is_purged_and_still_verifies(format_version, launch):
+    output = launch("purge", "finished").finish()
+    assert "Shared images: 2 files" in output
+    assert len(list(Path("finished/state/files").iterdir())) == 2
+    assert not Path("finished/gant").exists()
+    if format_version == 1:
+        assert "can never be verified" in output
+        assert "has been purged" in launch("verify", "finished").finish(code=2)
+    else:
+        output = launch("verify", "finished", "--receipt=finished/clients/1").finish()
+        assert "Verified" in output
+        assert "report.html was NOT CHECKED" not in output
+
+
 def test_invites_and_a_stop_still_hold(format_version, launch):
     if format_version < 3:
         pytest.skip("this format has no invites")

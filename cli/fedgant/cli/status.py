@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from fedgant.cli.output import views
 from fedgant.cli.output.outcome import print_model_warnings, print_outcome, report_if_readable
 from fedgant.cli.output.progress import ProgressDisplay
+from fedgant.cli.output.terminal import say
 from fedgant.common.documents.report import Report
 from fedgant.common.documents.status import RunStatus
 from fedgant.common.errors import FedgantError, InputError
@@ -44,6 +45,8 @@ def show_status(target: str, round_number: int | None, watch: bool, as_json: boo
         views.print_ignored(status)
     elif not watch:
         views.print_status(status, _report_of(target, status))
+        if Path(target).is_dir() and _run_in(Path(target)).is_purged:
+            say("`fedgant purge` was run on this folder. Run it again to see that nothing is left.")
     elif status.phase == "done":
         print_model_warnings(status.warnings)
         print_outcome(status, _report_of(target, status))

@@ -86,6 +86,9 @@ def _check_logits(verified: Verified, model: str | None) -> Rerun | None:
     if not (run := RunFolder.holding(folder.path)):
         say("The logits were not checked against the models, which an export leaves out.")
         return None
+    if run.is_purged:
+        say("The logits were not checked against the models, which `fedgant purge` has deleted.")
+        return None
     # A folder from somebody else must not choose what is imported.
     if not model and is_factory(plan.model):
         say(

@@ -150,6 +150,7 @@ def scorable_state(run: RunFolder) -> State:
     state = run.store.load()
     if not state.settings.scoring.enabled:
         raise InputError("This run has scoring.evidence: none, so it has nothing to score by.")
+    _refuse_if_purged(run)
     if state.rounds_done < (rounds := state.total_rounds):
         raise InputError(
             f"The run in {run.path} has finished {state.rounds_done} of its {rounds} rounds. "
@@ -162,6 +163,14 @@ def scorable_state(run: RunFolder) -> State:
             "`fedgant stop --now` ends the retraining with those instead."
         )
     return state
+
+
+def _refuse_if_purged(run: RunFolder) -> None:
+    if run.is_purged:
+        raise InputError(
+            f"{run.path} has been purged of the clients' files, so it cannot be scored again. Its "
+            "results stand. Only a copy of the folder from before the purge can be scored."
+        )
 
 
 def rescore(
@@ -190,6 +199,8 @@ def rescore(
     try:
         official = is_as_agreed and _was_scored_as_now(run, state)
         scored = scorer.make_result(draft, scoring, official)
+        # A purge that began meanwhile would miss this result's images.
+        _refuse_if_purged(run)
         target = next(p for n in itertools.count(1) if not (p := run.rescored / str(n)).exists())
         rename_durably(draft.path, target)
     finally:

@@ -80,4 +80,17 @@ def export(
         export_folder(folder, target)
 
 
-COMMANDS = (report, compare, score, verify, export)
+def purge(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A finished run's folder.")],
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only say what would be deleted.")
+    ] = False,
+) -> None:
+    """Delete the clients' images, summaries and models for good. The results still verify."""
+    with as_command():
+        from fedgant.cli.purge import purge_folder
+
+        purge_folder(folder, dry_run)
+
+
+COMMANDS = (report, compare, score, verify, export, purge)

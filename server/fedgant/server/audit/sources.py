@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fedgant.common.files import file_sha256
 from fedgant.server.audit.verify import Verified
 from fedgant.server.logic.events import RunScored
-from fedgant.server.logic.stored_files import files_needed
+from fedgant.server.logic.stored_files import files_kept_by_purge, files_needed
 from fedgant.server.logic.transitions import replay
 from fedgant.server.report.build import scored_event
 from fedgant.server.report.files import shared_sha256
@@ -25,7 +25,7 @@ def store_problems(verified: Verified, run: RunFolder) -> Iterator[str]:
         yield f"{store} has events of the rounds that evidence/record.json leaves out"
     elif verified.folder.path == run.path:
         yield from _first_result_problems(verified, state.scores, store)
-    for digest in sorted(files_needed(record.state)):
+    for digest in sorted((files_kept_by_purge if run.is_purged else files_needed)(record.state)):
         try:
             run.blobs.checked(digest)
             is_final = digest == record.state.final_model

@@ -74,7 +74,8 @@ def verify_arithmetic(folder: ResultsFolder) -> Verified:
     record = read_record(folder.record)
     with refusing_malformed(folder.path):
         files = public_files(folder, record.state)
-        if folder.labels in files and RunFolder.holding(folder.path):
+        run = RunFolder.holding(folder.path)
+        if folder.labels in files and run and not run.is_purged:
             files += folder.confidential
         require_none(folder.path, _changed_files(folder, files, hashes))
         require_none(folder.path, _ambiguous_files(folder, files))
@@ -147,6 +148,8 @@ def _read_report(folder: ResultsFolder) -> dict[str, Any]:
         advice = f"Give a later result, such as {later[-1].path}"
     elif not run.store.load().settings.scoring.enabled:
         advice = "It has no scores to check."
+    elif run.is_purged:
+        advice = "It has been purged, so it cannot be scored again to make some."
     raise InputError(f"{folder.path} was written by a fedgant that kept no evidence. {advice}")
 
 

@@ -29,6 +29,11 @@ def files_needed(state: State) -> set[str]:
     return files.union(*(_files_of(state, bundle) for bundle in _bundles(state)))
 
 
+def files_kept_by_purge(state: State) -> set[str]:
+    """Enough to verify a finished run, and to serve its results to a client that lacks them."""
+    return {state.charter.initial_model, state.final_model}
+
+
 def _bundles(state: State) -> list[Bundle]:
     bundles = state.retraining.bundles if state.retraining else ()
     return [bundle for bundle in bundles if not bundle.is_dropped]

@@ -87,6 +87,12 @@ def write_page_or_warn(path: Path) -> Path | None:
     return None
 
 
+def remove_images_from_page(folder: ResultsFolder) -> None:
+    """Draws the page again without generated images. One that cannot be drawn is deleted."""
+    if not write_page_or_warn(folder.path):
+        folder.page.unlink()
+
+
 def _gallery(folder: ResultsFolder, state: State) -> Gallery | None:
     if not folder.test_set.is_file():
         return None

@@ -73,11 +73,17 @@ class RunFolder(ResultsFolder):
         self.server_key = path / "state" / "access" / "server.pem"
         self.serving = path / "state" / "serving.json"
         self.stop_request = path / "state" / "stop"
+        self.purge_mark = path / "state" / "purged"
         self._lock_path = path / "state" / "lock"
 
     @property
     def holds_run(self) -> bool:
         return self.store.path.is_file()
+
+    @property
+    def is_purged(self) -> bool:
+        """Whether `fedgant purge` has begun to delete the clients' files."""
+        return self.purge_mark.exists()
 
     @classmethod
     def holding(cls, results: Path) -> "RunFolder | None":
