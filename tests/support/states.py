@@ -2,7 +2,7 @@
 
 import functools
 
-from fedgant.common.config.settings import Settings
+from fedgant.common.config.settings import WITH_SUMMARIES, Settings
 from fedgant.common.plan import ImageSpec, Plan
 from fedgant.server.logic import events
 from fedgant.server.logic.state import Charter, State
@@ -19,6 +19,8 @@ def plan_for(settings, **changes):
         rounds=settings.federation.rounds,
         training=settings.training,
         audition=settings.audition,
+        privacy=settings.privacy,
+        epsilon=settings.scoring.epsilon if settings.scoring.evidence in WITH_SUMMARIES else None,
         evidence=settings.scoring.evidence,
         samples_per_client=settings.scoring.samples_per_client,
     )

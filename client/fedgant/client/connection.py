@@ -19,6 +19,7 @@ from fedgant.client.retries import Retrier, SupersededError
 from fedgant.client.state_folder import Outgoing
 from fedgant.client.validation import InvalidResponseError, read_plan
 from fedgant.common import logs
+from fedgant.common.documents.spending import Spending
 from fedgant.common.errors import FedgantError
 from fedgant.common.files import open_to_overwrite
 from fedgant.common.limits import MAX_REPORT_BYTES
@@ -230,6 +231,11 @@ class Connection:
         size = content.seek(0, io.SEEK_END)
         header = pb.ResendFileRequest.Header(ticket=self.ticket, sha256=digest, size=size)
         return self._upload(self._stub.ResendFile, pb.ResendFileRequest, header, content)
+
+    def declare_spending(self, spending: Spending) -> pb.Verdict:
+        request = pb.DeclareSpendingRequest(ticket=self.ticket, **spending.model_dump())
+        call = self._stub.DeclareSpending
+        return self._retrier.call(lambda: call(request, _CALL_SECONDS)).verdict
 
     def submit_histogram(self, counts: Sequence[int]) -> pb.Verdict:
         request = pb.SubmitHistogramRequest(ticket=self.ticket, counts=counts)

@@ -6,6 +6,7 @@ from fedgant.common.config.user_code import ModelSource, is_factory, model_name
 from fedgant.common.errors import InputError
 from fedgant.common.evaluation.fold_reports import blocks_for
 from fedgant.common.plan import Choice, Plan
+from fedgant.common.privacy.budget import Budget
 from fedgant.common.privacy.gaussian import DELTA
 from fedgant.common.text import counted, listed
 
@@ -24,7 +25,7 @@ def choose_evidence(plan: Plan, options: ClientOptions) -> Choice | None:
     """The most that this client allows, if the run leaves the evidence to each."""
     if plan.evidence != "any":
         return None
-    if options.share_samples or _holds_public_images(plan, options):
+    if not plan.privacy.epsilon and (options.share_samples or _holds_public_images(plan, options)):
         most = options.max_samples or plan.samples_per_client
         return Choice(evidence="samples", max_samples=min(most, plan.samples_per_client))
     return Choice(evidence="none" if _refuses_epsilon(plan, options) else "private")
@@ -102,6 +103,39 @@ def check_retraining(plan: Plan, metric: str, options: ClientOptions) -> None:
         )
 
 
+def check_privacy(plan: Plan, options: ClientOptions) -> None:
+    """Raises unless the run is as private as this client requires, and can be kept so."""
+    required, epsilon = options.require_epsilon, plan.privacy.epsilon
+    if not epsilon:
+        if required or options.max_total_epsilon:
+            raise TermsRefusedError(
+                f"This run is not differentially private, and this client requires that. {_UNSENT} "
+                "Ask the coordinator for privacy.epsilon: "
+                f"{required or options.max_total_epsilon:g}.",
+                "privacy.epsilon",
+            )
+        return
+    budget = Budget.of(plan)
+    if required and round(budget.usual_epsilon, 9) > required:
+        raise TermsRefusedError(
+            f"This run's epsilon is {budget.usual_epsilon:.4g} at a delta of "
+            f"{budget.usual_delta:g}, and --require-epsilon is {required:g}. {_UNSENT} Ask the "
+            f"coordinator for privacy.epsilon: {required:g}, with a privacy.delta of {DELTA:g}.",
+            "privacy.epsilon",
+        )
+    if options.training_step:
+        raise TermsRefusedError(
+            "A private run takes each image's gradient alone, and a training step computes a loss "
+            f"of its own for a batch. {_UNSENT} Leave out training_step.",
+            "privacy.epsilon",
+        )
+    if options.validation is not None or plan.holdout or plan.retraining_folds:
+        raise TermsRefusedError(
+            f"A private run cannot take exact tests. {_UNSENT} Leave out --validation.",
+            "privacy.epsilon",
+        )
+
+
 def check_training_step(plan: Plan, options: ClientOptions) -> None:
     if plan.training.class_weights and options.training_step:
         raise TermsRefusedError(
@@ -155,6 +189,8 @@ def disclosure(
     metric: str = "",
 ) -> list[str]:
     """All that would leave this client, and who sees it."""
+    if plan.privacy.epsilon:
+        return _private_disclosure(plan, options, is_late)
     count = (
         "a noisy count of its images"
         if plan.epsilon and options.data is not None
@@ -237,6 +273,29 @@ def disclosure(
     return lines
 
 
+def _private_disclosure(plan: Plan, options: ClientOptions, is_late: bool) -> list[str]:
+    how = "over TLS" if options.coordinator.invite else "unencrypted"
+    count = "the size of its shard" if options.data is None else "a noisy count of its images"
+    lines = [
+        f"The coordinator at {options.coordinator.address} will get, {how}:",
+        f"  - this client's name, and {count}",
+        "  - its noisy model changes, in each round",
+    ]
+    if plan.evidence != "none" and not is_late:
+        lines.append("  - a noisy model trained on its data alone")
+    if plan.epsilon and not is_late:
+        lines.append("  - one noisy summary of its images and class counts")
+    elif plan.evidence == "none" and plan.balances_classes and not is_late:
+        lines.append("  - a noisy count of its images in each class, for the class weights")
+    return [
+        *lines,
+        f"All of that together is differentially private for each image, at epsilon "
+        f"{plan.privacy.epsilon:g} and delta {plan.privacy.delta:g}. No image, loss or hash is "
+        "sent.",
+        "The others can see its name, noisy counts, scores and noise level, and the joint model.",
+    ]
+
+
 def other_choices(plan: Plan, choice: Choice) -> str:
     """How this client could send more or less. `plan` is the run's."""
     flags = {
@@ -244,6 +303,8 @@ def other_choices(plan: Plan, choice: Choice) -> str:
         "private": f"--max-epsilon {plan.epsilon}",
         "none": "--max-epsilon 0",
     }
+    if plan.privacy.epsilon:
+        del flags["samples"]
     words = {"samples": "samples", "private": "a private summary", "none": "neither"}
     ways = [f"{words[kind]} with {flags[kind]}" for kind in flags if kind != choice.evidence]
     aside = ", in place of --share-samples" if choice.evidence == "samples" else ""

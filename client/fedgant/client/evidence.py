@@ -51,14 +51,21 @@ class KeptSummary:
         folder = state or default_run_path(plan.run_id)
         self.path = folder / f"summary-{data.fingerprint(plan.run_id)[:16]}.safetensors"
         self._hash_file = self.path.with_suffix(".sha256")
+        self._drawn = folder / "summary-drawn"
 
     def draw_once(self) -> Summary:
         assert self._plan.epsilon
         with exclusive(self.path.with_suffix(".lock"), self.path.parent, "client", "--state"):
             if not self.path.exists():
+                if self._plan.privacy.epsilon and self._drawn.exists():
+                    raise InputError(
+                        f"{self.path} is lost. Restore it: a new one would spend epsilon again."
+                    )
                 content = encode(vars(summarise(self._data, self._plan.images, self._plan.epsilon)))
                 write_atomically(self._hash_file, sha256(content).encode(), secret=True)
                 write_atomically(self.path, content, secret=True)
+            if self._plan.privacy.epsilon and not self._drawn.exists():
+                write_atomically(self._drawn, b"")
         return Summary(**safetensors.torch.load(self.read()))
 
     def read(self) -> bytes:

@@ -13,17 +13,21 @@ from fedgant.client.held_out import HeldOut
 from fedgant.client.local_data import LeasedData, SiteData, open_validation
 from fedgant.client.options import ClientOptions
 from fedgant.client.participant import Participant
+from fedgant.client.privacy_record import RunBudget
 from fedgant.client.resending import Resender
 from fedgant.client.shared_model import SharedModel
 from fedgant.client.state_folder import StateFolder, default_state_path
 from fedgant.client.training.loop import warn_about_precision
+from fedgant.client.training.private import PrivateSgd
 from fedgant.client.training.trainer import Trainer
 from fedgant.client.validation import InvalidResponseError, check_seat
 from fedgant.common import logs
 from fedgant.common.config.settings import MetricName
 from fedgant.common.data import own
+from fedgant.common.data.images import Images
 from fedgant.common.data.sample_batch import warn_of_too_few_groups
 from fedgant.common.data.site_names import title
+from fedgant.common.documents.spending import Spending
 from fedgant.common.errors import FedgantError, InputError, is_out_of_memory
 from fedgant.common.models.devices import check_device, describe_device
 from fedgant.common.names import check_name
@@ -86,6 +90,7 @@ def _take_part(
 ) -> Path:
     choice = consent.choose_evidence(whole_plan := offer.plan, options)
     offer = replace(offer, plan=(plan := whole_plan.narrowed(choice)))
+    consent.check_privacy(plan, options)
     consent.check_training_step(plan, options)
     consent.check_retraining(plan, offer.metric, options)
     evaluates = _evaluates(offer, options)
@@ -113,7 +118,14 @@ def _take_part(
             _logger.info(line)
         if choice:
             _logger.info(consent.other_choices(whole_plan, choice))
-        seat = _take_seat(connection, plan, options, data, evaluates, choice)
+        budget = None
+        if plan.privacy.epsilon and isinstance(data, SiteData):
+            budget = stack.enter_context(RunBudget.of_site(plan, options, data.sha256))
+            _logger.info(
+                f"With this run, the data has spent {budget.total}. The record is in "
+                f"{budget.path.parent}"
+            )
+        seat = _take_seat(connection, plan, options, data, evaluates, choice, budget)
         check_seat(seat, options.name)
         log = logs.current()
         log.round, log.client = 0, seat.name
@@ -130,6 +142,24 @@ def _take_part(
             f"classes. Training on {describe_device(classifier.device)}."
         )
         warn_about_precision(plan.training, classifier.device)
+        receipt = folder.open_receipt(seat.name, offer.terms)
+        receipt.evidence = choice.evidence if choice else None
+        if plan.privacy.epsilon and not budget:
+            budget = RunBudget.of_shard(plan, options, folder.path, seat.shard)
+        kept = _kept_summary(plan, images, options, budget)
+        summary = None if seat.evidence_settled else kept
+        if isinstance(data, LeasedData):
+            receipt.samples = len(images)
+        elif summary or budget or not kept:
+            receipt.samples = _stated_count(images, kept, budget)
+        if summary:
+            summary.draw_once()
+        private = None
+        if budget:
+            assert receipt.samples
+            private = PrivateSgd(plan, receipt.samples, options.epochs, evaluates)
+            _declare(private.spending, budget, connection)
+            receipt.privacy = budget.entry.spending
         trainer = Trainer(
             plan,
             seat.name,
@@ -138,17 +168,10 @@ def _take_part(
             options.epochs,
             shared.frozen,
             options.training_step,
+            private,
         )
-        receipt = folder.open_receipt(seat.name, offer.terms)
-        receipt.evidence = choice.evidence if choice else None
         trainer.sent_samples = receipt.evidence_sha256
-        summary = None
-        if plan.epsilon and not seat.evidence_settled:
-            summary = KeptSummary(plan, images, options.state)
-            receipt.samples = summary.draw_once().samples
-        if not plan.epsilon or isinstance(data, LeasedData):
-            receipt.samples = len(images)
-        feed.on_wanted = Resender(plan, options, connection, folder, trainer, receipt).ask
+        feed.on_wanted = Resender(plan, options, connection, folder, trainer, receipt, kept).ask
         held_out = None
         if unseen := data.load_held_out(seat):
             held_out = HeldOut(
@@ -160,7 +183,7 @@ def _take_part(
                 receipt,
             )
         Participant(
-            offer, receipt, summary, connection, feed, trainer, shared, folder, held_out
+            offer, receipt, summary, connection, feed, trainer, shared, folder, held_out, budget
         ).work()
         # Before it leaves, since a client that has left is not started again.
         if options.on_results:
@@ -192,13 +215,21 @@ def _take_seat(
     data: SiteData | LeasedData,
     evaluates: bool,
     choice: Choice | None,
+    budget: RunBudget | None,
 ) -> pb.JoinResponse:
     ask = partial(connection.join, plan.run_id, options.name, evaluates=evaluates, choice=choice)
     if isinstance(data, LeasedData):
         return ask(None)
-    if not plan.epsilon:
+    kept = _kept_summary(plan, data.images, options, budget)
+    if budget:
+        token = budget.entry.token
+        # One that has lost its record is refused here, before it gives away a second count.
+        seat = ask(data.offer(0, token), only_if_seated=True)
+        return (
+            seat if seat.name else ask(data.offer(_stated_count(data.images, kept, budget), token))
+        )
+    if not kept:
         return ask(data.offer(len(data.images)))
-    kept = KeptSummary(plan, data.images, options.state)
     # A client that has lost its summary must not give away even a second noisy count.
     seat = ask(data.offer(0), only_if_seated=True)
     if not seat.name:
@@ -210,6 +241,32 @@ def _take_seat(
             "with the same --state, as the first time."
         )
     return seat
+
+
+def _kept_summary(
+    plan: Plan, images: Images, options: ClientOptions, budget: RunBudget | None
+) -> KeptSummary | None:
+    place = budget.path if budget else options.state
+    return KeptSummary(plan, images, place) if plan.epsilon else None
+
+
+def _stated_count(images: Images, summary: KeptSummary | None, budget: RunBudget | None) -> int:
+    if summary:
+        return summary.draw_once().samples
+    return budget.count(images) if budget else len(images)
+
+
+def _declare(spending: Spending, budget: RunBudget, connection: Connection) -> None:
+    budget.settle(spending)
+    assert budget.entry.spending
+    verdict = connection.declare_spending(budget.entry.spending)
+    if verdict.outcome == pb.Verdict.REJECTED:
+        raise FedgantError(f"The coordinator refuses this client's budget: {verdict.reason}.")
+    _logger.info(
+        f"For epsilon {spending.epsilon:.4g}, each of up to {counted(spending.steps, 'step')} "
+        f"takes an image with a chance of {spending.sample_rate:.3g}, and adds noise of "
+        f"{spending.noise_multiplier:g} times what one image can change."
+    )
 
 
 def _open_data(offer: Offer, options: ClientOptions, shared: SharedModel) -> SiteData | LeasedData:

@@ -34,19 +34,24 @@ class SiteData:
         if validation:
             self.held_out = validation[1].load()
             titles = title(data), title(validation[0])
-            self.is_trained_on = ~holdout.in_validation(whole, self.held_out, *titles)
+            self.is_trained_on = ~holdout.left_out_for_validation(
+                whole, self.held_out, plan, *titles
+            )
         elif plan.holdout:
-            self.is_trained_on = ~holdout.hold_out(whole, plan.holdout, plan.seed, title(data))
+            self.is_trained_on = ~holdout.held_out_of_site(whole, plan, title(data))
             self.held_out = whole.part(~self.is_trained_on)
         self.images = whole.part(self.is_trained_on)
         # Rounds could not be compared if a client came back with other held-out images.
         salt = plan.run_id if self.held_out is None else self.held_out.fingerprint(plan.run_id)
         self.fingerprint = self.images.fingerprint(salt)
+        self.sha256 = whole.fingerprint("") if plan.privacy.epsilon else ""
+        """For the site's record of private runs. It is the same however a run splits the data."""
         self._name_hint = site_name(data)
 
-    def offer(self, samples: int) -> pb.JoinRequest.OwnData:
+    def offer(self, samples: int, token: str = "") -> pb.JoinRequest.OwnData:
+        """A `token` takes the place of the fingerprint."""
         return pb.JoinRequest.OwnData(
-            samples=samples, fingerprint=self.fingerprint, name_hint=self._name_hint
+            samples=samples, fingerprint=token or self.fingerprint, name_hint=self._name_hint
         )
 
     def load(self, seat: pb.JoinResponse) -> Images:

@@ -1,5 +1,6 @@
 """What a client's own command line says, which is all that it allows the coordinator to ask."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +33,8 @@ class ClientOptions:
     share_models: bool = False
     max_samples: int | None = None
     max_epsilon: float | None = None
+    require_epsilon: float | None = None
+    max_total_epsilon: float | None = None
     withhold_scores: bool = False
     model: ModelSource | None = None
     training_step: "TrainingStep | None" = None
@@ -54,5 +57,11 @@ class ClientOptions:
             raise InputError(
                 f"--max-epsilon is {self.max_epsilon}. Give a number from 0 up, such as 2."
             )
+        for flag, limit in (
+            ("require", self.require_epsilon),
+            ("max-total", self.max_total_epsilon),
+        ):
+            if limit is not None and not 0 < limit < math.inf:
+                raise InputError(f"--{flag}-epsilon is {limit}. Give a number above 0, such as 3.")
         if self.max_samples is not None and self.max_samples < 1:
             raise InputError(f"--max-samples is {self.max_samples}. Give a number from 1 up.")

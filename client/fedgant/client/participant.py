@@ -9,6 +9,7 @@ from fedgant.client.compressing import DiffCompressor
 from fedgant.client.connection import Connection, Offer, TaskFeed
 from fedgant.client.evidence import KeptSummary, class_groups, encode_samples
 from fedgant.client.held_out import HeldOut
+from fedgant.client.privacy_record import RunBudget
 from fedgant.client.pulling import Puller
 from fedgant.client.retraining import Retrainer, retraining_title
 from fedgant.client.retries import SupersededError
@@ -52,6 +53,7 @@ class Participant:
         shared: SharedModel,
         folder: StateFolder,
         held_out: HeldOut | None = None,
+        budget: RunBudget | None = None,
     ) -> None:
         """Sets the client up. `summary` is its private summary, if that is still needed."""
         self._plan = offer.plan
@@ -66,6 +68,7 @@ class Participant:
         self._shared = shared
         self._folder = folder
         self._held_out = held_out
+        self._budget = budget
         self._puller = Puller(offer.plan, connection, folder, trainer.model, shared, trainer.local)
         self._layers = LocalLayers(trainer, folder.path, receipt.name)
         parameters = parameter_names(trainer.model)
@@ -74,7 +77,16 @@ class Participant:
         if offer.plan.retraining_folds:
             folds = FoldTrainer(trainer, held_out.images if held_out else None)
             self._retrainer = Retrainer(
-                offer, receipt, connection, feed, self._puller, trainer, folds, shared, folder
+                offer,
+                receipt,
+                connection,
+                feed,
+                self._puller,
+                trainer,
+                folds,
+                shared,
+                folder,
+                budget,
             )
 
     def work(self) -> None:
@@ -132,7 +144,8 @@ class Participant:
             if self._is_accepted("The summary", self._connection.submit_summary(content)):
                 self._receipt.evidence_sha256 = sha256(content)
         elif self._plan.evidence in ("samples", "none"):
-            histogram = self._trainer.data.histogram(len(self._plan.images.classes))
+            data, classes = self._trainer.data, len(self._plan.images.classes)
+            histogram = self._budget.class_counts(data) if self._budget else data.histogram(classes)
             if self._is_accepted("The histogram", self._connection.submit_histogram(histogram)):
                 self._receipt.histogram = histogram
         self._folder.save_receipt(self._receipt)
@@ -182,7 +195,7 @@ class Participant:
     def _train_and_push(self, task: pb.Task) -> None:
         self._set_class_weights(task)
         self._receipt.sent.setdefault(task.round, [])
-        if outgoing := self._folder.find_unsent(self._name, task):
+        if not self._budget and (outgoing := self._folder.find_unsent(self._name, task)):
             _logger.info(f"{_title(task)}: sending the diff from before the restart.")
         else:
             outgoing = self._pull_and_train(task)
@@ -194,7 +207,9 @@ class Participant:
         try:
             verdict = self._push(task, outgoing)
         except DamagedDiffError as damage:
-            _logger.warning(f"{_title(task)}: {damage}, so this client trains again.")
+            _logger.warning(
+                f"{_title(task)}: {damage}{', so this client trains again' * (not self._budget)}."
+            )
             outgoing = self._pull_and_train(task)
             verdict = self._push(task, outgoing)
         if self._is_accepted(f"{_title(task)}: the diff", verdict):
@@ -217,9 +232,12 @@ class Participant:
         return self._connection.push_diff(self._plan.run_id, task, outgoing)
 
     def _pull_and_train(self, task: pb.Task) -> Outgoing:
-        layout = self._puller.base(task.model, needs_hash=False)
-        correction = self._puller.correction(task)
-        return self._shared.in_turn(lambda: self._make_diff(task, layout, correction))
+        def train() -> Outgoing:
+            layout = self._puller.base(task.model, needs_hash=False)
+            correction = self._puller.correction(task)
+            return self._shared.in_turn(lambda: self._make_diff(task, layout, correction))
+
+        return self._budget.diff(task, self._folder, train) if self._budget else train()
 
     def _make_diff(self, task: pb.Task, layout: Layout, correction: Tensors | None) -> Outgoing:
         trained = self._train(task, self._puller.read(layout), correction)

@@ -34,6 +34,7 @@ class Resender:
         folder: StateFolder,
         trainer: Trainer,
         receipt: Receipt,
+        summary: KeptSummary | None,
     ) -> None:
         self._plan = plan
         self._options = options
@@ -41,6 +42,7 @@ class Resender:
         self._folder = folder
         self._trainer = trainer
         self._receipt = receipt
+        self._summary = summary
         self._thread: threading.Thread | None = None
         self._send_here = logs.in_this_context(self._send)
         self._wanted = ""
@@ -67,8 +69,8 @@ class Resender:
             return b""
         with suppress(InputError, OSError):
             consent.check_sharing(plan, self._options, len(data))
-            if plan.epsilon:
-                content = KeptSummary(plan, data, self._options.state).read()
+            if self._summary:
+                content = self._summary.read()
             else:
                 content = encode_samples(self._trainer.split_for_audition()[0])
             if sha256(content) == digest:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable
 
 from fedgant.client.connection import Connection, Offer, TaskFeed
+from fedgant.client.privacy_record import RunBudget
 from fedgant.client.pulling import Puller
 from fedgant.client.shared_model import SharedModel, explaining_failure
 from fedgant.client.state_folder import DamagedDiffError, Outgoing, StateFolder
@@ -47,6 +48,7 @@ class Retrainer:
         folds: FoldTrainer,
         shared: SharedModel,
         folder: StateFolder,
+        budget: RunBudget | None = None,
     ) -> None:
         self._plan, self._metric = offer.plan, scored_metric(offer.metric)
         self._receipt = receipt
@@ -58,6 +60,7 @@ class Retrainer:
         self._local, self._layers = trainer.local, LocalLayers(trainer, folder.path, receipt.name)
         self._shared = shared
         self._folder = folder
+        self._budget = budget
         self._capacity = capacity(without(weights_of(self._model), shared.frozen))
         self._holds_start = False
 
@@ -69,12 +72,11 @@ class Retrainer:
             if self._receipt.fold_reports.setdefault(task.bundle, new).bundle_sha256 != task.model:
                 raise InvalidResponseError("task", f"it has two bundles numbered {task.bundle}")
         try:
-            verdict = self._send(
-                task, self._folder.find_unsent(self._receipt.name, task) or self._make(task)
-            )
+            unsent = None if self._budget else self._folder.find_unsent(self._receipt.name, task)
+            verdict = self._send(task, unsent or self._make_once(task))
         except DamagedDiffError as damage:
             _logger.warning(f"{retraining_title(task)}: {damage}, so this client makes it again.")
-            verdict = self._send(task, self._make(task))
+            verdict = self._send(task, self._make_once(task))
         if task.kind == pb.Task.TEST and verdict.outcome in (verdict.ACCEPTED, verdict.DUPLICATE):
             self._receipt.fold_reports[task.bundle].is_taken = True
             self._folder.save_receipt(self._receipt)
@@ -92,6 +94,11 @@ class Retrainer:
                 sent.append(outgoing.sha256)
             self._folder.save_receipt(self._receipt)
         return self._connection.submit_retraining(task, outgoing)
+
+    def _make_once(self, task: pb.Task) -> Outgoing:
+        if self._budget and task.kind == pb.Task.SOLO:
+            return self._budget.diff(task, self._folder, lambda: self._make(task))
+        return self._make(task)
 
     def _make(self, task: pb.Task) -> Outgoing:
         began, is_solo = time.monotonic(), task.kind == pb.Task.SOLO

@@ -17,6 +17,7 @@ from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.limits import MAX_CLIENTS
 from fedgant.common.names import is_name
 from fedgant.common.plan import Plan
+from fedgant.common.privacy.budget import Budget
 from fedgant.common.tensors.compression import expand
 from fedgant.common.tensors.layout import Layout, UnusableError
 from fedgant.common.tensors.state_dicts import Tensors, first_non_finite
@@ -67,10 +68,19 @@ def read_plan(text: str) -> Plan:
         "data.limit": not sharding or sharding.limit is None or sharding.limit > 0,
         "federation.clients": not sharding or 1 <= sharding.shards <= MAX_CLIENTS,
         "scoring.samples_per_client": plan.samples_per_client > 0,
+        "privacy.epsilon": not plan.privacy.epsilon or _can_be_private(plan),
     }
     if wrong := [key for key in is_sound if not is_sound[key]]:
         raise InvalidResponseError("settings", f"{wrong[0]} is outside what any config can hold")
     return plan
+
+
+def _can_be_private(plan: Plan) -> bool:
+    """Whether the budget covers all that this plan would have a client do."""
+    carries = (
+        plan.training.local_layers or plan.training.scaffold or plan.compression.diffs == "sparse"
+    )
+    return plan.evidence != "samples" and not carries and Budget.of(plan).leaves_room_to_train
 
 
 def check_seat(seat: pb.JoinResponse, asked_for: str | None) -> None:
@@ -97,6 +107,8 @@ def check_task(task: pb.Task, plan: Plan, is_late: bool, evaluates: bool = False
     is_bundle = task.kind in (pb.Task.RETRAIN, pb.Task.TEST)
     if (is_bundle or task.kind == pb.Task.SOLO) and task.fold >= plan.retraining_folds:
         raise InvalidResponseError("task", "it asks for retraining that the run does not have")
+    if task.kind == pb.Task.RETRAIN and plan.privacy.epsilon:
+        raise InvalidResponseError("task", "it asks for training that the privacy budget lacks")
     if is_bundle and not (task.bundle and 0 < len(task.slots) == len({*task.slots})):
         raise InvalidResponseError("task", "it names no proper bundle of models")
     has_round = task.kind in (pb.Task.TRAIN, pb.Task.EVALUATE, pb.Task.RETRAIN)

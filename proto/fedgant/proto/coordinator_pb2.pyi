@@ -185,7 +185,9 @@ class JoinRequest(google.protobuf.message.Message):
         FINGERPRINT_FIELD_NUMBER: builtins.int
         NAME_HINT_FIELD_NUMBER: builtins.int
         samples: builtins.int
-        """With private evidence, the sum of the summary's noisy counts."""
+        """With private evidence, the sum of the summary's noisy counts. With privacy.epsilon it is
+        always noisy, and the fingerprint is a random string.
+        """
         fingerprint: builtins.str
         """Any string that is the same whenever the data is. A restarted client is recognised by it."""
         name_hint: builtins.str
@@ -283,6 +285,98 @@ class JoinResponse(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_shard", b"_shard"]) -> typing.Literal["shard"] | None: ...
 
 global___JoinResponse = JoinResponse
+
+@typing.final
+class DeclareSpendingRequest(google.protobuf.message.Message):
+    """The fields after the ticket are those of a client's `privacy` in report.json."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class OtherNoiseEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.float
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.float = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    @typing.final
+    class HeldOutNoiseEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.float
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.float = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    TICKET_FIELD_NUMBER: builtins.int
+    EPSILON_FIELD_NUMBER: builtins.int
+    DELTA_FIELD_NUMBER: builtins.int
+    NOISE_MULTIPLIER_FIELD_NUMBER: builtins.int
+    SAMPLE_RATE_FIELD_NUMBER: builtins.int
+    STEPS_FIELD_NUMBER: builtins.int
+    ORDER_FIELD_NUMBER: builtins.int
+    OTHER_NOISE_FIELD_NUMBER: builtins.int
+    HELD_OUT_NOISE_FIELD_NUMBER: builtins.int
+    ticket: builtins.str
+    epsilon: builtins.float
+    delta: builtins.float
+    noise_multiplier: builtins.float
+    sample_rate: builtins.float
+    steps: builtins.int
+    order: builtins.int
+    @property
+    def other_noise(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]: ...
+    @property
+    def held_out_noise(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        ticket: builtins.str = ...,
+        epsilon: builtins.float = ...,
+        delta: builtins.float = ...,
+        noise_multiplier: builtins.float = ...,
+        sample_rate: builtins.float = ...,
+        steps: builtins.int = ...,
+        order: builtins.int = ...,
+        other_noise: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+        held_out_noise: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["delta", b"delta", "epsilon", b"epsilon", "held_out_noise", b"held_out_noise", "noise_multiplier", b"noise_multiplier", "order", b"order", "other_noise", b"other_noise", "sample_rate", b"sample_rate", "steps", b"steps", "ticket", b"ticket"]) -> None: ...
+
+global___DeclareSpendingRequest = DeclareSpendingRequest
+
+@typing.final
+class DeclareSpendingResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VERDICT_FIELD_NUMBER: builtins.int
+    @property
+    def verdict(self) -> global___Verdict: ...
+    def __init__(
+        self,
+        *,
+        verdict: global___Verdict | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["verdict", b"verdict"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["verdict", b"verdict"]) -> None: ...
+
+global___DeclareSpendingResponse = DeclareSpendingResponse
 
 @typing.final
 class Task(google.protobuf.message.Message):
@@ -557,7 +651,7 @@ class PushDiffRequest(google.protobuf.message.Message):
         """The base model's accuracy on the client's own data."""
         @property
         def epoch_losses(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
-            """The mean training loss of each epoch."""
+            """The mean training loss of each epoch. With privacy.epsilon, this and the next are not sent."""
 
         def __init__(
             self,

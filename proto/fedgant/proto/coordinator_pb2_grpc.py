@@ -29,6 +29,11 @@ class CoordinatorStub(object):
                 request_serializer=fedgant_dot_proto_dot_coordinator__pb2.JoinRequest.SerializeToString,
                 response_deserializer=fedgant_dot_proto_dot_coordinator__pb2.JoinResponse.FromString,
                 )
+        self.DeclareSpending = channel.unary_unary(
+                '/fedgant.v1.Coordinator/DeclareSpending',
+                request_serializer=fedgant_dot_proto_dot_coordinator__pb2.DeclareSpendingRequest.SerializeToString,
+                response_deserializer=fedgant_dot_proto_dot_coordinator__pb2.DeclareSpendingResponse.FromString,
+                )
         self.NextTask = channel.unary_unary(
                 '/fedgant.v1.Coordinator/NextTask',
                 request_serializer=fedgant_dot_proto_dot_coordinator__pb2.NextTaskRequest.SerializeToString,
@@ -123,6 +128,13 @@ class CoordinatorServicer(object):
         """Takes a seat, or takes one back after a restart. If another process holds the seat, the call
         waits until that process is heard from (ALREADY_EXISTS) or is given up for dead (success).
         RESOURCE_EXHAUSTED means that every seat is taken.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeclareSpending(self, request, context):
+        """In a run with privacy.epsilon, the client's own figures for its guarantee. It follows Join.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -256,6 +268,11 @@ def add_CoordinatorServicer_to_server(servicer, server):
                     request_deserializer=fedgant_dot_proto_dot_coordinator__pb2.JoinRequest.FromString,
                     response_serializer=fedgant_dot_proto_dot_coordinator__pb2.JoinResponse.SerializeToString,
             ),
+            'DeclareSpending': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeclareSpending,
+                    request_deserializer=fedgant_dot_proto_dot_coordinator__pb2.DeclareSpendingRequest.FromString,
+                    response_serializer=fedgant_dot_proto_dot_coordinator__pb2.DeclareSpendingResponse.SerializeToString,
+            ),
             'NextTask': grpc.unary_unary_rpc_method_handler(
                     servicer.NextTask,
                     request_deserializer=fedgant_dot_proto_dot_coordinator__pb2.NextTaskRequest.FromString,
@@ -384,6 +401,23 @@ class Coordinator(object):
         return grpc.experimental.unary_unary(request, target, '/fedgant.v1.Coordinator/Join',
             fedgant_dot_proto_dot_coordinator__pb2.JoinRequest.SerializeToString,
             fedgant_dot_proto_dot_coordinator__pb2.JoinResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def DeclareSpending(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/fedgant.v1.Coordinator/DeclareSpending',
+            fedgant_dot_proto_dot_coordinator__pb2.DeclareSpendingRequest.SerializeToString,
+            fedgant_dot_proto_dot_coordinator__pb2.DeclareSpendingResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -60,6 +60,12 @@ class CoordinatorStub:
     RESOURCE_EXHAUSTED means that every seat is taken.
     """
 
+    DeclareSpending: grpc.UnaryUnaryMultiCallable[
+        fedgant.proto.coordinator_pb2.DeclareSpendingRequest,
+        fedgant.proto.coordinator_pb2.DeclareSpendingResponse,
+    ]
+    """In a run with privacy.epsilon, the client's own figures for its guarantee. It follows Join."""
+
     NextTask: grpc.UnaryUnaryMultiCallable[
         fedgant.proto.coordinator_pb2.NextTaskRequest,
         fedgant.proto.coordinator_pb2.NextTaskResponse,
@@ -188,6 +194,12 @@ class CoordinatorAsyncStub:
     waits until that process is heard from (ALREADY_EXISTS) or is given up for dead (success).
     RESOURCE_EXHAUSTED means that every seat is taken.
     """
+
+    DeclareSpending: grpc.aio.UnaryUnaryMultiCallable[
+        fedgant.proto.coordinator_pb2.DeclareSpendingRequest,
+        fedgant.proto.coordinator_pb2.DeclareSpendingResponse,
+    ]
+    """In a run with privacy.epsilon, the client's own figures for its guarantee. It follows Join."""
 
     NextTask: grpc.aio.UnaryUnaryMultiCallable[
         fedgant.proto.coordinator_pb2.NextTaskRequest,
@@ -323,6 +335,14 @@ class CoordinatorServicer(metaclass=abc.ABCMeta):
         waits until that process is heard from (ALREADY_EXISTS) or is given up for dead (success).
         RESOURCE_EXHAUSTED means that every seat is taken.
         """
+
+    @abc.abstractmethod
+    def DeclareSpending(
+        self,
+        request: fedgant.proto.coordinator_pb2.DeclareSpendingRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[fedgant.proto.coordinator_pb2.DeclareSpendingResponse, collections.abc.Awaitable[fedgant.proto.coordinator_pb2.DeclareSpendingResponse]]:
+        """In a run with privacy.epsilon, the client's own figures for its guarantee. It follows Join."""
 
     @abc.abstractmethod
     def NextTask(

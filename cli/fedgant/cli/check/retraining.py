@@ -18,7 +18,7 @@ _logger = logs.get_logger(__name__)
 
 
 def show_folds(site: Site, plan: Plan) -> None:
-    folds = Folds.cut(site.images, site.held_out, plan.retraining_folds, plan.seed)
+    folds = Folds.of_run(site.images, site.held_out, plan)
     classes, numbers = plan.images.classes, range(folds.count)
     sizes = [len(folds.test_set(fold)[0]) for fold in numbers]
     counts = np.array([folds.histogram(fold, len(classes)) for fold in numbers])

@@ -158,6 +158,16 @@ def join(
         float | None,
         typer.Option(metavar="E", help="Refuse a private summary at a higher epsilon. Default: 8."),
     ] = None,
+    require_epsilon: Annotated[
+        float | None,
+        typer.Option(
+            metavar="E", help="Refuse a run that is not differentially private at this epsilon."
+        ),
+    ] = None,
+    max_total_epsilon: Annotated[
+        float | None,
+        typer.Option(metavar="E", help="The same for the sum of all private runs on this data."),
+    ] = None,
     withhold_scores: Annotated[
         bool,
         typer.Option("--withhold-scores", help="Send no counts by score of your held-out images."),
@@ -199,6 +209,8 @@ def join(
             share_models=share_models,
             max_samples=max_samples,
             max_epsilon=max_epsilon,
+            require_epsilon=require_epsilon,
+            max_total_epsilon=max_total_epsilon,
             withhold_scores=withhold_scores,
             model=model,
             epochs=epochs,

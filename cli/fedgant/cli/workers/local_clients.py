@@ -130,7 +130,9 @@ class LocalClients:
         from fedgant.common.data.own import open_site
 
         plan = state.charter.plan
-        for name in sorted(self.sites.keys() & state.clients.keys()):
+        # The coordinator of a private run has no hash, and each client checks by its own record.
+        joined = set() if plan.privacy.epsilon else state.clients.keys()
+        for name in sorted(self.sites.keys() & joined):
             data, held = self.sites[name], self.validation.get(name)
             # Its notes have been logged once already.
             with logs.sent_to():

@@ -39,7 +39,7 @@ class FoldTrainer:
 
     def __init__(self, trainer: Trainer, held_out: Images | None) -> None:
         self._trainer, self._held_out, plan = trainer, held_out, trainer.plan
-        self._folds = Folds.cut(trainer.data, held_out, plan.retraining_folds, plan.seed)
+        self._folds = Folds.of_run(trainer.data, held_out, plan)
         self._views: Views | None = None
         self._head: LinearHead | None = None
         for warning in self._folds.warnings(plan.images.classes):
@@ -49,7 +49,8 @@ class FoldTrainer:
         """The diff from `start` after all the planned rounds, with no other client."""
         self._trainer.load(start)
         model = first = dict(without(start, self._trainer.frozen))
-        for number in range(1, self._trainer.plan.rounds + 1):
+        private = self._trainer.private
+        for number in private.solo_rounds if private else range(1, self._trainer.plan.rounds + 1):
             model = add(model, self.train(fold, number, [model], before_step)[0])
             if first_non_finite(model):
                 break
@@ -76,7 +77,7 @@ class FoldTrainer:
             # As many steps as a real round, or the models would learn less than the real one.
             len(trainer.data),
         )
-        if not head:
+        if not head or trainer.private:
             return [self._train_one(model, epochs()) for model in models]
         layers = []
         for first in range(0, len(models), WIDTH):

@@ -11,6 +11,7 @@ from torch import Tensor
 from fedgant.client.evidence import set_aside_samples
 from fedgant.client.training.linear_heads import SideBySide
 from fedgant.client.training.loop import TrainingStep, train
+from fedgant.client.training.private import PrivateSgd
 from fedgant.client.training.scaffold import uncorrected
 from fedgant.client.training.views import Views, count_views, describe, describe_refusal
 from fedgant.common import logs
@@ -27,7 +28,14 @@ from fedgant.common.models.layers import local_tensors
 from fedgant.common.plan import Plan
 from fedgant.common.seeds import derive_seed
 from fedgant.common.tensors.layout import Layout, UnusableError
-from fedgant.common.tensors.state_dicts import Tensors, load_weights, subtract, weights_of, without
+from fedgant.common.tensors.state_dicts import (
+    Tensors,
+    load_weights,
+    parameter_names,
+    subtract,
+    weights_of,
+    without,
+)
 from fedgant.common.text import format_duration
 
 _logger = logs.get_logger(__name__)
@@ -61,6 +69,7 @@ class Trainer:
         epochs: int | None,
         frozen: Set[str] = frozenset(),
         step: TrainingStep | None = None,
+        private: PrivateSgd | None = None,
     ) -> None:
         """Sets up training. A base model may lack the `frozen` tensors once the model has them."""
         self.plan = plan
@@ -74,12 +83,16 @@ class Trainer:
         self.local = local_tensors(self.model, plan.training.local_layers, classes, frozen)
         """The tensors that never leave the site. The client finds them itself."""
         self.step = step
+        if plan.privacy.epsilon and not private:
+            private = PrivateSgd(plan, len(data), epochs)
+        self.private = private
+        """In a private run. A client gives it, since it must rest on the noisy count."""
         self.class_weights: Sequence[float] = ()
         """By class, once the run has settled them."""
         self.sent_samples: str | None = None
         """The hash of the sample batch, if one was sent before a restart."""
         self._views: Views | None = None
-        self._may_keep_features = bool(frozen)
+        self._may_keep_features = bool(frozen & parameter_names(self.model))
 
     def load(self, weights: Tensors) -> None:
         load_weights(self.model, weights, strict=not self.frozen)
@@ -124,7 +137,9 @@ class Trainer:
         training, audition = self.plan.training, self.plan.audition
         changes = audition.model_dump(include={"epochs", "lr", "momentum"}, exclude_none=True)
         until = None
-        if audition.epochs == "auto":
+        if self.private:
+            changes["epochs"] = self.private.audition_epochs
+        elif audition.epochs == "auto":
             until = Convergence(len(rows), training.batch_size, len(self.plan.images.classes))
             changes["epochs"] = min(max_epochs or until.max_epochs, until.max_epochs)
         # FedProx would hold it near the initial model, which says nothing about the data.
@@ -143,6 +158,9 @@ class Trainer:
         correction: Tensors | None = None,
     ) -> Iterator[float]:
         """Trains the model as it stands, in this client's way, and gives each epoch's loss."""
+        if self.private:
+            inputs = self.classifier, self.data, settings, before_step, rows, self.class_weights
+            return self.private.train(*inputs, views, is_without_a_fold=epoch_size is not None)
         return train(
             self.classifier,
             self.data,
@@ -174,7 +192,7 @@ class Trainer:
         layout = Layout.of_model(self.model)
         seed = derive_seed(self.seed, "round", round_number)
         views = self.current_views(before_step)
-        base_accuracy = self._accuracy_on(rows, seed, views)
+        base_accuracy = 0 if self.private else self._accuracy_on(rows, seed, views)
         losses: list[float] = []
         start = time.monotonic()
         for loss in self.epochs(settings, seed, before_step, rows, views, correction=correction):
@@ -194,7 +212,7 @@ class Trainer:
             ) from None
         diff = without(subtract(weights, base), self.frozen | self.local)
         diff = uncorrected(diff, correction) if correction else diff
-        return Trained(diff, losses, base_accuracy)
+        return Trained(diff, [] if self.private else losses, base_accuracy)
 
     def current_views(self, before_step: Callable[[], None]) -> Views | None:
         """The kept features, which are computed if the backbone is new. None if there are none."""
@@ -204,9 +222,11 @@ class Trainer:
         try:
             if self.step:
                 raise NoCutError("a training step of your own is given the images")
-            count = count_views(classifier, self.frozen, self.plan, len(self.data))
+            images = self.private.samples if self.private else len(self.data)
+            count = count_views(classifier, self.frozen, self.plan, images)
             if not self._views or self._views.are_stale:
-                self._views = Views(classifier, self.data.x, count, derive_seed(self.seed, "views"))
+                seed = None if self.private else derive_seed(self.seed, "views")
+                self._views = Views(classifier, self.data.x, count, seed)
             if not self._views.are_computed:
                 _logger.info(describe(classifier, count, len(self.data)))
                 self._views.compute(before_step)

@@ -4,6 +4,7 @@ A view is one fixed, augmented form of an image. Each epoch takes one of an imag
 """
 
 import math
+import secrets
 from collections.abc import Callable, Set
 
 import torch
@@ -19,8 +20,14 @@ from fedgant.common.text import counted
 class Views:
     """The features of every view of a client's images."""
 
-    def __init__(self, classifier: Classifier, x: Tensor, count: int, seed: int) -> None:
-        """Makes room for `count` views of each image, which `compute` fills."""
+    def __init__(self, classifier: Classifier, x: Tensor, count: int, seed: int | None) -> None:
+        """Makes room for `count` views of each image, which `compute` fills.
+
+        Private training gives no `seed`. The views are then secret, and no image can make
+        `compute` give up, which would change how all the others train.
+        """
+        self._is_checked = seed is not None
+        seed = secrets.randbits(63) if seed is None else seed
         cut = classifier.cut
         assert cut
         self.features = torch.empty(count * len(x), cut.values, dtype=cut.dtype)
@@ -53,7 +60,9 @@ class Views:
             x = self._x[batch].to(classifier.device)
             if view:
                 x = self._augmenter.apply(x, self._draws[view - 1], batch)
-            self.features[self._done : self._done + len(x)] = classifier.features(x)
+            self.features[self._done : self._done + len(x)] = classifier.features(
+                x, self._is_checked
+            )
             self._done += len(x)
 
     def pick(self, images: Tensor, random: torch.Generator) -> Tensor:

@@ -7,8 +7,13 @@ from fedgant.common.config.section import Section
 DEFAULT_DELTA = 1e-5
 
 
+def private_audition_epochs(rounds: int, epochs: int) -> int:
+    """For `auto`. Each of them makes the rounds noisier, and no loss may say when to stop."""
+    return max(rounds * epochs // 2, 1)
+
+
 class PrivacySettings(Section):
-    epsilon: float | None = Field(default=None, ge=0.01, le=1e6)
+    epsilon: float | None = Field(default=None, ge=0.05, le=1e6)
     """A number, such as 3, makes the run differentially private, with this one limit for all that a
     client sends. Lower is more private, and gives a worse model."""
     delta: float = Field(default=DEFAULT_DELTA, ge=1e-12, le=0.01)

@@ -1,7 +1,6 @@
 """What differential privacy and secure aggregation cannot be used with.
 
-docs/privacy.md has the same table. A client checks its plan against it too, since a coordinator
-need not have.
+docs/privacy.md has the same table.
 """
 
 from collections.abc import Callable, Iterator
@@ -27,6 +26,12 @@ CONFLICTS = (
         lambda settings: settings.scoring.evidence == "samples",
         "use private, or none with scoring.method: retraining",
         with_epsilon="samples sends images as they are, which no epsilon can cover",
+    ),
+    Conflict(
+        "evaluation.holdout",
+        lambda settings: settings.evaluation.holdout or settings.scoring.retrains,
+        "leave it out, and scoring.method too",
+        with_epsilon="the sites' tests would be sent exact",
     ),
     Conflict(
         "training.local_layers",

@@ -25,7 +25,7 @@ from pydantic import (
 
 from fedgant.common.config.data import IMAGENET, DataSettings
 from fedgant.common.config.payment import AmountAlone, Currency, OrPercent, Owners
-from fedgant.common.config.privacy import PrivacySettings
+from fedgant.common.config.privacy import PrivacySettings, private_audition_epochs
 from fedgant.common.config.section import (
     Fraction,
     Keyword,
@@ -219,7 +219,7 @@ class CompressionSettings(Section):
 class AuditionSettings(Section):
     epochs: int | Literal["auto"] = "auto"
     """A number, or `auto`: as many as a client trains for in all the rounds, on average, or fewer
-    if the loss levels off."""
+    if the loss levels off. With `privacy.epsilon`, `auto` is half of those of all the rounds."""
     lr: PositiveFloat | None = None
     """Null is `training.lr`. An audition has no schedule and no FedProx."""
     momentum: Momentum | None = None
@@ -356,7 +356,8 @@ class Settings(Section):
     seed: int = 0
     """Decides every random draw."""
     model: str = "cnn"
-    """`cnn` (a small network), a torchvision classifier such as `resnet18`, or module:function."""
+    """`cnn` (a small network), `group-norm-cnn` (a smaller one, for `privacy.epsilon`), a
+    torchvision classifier such as `resnet18`, or module:function."""
     weights: LocalPath = None
     """Starting weights: a .safetensors or PyTorch file, an earlier run's folder, or `imagenet` for
     a torchvision model's own. A head of another size starts afresh."""
@@ -376,6 +377,8 @@ class Settings(Section):
             return min(self.audition.epochs, MAX_EPOCHS)
         federation = self.federation
         epochs = federation.rounds * self.training.epochs * federation.picks // federation.clients
+        if self.privacy.epsilon:
+            epochs = private_audition_epochs(federation.rounds, self.training.epochs)
         return min(max(epochs, 1), MAX_EPOCHS)
 
     @property

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 FUNCTION_NAME = re.compile(r"\w+(\.\w+)*:\w+")
+OWN_MODELS = ("cnn", "group-norm-cnn")
+"""The built-in models that are not torchvision's."""
 
 
 def is_factory_path(path: Path | str) -> bool:
@@ -54,11 +56,11 @@ def check_model_name(name: str) -> str:
         if not FUNCTION_NAME.fullmatch(name) or ".py:" in name:
             raise ValueError(f"{name!r} is not module:function, as in my_model:build")
         return name
-    if (name := name.lower()) == "cnn":
+    if (name := name.lower()) in OWN_MODELS:
         return name
     import torchvision
 
-    known = ["cnn", *torchvision.models.list_models(torchvision.models)]
+    known = [*OWN_MODELS, *torchvision.models.list_models(torchvision.models)]
     if name not in known:
         close = difflib.get_close_matches(name, known, n=1)
         advice = "use cnn, a torchvision classifier such as resnet18, or module:function"

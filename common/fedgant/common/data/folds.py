@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from fedgant.common.data.groups import (
     holders_of,
 )
 from fedgant.common.data.images import Images, Indices
+from fedgant.common.plan import Plan
 from fedgant.common.seeds import derive_seed
 from fedgant.common.text import counted, listed
 
@@ -51,6 +52,16 @@ class Folds:
             labels = np.concatenate([labels, held_labels])
             groups = np.r_[groups, held_groups + len(training)]
         return Folds(count, len(training), *map(torch.tensor, (folds, labels, groups)))
+
+    @staticmethod
+    def of_run(training: Images, held_out: Images | None, plan: Plan) -> "Folds":
+        """In a private run, each image's fold follows from its own group or pixels alone."""
+        folds = Folds.cut(training, held_out, count := plan.retraining_folds, plan.seed)
+        if not plan.privacy.epsilon or count == 1:
+            return folds
+        parts = [Identities.of(images) for images in (training, held_out) if images]
+        drawn = Identities.join(parts).drawn(derive_seed(plan.seed, "folds"))
+        return replace(folds, of_image=torch.tensor(drawn * count).long())
 
     def training_rows(self, fold: int) -> Tensor:
         return (self.of_image[: self.training_images] != fold).nonzero()[:, 0]

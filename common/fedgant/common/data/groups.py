@@ -70,11 +70,12 @@ class Identities:
         groups, by_content = self.linked(), np.where(self.groups >= 0, self.groups, self.pixels)
         keys = np.zeros(groups.max() + 1, np.int64)
         np.maximum.at(keys, groups, np.arange(len(groups)) if by_row else by_content)
-        # The finaliser of SplitMix64 (Steele et al., 2014).
-        mixed = (keys.astype(np.uint64) ^ np.uint64(seed << 32)) * np.uint64(0x9E3779B97F4A7C15)
-        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-            mixed = (mixed ^ mixed >> np.uint64(shift)) * np.uint64(factor)
-        return mixed.argsort(kind="stable").argsort()[groups]
+        return _mixed(keys, seed).argsort(kind="stable").argsort()[groups]
+
+    def drawn(self, seed: int) -> NDArray[np.float64]:
+        """A value from 0 to 1 for each image, by its own group or pixels and by no other image."""
+        keys = np.where(self.groups >= 0, self.groups, self.pixels)
+        return (_mixed(keys, seed) >> np.uint64(11)) / 2**53
 
     def also_in(self, other: "Identities") -> Mask:
         """For each image, whether it or one that it belongs with is in the other set."""
@@ -129,6 +130,14 @@ def groups_by_class(images: Images, classes: int) -> list[int]:
     numbers = np.unique(images.groups.numpy(), return_inverse=True)[1]
     holders = holders_of(class_counts(images.y.numpy(), numbers))
     return [len(holders.get(label, ())) for label in range(classes)]
+
+
+def _mixed(keys: Indices, seed: int) -> NDArray[np.uint64]:
+    """The finaliser of SplitMix64 (Steele et al., 2014)."""
+    mixed = (keys.astype(np.uint64) ^ np.uint64(seed << 32)) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ mixed >> np.uint64(shift)) * np.uint64(factor)
+    return mixed
 
 
 def _or_own(numbers: Indices) -> Indices:

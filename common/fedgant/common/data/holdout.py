@@ -16,7 +16,7 @@ from fedgant.common.data.groups import (
 )
 from fedgant.common.data.images import Images, Indices
 from fedgant.common.errors import InputError
-from fedgant.common.plan import MIN_SAMPLES
+from fedgant.common.plan import MIN_SAMPLES, Plan
 from fedgant.common.seeds import derive_seed
 from fedgant.common.text import counted
 
@@ -24,6 +24,32 @@ _logger = logs.get_logger(__name__)
 
 _OVERSHOOT = 0.1
 """How much more of the images than was asked for may be held out, to give each class its part."""
+
+
+def held_out_of_site(images: Images, plan: Plan, title: str) -> Mask:
+    """In a private run, one image must not decide another's side, so no class is evened out."""
+    if not plan.privacy.epsilon:
+        return hold_out(images, plan.holdout, plan.seed, title)
+    is_held = Identities.of(images).drawn(derive_seed(plan.seed, "holdout")) < plan.holdout
+    if not 0 < is_held.sum() <= len(images) - MIN_SAMPLES:
+        raise InputError(
+            f"evaluation.holdout takes {int(is_held.sum()):,} of the {len(images):,} images of "
+            f"{title}, since a private run decides by chance for each patient. That leaves none to "
+            "test on, or too few to train on. Give it more patients, or use --validation."
+        )
+    return is_held
+
+
+def left_out_for_validation(
+    training: Images, validation: Images, plan: Plan, title: str, other: str
+) -> Mask:
+    """As `in_validation`. In a private run, one image must not take others out of training."""
+    if plan.privacy.epsilon and Identities.of(training).also_in(Identities.of(validation)).any():
+        raise InputError(
+            f"Some images of {title} are in its validation data, {other}, or are of a patient who "
+            "is. In a private run the two must lie apart, so take those out of one of them."
+        )
+    return in_validation(training, validation, title, other)
 
 
 def hold_out(images: Images, part: float, seed: int, title: str, by_row: bool = False) -> Mask:

@@ -7,7 +7,7 @@ import numpy as np
 from fedgant.common import logs
 from fedgant.common.data import partitions
 from fedgant.common.data.groups import Identities, has_groups
-from fedgant.common.data.holdout import hold_out, in_validation
+from fedgant.common.data.holdout import held_out_of_site, left_out_for_validation
 from fedgant.common.data.images import Images, Source, check_sources
 from fedgant.common.data.own import OwnData, open_own, open_site
 from fedgant.common.data.sample_batch import warn_of_too_few_groups
@@ -39,10 +39,12 @@ def check_sites(
             identities, is_left_out = Identities.of(images), np.zeros(len(images), bool)
             if given is not None:
                 held_out = open_own(given, plan.images, "validation").load()
-                is_left_out = in_validation(images, held_out, title(site), title(given))
+                is_left_out = left_out_for_validation(
+                    images, held_out, plan, title(site), title(given)
+                )
                 held.append((title(site), Identities.of(held_out)))
             elif plan.holdout:
-                is_left_out = hold_out(images, plan.holdout, plan.seed, title(site))
+                is_left_out = held_out_of_site(images, plan, title(site))
                 held.append((title(site), identities.select(is_left_out)))
             trained.append((title(site), identities.select(~is_left_out)))
             count = plan.sample_batch_size(int((~is_left_out).sum()))

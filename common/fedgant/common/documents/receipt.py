@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel
 
+from fedgant.common.documents.spending import Spending
+
 
 class Tested(BaseModel):
     """A model that a client has tested on its held-out images."""
@@ -50,6 +52,8 @@ class Receipt(BaseModel):
     """For each fold, the hash of each solo model's diff that it began to send."""
     fold_reports: dict[int, FoldReports] = {}
     """By the number of each bundle that it was asked to test."""
+    privacy: Spending | None = None
+    """What it spends, in a private run."""
     model_sha256: str | None = None
     report_sha256: str | None = None
     """The report holds the hash of every other file of the final record."""

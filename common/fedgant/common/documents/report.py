@@ -8,6 +8,7 @@ from typing import Any, Self
 from pydantic import Field, ValidationError, model_validator
 
 from fedgant.common.documents.evaluation import Evaluation, ReportPart
+from fedgant.common.documents.spending import Spending
 from fedgant.common.documents.status import RoundStatus
 from fedgant.common.documents.strict_json import RepeatedKeyError, parse_json
 from fedgant.common.errors import InputError
@@ -47,7 +48,7 @@ class ClientResult(ReportPart):
 
     name: str
     samples: int
-    """Its number of images. With private evidence, that is a noisy count."""
+    """Its number of images. With private evidence or `privacy.epsilon`, that is a noisy count."""
     share: float | None = None
     """The fraction to pay by."""
     share_interval: tuple[float, float] | None = None
@@ -63,6 +64,8 @@ class ClientResult(ReportPart):
     all the owner's clients together."""
     evidence: str | None = None
     """With `scoring.evidence: any`, what it sent: `samples`, `private` or `none`."""
+    privacy: Spending | None = None
+    """With `privacy.epsilon`, its guarantee, as it has stated that itself."""
     measured_share: float | None = None
     """Its share before `scoring.base` and `scoring.max_share`."""
     shapley: float | None = None

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from fedgant.common.documents.evaluation import ReportPart
 
+_Key = Annotated[str, Field(pattern=r"^[a-z_]{1,30}$")]
 _Noise = Annotated[float, Field(ge=1e-6, le=1e12)]
 
 
@@ -21,9 +22,9 @@ class Spending(ReportPart):
     """The chance that an image is in a step's batch."""
     steps: int = Field(ge=1, le=10**15)
     """The most that one image is open to, in the rounds and in the models trained alone."""
-    order: int = Field(ge=2, le=4096)
+    order: int = Field(ge=2, le=1024)
     """Of the Rényi divergence by which they are added up."""
-    other_noise: dict[str, _Noise] = Field(default_factory=dict, max_length=10)
+    other_noise: dict[_Key, _Noise] = Field(default_factory=dict, max_length=10)
     """The noise multiplier of each other figure that is sent of the training images."""
-    held_out_noise: dict[str, _Noise] = Field(default_factory=dict, max_length=10)
+    held_out_noise: dict[_Key, _Noise] = Field(default_factory=dict, max_length=10)
     """The same for the held-out images, on which nothing is trained."""

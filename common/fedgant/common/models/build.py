@@ -35,7 +35,8 @@ def build_model(
     if not isinstance(source, str) or is_factory(source):
         with using(device):
             return _from_own_code(source, images)
-    return _cnn(images) if source == "cnn" else _from_torchvision(source, images)
+    own = {"cnn": _cnn, "group-norm-cnn": _group_norm_cnn}.get(source)
+    return own(images) if own else _from_torchvision(source, images)
 
 
 def _cnn(images: ImageSpec) -> nn.Module:
@@ -55,6 +56,25 @@ def _cnn(images: ImageSpec) -> nn.Module:
     model = nn.Sequential(*layers, nn.Linear(hidden, len(images.classes)))
     # On a CPU, pooling is several times faster in this layout.
     return model.to(memory_format=torch.channels_last)
+
+
+def _group_norm_cnn(images: ImageSpec) -> nn.Module:
+    """Builds the built-in network for private runs.
+
+    Each weight gets noise, so it has few. Its normalisations keep all images' gradients of about
+    one length, so that clipping treats them alike.
+    """
+    channels, *sides = images.shape
+    layers: list[nn.Module] = []
+    for stage in range(max(2, math.ceil(math.log2(max(sides) / 8)))):
+        width, kernel = min(16 << stage, 64), 4 if stage else 5
+        layers += [nn.Conv2d(channels, width, kernel, stride=2, padding=(kernel - 1) // 2)]
+        layers += [nn.GroupNorm(4, width, affine=False), nn.ReLU()]
+        channels, sides = width, [(side + kernel % 2) // 2 for side in sides]
+    features = channels * math.prod(math.ceil(side / 2) for side in sides)
+    layers += [nn.AvgPool2d(2, ceil_mode=True), nn.Flatten()]
+    layers += [nn.GroupNorm(1, features, affine=False)]
+    return nn.Sequential(*layers, nn.Linear(features, len(images.classes)))
 
 
 def _from_torchvision(name: str, images: ImageSpec) -> nn.Module:

@@ -89,16 +89,17 @@ class Classifier(nn.Module):
         return self._refusal
 
     @torch.no_grad()
-    def features(self, batch: Tensor) -> Tensor:
+    def features(self, batch: Tensor, is_checked: bool = True) -> Tensor:
         """The features of one batch, on the CPU.
 
-        It raises `NoCutError` unless the head gives the whole model's logits.
+        If it `is_checked`, it raises `NoCutError` unless the head gives the whole model's logits.
         """
         assert self.cut
         self.eval()
         x = self.normalised(self._fitted(batch))
         with using(self.device):
-            return self.cut.checked_features(x, self._read).cpu()
+            cut = self.cut
+            return (cut.checked_features(x, self._read) if is_checked else cut.features(x)).cpu()
 
     def head(self, features: Tensor) -> Tensor:
         """The logits of the images that have these features, in the model's present mode."""

@@ -15,11 +15,12 @@ from fedgant.common.documents.spending import Spending
 from fedgant.common.plan import Plan
 from fedgant.common.privacy import summary
 
-_ORDERS = (*range(2, 11), *range(12, 64), *(round(64 * 2 ** (step / 4)) for step in range(25)))
-"""Up to 63, they are among those that Opacus tries by default, so it finds no higher epsilon."""
+_ORDERS = (*range(2, 11), *range(12, 64), *(round(64 * 2 ** (step / 4)) for step in range(17)))
+"""Up to 63, they are among those that Opacus tries by default, so it finds no higher epsilon.
+Above 1,024, its binomial coefficients overflow."""
 _COUNT, _CLASS_COUNTS, _FOLD_REPORTS = 0.01, 0.04, 0.15
 """Parts of the whole budget."""
-LEAST_FOR_TRAINING = 0.2
+_LEAST_FOR_TRAINING = 0.2
 _DIGITS = 4
 
 
@@ -31,7 +32,7 @@ def cost_of(noise_multiplier: float, order: int, sample_rate: float = 1, steps: 
     from opacus.accountants.analysis.rdp import compute_rdp
 
     figures = {"q": sample_rate, "noise_multiplier": noise_multiplier, "steps": steps}
-    return float(compute_rdp(**figures, orders=order))
+    return float(compute_rdp(**figures, orders=float(order)))
 
 
 def epsilon_of(cost: float, order: int, delta: float) -> float:
@@ -39,13 +40,13 @@ def epsilon_of(cost: float, order: int, delta: float) -> float:
     return cost + math.log((order - 1) / order) - math.log(delta * order) / (order - 1)
 
 
-def recompute(spending: Spending, delta: float | None = None) -> float:
+def recompute(spending: Spending) -> float:
     """The epsilon that a client's figures give, for the images that cost most."""
     order = spending.order
     training = cost_of(spending.noise_multiplier, order, spending.sample_rate, spending.steps)
     trained_on = training + sum(cost_of(noise, order) for noise in spending.other_noise.values())
     held_out = sum(cost_of(noise, order) for noise in spending.held_out_noise.values())
-    return epsilon_of(max(trained_on, held_out), order, delta or spending.delta)
+    return epsilon_of(max(trained_on, held_out), order, spending.delta)
 
 
 @dataclass(frozen=True)
@@ -87,9 +88,17 @@ class Budget:
         return self.total - sum(cost_of(noise, self.order) for noise in self.other_noise.values())
 
     @property
+    def leaves_room_to_train(self) -> bool:
+        return self.for_training >= _LEAST_FOR_TRAINING * self.total
+
+    @property
+    def usual_delta(self) -> float:
+        return min(self.delta, DEFAULT_DELTA)
+
+    @property
     def usual_epsilon(self) -> float:
-        """The epsilon at the default delta, or at the run's if that is lower."""
-        return epsilon_of(self.total, self.order, min(self.delta, DEFAULT_DELTA))
+        """What a client's own limits are held to, or a coordinator could just raise delta."""
+        return epsilon_of(self.total, self.order, self.usual_delta)
 
     def spend(self, sample_rate: float, steps: int, holds_out: bool) -> Spending:
         """Finds the least noise with which these steps of DP-SGD fit the budget."""

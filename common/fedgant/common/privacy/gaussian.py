@@ -7,6 +7,7 @@ import math
 import os
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,9 +33,13 @@ def noise_deviation(epsilon: float, sensitivity: float, delta: float = DELTA) ->
     return sensitivity * enough
 
 
+def secret_uniform(shape: Sequence[int]) -> Tensor:
+    """Values between 0 and 1 from the operating system's randomness, so no seed can undo them."""
+    words = np.frombuffer(os.urandom(8 * math.prod(shape)), np.int64)
+    return torch.from_numpy(((words & (2**52 - 1)) + 0.5) / 2**52).view(tuple(shape))
+
+
 def secret_noise(shape: Sequence[int]) -> Tensor:
-    """Standard normal values from the operating system's randomness, so no seed can undo them."""
-    words = torch.frombuffer(bytearray(os.urandom(8 * math.prod(shape))), dtype=torch.int64)
-    uniform = ((words & (2**52 - 1)).double() + 0.5) / 2**52
-    normal: Tensor = torch.special.ndtri(uniform)
-    return normal.view(*shape)
+    """The same for standard normal values."""
+    normal: Tensor = torch.special.ndtri(secret_uniform(shape))
+    return normal

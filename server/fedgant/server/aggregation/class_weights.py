@@ -1,9 +1,11 @@
 """Balanced class weights, from the counts of all clients together."""
 
+import math
 from collections.abc import Sequence
 
 from fedgant.common.config.settings import MAX_CLASS_WEIGHT
-from fedgant.common.plan import ImageSpec
+from fedgant.common.plan import ImageSpec, Plan
+from fedgant.common.privacy.budget import Budget
 from fedgant.common.privacy.summary import COUNT_WEIGHT, deviation
 from fedgant.server.logic.state import State
 
@@ -19,7 +21,18 @@ def balanced_weights(state: State) -> tuple[float, ...]:
     if plan.epsilon and any(state.plan_of(client.name).epsilon for client in counted):
         # The noise hides a smaller count, and a weight must not grow on noise alone.
         counts = [max(count, deviation(plan.epsilon) / COUNT_WEIGHT) for count in counts]
+    if plan.privacy.epsilon:
+        # The largest weight multiplies the training's noise, so it must not rest on a lost count.
+        counts = [max(count, 2 * _deviation(plan)) for count in counts]
     return weights_from(counts, sum(client.samples for client in counted), plan.images)
+
+
+def _deviation(plan: Plan) -> float:
+    """Of one client's noisy count of one class, in a private run."""
+    if plan.epsilon:
+        return deviation(plan.epsilon) / COUNT_WEIGHT
+    sensitivity = math.sqrt(len(plan.images.classes)) if plan.images.is_multi_label else 1
+    return sensitivity * Budget.of(plan).other_noise["class_counts"]
 
 
 def weights_from(counts: Sequence[float], images: int, spec: ImageSpec) -> tuple[float, ...]:

@@ -103,6 +103,7 @@ def receipt_problems(
         "The histogram": (receipt.histogram, list(client.histogram or ())),
         "The sample batch or summary": (receipt.evidence_sha256, client.evidence),
         "The kind of evidence": (receipt.evidence, client.choice and client.choice.evidence),
+        "The privacy budget": (receipt.privacy, client.spending),
         "The class weights": (receipt.class_weights, list(verified.report.class_weights or ())),
         "model.safetensors": (receipt.model_sha256, verified.record.model_sha256),
         "report.json": (receipt.report_sha256, file_sha256(verified.folder.report)),

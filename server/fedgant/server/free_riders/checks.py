@@ -20,7 +20,7 @@ from fedgant.server.logic.events import Inspection
 from fedgant.server.logic.state import State
 
 Check = Literal["zero", "resent", "copy", "noise"]
-Exemption = Literal["not-measured", "one-batch", "small-head", "adamw", "sparse"]
+Exemption = Literal["not-measured", "one-batch", "small-head", "adamw", "sparse", "private"]
 _Outcome = Literal["credited", "missing", "zero", "copy", "noise"]
 
 MIN_NOVELTY = 1e-4
@@ -88,6 +88,8 @@ class _ClientRules:
     """AdamW scales each weight's step alone, which erases the pattern of a head or a batch. With
     SCAFFOLD, it brings that of any honest diff close to the limit."""
     has_sparse_diffs: bool
+    is_private: bool
+    """The terms require noise, which hides a pattern and makes any copy look new."""
 
     @classmethod
     def of(cls, state: State, name: str) -> "_ClientRules":
@@ -102,10 +104,13 @@ class _ClientRules:
             plan.training.optimizer == "adamw"
             and (may_be_a_head or has_one_batch or plan.training.scaffold),
             state.settings.compression.diffs == "sparse",
+            bool(plan.privacy.epsilon),
         )
 
     def exemptions(self, inspection: Inspection | None) -> dict[Check, Exemption]:
         """The checks that do not apply to one diff, each with the reason."""
+        if self.is_private:
+            return {"copy": "private", "noise": "private"}
         exempt: dict[Check, Exemption] = {}
         if self.has_one_batch:
             # Its diff may equal its audition. It is still compared with those of earlier rounds.

@@ -121,6 +121,10 @@ def _describe(event: events.Event, before: State, after: State) -> str:
             return f"{event.name} {verb} with {counted(event.samples, 'image')}{sends}{late}"
         case events.TermsRefused():
             return f"Not joining: {event.describe()}"
+        case events.SpendingDeclared(spending=spent):
+            return (
+                f"It spends epsilon {spent.epsilon:.4g}, with noise of {spent.noise_multiplier:g}"
+            )
         case events.HistogramReceived():
             return "Histogram accepted"
         case events.SamplesReceived():

@@ -55,13 +55,15 @@ def admit(state: State, applicant: Applicant, attendance: Attendance) -> ClientJ
             RefusalKind.INVALID,
             "A client says what evidence it sends if scoring.evidence is any, and only then.",
         )
+    if state.settings.privacy.epsilon and applicant.choice and applicant.choice.max_samples:
+        raise RefusalError(RefusalKind.INVALID, "A run with privacy.epsilon takes no samples.")
     # A call can wait here for a seat's holder to fall silent, and be revoked meanwhile.
     if applicant.name and attendance.is_revoked(applicant.name):
         raise RefusalError(
             RefusalKind.UNKNOWN_CALLER, f"The invite of {applicant.name} has been revoked."
         )
     if earlier := existing_seat(state, applicant, attendance):
-        return _rejoin(earlier, applicant, attendance)
+        return _rejoin(earlier, applicant, attendance, bool(state.settings.privacy.epsilon))
     if own_data:
         _check_size(state, own_data.samples, applicant.choice)
     if applicant.name in state.clients:
@@ -124,6 +126,8 @@ def existing_seat(state: State, applicant: Applicant, attendance: Attendance) ->
         client = state.clients.get(applicant.name)
         # An invited client cannot choose another name, so until round 1 it may change its data.
         may_change = applicant.name in attendance.expected and not state.rounds
+        # Beginning again would spend its epsilon twice.
+        may_change &= not state.settings.privacy.epsilon
         return None if client and may_change and not _has_data_of(client, applicant) else client
     for client in _open_to_all(state, attendance):
         same_data = applicant.own_data and applicant.own_data.fingerprint == client.fingerprint
@@ -133,8 +137,15 @@ def existing_seat(state: State, applicant: Applicant, attendance: Attendance) ->
 
 
 def _rejoin(
-    client: Client, applicant: Applicant, attendance: Attendance
+    client: Client, applicant: Applicant, attendance: Attendance, is_private: bool
 ) -> ClientJoined | Contested:
+    if is_private and not _has_data_of(client, applicant):
+        raise RefusalError(
+            RefusalKind.NAME_TAKEN,
+            f"A client named {client.name} has joined with another record of its privacy budget. "
+            "If that was you, join as the same user and with the same XDG_STATE_HOME as before: a "
+            "new record would spend epsilon again. Otherwise use a name of your own.",
+        )
     if not _has_data_of(client, applicant):
         is_invited = client.name in attendance.expected
         raise RefusalError(

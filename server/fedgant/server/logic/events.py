@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from fedgant.common.documents.spending import Spending
 from fedgant.common.documents.status import Contribution
 from fedgant.common.metrics import MetricValues
 from fedgant.common.plan import Choice
@@ -106,6 +107,14 @@ class TermsRefused(Record):
             return f"{self.name or 'a client'} has stopped at a problem with its data"
         what = self.setting or "settings, and may need an upgrade"
         return f"{self.name or 'a client'} has refused this run's {what}"
+
+
+class SpendingDeclared(Record):
+    """A client of a private run has stated its noise, and the epsilon that follows from it."""
+
+    kind: Literal["spending-declared"] = "spending-declared"
+    name: str
+    spending: Spending
 
 
 class HistogramReceived(Record):
@@ -362,6 +371,7 @@ Event = Annotated[
     | DeadlinesMoved
     | ClientJoined
     | TermsRefused
+    | SpendingDeclared
     | HistogramReceived
     | SamplesReceived
     | SummaryReceived

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from fedgant.common.config.settings import Settings
+from fedgant.common.documents.spending import Spending
 from fedgant.common.documents.status import Phase, RoundStage
 from fedgant.common.metrics import Mean, MetricValues
 from fedgant.common.names import natural_order
@@ -68,6 +69,7 @@ class Client:
     """It sent one after it could have seen a joint model."""
     choice: Choice | None = None
     """What it sends, if the run leaves the evidence to each client."""
+    spending: Spending | None = None
 
     @property
     def withholds_evidence(self) -> bool:

@@ -32,6 +32,8 @@ def apply(state: State, event: Event) -> State:
             return _with_client(state, replace(client, ticket_hash=event.ticket_hash))
         case events.TermsRefused():
             return replace(state, refusals=(*state.refusals, event))
+        case events.SpendingDeclared():
+            return _with_client(state, replace(state.clients[event.name], spending=event.spending))
         case events.HistogramReceived():
             return _with_client(state, replace(state.clients[event.name], histogram=event.counts))
         case events.SamplesReceived():

@@ -15,6 +15,7 @@ _REASONS = {
     "small-head": "the trained part of the model is so small that honest work looks like noise",
     "adamw": "the AdamW optimizer can make honest work look like noise",
     "sparse": "sparse compression rounds so coarsely that honest work and a copy look alike",
+    "private": "differential privacy requires noise in every diff",
 }
 
 

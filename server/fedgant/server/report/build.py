@@ -45,7 +45,12 @@ def build_report(
         images=ImageFormat(**plan.images.model_dump()),
         rounds=tuple(round_status(state, round_) for round_ in state.rounds),
         clients=tuple(
-            client.model_copy(update={"flags": tuple(map(sentence, client.flag_codes))})
+            client.model_copy(
+                update={
+                    "flags": tuple(map(sentence, client.flag_codes)),
+                    "privacy": state.clients[client.name].spending,
+                }
+            )
             for client in scores.clients
         ),
         value_metric=scores.value_metric,

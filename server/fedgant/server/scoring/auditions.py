@@ -46,7 +46,8 @@ def auditions_of(state: State) -> dict[str, Audition]:
             client.audition.epoch_losses, state.plan_of(name), plausible_sizes(state, name)
         )
         for name, client in state.clients.items()
-        if client.audition and client.has_auditioned
+        # A private audition comes without its losses.
+        if client.audition and client.has_auditioned and client.audition.epoch_losses
     }
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import AsyncIterator
 from typing import Any, TypeAlias
 
+from fedgant.common.documents.spending import Spending
 from fedgant.common.errors import InputError
 from fedgant.common.limits import MAX_FINGERPRINT_LENGTH, MAX_LABEL_LENGTH
 from fedgant.common.names import check_name
@@ -95,6 +96,14 @@ class Servicer(CoordinatorServicer):
             frozen=sorted(self._downloads.frozen),
             chunk_bytes=self._downloads.chunk_bytes,
         )
+
+    async def DeclareSpending(
+        self, request: pb.DeclareSpendingRequest, context: Context
+    ) -> pb.DeclareSpendingResponse:
+        name = self._identify(request.ticket)
+        figures = {key: getattr(request, key) for key in Spending.model_fields}
+        verdict = await self._submissions.declare_spending(name, figures)
+        return pb.DeclareSpendingResponse(verdict=_verdict(verdict))
 
     async def NextTask(self, request: pb.NextTaskRequest, context: Context) -> pb.NextTaskResponse:
         name = self._identify(request.ticket)

@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from safetensors.torch import load_file
@@ -20,6 +20,7 @@ from fedgant.server.logic import events
 from fedgant.server.logic.events import AUDITION
 from fedgant.server.logic.tasks import (
     ACCEPTED,
+    DUPLICATE,
     Task,
     Verdict,
     is_unanswered,
@@ -146,6 +147,8 @@ class Submissions:
             return verdict
         if has_figures := not self._plan.privacy.epsilon:
             validation.check_metrics(push.epoch_losses, push.base_accuracy)
+        else:
+            validation.check_not_withheld(push.upload.size)
         self._diff_layout.check_size(push.upload.size)
         with self._blobs.incoming(reuse=True) as file:
             await self._uploads.receive(name, "diff", push.upload, file)
@@ -168,12 +171,29 @@ class Submissions:
             self._ledger.record(events.DiffAccepted(name=name, round=push.round, diff=diff))
         return ACCEPTED
 
+    async def declare_spending(self, name: str, figures: Mapping[str, object]) -> Verdict:
+        async def take() -> Verdict:
+            spending = await asyncio.to_thread(
+                validation.check_spending, figures, self._plan.privacy
+            )
+            state = self._ledger.state
+            if held := state.clients[name].spending:
+                is_same = held.steps == spending.steps
+                return DUPLICATE if is_same else Verdict("REJECTED", "it has declared another")
+            if state.scores:
+                return Verdict("STALE", "the run is done")
+            self._ledger.record(events.SpendingDeclared(name=name, spending=spending))
+            return ACCEPTED
+
+        return await self._judge_evidence(name, "privacy budget", take())
+
     async def submit_histogram(self, name: str, counts: Sequence[int]) -> Verdict:
         async def take() -> Verdict:
             state = self._ledger.state
             if verdict := screen_histogram(state, name):
                 return verdict
-            validation.check_histogram(counts, self._plan.images, state.clients[name].samples)
+            samples = None if self._plan.privacy.epsilon else state.clients[name].samples
+            validation.check_histogram(counts, self._plan.images, samples)
             self._ledger.record(events.HistogramReceived(name=name, counts=tuple(counts)))
             return ACCEPTED
 
@@ -243,6 +263,8 @@ class Submissions:
             if task.kind == "TEST":
                 validation.check_size(size, max_report_bytes(*form))
             else:
+                if self._plan.privacy.epsilon:
+                    validation.check_not_withheld(size)
                 layout().check_size(size)
 
         def check(file: Incoming) -> events.Event:

@@ -1,15 +1,18 @@
 """Checks on what clients send, made before any of it counts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
 
+from fedgant.common.config.privacy import PrivacySettings
+from fedgant.common.documents.spending import Spending
 from fedgant.common.evaluation.metrics import value_of
 from fedgant.common.evaluation.sums import Sums
-from fedgant.common.limits import MAX_EPOCHS
+from fedgant.common.limits import MAX_EPOCHS, MAX_IMAGES
 from fedgant.common.plan import ImageSpec
+from fedgant.common.privacy.budget import recompute
 from fedgant.common.privacy.summary import COUNT_WEIGHT, Summary, deviation
 from fedgant.common.tensors.compression import expand
 from fedgant.common.tensors.layout import Layout, UnusableError
@@ -17,6 +20,7 @@ from fedgant.common.tensors.state_dicts import first_non_finite, norm
 
 _MAX_NORM = 1e150
 _MAX_LOSS = torch.finfo(torch.float32).max
+_EPSILON_ROUNDING = 1e-6
 _DEVIATIONS = 10
 """Honest noise stays within this many standard deviations."""
 
@@ -71,14 +75,39 @@ def check_summary(path: Path, layout: Layout, epsilon: float, samples: int) -> t
     return summary.histogram(epsilon)
 
 
-def check_histogram(counts: Sequence[int], images: ImageSpec, samples: int) -> None:
+def check_histogram(counts: Sequence[int], images: ImageSpec, samples: int | None) -> None:
+    """Noisy counts need not add up, and have no `samples`."""
     if len(counts) != (classes := len(images.classes)):
         raise UnusableError(f"it has {len(counts)} counts for {classes} classes")
-    if images.is_multi_label:
+    if samples is None:
+        if max(counts) > MAX_IMAGES:
+            raise UnusableError(f"it counts more than {MAX_IMAGES:,} images")
+    elif images.is_multi_label:
         if max(counts) > samples:
             raise UnusableError(f"it counts {max(counts)}, but the client joined with {samples}")
     elif sum(counts) != samples:
         raise UnusableError(f"it adds up to {sum(counts)}, but the client joined with {samples}")
+
+
+def check_spending(figures: Mapping[str, object], privacy: PrivacySettings) -> Spending:
+    """It can check the arithmetic, though not that the client adds the noise."""
+    if not privacy.epsilon:
+        raise UnusableError("this run has no privacy.epsilon")
+    try:
+        spending = Spending.model_validate(figures)
+        epsilon = recompute(spending)
+    except (ValueError, OverflowError):
+        raise UnusableError("its figures are out of range") from None
+    if not (abs(epsilon - spending.epsilon) <= _EPSILON_ROUNDING * privacy.epsilon):
+        raise UnusableError(f"its figures give an epsilon of {epsilon:g}, and not its own")
+    if spending.epsilon > privacy.epsilon or spending.delta != privacy.delta:
+        raise UnusableError("it is not within the run's privacy.epsilon and privacy.delta")
+    return spending
+
+
+def check_not_withheld(size: int) -> None:
+    if not size:
+        raise UnusableError("the client has spent this task's part of its epsilon already")
 
 
 def check_size(size: int, most: int) -> None:

@@ -29,7 +29,7 @@ _REPORT_SHRINKS = 10
 
 
 def describe_auditions(settings: Settings) -> str:
-    most = "up to " if settings.audition.epochs == "auto" else ""
+    most = "up to " if settings.audition.epochs == "auto" and not settings.privacy.epsilon else ""
     epochs = counted(settings.max_audition_epochs, "epoch")
     return f"Each client first trains alone for {most}{epochs}, as its audition"
 
@@ -37,7 +37,8 @@ def describe_auditions(settings: Settings) -> str:
 def warning_of_few_steps(settings: Settings, auditioned: Sequence[int]) -> str | None:
     """`auditioned` has the images of each audition that is known of."""
     votes = settings.scoring.has_auditions and not settings.scoring.retrains
-    if not (votes and auditioned and settings.federation.clients > 1):
+    # Under noise, more steps are not better ones.
+    if settings.privacy.epsilon or not (votes and auditioned and settings.federation.clients > 1):
         return None
     images, epochs = median_low(auditioned), settings.max_audition_epochs
     if epochs >= (fewest := fewest_epochs(images, settings.training.batch_size)):

@@ -16,6 +16,7 @@ from fedgant.common.models.classifier import Classifier
 from fedgant.common.models.layers import freeze, frozen_tensors, head_of, local_tensors
 from fedgant.common.models.spectral_norm import fit_vectors
 from fedgant.common.plan import ImageSpec
+from fedgant.common.privacy.gradients import check_single_images, statistics_to_freeze
 from fedgant.common.tensors.layout import Layout, UnusableError
 from fedgant.common.text import listed
 from fedgant.server.startup.model_checks import check_fit, check_state
@@ -129,6 +130,17 @@ def freeze_layers(classifier: Classifier, settings: Settings) -> frozenset[str]:
         elif settings.scoring.enabled and not settings.scoring.retrains:
             _logger.warning(_PRETRAINED)
     return frozen
+
+
+def prepare_for_privacy(
+    classifier: Classifier, settings: Settings, frozen: frozenset[str]
+) -> frozenset[str]:
+    """Gives all the tensors that are then frozen."""
+    if statistics := statistics_to_freeze(classifier.model, frozen):
+        freeze(classifier.model, statistics)
+        _logger.info("This run is private, so BatchNorm keeps the starting weights' statistics.")
+    check_single_images(classifier, settings.model)
+    return frozen | statistics
 
 
 def find_local_layers(

@@ -22,6 +22,7 @@ from fedgant.common.data.sites import check_shards, check_sites
 from fedgant.common.errors import InputError
 from fedgant.common.models.classifier import Classifier
 from fedgant.common.plan import ImageSpec, Plan, Sharding
+from fedgant.common.privacy.budget import Budget
 from fedgant.common.tensors.layout import Layout, UnusableError
 from fedgant.common.tensors.state_dicts import Tensors, stream, weights_of
 from fedgant.common.text import listed
@@ -32,6 +33,7 @@ from fedgant.server.startup.initial_model import (
     find_local_layers,
     freeze_layers,
     has_random_head,
+    prepare_for_privacy,
     start_from,
     warn_of_normalisation,
 )
@@ -110,6 +112,8 @@ def prepare(
     if is_factory(settings.model):
         output = review_own_model(classifier, settings.model)
         images = classifier.images = images.model_copy(update={"output": output})
+    if settings.privacy.epsilon:
+        frozen = prepare_for_privacy(classifier, settings, frozen)
     test = load_test_set(settings, images, test_data)
     own_test = test if data.test or test_data is not None else None
     sharding, shards = None, list[Source]()
@@ -137,6 +141,12 @@ def prepare(
         samples_per_client=settings.scoring.samples_per_client,
         epsilon=settings.scoring.epsilon if settings.scoring.evidence in WITH_SUMMARIES else None,
     )
+    if plan.privacy.epsilon and not Budget.of(plan).leaves_room_to_train:
+        raise InputError(
+            f"The private summary comes out of privacy.epsilon ({plan.privacy.epsilon:g}), and at "
+            f"a scoring.epsilon of {plan.epsilon} it leaves too little for training. Lower "
+            "scoring.epsilon, or leave it out."
+        )
     check_sites(sites, plan, validation, own_test)
     shard_sizes = check_shards(shards, plan, own_test, data.train or data.name) if shards else ()
     root, _ = _root_and_train(settings)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from fedgant.common.config.data import IMAGENET
 from fedgant.common.config.loader import by_key
-from fedgant.common.config.user_code import is_factory
+from fedgant.common.config.user_code import OWN_MODELS, is_factory
 from fedgant.common.documents.report import read_report
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.files import file_sha256
@@ -134,7 +134,7 @@ def _of_earlier_run(folder: ResultsFolder) -> StartingWeights:
 
 def _published_weights(model: str) -> Any:
     """torchvision's enum of the weights that it publishes for a model, if it is one of its own."""
-    if model == "cnn" or is_factory(model):
+    if model in OWN_MODELS or is_factory(model):
         return None
     import torchvision
 
