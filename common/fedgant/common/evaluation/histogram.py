@@ -15,12 +15,12 @@ from fedgant.common.evaluation.intervals import Flags, Floats, Integers
 BINS_PER_UNIT = 1 << 22
 """Of the score's inverse hyperbolic sine. benchmarks/evaluation/ measures other grids."""
 LAST_BIN = 90 * BINS_PER_UNIT
-"""No two float32 logits give a score beyond it."""
+"""Only the very largest float32 logits give a score beyond it, which counts as in it."""
 
 
 def bins_of(scores: Floats) -> Integers:
     bins: Integers = np.rint(np.arcsinh(scores) * BINS_PER_UNIT).astype(np.int64)
-    return bins
+    return bins.clip(-LAST_BIN, LAST_BIN)
 
 
 def score_at(position: Floats | Integers | float) -> Floats:
