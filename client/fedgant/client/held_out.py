@@ -6,6 +6,7 @@ import safetensors.torch
 from torch import Tensor
 
 from fedgant.client.connection import Connection
+from fedgant.client.private_tests import PrivateTests
 from fedgant.client.state_folder import StateFolder
 from fedgant.client.validation import InvalidResponseError
 from fedgant.common import logs
@@ -13,10 +14,11 @@ from fedgant.common.config.settings import AREAS
 from fedgant.common.data.images import Images
 from fedgant.common.documents.receipt import AUDITION_TEST, FINAL_TEST, Receipt, Tested
 from fedgant.common.evaluation.gain import gain_interval
-from fedgant.common.evaluation.metrics import value_of
 from fedgant.common.evaluation.sums import Sums
 from fedgant.common.files import sha256, write_atomically
 from fedgant.common.metrics import chosen_metric
+from fedgant.common.privacy.noisy_counts import NoisyCounts
+from fedgant.common.privacy.site_tests import value_of
 from fedgant.common.tensors.state_dicts import encode
 from fedgant.common.text import counted
 from fedgant.proto import coordinator_pb2 as pb
@@ -35,7 +37,9 @@ class HeldOut:
         connection: Connection,
         folder: StateFolder,
         receipt: Receipt,
+        private: PrivateTests | None = None,
     ) -> None:
+        self._private = private
         self.images = images
         self._metric = metric
         self._shares_scores = shares_scores
@@ -65,16 +69,24 @@ class HeldOut:
         are_pooled = task.kind == pb.Task.EVALUATE and (task.final or self._metric in AREAS)
         if not (are_pooled and self._shares_scores):
             sums = sums.without_scores()
-        if task.final and (alone := self._audition_logits()) is not None:
-            gain = gain_interval(logits, alone, labels, groups, self._metric)
         value = value_of(sums, self._metric)
         model = f"Round {key}'s model" if key.isdecimal() else f"The {key} model"
         metric = chosen_metric(self._metric)
         shown, held = metric.format(value) or "not defined", counted(len(labels), "held-out image")
         _logger.info(f"{model}: {metric.label} is {shown} on this client's {held}.")
+        if self._private:
+            # No exact figure goes further than the log. The receipt may be shown to others.
+            with_scores = self._shares_scores and (task.final or self._metric in AREAS)
+            content = self._private.counts(task, logits, self.images, with_scores)
+            sent = NoisyCounts.decode(content, sums.classes, sums.is_multi_label)
+            value = value_of(sent, self._metric)
+        else:
+            content = sums.encode()
+            if task.final and (alone := self._audition_logits()) is not None:
+                gain = gain_interval(logits, alone, labels, groups, self._metric)
         self._receipt.tested.setdefault(key, Tested(model=task.model))
         self._folder.save_receipt(self._receipt)
-        verdict = self._connection.submit_sums(task, sums.encode(), gain or ())
+        verdict = self._connection.submit_sums(task, content, gain or ())
         if verdict.outcome == pb.Verdict.ACCEPTED:
             self._receipt.tested[key].value = value
             self._folder.save_receipt(self._receipt)

@@ -14,6 +14,7 @@ from fedgant.client.local_data import LeasedData, SiteData, open_validation
 from fedgant.client.options import ClientOptions
 from fedgant.client.participant import Participant
 from fedgant.client.privacy_record import RunBudget
+from fedgant.client.private_tests import PrivateTests
 from fedgant.client.resending import Resender
 from fedgant.client.shared_model import SharedModel
 from fedgant.client.state_folder import StateFolder, default_state_path
@@ -181,6 +182,7 @@ def _take_part(
                 connection,
                 folder,
                 receipt,
+                PrivateTests(plan, budget) if budget else None,
             )
         Participant(
             offer, receipt, summary, connection, feed, trainer, shared, folder, held_out, budget

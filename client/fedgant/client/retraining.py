@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Iterable
+from functools import partial
 
 from fedgant.client.connection import Connection, Offer, TaskFeed
 from fedgant.client.privacy_record import RunBudget
+from fedgant.client.private_tests import PrivateTests
 from fedgant.client.pulling import Puller
 from fedgant.client.shared_model import SharedModel, explaining_failure
 from fedgant.client.state_folder import DamagedDiffError, Outgoing, StateFolder
@@ -153,6 +155,9 @@ class Retrainer:
             sent = bundled(dict(zip(task.slots, shared, strict=True)))
             return stream(compress(sent, names_in(task.slots, parameters), level))
         labels, groups = self._folds.test_set(fold)
+        if self._budget:
+            run = partial(self._folds.logits, fold, models, before_step)
+            return [PrivateTests(self._plan, self._budget).report(task, labels, run)]
         seed = derive_seed(self._plan.seed, "blocks", self._receipt.name, fold)
         logits = self._folds.logits(fold, models, before_step)
         return [FoldReport.of(logits, labels, groups, self._metric, seed).encode()]

@@ -80,6 +80,8 @@ def _can_be_private(plan: Plan) -> bool:
     carries = (
         plan.training.local_layers or plan.training.scaffold or plan.compression.diffs == "sparse"
     )
+    if plan.retraining_folds and (plan.images.is_multi_label or not plan.fold_models):
+        return False
     return plan.evidence != "samples" and not carries and Budget.of(plan).leaves_room_to_train
 
 
@@ -116,14 +118,15 @@ def check_task(task: pb.Task, plan: Plan, is_late: bool, evaluates: bool = False
         raise InvalidResponseError("task", f"it asks for round {task.round} of {plan.rounds}")
     if task.corrected and not (plan.training.scaffold and task.kind == pb.Task.TRAIN):
         raise InvalidResponseError("task", "it has a correction that the run does not have")
-    if task.kind == pb.Task.COUNT and (is_late or not plan.balances_classes):
+    if task.kind == pb.Task.COUNT and (is_late or not plan.needs_class_counts):
         raise InvalidResponseError("task", "it asks for class counts that the run does not need")
     if task.kind == pb.Task.EVALUATE and not evaluates:
         raise InvalidResponseError("task", "it asks for a test, and no images are held out")
-    if may_train(task, plan):
-        weights = task.class_weights
+    is_noisy_test = task.kind == pb.Task.TEST and bool(plan.privacy.epsilon)
+    if may_train(task, plan) or is_noisy_test:
+        weights, has_them = task.class_weights, plan.balances_classes or is_noisy_test
         is_sound = all(0 < weight <= MAX_CLASS_WEIGHT for weight in weights)
-        if not is_sound or len(weights) != len(plan.images.classes) * plan.balances_classes:
+        if not is_sound or len(weights) != len(plan.images.classes) * has_them:
             raise InvalidResponseError("task", "its class weights do not fit the run's settings")
 
 

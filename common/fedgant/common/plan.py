@@ -9,6 +9,7 @@ from fedgant.common.config.data import Augment, DataName, Partition, TaskName, W
 from fedgant.common.config.privacy import PrivacySettings
 from fedgant.common.config.section import Section
 from fedgant.common.config.settings import (
+    MAX_COALITIONS,
     MAX_FOLDS,
     WITH_SUMMARIES,
     AuditionSettings,
@@ -108,6 +109,10 @@ class Plan(Section):
     retraining_folds: int = Field(default=0, ge=0, le=MAX_FOLDS)
     """0 in a run that is not scored by retraining."""
     privacy: PrivacySettings = PrivacySettings()
+    tests_rounds: bool = False
+    """In a private run: whether each round's model is tested, and not just the final one."""
+    fold_models: int = Field(default=0, ge=0, le=MAX_COALITIONS + 1)
+    """In a private run: the most models that are tested on one fold."""
 
     @model_validator(mode="after")
     def _epsilon_goes_with_private(self) -> Self:
@@ -143,6 +148,11 @@ class Plan(Section):
     @property
     def balances_classes(self) -> bool:
         return self.training.class_weights == "balanced"
+
+    @property
+    def needs_class_counts(self) -> bool:
+        """A private run's reports on a fold weigh the classes by them too."""
+        return self.balances_classes or bool(self.fold_models)
 
     @property
     def given_class_weights(self) -> tuple[float, ...]:

@@ -10,7 +10,7 @@ from fedgant.common.config.settings import Settings
 from fedgant.common.data.folds import Folds
 from fedgant.common.plan import Plan
 from fedgant.common.text import counted, format_duration, listed
-from fedgant.server.logic.retraining_cost import retraining_cost
+from fedgant.server.logic.retraining_cost import retraining_cost, solo_rounds
 from fedgant.server.startup.cost import describe_bytes, describe_models, model_size
 from fedgant.server.startup.preparation import Preparation
 
@@ -36,14 +36,17 @@ def show_folds(site: Site, plan: Plan) -> None:
 def show_cost(preparation: Preparation, settings: Settings, pace: Pace, images: int) -> None:
     """`images` is the number that the site trains on."""
     size = model_size(settings, preparation.classifier, preparation.frozen)
-    cost = retraining_cost(settings, size, pace.side_by_side)
-    seconds = cost.rounds * settings.training.epochs * images * pace.retraining
+    # A private client trains only its solo models, and those one at a time.
+    is_private = bool(settings.privacy.epsilon)
+    cost = retraining_cost(settings, size, 1 if is_private else pace.side_by_side)
+    an_image = pace.training if is_private else pace.retraining
+    seconds = cost.rounds * settings.training.epochs * images * an_image
     say(
         f"{describe_models(settings, cost)} If the slowest client trains on "
         f"{counted(images, 'image')} at this machine's pace, that takes {roughly(seconds)}, plus "
         f"the transfers. {describe_bytes(cost)}"
     )
-    epochs = settings.scoring.folds * settings.federation.rounds * settings.training.epochs
+    epochs = solo_rounds(settings) * settings.training.epochs
     if (alone := epochs * images * pace.training) > settings.audition.timeout / 2:
         _logger.warning(
             f"Warning: the solo models take {roughly(alone)}, and round 1 waits for them only for "

@@ -12,7 +12,7 @@ from torch import Tensor
 from fedgant.client.training.augmentation import Augmenter
 from fedgant.client.training.optimizer import Optimizer
 from fedgant.client.training.views import Views
-from fedgant.common.config.privacy import private_audition_epochs
+from fedgant.common.config.privacy import private_audition_epochs, private_solo_rounds
 from fedgant.common.config.settings import TrainingSettings
 from fedgant.common.data.images import Images
 from fedgant.common.documents.spending import Spending
@@ -43,8 +43,7 @@ class PrivateSgd:
             self.audition_epochs = min(auto if asked == "auto" else asked, MAX_EPOCHS)
         # An image trains the solo model of every fold but its own.
         solos = max(plan.retraining_folds - 1, 1) if plan.retraining_folds else 0
-        self.solo_rounds = range(1, plan.rounds + 1, solos) if solos else range(0)
-        """So the solo models together cost an image about what the rounds do."""
+        self.solo_rounds = private_solo_rounds(plan.rounds, plan.retraining_folds)
         rounds = plan.rounds + solos * len(self.solo_rounds)
         steps = self._steps * (rounds * (epochs or plan.training.epochs) + self.audition_epochs)
         self.spending: Spending = Budget.of(plan).spend(

@@ -12,6 +12,11 @@ def private_audition_epochs(rounds: int, epochs: int) -> int:
     return max(rounds * epochs // 2, 1)
 
 
+def private_solo_rounds(rounds: int, folds: int) -> range:
+    """Those that a solo model trains. All folds' models then cost an image what the rounds do."""
+    return range(1, rounds + 1, max(folds - 1, 1))
+
+
 class PrivacySettings(Section):
     epsilon: float | None = Field(default=None, ge=0.05, le=1e6)
     """A number, such as 3, makes the run differentially private, with this one limit for all that a

@@ -14,14 +14,8 @@ MAX_RETRAINED_CLIENTS = 200
 _ALL_COALITIONS_UP_TO = MAX_COALITIONS.bit_length()
 
 
-def expected_members(settings: Settings) -> int:
-    """How many members there are if the clients that `scoring.owners` lists all join."""
-    clients, owners = settings.federation.clients, settings.scoring.owners
-    return min(max(clients - sum(map(len, owners.values())), 0) + len(owners), clients)
-
-
 def problems_with(settings: Settings) -> Iterator[str]:
-    scoring, members = settings.scoring, expected_members(settings)
+    scoring, members = settings.scoring, settings.expected_members
     if not scoring.enabled:
         return
     if scoring.max_share and round(scoring.max_share * members, 9) < 1:
@@ -81,7 +75,7 @@ def warnings_about(settings: Settings) -> Iterator[str]:
             f"This run does not use {listed(keys)}, which only scoring.method: "
             f"{'votes' if scoring.retrains else 'retraining'} does."
         )
-    if scoring.enabled and expected_members(settings) == 1 < settings.federation.clients:
+    if scoring.enabled and settings.expected_members == 1 < settings.federation.clients:
         yield (
             "scoring.owners gives all the clients one owner, so there is nothing to measure "
             "between them, and their shares follow their numbers of images."

@@ -321,7 +321,8 @@ class ScoringSettings(Section):
     models that trained on the rest. 1 tests on the held-out images alone."""
     coalitions: int | Literal["auto", "all"] = "auto"
     """For `retraining`: how many groups of members are trained for each fold. `all` takes up to 12
-    members. `auto` is `all` where that is cheap, and a sample otherwise."""
+    members. `auto` is `all` where that is cheap, and a sample otherwise. With `privacy.epsilon`, it
+    is each member alone and all together."""
     weigh_by_count: bool = False
     """For `votes`: weighs them as FedAvg weighs diffs. It is fairer, but only if the counts are
     audited."""
@@ -380,6 +381,26 @@ class Settings(Section):
         if self.privacy.epsilon:
             epochs = private_audition_epochs(federation.rounds, self.training.epochs)
         return min(max(epochs, 1), MAX_EPOCHS)
+
+    @property
+    def private_tests(self) -> dict[str, Any]:
+        """The plan's fields by which a private client shares out its tests' budget."""
+        evaluation, scoring, clients = self.evaluation, self.scoring, self.federation.clients
+        is_watched = self.federation.patience and evaluation.stop_on == "metric"
+        is_private, coalitions = bool(self.privacy.epsilon), scoring.coalitions
+        # Each model makes the reports on all others noisier, so `auto` takes the fewest.
+        wanted = {"auto": 0, "all": 2**self.expected_members - 1}.get(str(coalitions), coalitions)
+        trained = min(max(int(wanted), clients + 1), 2**clients - 1, MAX_COALITIONS)
+        return {
+            "tests_rounds": is_private and bool(evaluation.keep == "best" or is_watched),
+            "fold_models": trained + 1 if is_private and scoring.retrains else 0,
+        }
+
+    @property
+    def expected_members(self) -> int:
+        """How many members there are if the clients that `scoring.owners` lists all join."""
+        clients, owners = self.federation.clients, self.scoring.owners
+        return min(max(clients - sum(map(len, owners.values())), 0) + len(owners), clients)
 
     @property
     def carries_tensors(self) -> bool:

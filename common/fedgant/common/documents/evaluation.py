@@ -45,6 +45,9 @@ class Metrics(ReportPart):
     """An image with no group counts as a group of its own."""
     not_a_number: int = 0
     """The images for which the model gave NaN."""
+    noise: float | None = None
+    """In a private run, the deviation of the noise on each count of right or wrong answers. The
+    intervals include it, a figure that it swamps is None, and a class it hides has 0 images."""
     accuracy: float | None = None
     """With multi-label data, the share of all yes-or-no answers that are right."""
     balanced_accuracy: float | None = None

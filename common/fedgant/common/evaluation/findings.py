@@ -1,8 +1,9 @@
 """What a reader must be told about a model's figures, in words that a clinician can act on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from fedgant.common.documents.evaluation import Metrics
+from fedgant.common.evaluation.intervals import Z
 from fedgant.common.text import counted, listed
 
 AREA_TOLERANCE = 0.002
@@ -46,6 +47,11 @@ def _no_better(metrics: Metrics, classes: Sequence[str], is_multi_label: bool) -
         return None
     constant = _constant_accuracy(metrics, is_multi_label)
     chance = 1 / (2 if is_multi_label else sum(map(bool, metrics.class_images)))
+    if metrics.noise:
+        # Only what holds at the intervals' upper ends, or the noise alone could raise a warning.
+        ends = (metrics.intervals[name][1] for name in ("accuracy", "balanced_accuracy"))
+        if not all(map(_is_slight, ends, (constant, chance))):
+            return None
     if not (_is_slight(accuracy, constant) or _is_in_doubt(metrics, "accuracy", constant)):
         return None
     if is_multi_label:
@@ -77,16 +83,19 @@ def _is_in_doubt(metrics: Metrics, metric: str, constant: float) -> bool:
 
 
 def _not_found(metrics: Metrics, classes: Sequence[str]) -> str | None:
+    most = [ends and ends[1] for ends in metrics.recall_intervals] if metrics.noise else None
+    rows = zip(classes, metrics.recall, metrics.class_images, most or metrics.recall, strict=True)
     missed = sorted(
         (recall, -images, name)
-        for name, recall, images in zip(classes, metrics.recall, metrics.class_images, strict=True)
-        if recall is not None and recall < _SELDOM
+        for name, recall, images, at_most in rows
+        if recall is not None and (at_most or 0) < _SELDOM
     )
     if not missed:
         return None
-    how_often = "almost never" if missed[-1][0] else "never"
+    how_often = "almost never" if missed[-1][0] or metrics.noise else "never"
+    about = "about " * bool(metrics.noise)
     cases = (
-        f"{name!r} ({round(recall * -images):,} of {counted(-images, 'image')} found)"
+        f"{name!r} ({about}{round(recall * -images):,} of {counted(-images, 'image')} found)"
         for recall, images, name in missed
     )
     return f"The model {how_often} finds {listed(cases)}."
@@ -141,6 +150,30 @@ def notes_about(metrics: Metrics, classes: Sequence[str], metric: str) -> tuple[
         _too_close(metrics),
     ]
     return tuple(note for note in notes if note)
+
+
+def notes_on_noise(
+    metrics: Metrics, classes: Sequence[str], metric: str, is_multi_label: bool
+) -> Iterator[str]:
+    """In place of `notes_about`, for the pooled figures of a private run."""
+    yield (
+        "The held-out figures are noisy, since each site added noise to its counts for privacy. "
+        f"A pooled count of answers may be off by {Z * (metrics.noise or 0):,.0f} or so, and the "
+        "intervals allow for that. A figure that the noise swamps is left out."
+    )
+    pairs = zip(classes, metrics.recall, strict=True)
+    if swamped := [repr(name) for name, recall in pairs if recall is None]:
+        yield (
+            f"The noise swamps the few held-out images of {listed(swamped)}, if there are any. So "
+            f"nothing here says whether the model finds {'it' if len(swamped) == 1 else 'them'}."
+        )
+    if metrics.value(metric) is None:
+        yield f"The noise swamps the pooled {metric}. It would take more held-out images."
+    elif flattering := _flattering(metrics, classes, metric):
+        yield flattering
+    chance = 1 / (2 if is_multi_label else len(classes))
+    if _is_in_doubt(metrics, "balanced-accuracy", chance):
+        yield "These figures do not show that the model is better than guessing."
 
 
 def _absent(metrics: Metrics, classes: Sequence[str]) -> str | None:

@@ -97,6 +97,9 @@ class FoldReport:
         stacked = {name: np.stack([one[name] for one in by_model]) for name in by_model[0]}
         return cls(labels.ndim == 2, counter.images, counter.by_block(counter.truth), **stacked)
 
+    def has_images_of(self, other: "FoldReport") -> bool:
+        return np.array_equal(self.images, other.images) and np.array_equal(self.own, other.own)
+
     def edges(self, models: slice) -> NDArray[np.float64]:
         """Models x ranked classes x the bins' edges, on a scale that all sites share."""
         assert self.grids is not None

@@ -74,7 +74,7 @@ class Budget:
         other = {"count": noise_for(_COUNT)}
         if plan.epsilon:
             other = {"summary": summary.deviation(plan.epsilon) / summary.SENSITIVITY}
-        elif plan.evidence == "none" and plan.balances_classes:
+        elif plan.evidence == "none" and plan.needs_class_counts:
             other["class_counts"] = noise_for(_CLASS_COUNTS)
         held_out = {"tests": noise_for(1 - _FOLD_REPORTS * bool(plan.retraining_folds))}
         if plan.retraining_folds:

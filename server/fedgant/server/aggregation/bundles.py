@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from pathlib import Path
 
 from safetensors.torch import load_file
-from torch import nn
+from torch import Tensor, nn
 
 from fedgant.common.config.settings import Settings
 from fedgant.common.models.spectral_norm import with_fitted_vectors
@@ -43,6 +43,17 @@ def is_cheap(settings: Settings, model: nn.Module, frozen: Set[str]) -> bool:
     return bool(settings.training.views) and trained <= 0.05 * sum(sizes.values())
 
 
+def _aggregate(
+    state: State, model: Tensors, parameters: Set[str], diffs: Mapping[str, Path]
+) -> Tensors:
+    samples = {name: client.samples for name, client in state.clients.items()}
+    federation = state.settings.federation
+    if federation.lambda_:
+        # The run's own would give a small coalition a small step.
+        federation = federation.model_copy(update={"lambda_": 1 / len(diffs)})
+    return aggregate(model, parameters, diffs, samples, federation)
+
+
 class BundleMaker:
     """Stores the models of each step of a bundle, without their frozen tensors."""
 
@@ -55,14 +66,23 @@ class BundleMaker:
         self._checks: dict[int, CopyCheck] = {}
 
     def open(self, state: State, step: OpenBundle) -> BundleOpened:
-        """A client alone has its solo model, and every other coalition the starting one."""
-        start, members = without(self._start(state), self._frozen), state.retrained_members()
+        """A client alone has its solo model, and every other coalition the starting one.
+
+        In a private run, they have the aggregate of their solo models instead.
+        """
+        whole, members = self._start(state), state.retrained_members()
+        start = without(whole, self._frozen)
 
         def model_of(coalition: int) -> Tensors:
-            if len(clients := clients_of(coalition, members)) != 1:
+            clients = clients_of(coalition, members)
+            if not clients or (clients[1:] and state.bundle_rounds):
                 return start
-            solo = load_diff(self._blobs.checked(state.clients[clients[0]].solos[step.fold]))
-            model = add(start, without(solo, self._frozen))
+            solos = {n: self._blobs.checked(state.clients[n].solos[step.fold]) for n in clients}
+            if clients[1:]:
+                mean = _aggregate(state, start, self._parameters, solos)
+                model = self._fitted(whole, ServerSgd().apply(start, mean))
+            else:
+                model = add(start, without(load_diff(solos[clients[0]]), self._frozen))
             return model if norm(model) < _MAX_NORM else start
 
         coalitions = step.coalitions[: self._capacity]
@@ -73,7 +93,6 @@ class BundleMaker:
         """A coalition is lost if one of its clients sent nothing, or if it has diverged."""
         before, start = load_file(self._blobs.checked(bundle.file)), self._start(state)
         diffs = {name: self._blobs.checked(file) for name, file in bundle.files.items()}
-        samples = {name: client.samples for name, client in state.clients.items()}
         after: dict[int, Tensors] = {}
         local = {*state.charter.local}
         for slot, clients in bundle.slots.items():
@@ -81,24 +100,23 @@ class BundleMaker:
             if len(clients) > 1:
                 if not diffs.keys() >= {*clients}:
                     continue
-                federation = state.settings.federation
-                if federation.lambda_:
-                    # The run's own would give a small coalition a small step.
-                    federation = federation.model_copy(update={"lambda_": 1 / len(clients)})
                 named = bundled({slot: without(model, local)})
                 parameters = names_in([slot], self._parameters)
                 sent = {name: diffs[name] for name in clients}
-                step = model_in(aggregate(named, parameters, sent, samples, federation), slot)
+                step = model_in(_aggregate(state, named, parameters, sent), slot)
                 model = model | ServerSgd().apply(model, step)
                 if not norm(model) < _MAX_NORM:
                     continue
-                fitted = with_fitted_vectors(self._model, {**start, **model})
-                model = {name: fitted[name] for name in model}
+                model = self._fitted(start, model)
             after[slot] = model
         lost = tuple(slot for slot in bundle.slots if slot not in after)
         copying = self._measure_copying(state, bundle, before, after.keys(), diffs)
         file = self._blobs.put(stream(bundled(after)))
         return BundleAveraged(file=file, lost=lost, copying=copying)
+
+    def _fitted(self, start: Tensors, model: Tensors) -> dict[str, Tensor]:
+        fitted = with_fitted_vectors(self._model, {**start, **model})
+        return {name: fitted[name] for name in model}
 
     def _measure_copying(
         self,

@@ -58,6 +58,7 @@ def _plan_differences(charter: Charter) -> Iterator[str]:
         **{key: settings["evaluation"][key] for key in ("holdout", "share_scores")},
         "retraining_folds": scoring["folds"] if charter.settings.scoring.retrains else 0,
         "privacy": settings["privacy"],
+        **charter.settings.private_tests,
         "rounds": settings["federation"]["rounds"],
         "epsilon": scoring["epsilon"] if scoring["evidence"] in WITH_SUMMARIES else None,
     }

@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 
 from fedgant.common.documents.evaluation import Evaluation, Metrics, SiteEvaluation
-from fedgant.common.evaluation.findings import notes_about, warnings_about
-from fedgant.common.evaluation.metrics import metrics_of
+from fedgant.common.evaluation.findings import notes_about, notes_on_noise, warnings_about
+from fedgant.common.evaluation.intervals import difference
 from fedgant.common.evaluation.sums import Sums
 from fedgant.common.names import natural_order
+from fedgant.common.privacy.noisy_counts import NoisyCounts
+from fedgant.common.privacy.noisy_metrics import estimate_of
+from fedgant.common.privacy.site_tests import SiteTest, metrics_of
 from fedgant.common.text import listed
 from fedgant.server.evaluation.pooling import pooled, read_sums
 from fedgant.server.logic.events import StoredSums
@@ -20,10 +23,10 @@ _LITTLE_BETTER = 0.25
 
 
 def final_evaluation(state: State, blobs: Blobs, on_test_data: Sums | None) -> Evaluation:
-    images, metric = state.charter.plan.images, state.settings.evaluation.metric
+    plan, metric = state.charter.plan, state.settings.evaluation.metric
     stored = state.final_sums()
     auditions = {n: c.alone for n, c in state.clients.items() if c.alone and c.audition}
-    joint, alone = read_sums(stored, blobs, images), read_sums(auditions, blobs, images)
+    joint, alone = read_sums(stored, blobs, plan), read_sums(auditions, blobs, plan)
     names = sorted((n for n, c in state.clients.items() if c.evaluates), key=natural_order)
     figures = Evaluation(
         metric=metric,
@@ -37,15 +40,18 @@ def final_evaluation(state: State, blobs: Blobs, on_test_data: Sums | None) -> E
 
 
 def _site(
-    joint: Sums | None, alone: Sums | None, stored: StoredSums | None, metric: str
+    joint: SiteTest | None, alone: SiteTest | None, stored: StoredSums | None, metric: str
 ) -> SiteEvaluation:
     together, apart = (metrics_of(sums, curves=False) if sums else None for sums in (joint, alone))
     after, before = (figures.value(metric) if figures else None for figures in (together, apart))
     if after is None or before is None or not stored:
         return SiteEvaluation(joint=together, alone=apart)
-    return SiteEvaluation(
-        joint=together, alone=apart, gain=after - before, gain_interval=stored.gain_interval
-    )
+    interval = stored.gain_interval
+    if isinstance(joint, NoisyCounts) and isinstance(alone, NoisyCounts):
+        # Only the site can see how far the two models fail on the same images.
+        first, second = estimate_of(joint, metric), estimate_of(alone, metric)
+        interval = difference(first, second, correlation=0) if first and second else None
+    return SiteEvaluation(joint=together, alone=apart, gain=after - before, gain_interval=interval)
 
 
 def _warnings(state: State, figures: Evaluation) -> Iterator[str]:
@@ -92,7 +98,7 @@ def _by_training_accuracy(state: State) -> Iterator[str]:
 
 def _notes(state: State, figures: Evaluation) -> Iterator[str]:
     settings, classes = state.settings.evaluation, state.charter.plan.images.classes
-    judged = figures.pooled or figures.test
+    judged, is_noisy = figures.pooled or figures.test, bool(state.settings.privacy.epsilon)
     if not (judged or figures.sites):
         yield (
             "The model was not tested on images that it had not trained on, and its accuracy on "
@@ -116,13 +122,21 @@ def _notes(state: State, figures: Evaluation) -> Iterator[str]:
     if early := [name for name, site in figures.sites.items() if site.joint and name not in final]:
         yield (
             f"For {listed(early)}, the test of this model in round {figures.round} stands in for "
-            "the final test. It gives no interval for the gain."
+            f"the final test.{'' if is_noisy else ' It gives no interval for the gain.'}"
         )
     if figures.sites and (without := sorted(state.clients.keys() - figures.sites.keys())):
         yield f"The pooled figures lack {listed(without)}, who held no images out."
     if state.settings.training.local_layers:
         yield from _on_local_layers(state)
-    if judged:
+    if is_noisy and state.held_out_values():
+        yield (
+            "The rounds' held-out figures are much noisier than the final model's, so the noise "
+            "may have decided which round looked best."
+        )
+    if judged and judged.noise:
+        is_multi_label = state.charter.plan.images.is_multi_label
+        yield from notes_on_noise(judged, classes, settings.metric, is_multi_label)
+    elif judged:
         yield from notes_about(judged, classes, settings.metric)
 
 

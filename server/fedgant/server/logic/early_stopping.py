@@ -39,6 +39,9 @@ def has_stopped_improving(state: State) -> bool:
     losses = [
         r.evaluation[LOSS.name] if r.evaluation else state.train_loss(r) for r in state.rounds
     ]
+    # A private run has no training loss, and the noise may have swamped every round's test.
+    if state.settings.privacy.epsilon and not any(r.evaluation for r in state.rounds):
+        return False
     return rounds_since_lowest(losses, federation.min_improvement) >= federation.patience
 
 

@@ -131,13 +131,15 @@ def _available(state: State, fold: int, now: float, attendance: Attendance) -> s
 def due_coalitions(state: State, fold: int, clients: Set[str]) -> tuple[int, ...]:
     """Those that a fold still needs, in the order in which they fill bundles.
 
-    They are planned for the members that are there, so that an absence costs only its own.
+    They are planned for the members that are there, so that an absence costs only its own. In a
+    private run it costs none, since no client need be there for a model to be made.
     """
     members, earlier = state.retrained_members(), _bundles_of(state, fold)
+    trains = bool(state.bundle_rounds)
     attempted = sum(len(bundle.coalitions) for bundle in earlier)
     if not clients or attempted >= _ATTEMPTS * len(_planned(state, len(members), fold)):
         return ()
-    present = [k for k, member in enumerate(members) if {*member.clients} <= clients]
+    present = [k for k, member in enumerate(members) if {*member.clients} <= clients or not trains]
     planned = _planned(state, len(present), fold) if present else (0,)
     due = {sum(1 << k for bit, k in enumerate(present) if mask >> bit & 1) for mask in planned}
     due |= {1 << k for k, member in enumerate(members) if len(member.clients) == 1}
@@ -155,6 +157,8 @@ def _bundles_of(state: State, fold: int) -> list[Bundle]:
 def _planned(state: State, members: int, fold: int) -> tuple[int, ...]:
     assert state.retraining
     wanted, is_cheap = state.settings.scoring.coalitions, state.retraining.is_cheap
+    if most := state.charter.plan.fold_models:
+        wanted = most - 1
     return _chosen(members, wanted, is_cheap, state.settings.seed, fold)
 
 
@@ -171,7 +175,7 @@ def progress(state: State) -> Progress | None:
         return None
     members, folds = len(retraining.members), range(state.settings.scoring.folds)
     total = sum(len(_planned(state, members, fold)) for fold in folds)
-    steps = state.charter.plan.rounds + 1
+    steps = state.bundle_rounds + 1
     done = sum(
         len(bundle.coalitions) * ((round_of(state, bundle) - 1) / steps if bundle.is_open else 1)
         for bundle in retraining.bundles

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from random import Random
 
+from fedgant.common.config.privacy import private_solo_rounds
 from fedgant.common.config.settings import Settings
 from fedgant.server.logic.coalitions import choose_coalitions
 
@@ -42,18 +43,17 @@ class RetrainingCost:
 def retraining_cost(settings: Settings, size: ModelSize, side_by_side: int = 1) -> RetrainingCost:
     """Works the cost out. A client trains `side_by_side` models in the time of a round."""
     scoring, rounds, members = settings.scoring, settings.federation.rounds, _members(settings)
-    clients, joined = sum(members), Counter[int]()
-    tested, passes, working = 0, scoring.folds * rounds, 0
+    clients, joined, most = sum(members), Counter[int](), settings.private_tests["fold_models"]
+    tested, passes, working = 0, solo_rounds(settings), 0
     for fold in range(scoring.folds):
-        coalitions = choose_coalitions(
-            len(members), scoring.coalitions, size.is_cheap, settings.seed, fold
-        )
+        wanted = most - 1 if most else scoring.coalitions
+        coalitions = choose_coalitions(len(members), wanted, size.is_cheap, settings.seed, fold)
         tested += len(coalitions)
         # A run fills its bundles in an order that is as good as random.
         Random(fold).shuffle(coalitions)
         for first in range(0, len(coalitions), size.in_a_bundle):
             bundle = coalitions[first : first + size.in_a_bundle]
-            trained = Counter(k for coalition in bundle for k in _trainers(coalition, members))
+            trained = Counter(k for one in bundle if not most for k in _trainers(one, members))
             joined += trained
             if trained:
                 # All wait for the busiest. In round 1 its models are equal, and it trains once.
@@ -71,6 +71,12 @@ def retraining_cost(settings: Settings, size: ModelSize, side_by_side: int = 1) 
         bytes_down=(exchanges + tested) * size.pulled,
         bytes_on_disk=clients * own + working + scoring.has_auditions * tested * size.stored,
     )
+
+
+def solo_rounds(settings: Settings) -> int:
+    """Those that a client trains alone, in all folds together."""
+    folds, rounds = settings.scoring.folds, settings.federation.rounds
+    return folds * (len(private_solo_rounds(rounds, folds)) if settings.privacy.epsilon else rounds)
 
 
 def _members(settings: Settings) -> list[int]:

@@ -97,7 +97,9 @@ def next_step(state: State, now: float, attendance: Attendance = UNKNOWN) -> Ste
 def is_evaluation_due(state: State) -> bool:
     """Whether the latest round has made a model that the clients have yet to be asked to test."""
     is_untested = bool(state.rounds) and not state.open_round and not state.latest_tests
-    return is_untested and _has_held_out_images(state)
+    plan = state.charter.plan
+    is_wanted = plan.tests_rounds or not plan.privacy.epsilon
+    return is_untested and is_wanted and _has_held_out_images(state)
 
 
 def is_final_evaluation_due(state: State) -> bool:

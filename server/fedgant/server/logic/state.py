@@ -221,7 +221,12 @@ class State:
 
     @property
     def awaits_counts(self) -> bool:
-        return self.charter.plan.balances_classes and not self.balanced_weights
+        return self.charter.plan.needs_class_counts and not self.balanced_weights
+
+    @property
+    def training_weights(self) -> tuple[float, ...]:
+        """The balanced weights, unless they were settled only for a private run's reports."""
+        return self.balanced_weights if self.charter.plan.balances_classes else ()
 
     @property
     def latest_tests(self) -> SiteTests | None:
@@ -236,6 +241,11 @@ class State:
     @property
     def open_bundle(self) -> Bundle | None:
         return self.retraining.open_bundle if self.retraining else None
+
+    @property
+    def bundle_rounds(self) -> int:
+        """A private run's coalitions do not train. Their models are made of the solo ones."""
+        return 0 if self.charter.plan.fold_models else self.charter.plan.rounds
 
     def plan_of(self, name: str) -> Plan:
         return self.charter.plan.narrowed(self.clients[name].choice)

@@ -95,7 +95,7 @@ def task_for(state: State, name: str) -> Task:
         return Task("COLLECT", model=state.final_model, class_weights=to_fit, counted_round=counted)
     if state.awaits_counts:
         return Task("COUNT" if owes_counts(state, name) else "WAIT")
-    weights = state.balanced_weights
+    weights = state.training_weights
     if owes_audition(state, name):
         most = state.settings.max_audition_epochs
         return Task("AUDITION", AUDITION, state.model, class_weights=weights, max_epochs=most)
@@ -105,7 +105,8 @@ def task_for(state: State, name: str) -> Task:
         return Task("SOLO", model=start, class_weights=weights, fold=fold)
     if (bundle := state.open_bundle) and bundle.awaits(name):
         task = Task("TEST", model=bundle.file, fold=bundle.fold, bundle=bundle.number, start=start)
-        task = replace(task, class_weights=to_fit)
+        to_count = state.balanced_weights if state.charter.plan.fold_models else ()
+        task = replace(task, class_weights=to_fit or to_count)
         if bundle.is_training:
             task = replace(
                 task, kind="RETRAIN", round=round_of(state, bundle), class_weights=weights
@@ -132,7 +133,7 @@ def _counted_round(state: State, name: str, up_to: int) -> int:
 
 
 def round_of(state: State, bundle: Bundle) -> int:
-    return state.charter.plan.rounds - bundle.rounds_left + 1
+    return state.bundle_rounds - bundle.rounds_left + 1
 
 
 def _exclusion(state: State, name: str) -> str:

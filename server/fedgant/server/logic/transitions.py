@@ -103,7 +103,7 @@ def apply(state: State, event: Event) -> State:
             return replace(state, retraining=Retraining(event.is_cheap, event.at), is_hurried=False)
         case events.BundleOpened():
             settled = replace(_retraining(state), members=state.retrained_members())
-            rounds = state.charter.plan.rounds
+            rounds = state.bundle_rounds
             return replace(state, retraining=retraining_state.open_bundle(settled, event, rounds))
         case events.BundleAnswered() | events.BundleAveraged() | events.BundleClosed():
             return replace(state, retraining=retraining_state.advance(_retraining(state), event))

@@ -64,7 +64,7 @@ def build_report(
         note_codes=notes,
         advice=tuple(words[-1] for words in advice_on([*notes, *flags])),
         free_rider_checks=scores.free_rider_checks,
-        class_weights=state.balanced_weights or plan.given_class_weights or None,
+        class_weights=state.training_weights or plan.given_class_weights or None,
         evaluation=record.evaluation,
         files=dict(files),
     )

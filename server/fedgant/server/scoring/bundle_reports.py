@@ -7,8 +7,14 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from fedgant.common.documents.report import Notice
-from fedgant.common.evaluation.fold_reports import FoldReport
+from fedgant.common.evaluation.fold_reports import FoldReport, max_report_bytes
 from fedgant.common.models.classifier import Classifier
+from fedgant.common.privacy.noisy_reports import (
+    Bands,
+    NoisyReport,
+    max_noisy_report_bytes,
+    report_deviation,
+)
 from fedgant.common.tensors.bundles import model_in
 from fedgant.server.free_riders.copying import copying_of, without_copies
 from fedgant.server.logic.members import Member
@@ -31,6 +37,24 @@ _AUDIT_IMAGES = 600
 
 def tested_bundles(state: State) -> list[Bundle]:
     return state.retraining.tested if state.retraining else []
+
+
+def _form(state: State, models: int) -> tuple[int, int, bool, str]:
+    images, metric = state.charter.plan.images, state.settings.evaluation.scored_metric
+    return models, len(images.classes), images.is_multi_label, metric
+
+
+def most_report_bytes(state: State, models: int) -> int:
+    if (plan := state.charter.plan).fold_models:
+        return max_noisy_report_bytes(models, len(plan.images.classes))
+    return max_report_bytes(*_form(state, models))
+
+
+def decode_report(state: State, content: bytes, models: int) -> FoldReport | NoisyReport:
+    if (plan := state.charter.plan).fold_models:
+        bands = Bands.of(state.balanced_weights)
+        return NoisyReport.decode(content, models, bands, report_deviation(plan))
+    return FoldReport.decode(content, *_form(state, models))
 
 
 def stored_reports(state: State, blobs: Blobs) -> Reports:
@@ -66,10 +90,8 @@ def value_members(state: State, reports: Reports, generated: Generated) -> Valua
     copiers = [copying_of(state, member.clients[0]) for member in members]
 
     def tested(bundle: Bundle) -> Tested:
-        form = len(bundle.slots), len(images.classes), images.is_multi_label, metric
-        sent = {
-            n: FoldReport.decode(reports[n][bundle.number], *form) for n in sorted(bundle.files)
-        }
+        models, names = len(bundle.slots), sorted(bundle.files)
+        sent = {name: decode_report(state, reports[name][bundle.number], models) for name in names}
         coalitions = without_copies([bundle.coalitions[slot] for slot in bundle.slots], copiers)
         return Tested(bundle.fold, coalitions, sent, generated.get(bundle.number))
 

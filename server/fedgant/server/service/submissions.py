@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from safetensors.torch import load_file
 
-from fedgant.common.evaluation.fold_reports import FoldReport, max_report_bytes
 from fedgant.common.evaluation.sums import MAX_SUMS_BYTES
 from fedgant.common.privacy.summary import summary_layout
 from fedgant.common.tensors import state_dicts
@@ -30,6 +29,7 @@ from fedgant.server.logic.tasks import (
     screen_retraining,
     screen_sums,
 )
+from fedgant.server.scoring.bundle_reports import decode_report, most_report_bytes
 from fedgant.server.service import validation
 from fedgant.server.storage.blobs import DamagedFileError, Incoming
 
@@ -234,7 +234,7 @@ class Submissions:
             return screen_sums(self._ledger.state, name, number, is_final)
 
         def check(file: Incoming) -> events.Event:
-            value = validation.check_sums(file.path, self._plan.images, metric)
+            value = validation.check_sums(file.path, self._plan, metric)
             interval = validation.check_gain(gain) if is_final else None
             sums = events.StoredSums(file=file.digest, value=value, gain_interval=interval)
             return events.SumsReceived(name=name, round=number, sums=sums)
@@ -250,9 +250,6 @@ class Submissions:
         return verdict
 
     async def submit_retraining(self, name: str, task: Task, upload: Upload) -> Verdict:
-        images, metric = self._plan.images, self._ledger.state.settings.evaluation.scored_metric
-        form = len(task.slots), len(images.classes), images.is_multi_label, metric
-
         def screen() -> Verdict | None:
             return screen_retraining(self._ledger.state, name, task)
 
@@ -260,11 +257,11 @@ class Submissions:
             return self._diff_layout.in_slots(task.slots) if task.slots else self._diff_layout
 
         def check_size(size: int) -> None:
+            if self._plan.privacy.epsilon:
+                validation.check_not_withheld(size)
             if task.kind == "TEST":
-                validation.check_size(size, max_report_bytes(*form))
+                validation.check_size(size, most_report_bytes(self._ledger.state, len(task.slots)))
             else:
-                if self._plan.privacy.epsilon:
-                    validation.check_not_withheld(size)
                 layout().check_size(size)
 
         def check(file: Incoming) -> events.Event:
@@ -272,7 +269,7 @@ class Submissions:
                 validation.check_diff(file.path, layout())
                 return events.SoloReceived(name=name, fold=task.fold, file=file.digest)
             if task.kind == "TEST":
-                FoldReport.decode(file.path.read_bytes(), *form)
+                decode_report(self._ledger.state, file.path.read_bytes(), len(task.slots))
             else:
                 # Values that are not finite cost only their own coalition, when it is averaged.
                 layout().read(file.path)

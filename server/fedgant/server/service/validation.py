@@ -8,11 +8,10 @@ import torch
 
 from fedgant.common.config.privacy import PrivacySettings
 from fedgant.common.documents.spending import Spending
-from fedgant.common.evaluation.metrics import value_of
-from fedgant.common.evaluation.sums import Sums
 from fedgant.common.limits import MAX_EPOCHS, MAX_IMAGES
-from fedgant.common.plan import ImageSpec
+from fedgant.common.plan import ImageSpec, Plan
 from fedgant.common.privacy.budget import recompute
+from fedgant.common.privacy.site_tests import decode_test, value_of
 from fedgant.common.privacy.summary import COUNT_WEIGHT, Summary, deviation
 from fedgant.common.tensors.compression import expand
 from fedgant.common.tensors.layout import Layout, UnusableError
@@ -115,10 +114,9 @@ def check_size(size: int, most: int) -> None:
         raise UnusableError(f"it has {size:,} bytes, and the most is {most:,}")
 
 
-def check_sums(path: Path, images: ImageSpec, metric: str) -> float | None:
+def check_sums(path: Path, plan: Plan, metric: str) -> float | None:
     """Refuses sums that no images could give. Returns their value of the metric."""
-    sums = Sums.decode(path.read_bytes(), len(images.classes), images.is_multi_label)
-    return value_of(sums, metric)
+    return value_of(decode_test(path.read_bytes(), plan), metric)
 
 
 def check_gain(ends: Sequence[float]) -> tuple[float, float] | None:

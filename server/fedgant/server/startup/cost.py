@@ -26,6 +26,8 @@ from fedgant.server.logic.retraining_cost import ModelSize, RetrainingCost, retr
 
 _REPORT_SHRINKS = 10
 """A report is compressed, to about this many times less than the longest one."""
+_NOISY_REPORT = 30
+"""A private run's has about this many bytes for each model."""
 
 
 def describe_auditions(settings: Settings) -> str:
@@ -62,7 +64,7 @@ def model_size(settings: Settings, classifier: Classifier, frozen: Set[str]) -> 
         stored=_file_bytes(trained),
         pulled=_file_bytes(compress(trained, parameters, levels.model)),
         diff=_file_bytes(compress(form_of_diff(trained), parameters, levels.diffs)),
-        report=report // most // _REPORT_SHRINKS,
+        report=_NOISY_REPORT if settings.privacy.epsilon else report // most // _REPORT_SHRINKS,
         in_a_bundle=most,
         is_cheap=is_cheap(settings, model, frozen),
     )
@@ -72,9 +74,10 @@ def announcement(settings: Settings, classifier: Classifier, frozen: Set[str]) -
     """For the start of a run, where no client's pace is known."""
     size = model_size(settings, classifier, frozen)
     cost = retraining_cost(settings, size)
-    multiple = f"{cost.rounds / settings.federation.rounds:,.0f} times as long as the rounds"
+    digits = 1 if settings.privacy.epsilon else 0
+    multiple = f"{cost.rounds / settings.federation.rounds:,.{digits}f} times as long as the rounds"
     time = f"That takes about {multiple}."
-    if size.is_cheap:
+    if size.is_cheap and not settings.privacy.epsilon:
         time = f"That takes up to {multiple}, and far less if the head is one linear layer."
     return f"{describe_models(settings, cost)} {time} {describe_bytes(cost)}"
 
@@ -84,6 +87,11 @@ def describe_models(settings: Settings, cost: RetrainingCost) -> str:
     each = f", {cost.models // folds:,} for each of {folds} folds" if folds > 1 else ""
     if settings.training.local_layers:
         each += " (each client also fits its local layers to each, which no time here includes)"
+    if settings.privacy.epsilon:
+        return (
+            f"With {clients}, scoring by retraining has each train {counted(folds, 'model')} "
+            f"alone. From those the coordinator makes {cost.models:,} for them to test{each}."
+        )
     return f"With {clients}, scoring by retraining trains {counted(cost.models, 'model')}{each}."
 
 

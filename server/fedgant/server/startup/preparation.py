@@ -134,6 +134,7 @@ def prepare(
         compression=settings.compression,
         audition=settings.audition,
         privacy=settings.privacy,
+        **settings.private_tests,
         holdout=settings.evaluation.holdout,
         share_scores=settings.evaluation.share_scores,
         retraining_folds=settings.scoring.folds if settings.scoring.retrains else 0,

@@ -126,7 +126,7 @@ class _Views:
 
         moved = game.gains(game.influences(self._weighting))
         moved = np.hstack([moved @ game.regression.weights.T, moved.mean(1, keepdims=True)])
-        chance = _DEVIATIONS * np.sqrt(ratio(np.square(moved).sum(0), parts))
+        chance = _DEVIATIONS * np.sqrt(game.variances_alone(np.square(moved).sum(0), parts))
         gaps = (outside - chance).clip(0).sum(1) * (self._parts > 0.05 / len(parts))
         # False reports distort every other view too, so only the largest gap may count.
         worst = int((gaps * (1 - self._parts) / (_DISAGREEMENT + self._dominance)).argmax())

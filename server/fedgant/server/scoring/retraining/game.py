@@ -36,10 +36,8 @@ class Game:
         reported = [one for one in _on_the_same_images(tested, self.clients) if one.reports]
         self.absent = {c for one in reported for c in self.clients if c not in one.reports}
         """The clients that left a report out."""
-        folds = (
-            Fold([one for one in reported if one.fold == number], self.clients, metric)
-            for number in sorted({one.fold for one in reported})
-        )
+        numbers = sorted({one.fold for one in reported})
+        folds = self._folds_of([[one for one in reported if one.fold == n] for n in numbers])
         self.folds = [fold for fold in folds if fold.is_usable]
         self.coalitions = [mask for fold in self.folds for mask in fold.coalitions]
         self.fold_of = np.array([n for n, fold in enumerate(self.folds) for _ in fold.coalitions])
@@ -48,6 +46,9 @@ class Game:
             [[mask >> k & 1 for mask in self.coalitions] for k in range(len(members))], bool
         )
         """Members x rows."""
+
+    def _folds_of(self, by_fold: Sequence[Sequence[Tested]]) -> Sequence[Fold]:
+        return [Fold(bundles, self.clients, self.metric) for bundles in by_fold]
 
     @property
     def is_measured(self) -> bool:
@@ -108,12 +109,16 @@ class Game:
     def influences(self, weighting: Floats) -> Floats:
         """The blocks of all folds x rows."""
         parts = [fold.influences(weighting, self.weighting) for fold in self.folds]
-        influences = np.zeros((len(parts), len(parts[0]), len(self.coalitions)))
+        influences = np.zeros((len(parts), max(map(len, parts)), len(self.coalitions)))
         for number, part in enumerate(parts):
-            influences[number][:, self.fold_of == number] = part
+            influences[number][: len(part), self.fold_of == number] = part
         if self._guess is not None:
             influences[..., self.sizes == 0] = 0
         return influences.reshape(-1, len(self.coalitions))
+
+    def variances_alone(self, variances: Floats, parts: Floats) -> Floats:
+        """From those on all test images, to those on a member's part of them."""
+        return ratio(variances, parts)
 
     def gains(self, values: Floats) -> Floats:
         """For the rows of trained models: how much more each is worth than the starting model."""
@@ -137,6 +142,6 @@ def _on_the_same_images(tested: Sequence[Tested], clients: Sequence[str]) -> Ite
         for name in filter(bundle.reports.__contains__, clients):
             own = bundle.reports[name]
             first = firsts.setdefault((bundle.fold, name), own)
-            if np.array_equal(own.images, first.images) and np.array_equal(own.own, first.own):
+            if own.has_images_of(first):
                 kept[name] = own
         yield replace(bundle, reports=kept)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -24,8 +25,8 @@ class Tested:
     fold: int
     coalitions: Sequence[int]
     """For each model, a bit mask over the members, or -1 if it is to be ignored."""
-    reports: Mapping[str, FoldReport]
-    """By client."""
+    reports: Mapping[str, Any]
+    """By client. Each is a `FoldReport` or, in a private run, a `NoisyReport`."""
     generated: Sequence[float] | None = None
     """Each model's balanced accuracy on GANT's test set."""
 
@@ -37,7 +38,7 @@ class Fold:
     """
 
     def __init__(self, bundles: Sequence[Tested], clients: Sequence[str], metric: str) -> None:
-        names = _commonest_testers(bundles)
+        names = commonest_testers(bundles)
         self._bundles = [one for one in bundles if names <= one.reports.keys()]
         self._metric = metric
         self.has_tested: Flags = np.array([client in names for client in clients])
@@ -124,7 +125,7 @@ class Fold:
                 yield counted(reports, slice(start, start + step))
 
 
-def _commonest_testers(bundles: Sequence[Tested]) -> frozenset[str]:
+def commonest_testers(bundles: Sequence[Tested]) -> frozenset[str]:
     """The sites that leave most reports usable, given that each must have tested every bundle."""
     testers = [frozenset(one.reports) for one in bundles]
 
