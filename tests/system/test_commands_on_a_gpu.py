@@ -60,6 +60,12 @@ FEATURES = {
     "a server optimizer": {"federation.server_optimizer": "adam"},
     "scaffold": {"training.scaffold": True, "compression.model": "16-bit"},
     "private": {"model": "support.models:CallsCuda", "scoring.evidence": "private"},
+    "differential privacy": {
+        "privacy.epsilon": 3,
+        "scoring.evidence": "private",
+        "data.augment": "[crop, flip]",
+        "training.class_weights": "balanced",
+    },
     "other libraries' habits": {"model": "support.ecosystem:with_every_habit"},
 }
 SMALL = QUICK | {"data.limit": 96, "audition.epochs": 1, "scoring.gant.steps": 2}

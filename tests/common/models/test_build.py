@@ -1,6 +1,11 @@
+import sys
+from itertools import product
+from pathlib import Path
+
 import pytest
 import torch
 
+from fedgant.common.config.user_code import OWN_MODELS
 from fedgant.common.errors import InputError
 from fedgant.common.models.build import build_model
 from fedgant.common.models.classifier import Classifier
@@ -16,11 +21,24 @@ def spec(shape=(1, 28, 28), **changes):
 
 @pytest.mark.parametrize(
     ("name", "shape"),
-    [("cnn", (1, 4, 4)), ("cnn", (3, 33, 100)), ("resnet18", (1, 28, 28))],
+    [*product(OWN_MODELS, [(1, 4, 4), (3, 33, 100), (1, 4, 300)]), ("resnet18", (1, 28, 28))],
 )
 def test_a_model_gets_the_tasks_classes_and_channels(name, shape):
     classifier = Classifier(build_model(name, spec(shape), 0), spec(shape), CPU)
     assert classifier.predict(torch.zeros(2, *shape, dtype=torch.uint8)).shape == (2, 3)
+
+
+@pytest.mark.parametrize("init", [[], ["__init__.py"]])
+def test_a_library_does_not_hide_a_folder_named_examples(monkeypatch, init):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    Path("examples").mkdir()
+    for name in ("mine.py", *init):
+        Path("examples", name).write_text("from torch.nn import Tanh as build")
+    try:
+        assert isinstance(build_model("examples.mine:build", spec(), 0), torch.nn.Tanh)
+    finally:
+        for name in ("examples", "examples.mine"):
+            sys.modules.pop(name, None)
 
 
 def test_the_seed_decides_the_initial_model():

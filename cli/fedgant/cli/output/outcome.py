@@ -39,6 +39,11 @@ def print_outcome(status: RunStatus, report: Report | None) -> None:
     if report and report.evaluation:
         print_notes(report.evaluation.notes)
     print_advice(report)
+    if spent := [client.privacy for client in (report.clients if report else ()) if client.privacy]:
+        say(
+            f"No client spent more than epsilon {max(one.epsilon for one in spent):.4g}, at delta "
+            f"{spent[0].delta:g}, for each of its images."
+        )
     say(_closing_line(status, quality), style="bold")
 
 

@@ -5,6 +5,8 @@ It is apart from `models/` so that the settings load without torch.
 
 import difflib
 import importlib
+import importlib.machinery
+import importlib.util
 import re
 import sys
 from collections.abc import Callable
@@ -29,8 +31,19 @@ def load_function(name: str) -> Callable[..., object]:
     # Last on the path, so that a stray file in the working directory cannot hide a library.
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
+    _prefer_own(module_name.partition(".")[0])
     function: Callable[..., object] = getattr(importlib.import_module(module_name), function_name)
     return function
+
+
+def _prefer_own(package: str) -> None:
+    """Opacus installs packages of these two names, which would hide the user's folders."""
+    if package not in ("benchmarks", "examples") or package in sys.modules:
+        return
+    if spec := importlib.machinery.PathFinder.find_spec(package, [str(Path.cwd())]):
+        sys.modules[package] = module = importlib.util.module_from_spec(spec)
+        assert spec.loader
+        spec.loader.exec_module(module)
 
 
 ModelSource = str | Callable[..., object]

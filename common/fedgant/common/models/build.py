@@ -67,7 +67,7 @@ def _group_norm_cnn(images: ImageSpec) -> nn.Module:
     channels, *sides = images.shape
     layers: list[nn.Module] = []
     for stage in range(max(2, math.ceil(math.log2(max(sides) / 8)))):
-        width, kernel = min(16 << stage, 64), 4 if stage else 5
+        width, kernel = min(16 << stage, 64), 4 if stage and min(sides) > 1 else 5
         layers += [nn.Conv2d(channels, width, kernel, stride=2, padding=(kernel - 1) // 2)]
         layers += [nn.GroupNorm(4, width, affine=False), nn.ReLU()]
         channels, sides = width, [(side + kernel % 2) // 2 for side in sides]

@@ -70,9 +70,10 @@ class ClippedGradients:
 
     def add_to(self, sums: Sequence[Tensor], inputs: Tensor, labels: Tensor) -> Tensor:
         """`sums` are float32, one for each of `parameters`. Gives the sum of the losses."""
-        mixed = torch.autocast(self._device.type, torch.bfloat16)
         parameters = {name: parameter.detach() for name, parameter in self._trained.items()}
-        precision = mixed if self._is_mixed else nullcontext()
+        precision = (
+            torch.autocast(self._device.type, torch.bfloat16) if self._is_mixed else nullcontext()
+        )
         with using(self._device), precision, torch.no_grad(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop")
             by_name, losses = self._of_each(parameters, inputs, labels)
