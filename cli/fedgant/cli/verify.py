@@ -28,17 +28,17 @@ def verify_folder(path: Path, receipt_paths: Sequence[Path], model: str | None) 
     kept = [receipts.read_receipt(receipt) for receipt in receipt_paths]
     verified = _check_evidence(path)
     for receipt in kept:
-        _check_receipt(verified, receipt, kept)
+        _check_receipt(verified.in_full, receipt, kept)
     found = _check_logits(verified, model)
     unchecked = [*_unconfirmed_generator(verified, found), *_check_presentation(verified)]
-    _name_trusted(taken_on_trust(verified, found, kept))
+    _name_trusted(taken_on_trust(verified.in_full, found, kept))
     for other in RunFolder(path).rescorings():
         say()
         found = _check_logits(later := _check_evidence(other.path), model)
         unchecked += [*_unconfirmed_generator(later, found), *_check_presentation(later)]
         _name_trusted(
             list(images_on_trust(found))
-            if later.logits and not later.record.scoring.retrains
+            if later.in_full.logits and not later.record.scoring.retrains
             else []
         )
     verdict = "Verified" if verified.report.official else "Verified as an UNOFFICIAL result"
@@ -59,6 +59,13 @@ def _check_evidence(path: Path) -> Verified:
         f"The figures of {counted(len(report.clients), 'client')} and "
         f"{counted(len(report.rounds), 'round')} follow from the evidence."
     )
+    if verified.whole:
+        say(f"So does {verified.whole.folder.report}, which has the class counts that it hides.")
+    elif verified.record.stated:
+        say(
+            "This run hides class counts, so the evidence has no figure on a client's images. A "
+            "receipt's class counts and held-out tests can be checked only in the run's folder."
+        )
     if run and run.path != path and (first := run.store.load().scores):
         moved = compare_with_first(first, scored_event(report, is_scored=True))
         say(f"This is a later result, and the first is the one to pay by. {moved}", "yellow")
@@ -80,6 +87,7 @@ def _name_trusted(inputs: Sequence[str]) -> None:
 
 
 def _check_logits(verified: Verified, model: str | None) -> Rerun | None:
+    verified = verified.in_full
     plan, folder = verified.record.charter.plan, verified.folder
     if not verified.logits:
         return None
@@ -176,5 +184,7 @@ def export_folder(path: Path, target: Path) -> None:
         say("Its page shows a few generated images, since no client shared images of its own.")
     else:
         say("The export holds no secret, no image, shared or generated, and no client's model.")
+    if verified.record.stated:
+        say("Nor does it hold a client's class counts, or the tests that would show them.")
     say(f"The page to read and sign is {ResultsFolder(target).page}")
     say(f"Exported to {target}. Anyone can check it with: fedgant verify {target}", "bold")

@@ -87,7 +87,7 @@ def check_retraining(plan: Plan, metric: str, options: ClientOptions) -> None:
     if not (options.share_models or (plan.has_public_shards and options.data is None)):
         raise TermsRefusedError(
             "To measure the shares, this run would send the other members models trained on this "
-            "client's data alone, and publish its counts of right answers by class. "
+            f"client's data alone, and {_counts_go(plan)} its counts of right answers by class. "
             f"{_UNSENT} Add --share-models to allow it, or ask the coordinator for "
             "scoring.method: votes. `fedgant check` lists all that would be sent.",
             "scoring.method",
@@ -101,6 +101,10 @@ def check_retraining(plan: Plan, metric: str, options: ClientOptions) -> None:
             "for scoring.folds: 3.",
             "scoring.folds",
         )
+
+
+def _counts_go(plan: Plan) -> str:
+    return "publish" if plan.privacy.show_class_counts else "send the coordinator"
 
 
 def check_privacy(plan: Plan, options: ClientOptions) -> None:
@@ -250,15 +254,19 @@ def disclosure(
             f"delta {DELTA:g})",
             "No image is sent. Epsilon covers the noisy figures, and nothing else above.",
         ]
-    lines.append(
-        f"The others can see its name, {seen}, losses and accuracies, and the joint model."
-    )
+    if plan.privacy.show_class_counts:
+        lines.append(
+            f"The others can see its name, {seen}, losses and accuracies, and the joint model."
+        )
+    else:
+        lines.append("The others can see its name, image count and scores, and the joint model.")
+        lines.append(_hidden_counts(plan, bool(is_testing)))
     if plan.training.scaffold:
         lines.append(
             "With SCAFFOLD they get a second average of the clients' changes. From the two, a "
             "client can work out the changes of each other one in a run of three."
         )
-    if is_testing:
+    if is_testing and plan.privacy.show_class_counts:
         lines.append(
             "They can also see each model's figures on its held-out images, with the exact counts "
             "of images and patients."
@@ -293,7 +301,19 @@ def _private_disclosure(plan: Plan, options: ClientOptions, is_late: bool) -> li
         f"{plan.privacy.epsilon:g} and delta {plan.privacy.delta:g}. No image, loss or hash is "
         "sent.",
         "The others can see its name, noisy counts, scores and noise level, and the joint model.",
+        *[_hidden_counts(plan, bool(plan.holdout))] * (not plan.privacy.show_class_counts),
     ]
+
+
+def _hidden_counts(plan: Plan, is_testing: bool) -> str:
+    pooled = ["the final model's figures on all held-out images together"] if is_testing else []
+    pooled += ["class weights that are rounded to powers of two"] if plan.balances_classes else []
+    totals = f" Among three or more members, they get {listed(pooled)}." if pooled else ""
+    return (
+        "They are not told its class counts, or any figure on its images, as long as the "
+        f"coordinator keeps to the terms.{totals} The models that they get can still hint at its "
+        "mix of classes."
+    )
 
 
 def other_choices(plan: Plan, choice: Choice) -> str:
@@ -330,11 +350,16 @@ def _sent_for_retraining(plan: Plan, metric: str) -> list[str]:
 
 def _seen_of_retraining(plan: Plan) -> list[str]:
     whose = "held-out images' " * (plan.retraining_folds == 1)
-    return [
+    models = (
         "Every member is sent the models trained on its data alone, and mixtures from which its "
         "changes in a round can be worked out. They come without names, but a member can often "
         "guess those. Such a model can reveal whether an image was trained on, and something of "
-        "how it looks.",
+        "how it looks."
+    )
+    if not plan.privacy.show_class_counts:
+        return [f"{models} It also shows roughly which classes it was trained on most."]
+    return [
+        models,
         "Its counts for retraining are published to all members, under its name, with the result. "
         f"So they learn its {whose}exact class counts"
         f"{', in spite of the noise in its summary' if plan.epsilon and not whose else ''}.",

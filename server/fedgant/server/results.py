@@ -19,6 +19,7 @@ from fedgant.common import logs
 from fedgant.common.config.settings import ScoringSettings, Settings
 from fedgant.common.data.images import Images
 from fedgant.common.documents.evaluation import Evaluation as ModelEvaluation
+from fedgant.common.documents.report import Report
 from fedgant.common.errors import FedgantError, InputError, is_disk_full, is_out_of_memory
 from fedgant.common.evaluation.sums import Sums
 from fedgant.common.files import rename_durably
@@ -40,12 +41,14 @@ from fedgant.server.report.files import (
     write_model,
     write_result,
 )
-from fedgant.server.report.record import make_record, pays_alike, read_record
-from fedgant.server.scoring.bundle_reports import stored_reports, values_on_generated
+from fedgant.server.report.hidden_counts import members_record
+from fedgant.server.report.record import RunRecord, make_record, pays_alike, read_record
+from fedgant.server.scoring.bundle_reports import Reports, stored_reports, values_on_generated
 from fedgant.server.scoring.evaluate import evaluate
 from fedgant.server.scoring.inputs import Show, client_files
 from fedgant.server.scoring.measurements import Evaluation
 from fedgant.server.scoring.methods import METHODS
+from fedgant.server.scoring.score import Scores
 from fedgant.server.startup.initial_model import rebuild_model
 from fedgant.server.startup.preparation import load_test_set
 from fedgant.server.storage.folders import ResultsFolder, RunFolder
@@ -90,9 +93,12 @@ class Scorer:
                 charter, history, scoring, official, findings, figures, generated, shared
             )
             scores = record.score(logits, reports)
-            evidence = encode_evidence(target, record, evaluation, reports)
-            report = build_report(record, logits, scores, hashes_of(target, record, evidence))
-            report_sha256 = write_result(target, evidence, report)
+            if not state.settings.privacy.show_class_counts:
+                target.whole.report.parent.mkdir(mode=0o700, exist_ok=True)
+                _write(target.whole, record, scores, evaluation, reports)
+                record, evaluation, reports = members_record(record, scores), None, {}
+                scores = record.score(None, reports)
+            report, report_sha256 = _write(target, record, scores, evaluation, reports)
         present_or_warn(target, report, report_sha256, state)
         return scored_event(report, scoring.enabled)
 
@@ -100,7 +106,8 @@ class Scorer:
         """How good the model is. Scoring again does not change that, so it keeps the first."""
         if state.scores:
             with suppress(FedgantError, FileNotFoundError):
-                return read_record(self.run.record).evaluation
+                is_whole = state.settings.privacy.show_class_counts
+                return read_record((self.run if is_whole else self.run.whole).record).evaluation
             return None
         sums = None
         if test := self.test:
@@ -123,6 +130,20 @@ class Scorer:
         return evaluate(
             self.classifier, initial, joint, sent, scoring, charter.plan.seed, test, self.show
         )
+
+
+def _write(
+    target: ResultsFolder,
+    record: RunRecord,
+    scores: Scores,
+    evaluation: Evaluation | None,
+    reports: Reports,
+) -> tuple[Report, str]:
+    """Gives the report and its hash."""
+    evidence = encode_evidence(target, record, evaluation, reports)
+    logits = evaluation.logits if evaluation else None
+    report = build_report(record, logits, scores, hashes_of(target, record, evidence))
+    return report, write_result(target, evidence, report)
 
 
 @contextmanager

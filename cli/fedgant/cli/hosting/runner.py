@@ -111,6 +111,11 @@ class Runner:
             say(f"The {model}, the report and the tables are in {self.folder.path}")
             if self.folder.page.exists():
                 say(f"To read the report, open {self.folder.page}")
+            if (whole := self.folder.whole.report).exists():
+                say(
+                    "It hides the class counts. To draw the report with them, for the coordinator "
+                    f"alone, run: fedgant report {as_argument(whole.parent)}"
+                )
         await coordinator.wait_for_collection()
 
     def _print_run(self, coordinator: Coordinator) -> None:

@@ -90,3 +90,12 @@ def problems_with(settings: Settings) -> Iterator[str]:
         ):
             if is_on and reason:
                 yield f"{conflict.key}: with privacy.{key}, {reason}; {conflict.fix}"
+    owners = settings.scoring.owners.values()
+    members = settings.federation.clients - sum(len(clients) - 1 for clients in owners)
+    is_balanced = settings.training.class_weights == "balanced"
+    if is_balanced and members == 2 and not privacy.show_class_counts:
+        yield (
+            "training.class_weights: with privacy.show_class_counts: false and two members, each "
+            "member could work out the other's class counts from balanced weights; give the "
+            "weights by class, as in {positive: 20}"
+        )

@@ -24,7 +24,11 @@ def balanced_weights(state: State) -> tuple[float, ...]:
     if plan.privacy.epsilon:
         # The largest weight multiplies the training's noise, so it must not rest on a lost count.
         counts = [max(count, 2 * _deviation(plan)) for count in counts]
-    return weights_from(counts, sum(client.samples for client in counted), plan.images)
+    weights = weights_from(counts, sum(client.samples for client in counted), plan.images)
+    if plan.privacy.show_class_counts:
+        return weights
+    # Every client is told them, and exact ones give the pooled counts.
+    return tuple(_within_limits(2.0 ** round(math.log2(weight))) for weight in weights)
 
 
 def _deviation(plan: Plan) -> float:
@@ -38,7 +42,11 @@ def _deviation(plan: Plan) -> float:
 def weights_from(counts: Sequence[float], images: int, spec: ImageSpec) -> tuple[float, ...]:
     """The balanced weights for this many images, with these counts by class."""
     weights = _against_the_rest(counts, images) if spec.is_multi_label else _to_equal_totals(counts)
-    return tuple(min(max(weight, 1 / MAX_CLASS_WEIGHT), MAX_CLASS_WEIGHT) for weight in weights)
+    return tuple(map(_within_limits, weights))
+
+
+def _within_limits(weight: float) -> float:
+    return min(max(weight, 1 / MAX_CLASS_WEIGHT), MAX_CLASS_WEIGHT)
 
 
 def _to_equal_totals(counts: Sequence[float]) -> list[float]:

@@ -32,7 +32,7 @@ def export(verified: Verified, gallery: Gallery | None, target: Path) -> None:
     # An existing target may be a mount point, which cannot be replaced or written beside.
     draft = (target if target.exists() else target.parent) / f"export-{uuid.uuid4().hex}.partial"
     try:
-        for file in {*source.results, *public_files(source, verified.record.state)}:
+        for file in {*source.results, *public_files(source, verified.record)}:
             copy = draft / source.name_of(file)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)

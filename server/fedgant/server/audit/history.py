@@ -20,14 +20,21 @@ from fedgant.server.logic.transitions import apply
 from fedgant.server.report.record import RunRecord
 from fedgant.server.scoring.bundle_reports import tested_bundles
 
+_RESTING_ON_COUNTS = events.HistogramReceived, events.ClassWeightsSet
+
 
 def history_problems(record: RunRecord) -> Iterator[str]:
     state = State.initial(record.charter)
     for event in record.events:
-        if problem := _broken_rule(state, event):
+        is_hidden = record.stated and isinstance(event, _RESTING_ON_COUNTS)
+        if not is_hidden and (problem := _broken_rule(state, event)):
             yield f"evidence/record.json: {problem}"
         state = apply(state, event)
-    if not record.findings and state.tested_auditions():
+    if record.stated and state.settings.privacy.show_class_counts:
+        yield "evidence/record.json withholds the evidence, and the terms do not hide class counts"
+    if record.stated and record.scoring.enabled != bool(record.stated.valuation):
+        yield "evidence/record.json lacks the members' values, or has them without scoring"
+    if not (record.findings or record.stated) and state.tested_auditions():
         yield "evidence/record.json has auditions, and lacks the findings of their scoring"
     if state.open_round or state.rounds_done != state.total_rounds:
         yield f"evidence/record.json has {state.rounds_done} of {state.total_rounds} rounds"

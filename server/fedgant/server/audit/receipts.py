@@ -108,6 +108,8 @@ def receipt_problems(
         "model.safetensors": (receipt.model_sha256, verified.record.model_sha256),
         "report.json": (receipt.report_sha256, file_sha256(verified.folder.report)),
     }
+    if verified.record.stated:
+        del claims["The histogram"]
     # A stopped run may have dropped the round after its last.
     dropped = state.stopped_after and state.stopped_after + 1
     for number, digest in receipt.diffs_sha256.items():

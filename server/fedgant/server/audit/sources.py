@@ -15,7 +15,7 @@ from fedgant.server.storage.folders import RunFolder
 
 
 def store_problems(verified: Verified, run: RunFolder) -> Iterator[str]:
-    record, (charter, history) = verified.record, run.store.read()
+    record, (charter, history) = verified.in_full.record, run.store.read()
     state, store = replay(charter, history), run.name_of(run.store.path)
     # Clients may come and go after the scoring.
     stored = tuple(public_events(history))[: len(record.events)]

@@ -22,8 +22,8 @@ def taken_on_trust(
     verified: Verified, rerun: Rerun | None, receipts: Sequence[Receipt]
 ) -> list[str]:
     """Words each such input. The list is empty for a run without scores."""
-    retrains = verified.record.scoring.retrains
-    if not (verified.logits or retrains):
+    retrains, stated = verified.record.scoring.retrains, verified.record.stated
+    if not (verified.logits or retrains or (stated and stated.valuation)):
         return []
     state = verified.record.state
     names = sorted(state.clients, key=natural_order)
@@ -31,7 +31,7 @@ def taken_on_trust(
     holders = {receipt.name for receipt in receipts}
     others = [name for name in names if name not in holders and any(_lost_credit(state, name, ()))]
     measured = _retraining_on_trust(verified, rerun) if retrains else images_on_trust(rerun)
-    lines = [*measured, *_without_receipts(names, holders)]
+    lines = [*_hidden(verified), *measured, *_without_receipts(names, holders)]
     for name in (name for name in names if name in holders or name in others[:_MOST_CLIENTS]):
         own = [receipt for receipt in receipts if receipt.name == name]
         lines += [*_lost_credit(state, name, own), *_missing_from_receipts(state, name, own)]
@@ -48,6 +48,20 @@ def taken_on_trust(
     if verified.record.scoring.weigh_by_count and not retrains:
         lines.append("That each client holds as many images as it said, which weighs its votes.")
     return lines
+
+
+def _hidden(verified: Verified) -> Iterator[str]:
+    if not verified.record.stated:
+        return
+    evidence = "the sites' reports" if verified.record.scoring.retrains else "the logits"
+    yield (
+        "What each member was found to add: its share before its credit and the terms, its range, "
+        "its values and the warnings on them. These decide the shares, so false ones could give "
+        f"any payout. They follow from {evidence}, which would show class counts and are left "
+        "out. Have an auditor verify the coordinator's folder with every receipt."
+    )
+    if verified.record.state.balanced_weights:
+        yield "That the class weights follow from the clients' counts."
 
 
 def images_on_trust(rerun: Rerun | None) -> Iterator[str]:

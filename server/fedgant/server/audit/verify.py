@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from fedgant.server.audit.history import history_problems
 from fedgant.server.audit.terms import terms_problems
 from fedgant.server.report.build import build_report
 from fedgant.server.report.files import public_files, read_logits, read_reports
+from fedgant.server.report.hidden_counts import members_record
 from fedgant.server.report.reasons import reason_wordings
 from fedgant.server.report.record import RunRecord, read_record
 from fedgant.server.report.sentences import advice_on, wordings
@@ -64,6 +65,13 @@ class Verified:
     report: Report
     unstated_checks: tuple[FreeRiderCheck, ...]
     """The free-rider checks that the evidence gives, where the report is too old to list them."""
+    whole: "Verified | None" = None
+    """In a run folder that hides class counts: the result with them, which this one is made of."""
+
+    @property
+    def in_full(self) -> "Verified":
+        """With all the evidence and figures that are here, and still the members' files."""
+        return replace(self.whole, folder=self.folder) if self.whole else self
 
 
 def verify_arithmetic(folder: ResultsFolder) -> Verified:
@@ -73,13 +81,14 @@ def verify_arithmetic(folder: ResultsFolder) -> Verified:
     require_none(folder.path, _changed_files(folder, [folder.record], hashes))
     record = read_record(folder.record)
     with refusing_malformed(folder.path):
-        files = public_files(folder, record.state)
+        files = public_files(folder, record)
         run = RunFolder.holding(folder.path)
         if folder.labels in files and run and not run.is_purged:
             files += folder.confidential
         require_none(folder.path, _changed_files(folder, files, hashes))
         require_none(folder.path, _ambiguous_files(folder, files))
-        logits, reports = read_logits(folder, record.state), read_reports(folder, record.state)
+        logits = None if record.stated else read_logits(folder, record.state)
+        reports = {} if record.stated else read_reports(folder, record.state)
         require_none(folder.path, _other_reports(record, reports))
         listed = [*files, *(folder.confidential if logits else ())]
         known = {name: str(hashes.get(name)) for name in map(folder.name_of, listed)}
@@ -102,7 +111,22 @@ def verify_arithmetic(folder: ResultsFolder) -> Verified:
             ],
         )
     unstated = () if report.free_rider_checks else recomputed.free_rider_checks
-    return Verified(folder, record, logits, reports, report, unstated)
+    whole = _verify_whole(folder, record) if record.stated and run else None
+    return Verified(folder, record, logits, reports, report, unstated, whole)
+
+
+def _verify_whole(folder: ResultsFolder, record: RunRecord) -> Verified:
+    """Verifies the result that has the class counts, and that the members' record is made of it."""
+    name = folder.name_of(folder.whole.record)
+    if not (folder.whole.report.is_file() and folder.whole.record.is_file()):
+        raise MismatchError(folder.path, [f"{name}, or the report beside it, is missing"])
+    if read_record(folder.whole.record).stated:
+        raise MismatchError(folder.path, [f"{name} is not the whole record"])
+    whole = verify_arithmetic(folder.whole)
+    made = members_record(whole.record, whole.record.score(whole.logits, whole.fold_reports))
+    wrong = differences(record.model_dump(mode="json"), made.model_dump(mode="json"))
+    require_none(folder.path, (f"evidence/record.json is not made of {name}: {w}" for w in wrong))
+    return whole
 
 
 @contextmanager

@@ -42,7 +42,7 @@ def run_status(
     is_best_kept = state.settings.evaluation.keep == "best"
     final_sums = state.final_sums()
     is_being_scored = state.phase == "scoring" and not retraining.is_unfinished(state)
-    return RunStatus(
+    status = RunStatus(
         run_id=state.charter.plan.run_id,
         phase=state.phase,
         waiting_for=_waiting_for(state, step),
@@ -64,6 +64,22 @@ def run_status(
         warnings=state.scores.warnings if state.scores else (),
         currency=state.settings.scoring.currency,
         method=state.settings.scoring.method,
+    )
+    return status if state.settings.privacy.show_class_counts else _without_counts(status)
+
+
+def _without_counts(status: RunStatus) -> RunStatus:
+    """Leaves out each figure on the clients' images, as report/hidden_counts.py does."""
+    of_clients = dict.fromkeys(("classes", "alone", "joint"))
+    of_rounds: dict[str, object] = {
+        **dict.fromkeys(("train_loss", "client_accuracy", "held_out")),
+        "held_out_by_site": {},
+    }
+    return status.model_copy(
+        update={
+            "clients": tuple(client.model_copy(update=of_clients) for client in status.clients),
+            "rounds": tuple(round_.model_copy(update=of_rounds) for round_ in status.rounds),
+        }
     )
 
 

@@ -94,7 +94,8 @@ def remove_images_from_page(folder: ResultsFolder) -> None:
 
 
 def _gallery(folder: ResultsFolder, state: State) -> Gallery | None:
-    if not folder.test_set.is_file():
+    # Where class counts are hidden, the page is the members' own, and says nothing of the images.
+    if not (folder.test_set.is_file() and state.settings.privacy.show_class_counts):
         return None
     # It is opened here since safetensors calls a file that this user may not read missing.
     with _drawing(folder), folder.test_set.open("rb"):

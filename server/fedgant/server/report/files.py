@@ -36,10 +36,12 @@ def report_files(folder: ResultsFolder, state: State) -> dict[str, Path]:
     return {n: folder.fold_reports(i) for i, n in enumerate(names) if n in testers}
 
 
-def public_files(folder: ResultsFolder, state: State) -> list[Path]:
-    """All that a report rests on, and that any client may see."""
-    logits = list(logits_files(folder, state).values())
-    reports = report_files(folder, state).values()
+def public_files(folder: ResultsFolder, record: RunRecord) -> list[Path]:
+    """All that a report rests on, and that whoever gets the report may see."""
+    if record.stated:
+        return [folder.model, folder.record]
+    logits = list(logits_files(folder, record.state).values())
+    reports = report_files(folder, record.state).values()
     return [folder.model, folder.record, *([folder.labels] if logits else []), *logits, *reports]
 
 
@@ -58,7 +60,7 @@ def encode_evidence(
         files[folder.labels] = _tensors_of(logits)
         for name, file in logits_files(folder, record.state).items():
             files[file] = _tensors_of(logits.clients[name])
-    for name, file in report_files(folder, record.state).items():
+    for name, file in report_files(folder, record.state).items() if reports else ():
         files[file] = {
             str(number): torch.frombuffer(bytearray(content), dtype=torch.uint8)
             for number, content in reports[name].items()

@@ -84,7 +84,10 @@ def _figures(standings: Standings, member: Member) -> str:
     words += f"; the others reach {shown(without)} without {_it(member)}"
     if together is None:
         return f"{words}."
-    is_unsure = shown(together) != shown(without) and not standings.is_gap_clear(member)
+    # Without the class counts, nothing tells whether a gap could be chance.
+    is_judged = all(note.code != "class-counts-hidden" for note in report.note_codes)
+    is_gap = shown(together) != shown(without)
+    is_unsure = is_judged and is_gap and not standings.is_gap_clear(member)
     return f"{words} and {shown(together)} with it{', a gap that could be chance' * is_unsure}."
 
 

@@ -20,7 +20,7 @@ from fedgant.server.logic.transitions import replay
 from fedgant.server.scoring.bundle_reports import Generated, Reports, value_members
 from fedgant.server.scoring.measurements import Findings, Logits
 from fedgant.server.scoring.methods import CURRENT_METHOD, METHODS
-from fedgant.server.scoring.score import Scores
+from fedgant.server.scoring.score import Scores, StatedValues, score_as_stated
 
 _FIRST_FIELDS = {
     "": "run_id fedgant_version official model_sha256 terms_sha256 settings images rounds clients "
@@ -66,6 +66,8 @@ class RunRecord(Record):
     """What the sites' reports on retrained models are audited by."""
     shared_sha256: str | None = None
     """With local layers: that of the final model without them."""
+    stated: StatedValues | None = None
+    """Only in the members' record of a run that hides class counts, which has no other evidence."""
     added_fields: tuple[str, ...] = ()
     """Those that its report has beyond the first ones, as in `clients.flag_codes`.
 
@@ -86,6 +88,8 @@ class RunRecord(Record):
         """Scores the run by the method whose number this record holds."""
         method = METHODS[self.method]
         state, scoring = self.state, self.scoring
+        if self.stated:
+            return score_as_stated(state, scoring, self.stated)
         retrained = value_members(state, reports, self.generated) if scoring.retrains else None
         return method.score(
             state, scoring, logits, self.findings, method.estimator, retrained, self.method

@@ -315,6 +315,15 @@ _NOTES: dict[str, Callable[..., str]] = {
         "about what each client's data adds. Before paying by them, run again from weights that "
         "were not trained on these classes."
     ),
+    "some-classes-thin": lambda: (
+        "Some classes had few cases to test on, or none. A few cases then move the shares, and the "
+        "ranges may not show all of that. Only the coordinator is told which classes."
+    ),
+    "class-counts-hidden": lambda: (
+        "As agreed, this report shows no member's class counts, nor any figure of one member by "
+        "class. The tests behind the shares would show them too, so members cannot check what "
+        "each was found to add. An auditor can, in the coordinator's folder."
+    ),
     "classes-not-generated": lambda sizes: (
         f"The generated test set has few or no images of {_with_sizes(sizes)}, so clients that "
         "hold those classes may be undervalued."

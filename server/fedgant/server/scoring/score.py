@@ -7,10 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from pydantic import Field
+
 from fedgant.common.config.settings import ScoringSettings
 from fedgant.common.documents.report import ClientResult, FreeRiderCheck, Notice
 from fedgant.common.names import natural_order
 from fedgant.server.free_riders.checks import check_coverage
+from fedgant.server.logic.events import Record
 from fedgant.server.logic.members import notes_on_owners
 from fedgant.server.logic.state import State
 from fedgant.server.scoring import cont, warnings
@@ -46,6 +49,16 @@ class Scores:
     value_at_start: float | None = None
     class_values_together: list[float | None] | None = None
     class_cases: list[float] | None = None
+    valuation: Valuation | None = None
+    """Not in the report. It is what the shares were worked out from."""
+
+
+class StatedValues(Record):
+    """What the members are worth, in a record that withholds the evidence for it."""
+
+    valuation: Valuation | None = None
+    """None in a run without scores."""
+    shares_on_test_data: dict[str, float] = Field(default_factory=dict)
 
 
 class Entry(ClientResult, frozen=False):
@@ -92,6 +105,24 @@ def score_run(
     notes += tuple(notes_on_owners(state.clients, settings.owners))
     notes += tuple(warnings.notes_on_gains(state, histories))
     return replace(scores, notes=(*notes, *scores.notes), free_rider_checks=check_coverage(state))
+
+
+def score_as_stated(state: State, settings: ScoringSettings, stated: StatedValues) -> Scores:
+    """A run's scores from its members' values. Their credit and the terms apply as ever."""
+    notes = tuple(warnings.notes_on_rounds(state))
+    if not stated.valuation:
+        return Scores(unscored(state), notes)
+    histories = [
+        replace(history, flags=warnings.not_on_auditions(history.flags))
+        for history in client_histories(state)
+    ]
+    entries = {history.name: Entry.of(history) for history in histories}
+    for name, share in stated.shares_on_test_data.items():
+        entries[name].share_on_test_data = share
+    scores = _scores_of(stated.valuation, _settled(stated.valuation, histories, settings), entries)
+    notes += (*notes_on_owners(state.clients, settings.owners), *scores.notes)
+    notes += (Notice.of("class-counts-hidden"),)
+    return replace(scores, notes=notes, free_rider_checks=check_coverage(state))
 
 
 def score_clients(
@@ -196,6 +227,7 @@ def _scores_of(
         value_at_start=valuation.at_start,
         class_values_together=_as_list(valuation.classes_together),
         class_cases=[*map(float, valuation.class_cases)] if valuation.class_cases else None,
+        valuation=valuation,
     )
 
 

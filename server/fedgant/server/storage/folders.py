@@ -14,30 +14,35 @@ from fedgant.server.storage.store import Store
 class ResultsFolder:
     """The paths of one result's files."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, below: str = "") -> None:
         self.path = path
         self.model = path / "model.safetensors"
-        self.report = path / "report.json"
-        self.rounds_table = path / "rounds.csv"
-        self.contributions_table = path / "contributions.csv"
-        self.page = path / "report.html"
-        self.workbook = path / "report.xlsx"
-        self.evaluation_curves = path / "evaluation.png"
-        self.record = path / "evidence" / "record.json"
-        self.labels = path / "evidence" / "labels.safetensors"
+        self.report = (own := path / below) / "report.json"
+        self.rounds_table = own / "rounds.csv"
+        self.contributions_table = own / "contributions.csv"
+        self.page = own / "report.html"
+        self.workbook = own / "report.xlsx"
+        self.evaluation_curves = own / "evaluation.png"
+        self.record = own / "evidence" / "record.json"
+        self.labels = own / "evidence" / "labels.safetensors"
         self.generator = path / "gant" / "generator.safetensors"
         self.test_set = path / "gant" / "test_set.safetensors"
 
+    @property
+    def whole(self) -> "ResultsFolder":
+        """In a run that hides class counts: the same result with them, for the coordinator."""
+        return ResultsFolder(self.path, below="confidential")
+
     def curves(self, metric: Metric) -> Path:
-        return self.path / f"{metric.name}.png"
+        return self.page.with_name(f"{metric.name}.png")
 
     def logits(self, index: int) -> Path:
         """The path of a client's logits, by its place in the report. A name is never a path."""
-        return self.path / "evidence" / f"logits-{index + 1}.safetensors"
+        return self.record.with_name(f"logits-{index + 1}.safetensors")
 
     def fold_reports(self, index: int) -> Path:
         """The same for its reports on the retrained models."""
-        return self.path / "evidence" / f"reports-{index + 1}.safetensors"
+        return self.record.with_name(f"reports-{index + 1}.safetensors")
 
     @property
     def results(self) -> list[Path]:
