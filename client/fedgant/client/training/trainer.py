@@ -19,6 +19,7 @@ from fedgant.common.config.schedule import scheduled_lr
 from fedgant.common.config.settings import TrainingSettings
 from fedgant.common.config.user_code import is_factory
 from fedgant.common.data.images import Images
+from fedgant.common.data.sample_batch import beside_batch
 from fedgant.common.errors import InputError
 from fedgant.common.metrics import ACCURACY
 from fedgant.common.models.classifier import Classifier
@@ -91,6 +92,10 @@ class Trainer:
         """By class, once the run has settled them."""
         self.sent_samples: str | None = None
         """The hash of the sample batch, if one was sent before a restart."""
+        self.batch_rows: Tensor | None = None
+        """Those of the sample batch, if --shareable has chosen them."""
+        self.withholds_batch = False
+        """The batch was settled before a restart, and may not be sent again."""
         self._views: Views | None = None
         self._may_keep_features = bool(frozen & parameter_names(self.model))
 
@@ -112,7 +117,12 @@ class Trainer:
         """
         count = self.plan.sample_batch_size(len(self.data))
         seed = derive_seed(self.seed, "samples")
+        if (batch := self.batch_rows) is not None:
+            return self.data.select(batch), beside_batch(self.data, batch, count, seed)
         return set_aside_samples(self.data, count, seed, self.sent_samples)
+
+    def samples_to_send(self) -> Images | None:
+        return None if self.withholds_batch else self.split_for_audition()[0]
 
     def round_settings(self, number: int) -> TrainingSettings:
         lr = scheduled_lr(self.plan.training, number, self.plan.rounds)

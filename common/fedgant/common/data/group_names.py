@@ -34,6 +34,10 @@ def group_headings(headings: Iterable[str]) -> list[str]:
     return sorted(known, key=lambda heading: _HEADINGS.index(spelt[heading]))
 
 
+def is_rounded(name: str) -> bool:
+    return bool(_ROUNDED.fullmatch(name))
+
+
 def groups_from(columns: Mapping[str, Iterable[object]], where: str) -> Indices | None:
     """Numbers the groups by the first of these columns that names any."""
     names = {heading: [*map(_name, values)] for heading, values in columns.items()}
@@ -51,7 +55,7 @@ def groups_from(columns: Mapping[str, Iterable[object]], where: str) -> Indices 
             f"Warning: in {where}, `{heading}` is blank for {counted(blank, 'image')}. Each "
             "counts as a group of its own, so fill it in if any of them belong together."
         )
-    if rounded := sum(bool(_ROUNDED.fullmatch(name)) for name in names[heading]):
+    if rounded := sum(map(is_rounded, names[heading])):
         _logger.warning(
             f"Warning: in {where}, a spreadsheet has rounded the `{heading}` of "
             f"{counted(rounded, 'image')}, as in 1.23457E+11, so different groups count as one. "

@@ -53,6 +53,35 @@ def choose_batch(data: Images, count: int, seed: int) -> tuple[Tensor, Tensor]:
     return torch.tensor(rows), torch.tensor(np.flatnonzero(~np.isin(groups, groups[rows])))
 
 
+def spared(data: Images, is_shareable: Mask) -> Tensor:
+    """The shareable rows that a batch may be drawn from, which do not depend on the seed.
+
+    Consent may cover all of a rare class, and an audition without that class would cost the site
+    its share. So these are in at most a third of any class's groups, or in one of two, unless
+    that leaves none at all.
+    """
+    labels, groups = data.y.numpy(), Identities.of(data).linked()
+    counts = class_counts(labels, groups)
+    holders = holders_of(counts)
+    room = {c: max(int(len(own) * _PART_OF_A_CLASS), len(own) > 1) for c, own in holders.items()}
+    is_taken = np.zeros(len(counts), bool)
+    for group in np.random.RandomState(0).permutation(np.unique(groups[is_shareable])):
+        if all(room[label] for label in counts[group]):
+            is_taken[group] = True
+            room |= {label: room[label] - 1 for label in counts[group]}
+    is_spared = is_shareable & is_taken[groups] if is_taken.any() else is_shareable
+    return torch.tensor(np.flatnonzero(is_spared))
+
+
+def beside_batch(data: Images, batch: Tensor, count: int, seed: int) -> Tensor:
+    """The rows to audition on, beside a batch that may be smaller than the `count` asked for.
+
+    They are no more than a full batch would leave, so that sharing less gains a site nothing.
+    """
+    order = by_label_mix(data, seed)
+    return apart_from(batch, order[~torch.isin(order, batch)], data)[: len(data) - count]
+
+
 def warn_of_too_few_groups(data: Images, count: int, title: str) -> None:
     """Warns if the batch must be chosen image by image, which does not depend on the seed."""
     if not (count and has_groups(data.groups)):

@@ -213,6 +213,10 @@ def may_be_label_heading(heading: str) -> bool:
     return is_label_heading(heading) or spelt(heading) in _LIKELY_HEADINGS
 
 
+def is_image_heading(heading: str) -> bool:
+    return spelt(heading) in _PATH_HEADINGS | _ID_HEADINGS
+
+
 def is_known_heading(heading: str) -> bool:
     return spelt(heading) in _LABEL_HEADINGS | _PATH_HEADINGS | _ID_HEADINGS
 
