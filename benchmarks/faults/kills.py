@@ -1,11 +1,12 @@
 """Kills coordinators and clients at random moments, and compares each run with an undisturbed one.
 
-    python -m benchmarks.faults.kills [KILLS] [SEED]
+    python -m benchmarks.faults.kills [KILLS] [SEED] [--masked]
 
 A moment is a phase, one of that phase's events, and a random part of the time to the next event.
 Finished runs are kept in benchmarks/cache/, so the same command carries on.
 """
 
+import argparse
 import itertools
 import json
 import random
@@ -16,6 +17,7 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.faults.trial import Trial
+from fedgant.common.masking.rules import STAGES
 from fedgant.server.logic import events
 
 CACHE = Path(__file__).parents[1] / "cache" / "kills"
@@ -37,6 +39,12 @@ VARIANTS = [
     | {"evaluation.holdout": 0.25, "evaluation.keep": "best", "training.class_weights": "balanced"},
     _SMALL | {"scoring.method": "retraining", "scoring.evidence": "none", "scoring.folds": 2},
 ]
+_MASKED = _SMALL | {"privacy.secure_aggregation": "true"}
+MASKED_VARIANTS = [
+    _MASKED,
+    _MASKED | {"federation.clients": 5, "federation.per_round": 4, "compression.model": "8-bit"},
+    _MASKED | {"federation.clients": 4, "evaluation.holdout": 0.25, "training.freeze": "0"},
+]
 
 
 def milestones(history):
@@ -47,7 +55,7 @@ def milestones(history):
             if event.name not in seated:
                 seated.add(event.name)
                 yield event
-        elif not isinstance(event, events.RunStarted | events.PushIgnored):
+        elif not isinstance(event, events.RunStarted | events.PushIgnored | events.MaskingAnswered):
             yield event
 
 
@@ -63,6 +71,8 @@ def phase_after(passed, settings):
         return "scoring"
     if kinds["round-sealed"] > kinds["round-closed"]:
         return "aggregating"
+    if kinds["roster-fixed"] > kinds["round-sealed"]:
+        return STAGES[1 + kinds["masking-advanced"] - 3 * kinds["round-sealed"]]
     if kinds["round-opened"]:
         return "training"
     return "auditions" if kinds["client-joined"] == settings["federation.clients"] else "joining"
@@ -112,10 +122,11 @@ def disturb(folder, undisturbed, chance):
     return {"kills": kills, "acknowledged": len(trial.acknowledged()), "wrong": wrong}
 
 
-def main(wanted=300, seed=0):
-    work, results_file = CACHE / f"work-{seed}", CACHE / f"results-{seed}.jsonl"
+def main(wanted, seed, masked):
+    variants, label = (MASKED_VARIANTS, f"masked-{seed}") if masked else (VARIANTS, seed)
+    work, results_file = CACHE / f"work-{label}", CACHE / f"results-{label}.jsonl"
     shutil.rmtree(work, ignore_errors=True)
-    references = [Undisturbed(work / f"undisturbed-{n}", v) for n, v in enumerate(VARIANTS)]
+    references = [Undisturbed(work / f"undisturbed-{n}", v) for n, v in enumerate(variants)]
     results_file.touch()
     results = list(map(json.loads, results_file.read_text().splitlines()))
     while sum(len(result["kills"]) for result in results) < wanted:
@@ -142,4 +153,8 @@ def main(wanted=300, seed=0):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("wanted", nargs="?", type=int, default=300, metavar="KILLS")
+    parser.add_argument("seed", nargs="?", type=int, default=0, metavar="SEED")
+    parser.add_argument("--masked", action="store_true", help="runs with secure aggregation")
+    sys.exit(main(**vars(parser.parse_args())))

@@ -97,6 +97,7 @@ class Trial:
     def _outcome(self):
         report = json.loads(self.run.report.read_text())
         retraining = self.run.store.load().retraining
+        is_masked = report["settings"]["privacy"]["secure_aggregation"]
         copies = [self.folder / client.title / "model.safetensors" for client in self.clients]
         return {
             "model": self.run.model.read_bytes(),
@@ -106,5 +107,9 @@ class Trial:
             "held-out figures": [round_["held_out_by_site"] for round_ in report["rounds"]],
             "reporters": [round_["reported"] for round_ in report["rounds"]],
             "retrained": [(b.file, b.files) for b in retraining.tested] if retraining else None,
-            "diffs": Counter((e.name, e.round, e.diff.file) for e in self.accepted()),
+            # A masked diff is random.
+            "diffs": Counter(
+                (e.name, e.round, None if is_masked and e.round else e.diff.file)
+                for e in self.accepted()
+            ),
         }

@@ -88,16 +88,23 @@ def flower(folder, clients, rounds):
     return _peer(program, clients, rounds, env=env, stderr=subprocess.DEVNULL)
 
 
+def flower_secagg(shares, folder, clients, rounds, images=0):
+    command = ["python", PEERS / "flower_secagg.py", clients, rounds, shares, images]
+    env = variables_for("flower", folder)
+    return started(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+
+
 def nvflare(folder, clients, rounds):
     command = ["python", PEERS / "flare.py", clients, rounds, _weights(), folder]
     return started(command, env=variables_for("nvflare", folder), stdout=subprocess.PIPE)
 
 
 @contextmanager
-def fedgant(folder, clients, rounds, settings=(), *flags, prepare=None):
+def fedgant(folder, clients, rounds, settings=(), *flags, prepare=None, images=0):
     """The real `serve`, and real clients with sixteen images of noise each.
 
-    `prepare` is called first in each of the clients' processes.
+    `prepare` is called first in each of the clients' processes. With a number of `images`, the
+    clients really train on so many.
     """
     address = Address("127.0.0.1", free_port())
     settings = {
@@ -109,12 +116,14 @@ def fedgant(folder, clients, rounds, settings=(), *flags, prepare=None):
         "scoring.evidence": "none",
     } | dict(settings)
     serve = fedgant_command("serve", folder / "run", settings, f"--listen={address}", *flags)
-    options = [_client(folder / str(index), address, index) for index in range(clients)]
+    options = [
+        _client(folder / str(index), address, index, images or 16) for index in range(clients)
+    ]
     with started(serve, stdout=subprocess.PIPE) as coordinator, ExitStack() as stack:
         coordinator.address = address
         for index in range(min(_PROCESSES, clients)):
             worker = FORKS.Process(
-                target=_host, args=[options[index::_PROCESSES], prepare], daemon=True
+                target=_host, args=[options[index::_PROCESSES], prepare, bool(images)], daemon=True
             )
             worker.start()
             stack.callback(worker.join)
@@ -122,15 +131,15 @@ def fedgant(folder, clients, rounds, settings=(), *flags, prepare=None):
         yield coordinator
 
 
-def _client(state, address, seed):
-    x = np.random.default_rng(seed).integers(256, size=(16, 32, 32, 3), dtype=np.uint8)
-    np.savez(data := state.with_suffix(".npz"), x=x, y=np.arange(16) % 10)
+def _client(state, address, seed, images=16):
+    x = np.random.default_rng(seed).integers(256, size=(images, 32, 32, 3), dtype=np.uint8)
+    np.savez(data := state.with_suffix(".npz"), x=x, y=np.arange(images) % 10)
     return ClientOptions(
         Destination(address), data=data, share_samples=True, device="cpu", state=state, wait=600
     )
 
 
-def _host(clients, prepare):
+def _host(clients, prepare, trains=False):
     from fedgant.client.client_pool import ClientPool
     from fedgant.client.training import trainer
 
@@ -142,8 +151,9 @@ def _host(clients, prepare):
                 tensor += amount
         yield 1.0
 
-    trainer.train = nudge
-    trainer.Trainer._accuracy_on = lambda *_: 0.5
+    if not trains:
+        trainer.train = nudge
+        trainer.Trainer._accuracy_on = lambda *_: 0.5
     if prepare:
         prepare()
     keep_freed_memory()

@@ -60,7 +60,7 @@ def add_arguments(parser, names, clients):
 
 
 def compare(systems, arguments):
-    """Measures the systems in turns, and prints the table."""
+    """Measures the systems in turns, prints the table, and gives the medians."""
     trials = {name: [] for name in systems}
     for _ in range(arguments.trials):
         for name, results in trials.items():
@@ -76,6 +76,7 @@ def compare(systems, arguments):
     print_table(["", "Seconds a round", *cpu, "Its peak memory, GB"], rows)
     if "fedgant" in medians:
         _print_ratios(medians)
+    return medians
 
 
 def main():

@@ -109,7 +109,7 @@ def code_of(call):
 
 class HandClient:
     def __init__(self, stub, name, samples, evaluates=False):
-        self.stub, self.ticket = stub, f"ticket of {name}"
+        self.stub, self.name, self.ticket = stub, name, f"ticket of {name}"
         self.run_id = json.loads(stub.GetPlan(pb.GetPlanRequest()).plan_json)["run_id"]
         own_data = pb.JoinRequest.OwnData(samples=samples, fingerprint=name)
         stub.Join(

@@ -57,6 +57,12 @@ FEATURES = {
         "compression.diffs": "sparse",
         "compression.model": "sparse",
     },
+    "secure aggregation": {
+        "model": "support.models:with_batch_norm",
+        "privacy.secure_aggregation": True,
+        "federation.clients": 3,
+        "training.freeze": "0",
+    },
     "a server optimizer": {"federation.server_optimizer": "adam"},
     "scaffold": {"training.scaffold": True, "compression.model": "16-bit"},
     "private": {"model": "support.models:CallsCuda", "scoring.evidence": "private"},

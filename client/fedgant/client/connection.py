@@ -226,6 +226,27 @@ class Connection:
 
         return self._retrier.call(attempt).verdict
 
+    def get_masking(self, task: pb.Task) -> pb.GetMaskingResponse:
+        request = pb.GetMaskingRequest(
+            ticket=self.ticket, round=task.round, stage=task.masking_stage
+        )
+        return self._retrier.call(lambda: self._stub.GetMasking(request, _CALL_SECONDS))
+
+    def submit_masking(self, task: pb.Task, answer: pb.MaskingAnswer) -> pb.Verdict:
+        request = self._masking_request(task, answer)
+        return self._retrier.call(lambda: self._stub.SubmitMasking(request, _CALL_SECONDS)).verdict
+
+    def refuse_masking(self, task: pb.Task) -> None:
+        """Tells the coordinator not to wait for this client. It tries only once."""
+        request = self._masking_request(task, pb.MaskingAnswer(sits_out="refused"))
+        with contextlib.suppress(grpc.RpcError):
+            self._stub.SubmitMasking(request, _LEAVE_SECONDS)
+
+    def _masking_request(self, task: pb.Task, answer: pb.MaskingAnswer) -> pb.SubmitMaskingRequest:
+        return pb.SubmitMaskingRequest(
+            ticket=self.ticket, round=task.round, stage=task.masking_stage, answer=answer
+        )
+
     def resend(self, digest: str, content: BinaryIO) -> pb.Verdict:
         """Sends a file that the coordinator has asked for. An empty one says that there is none."""
         size = content.seek(0, io.SEEK_END)

@@ -1,5 +1,7 @@
 """What a run would take from this client, and whether its command line allows that."""
 
+from collections.abc import Iterator
+
 from fedgant.client.options import DEFAULT_MAX_EPSILON, ClientOptions
 from fedgant.common.config.settings import AREAS
 from fedgant.common.config.user_code import ModelSource, is_factory, model_name
@@ -140,6 +142,33 @@ def check_privacy(plan: Plan, options: ClientOptions) -> None:
         )
 
 
+def check_secure_aggregation(plan: Plan, options: ClientOptions, is_late: bool = False) -> None:
+    """Raises unless the run masks as this client requires, and takes nothing unmasked unasked."""
+    if not plan.privacy.secure_aggregation:
+        if options.require_secure_aggregation or options.peers:
+            flag = "--peers" if options.peers else "--require-secure-aggregation"
+            raise TermsRefusedError(
+                f"In this run the coordinator would read each diff, and {flag} rules that out. "
+                f"{_UNSENT} Ask the coordinator for privacy.secure_aggregation: true.",
+                "privacy.secure_aggregation",
+            )
+        return
+    is_allowed = options.share_models or (plan.has_public_shards and options.data is None)
+    if has_unmasked_audition(plan) and not (is_allowed or is_late):
+        raise TermsRefusedError(
+            "This run masks the rounds' diffs, but to score its clients it would send the "
+            f"coordinator a model trained on this client's data alone, unmasked. {_UNSENT} Add "
+            "--share-models to allow it, or ask the coordinator for privacy.epsilon or for "
+            "scoring.evidence: none.",
+            "scoring.evidence",
+        )
+
+
+def has_unmasked_audition(plan: Plan) -> bool:
+    """Whether an audition would undo what secure aggregation promises, and so needs consent."""
+    return plan.privacy.secure_aggregation and plan.evidence != "none" and not plan.privacy.epsilon
+
+
 def check_training_step(plan: Plan, options: ClientOptions) -> None:
     if plan.training.class_weights and options.training_step:
         raise TermsRefusedError(
@@ -205,6 +234,7 @@ def disclosure(
         f"The coordinator at {options.coordinator.address} will get, {how}:",
         f"  - this client's name, {count}, and a hash of them",
         "  - its model changes, training loss and accuracy, in each round",
+        *_sent_for_masking(plan),
     ]
     if plan.training.local_layers:
         lines.append(f"    (but never its local layers: {listed(plan.training.local_layers, 10)})")
@@ -254,10 +284,10 @@ def disclosure(
             f"delta {DELTA:g})",
             "No image is sent. Epsilon covers the noisy figures, and nothing else above.",
         ]
+    lines += _seen_under_masks(plan, options, is_late)
     if plan.privacy.show_class_counts:
-        lines.append(
-            f"The others can see its name, {seen}, losses and accuracies, and the joint model."
-        )
+        figures = "" if plan.privacy.secure_aggregation else ", losses and accuracies"
+        lines.append(f"The others can see its name, {seen}{figures}, and the joint model.")
     else:
         lines.append("The others can see its name, image count and scores, and the joint model.")
         lines.append(_hidden_counts(plan, bool(is_testing)))
@@ -288,6 +318,7 @@ def _private_disclosure(plan: Plan, options: ClientOptions, is_late: bool) -> li
         f"The coordinator at {options.coordinator.address} will get, {how}:",
         f"  - this client's name, and {count}",
         "  - its noisy model changes, in each round",
+        *_sent_for_masking(plan),
     ]
     if plan.evidence != "none" and not is_late:
         lines.append("  - a noisy model trained on its data alone")
@@ -300,6 +331,7 @@ def _private_disclosure(plan: Plan, options: ClientOptions, is_late: bool) -> li
         f"All of that together is differentially private for each image, at epsilon "
         f"{plan.privacy.epsilon:g} and delta {plan.privacy.delta:g}. No image, loss or hash is "
         "sent.",
+        *_seen_under_masks(plan, options, is_late),
         "The others can see its name, noisy counts, scores and noise level, and the joint model.",
         *[_hidden_counts(plan, bool(plan.holdout))] * (not plan.privacy.show_class_counts),
     ]
@@ -314,6 +346,27 @@ def _hidden_counts(plan: Plan, is_testing: bool) -> str:
         f"coordinator keeps to the terms.{totals} The models that they get can still hint at its "
         "mix of classes."
     )
+
+
+def _sent_for_masking(plan: Plan) -> list[str]:
+    lines = [
+        "    (masked, so that it can read only their sum with two or more other clients')",
+        "  - for those masks, public keys, signatures and shares of random secrets",
+    ]
+    return lines if plan.privacy.secure_aggregation else []
+
+
+def _seen_under_masks(plan: Plan, options: ClientOptions, is_late: bool) -> Iterator[str]:
+    if not plan.privacy.secure_aggregation:
+        return
+    if plan.retraining_folds or (plan.evidence != "none" and not is_late):
+        yield "Only the rounds are masked. The coordinator can read each model trained alone."
+    if plan.retraining_folds and not plan.privacy.epsilon:
+        yield "It can also read each change for retraining, which shows as much as a round's would."
+    if options.peers:
+        yield f"This client masks only with the members in {options.peers}."
+    else:
+        yield "Without --peers, a coordinator that invents the other clients can remove the masks."
 
 
 def other_choices(plan: Plan, choice: Choice) -> str:

@@ -11,6 +11,8 @@ from fedgant.client.connection import Connection, Offer, TaskFeed
 from fedgant.client.evidence import KeptSummary
 from fedgant.client.held_out import HeldOut
 from fedgant.client.local_data import LeasedData, SiteData, open_validation
+from fedgant.client.masking.masker import Masker
+from fedgant.client.masking.peers import read_peers
 from fedgant.client.options import ClientOptions
 from fedgant.client.participant import Participant
 from fedgant.client.privacy_record import RunBudget
@@ -46,6 +48,7 @@ def join(options: ClientOptions, shared: SharedModel | None = None) -> Path:
         if data is not None:
             own.require_data(data)
     check_device(options.device)
+    peers = read_peers(options.peers, options.name) if options.peers else None
     # In a context of its own, since it stamps its lines once it has a name.
     with (
         logs.sent_to(*logs.current().handlers),
@@ -53,7 +56,7 @@ def join(options: ClientOptions, shared: SharedModel | None = None) -> Path:
     ):
         shared.stopping.add_done_callback(lambda _: connection.close())
         try:
-            return _take_part(connection, _get_offer(connection, options), options, shared)
+            return _take_part(connection, _get_offer(connection, options), options, shared, peers)
         except consent.TermsRefusedError as refusal:
             connection.refuse_terms(options.name, refusal.setting)
             raise
@@ -87,11 +90,16 @@ def _get_offer(connection: Connection, options: ClientOptions) -> Offer:
 
 
 def _take_part(
-    connection: Connection, offer: Offer, options: ClientOptions, shared: SharedModel
+    connection: Connection,
+    offer: Offer,
+    options: ClientOptions,
+    shared: SharedModel,
+    peers: dict[str, bytes] | None,
 ) -> Path:
     choice = consent.choose_evidence(whole_plan := offer.plan, options)
     offer = replace(offer, plan=(plan := whole_plan.narrowed(choice)))
     consent.check_privacy(plan, options)
+    consent.check_secure_aggregation(plan, options, offer.is_late)
     consent.check_training_step(plan, options)
     consent.check_retraining(plan, offer.metric, options)
     evaluates = _evaluates(offer, options)
@@ -184,8 +192,21 @@ def _take_part(
                 receipt,
                 PrivateTests(plan, budget) if budget else None,
             )
+        masker = None
+        if plan.privacy.secure_aggregation:
+            masker = Masker(offer, seat.name, connection, folder, trainer, peers)
         Participant(
-            offer, receipt, summary, connection, feed, trainer, shared, folder, held_out, budget
+            offer,
+            receipt,
+            summary,
+            connection,
+            feed,
+            trainer,
+            shared,
+            folder,
+            held_out,
+            budget,
+            masker,
         ).work()
         # Before it leaves, since a client that has left is not started again.
         if options.on_results:

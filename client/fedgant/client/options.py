@@ -35,6 +35,8 @@ class ClientOptions:
     max_epsilon: float | None = None
     require_epsilon: float | None = None
     max_total_epsilon: float | None = None
+    require_secure_aggregation: bool = False
+    peers: Path | None = None
     withhold_scores: bool = False
     model: ModelSource | None = None
     training_step: "TrainingStep | None" = None

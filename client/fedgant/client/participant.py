@@ -1,6 +1,7 @@
 """A client that has joined, doing its tasks until it has the results."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from torch import Tensor
 
@@ -9,6 +10,7 @@ from fedgant.client.compressing import DiffCompressor
 from fedgant.client.connection import Connection, Offer, TaskFeed
 from fedgant.client.evidence import KeptSummary, class_groups, encode_samples
 from fedgant.client.held_out import HeldOut
+from fedgant.client.masking.masker import Masker
 from fedgant.client.privacy_record import RunBudget
 from fedgant.client.pulling import Puller
 from fedgant.client.retraining import Retrainer, retraining_title
@@ -54,6 +56,7 @@ class Participant:
         folder: StateFolder,
         held_out: HeldOut | None = None,
         budget: RunBudget | None = None,
+        masker: Masker | None = None,
     ) -> None:
         """Sets the client up. `summary` is its private summary, if that is still needed."""
         self._plan = offer.plan
@@ -69,6 +72,7 @@ class Participant:
         self._folder = folder
         self._held_out = held_out
         self._budget = budget
+        self._masker = masker
         self._puller = Puller(offer.plan, connection, folder, trainer.model, shared, trainer.local)
         self._layers = LocalLayers(trainer, folder.path, receipt.name)
         parameters = parameter_names(trainer.model)
@@ -96,6 +100,8 @@ class Participant:
                 self._connection.leave()
                 raise RunFailedError(f"The run has failed. {task.reason}")
             check_task(task, self._plan, self._is_late, bool(self._held_out))
+            if self._masker:
+                self._masker.check(task)
             self._say_if_unscored()
             if task.round and task.kind != pb.Task.RETRAIN:
                 logs.current().round = task.round
@@ -107,8 +113,11 @@ class Participant:
                 self._carry_out(task)
             except SupersededError:
                 _logger.info(f"{_title(task)} closed before this client had finished.")
-            if task.kind == pb.Task.WAIT and self._feed.stays(task, _IDLE_SECONDS):
+            is_idle = task.kind == pb.Task.WAIT and not (self._masker and self._masker.needs_diff)
+            if is_idle and self._feed.stays(task, _IDLE_SECONDS):
                 self._folder.free_space()
+        if self._masker:
+            self._masker.forget_secrets()
         self._collect(task)
 
     def _carry_out(self, task: pb.Task) -> None:
@@ -120,6 +129,12 @@ class Participant:
                 self._submit_counts()
                 self._submit_samples()
                 self._train_and_push(task)
+            case pb.Task.TRAIN if self._masker:
+                self._set_class_weights(task)
+                self._receipt.sent.setdefault(task.round, [])
+                self._masker.carry_out(
+                    task, partial(self._diff_for, task), partial(self._send, task)
+                )
             case pb.Task.TRAIN:
                 self._train_and_push(task)
             case pb.Task.EVALUATE:
@@ -195,22 +210,28 @@ class Participant:
     def _train_and_push(self, task: pb.Task) -> None:
         self._set_class_weights(task)
         self._receipt.sent.setdefault(task.round, [])
-        if not self._budget and (outgoing := self._folder.find_unsent(self._name, task)):
-            _logger.info(f"{_title(task)}: sending the diff from before the restart.")
-        else:
-            outgoing = self._pull_and_train(task)
+        outgoing = self._diff_for(task)
         # Before the diff, with which the auditions may close.
         if self._held_out and task.kind == pb.Task.AUDITION:
             verdict = self._held_out.submit_audition(task)
             if verdict:
                 self._is_accepted("The test of the audition", verdict)
+        self._send(task, outgoing, partial(self._pull_and_train, task))
+
+    def _diff_for(self, task: pb.Task) -> Outgoing:
+        if self._budget or not (outgoing := self._folder.find_unsent(self._name, task)):
+            return self._pull_and_train(task)
+        if task.masking_stage != "diff":
+            _logger.info(f"{_title(task)}: sending the diff from before the restart.")
+        return outgoing
+
+    def _send(self, task: pb.Task, outgoing: Outgoing, make_again: Callable[[], Outgoing]) -> None:
         try:
             verdict = self._push(task, outgoing)
         except DamagedDiffError as damage:
-            _logger.warning(
-                f"{_title(task)}: {damage}{', so this client trains again' * (not self._budget)}."
-            )
-            outgoing = self._pull_and_train(task)
+            trains = not (self._budget or task.masking_stage)
+            _logger.warning(f"{_title(task)}: {damage}{', so this client trains again' * trains}.")
+            outgoing = make_again()
             verdict = self._push(task, outgoing)
         if self._is_accepted(f"{_title(task)}: the diff", verdict):
             _logger.info(f"{_title(task)}: the coordinator has the diff.")
@@ -240,7 +261,10 @@ class Participant:
         return self._budget.diff(task, self._folder, train) if self._budget else train()
 
     def _make_diff(self, task: pb.Task, layout: Layout, correction: Tensors | None) -> Outgoing:
-        trained = self._train(task, self._puller.read(layout), correction)
+        base = self._puller.read(layout)
+        if self._masker and task.kind == pb.Task.TRAIN:
+            self._masker.begin(task, base)
+        trained = self._train(task, base, correction)
         self._shared.holds_frozen = True
         diff = stream(self._compressor.compress(task, trained.diff))
         losses, accuracy = trained.epoch_losses, trained.base_accuracy

@@ -56,7 +56,8 @@ class Resender:
     def _send(self) -> None:
         # The heartbeat meets any lasting error too, and reports it.
         with suppress(FedgantError, OSError):
-            file = self._folder.find_copy(self._wanted)
+            is_masked = self._plan.privacy.secure_aggregation
+            file = self._folder.find_copy(self._wanted, with_round_diff=not is_masked)
             with file.open("rb") if file else io.BytesIO(self._evidence(self._wanted)) as content:
                 verdict = self._connection.resend(self._wanted, content)
             if verdict.outcome == pb.Verdict.ACCEPTED:

@@ -53,6 +53,16 @@ def _has_hash(file: Path, digest: str) -> bool:
     return False
 
 
+def _write_over(path: Path, pieces: Iterable[bytes | memoryview]) -> str:
+    digest = hashlib.sha256()
+    with open_to_overwrite(path) as file:
+        for piece in pieces:
+            digest.update(piece)
+            file.write(piece)
+        file.truncate()
+    return digest.hexdigest()
+
+
 def default_run_path(run_id: str) -> Path:
     return Path("fedgant-client", file_stem(run_id) or "run")
 
@@ -74,6 +84,7 @@ class StateFolder:
         self.correction = path / "pulled-correction"
         self.changes = path / "pulled-changes"
         self._unsent = path / "unsent-diff"
+        self._masked = path / "masked-diff"
         self._audition = path / "audition-diff"
         self.audition_logits = path / "audition-logits"
         self._unsent_note = path / "unsent.json"
@@ -83,7 +94,8 @@ class StateFolder:
 
     @property
     def _copies(self) -> list[Path]:
-        return [self._unsent, self._audition, self.pulled, *self.path.glob("solo-diff-*")]
+        solos = self.path.glob("solo-diff-*")
+        return [self._masked, self._unsent, self._audition, self.pulled, *solos]
 
     @contextmanager
     def claimed(self) -> Iterator["StateFolder"]:
@@ -145,16 +157,15 @@ class StateFolder:
         The note has the hash by which a half-written diff is detected. So neither waits for the
         disk: what a power cut loses is trained again.
         """
-        digest, path = hashlib.sha256(), self._diff_file(task)
-        with open_to_overwrite(path) as file:
-            for piece in diff:
-                digest.update(piece)
-                file.write(piece)
-            file.truncate()
-        figures = digest.hexdigest(), epoch_losses, base_accuracy
+        path = self._diff_file(task)
+        figures = _write_over(path, diff), epoch_losses, base_accuracy
         note = json.dumps([self._purpose(name, task), *figures])
         write_atomically(self._unsent_note, note.encode(), secret=True, durable=False)
         return Outgoing(path, *figures)
+
+    def hold_masked(self, masked: Iterable[bytes | memoryview]) -> Outgoing:
+        """It needs no note, since masking the same diff again gives the same bytes."""
+        return Outgoing(self._masked, _write_over(self._masked, masked), [], 0)
 
     def find_unsent(self, name: str, task: pb.Task) -> Outgoing | None:
         try:
@@ -165,9 +176,10 @@ class StateFolder:
             pass  # Training again gives the same diff.
         return None
 
-    def find_copy(self, digest: str) -> Path | None:
+    def find_copy(self, digest: str, with_round_diff: bool = True) -> Path | None:
         """The file with this hash, if it is the pulled model or a diff that is still here."""
-        return next((file for file in self._copies if _has_hash(file, digest)), None)
+        files = (file for file in self._copies if with_round_diff or file != self._unsent)
+        return next((file for file in files if _has_hash(file, digest)), None)
 
     def has_pulled(self, digest: str) -> bool:
         return _has_hash(self.pulled, digest)

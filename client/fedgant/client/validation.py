@@ -15,6 +15,7 @@ from fedgant.common.documents.evaluation import Evaluation
 from fedgant.common.documents.status import Contribution
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.limits import MAX_CLIENTS
+from fedgant.common.masking.rules import STAGES
 from fedgant.common.names import is_name
 from fedgant.common.plan import Plan
 from fedgant.common.privacy.budget import Budget
@@ -69,6 +70,8 @@ def read_plan(text: str) -> Plan:
         "federation.clients": not sharding or 1 <= sharding.shards <= MAX_CLIENTS,
         "scoring.samples_per_client": plan.samples_per_client > 0,
         "privacy.epsilon": not plan.privacy.epsilon or _can_be_private(plan),
+        "privacy.secure_aggregation": not plan.privacy.secure_aggregation
+        or not (plan.training.scaffold or plan.compression.diffs != "none"),
     }
     if wrong := [key for key in is_sound if not is_sound[key]]:
         raise InvalidResponseError("settings", f"{wrong[0]} is outside what any config can hold")
@@ -116,6 +119,9 @@ def check_task(task: pb.Task, plan: Plan, is_late: bool, evaluates: bool = False
     has_round = task.kind in (pb.Task.TRAIN, pb.Task.EVALUATE, pb.Task.RETRAIN)
     if has_round and not 1 <= task.round <= plan.rounds:
         raise InvalidResponseError("task", f"it asks for round {task.round} of {plan.rounds}")
+    is_masked = plan.privacy.secure_aggregation and task.kind == pb.Task.TRAIN
+    if is_masked and task.masking_stage not in STAGES:
+        raise InvalidResponseError("task", "it asks for a diff without masks")
     if task.corrected and not (plan.training.scaffold and task.kind == pb.Task.TRAIN):
         raise InvalidResponseError("task", "it has a correction that the run does not have")
     if task.kind == pb.Task.COUNT and (is_late or not plan.needs_class_counts):

@@ -1,6 +1,10 @@
 """The limits on what fedgant takes, which docs/failures.md and docs/protocol.md list for users."""
 
 MAX_CLIENTS = 10_000
+MIN_SUMMED = 3
+"""The fewest diffs in a sum under secure aggregation. Of two, each would learn the other's."""
+MAX_MASKING_CLIENTS = 100
+"""The most in a round with secure aggregation, in which each masks with every other."""
 MAX_NAME_LENGTH = 100
 MAX_IMAGES = 10**12
 """The most images that one client may claim to hold."""

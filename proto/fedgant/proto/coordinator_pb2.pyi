@@ -451,6 +451,7 @@ class Task(google.protobuf.message.Message):
     COUNTED_ROUND_FIELD_NUMBER: builtins.int
     BEST_COUNTED_ROUND_FIELD_NUMBER: builtins.int
     CORRECTED_FIELD_NUMBER: builtins.int
+    MASKING_STAGE_FIELD_NUMBER: builtins.int
     kind: global___Task.Kind.ValueType
     round: builtins.int
     model: builtins.str
@@ -477,6 +478,10 @@ class Task(google.protobuf.message.Message):
     """With TRAIN and the plan's `training.scaffold`: pull this round's correction, add an equal part
     of it to the weights after each step, and take all of it out of the diff again.
     """
+    masking_stage: builtins.str
+    """With TRAIN and the plan's `privacy.secure_aggregation`, what to send now, in place of the diff:
+    `keys`, once it has trained, and then `shares`, `diff`, `signature` and `unmasking`.
+    """
     @property
     def class_weights(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """With a task that trains, each class's weight, if the plan's training.class_weights is `balanced`."""
@@ -500,8 +505,9 @@ class Task(google.protobuf.message.Message):
         counted_round: builtins.int = ...,
         best_counted_round: builtins.int = ...,
         corrected: builtins.bool = ...,
+        masking_stage: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["best_counted_round", b"best_counted_round", "bundle", b"bundle", "class_weights", b"class_weights", "corrected", b"corrected", "counted_round", b"counted_round", "final", b"final", "fold", b"fold", "kind", b"kind", "max_epochs", b"max_epochs", "model", b"model", "reason", b"reason", "round", b"round", "slots", b"slots", "start", b"start"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["best_counted_round", b"best_counted_round", "bundle", b"bundle", "class_weights", b"class_weights", "corrected", b"corrected", "counted_round", b"counted_round", "final", b"final", "fold", b"fold", "kind", b"kind", "masking_stage", b"masking_stage", "max_epochs", b"max_epochs", "model", b"model", "reason", b"reason", "round", b"round", "slots", b"slots", "start", b"start"]) -> None: ...
 
 global___Task = Task
 
@@ -700,6 +706,281 @@ class PushDiffResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["verdict", b"verdict"]) -> None: ...
 
 global___PushDiffResponse = PushDiffResponse
+
+@typing.final
+class MaskingKeys(google.protobuf.message.Message):
+    """A client's public keys for one round. docs/protocol.md says how each field is made."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    BASIS_FIELD_NUMBER: builtins.int
+    SIGNING_KEY_FIELD_NUMBER: builtins.int
+    SEALING_KEY_FIELD_NUMBER: builtins.int
+    MASK_KEY_FIELD_NUMBER: builtins.int
+    SEED_HASH_FIELD_NUMBER: builtins.int
+    SIGNATURE_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    basis: builtins.bytes
+    """A hash of the run, the round, the model that it trained from and the settings."""
+    signing_key: builtins.bytes
+    """Ed25519. It is the site's own, if it has one for --peers."""
+    sealing_key: builtins.bytes
+    """X25519, for encrypting shares."""
+    mask_key: builtins.bytes
+    """X25519, for the masks that it has in common with each other client."""
+    seed_hash: builtins.bytes
+    """Of the seed of its own mask."""
+    signature: builtins.bytes
+    """Of all the above."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        basis: builtins.bytes = ...,
+        signing_key: builtins.bytes = ...,
+        sealing_key: builtins.bytes = ...,
+        mask_key: builtins.bytes = ...,
+        seed_hash: builtins.bytes = ...,
+        signature: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["basis", b"basis", "mask_key", b"mask_key", "name", b"name", "sealing_key", b"sealing_key", "seed_hash", b"seed_hash", "signature", b"signature", "signing_key", b"signing_key"]) -> None: ...
+
+global___MaskingKeys = MaskingKeys
+
+@typing.final
+class Roster(google.protobuf.message.Message):
+    """Who masks in a round."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MEMBERS_FIELD_NUMBER: builtins.int
+    WEIGHTS_FIELD_NUMBER: builtins.int
+    THRESHOLD_FIELD_NUMBER: builtins.int
+    threshold: builtins.int
+    """How many shares give a secret, and the fewest diffs that the sum may have."""
+    @property
+    def members(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___MaskingKeys]: ...
+    @property
+    def weights(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """One for each member. Only their ratios matter."""
+
+    def __init__(
+        self,
+        *,
+        members: collections.abc.Iterable[global___MaskingKeys] | None = ...,
+        weights: collections.abc.Iterable[builtins.float] | None = ...,
+        threshold: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["members", b"members", "threshold", b"threshold", "weights", b"weights"]) -> None: ...
+
+global___Roster = Roster
+
+@typing.final
+class GetMaskingRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TICKET_FIELD_NUMBER: builtins.int
+    ROUND_FIELD_NUMBER: builtins.int
+    STAGE_FIELD_NUMBER: builtins.int
+    ticket: builtins.str
+    round: builtins.int
+    """Both as in the task."""
+    stage: builtins.str
+    def __init__(
+        self,
+        *,
+        ticket: builtins.str = ...,
+        round: builtins.int = ...,
+        stage: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["round", b"round", "stage", b"stage", "ticket", b"ticket"]) -> None: ...
+
+global___GetMaskingRequest = GetMaskingRequest
+
+@typing.final
+class GetMaskingResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class SealedSharesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.bytes = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    @typing.final
+    class SignaturesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.bytes = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    ROSTER_FIELD_NUMBER: builtins.int
+    SEALED_SHARES_FIELD_NUMBER: builtins.int
+    SURVIVORS_FIELD_NUMBER: builtins.int
+    SIGNATURES_FIELD_NUMBER: builtins.int
+    @property
+    def roster(self) -> global___Roster:
+        """At `shares`."""
+
+    @property
+    def sealed_shares(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.bytes]:
+        """At `diff`: the others' shares for this client, by sender."""
+
+    @property
+    def survivors(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """At `signature` and `unmasking`: those whose masked diffs are in the sum."""
+
+    @property
+    def signatures(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.bytes]:
+        """At `unmasking`: their signatures of that list."""
+
+    def __init__(
+        self,
+        *,
+        roster: global___Roster | None = ...,
+        sealed_shares: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
+        survivors: collections.abc.Iterable[builtins.str] | None = ...,
+        signatures: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["roster", b"roster"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["roster", b"roster", "sealed_shares", b"sealed_shares", "signatures", b"signatures", "survivors", b"survivors"]) -> None: ...
+
+global___GetMaskingResponse = GetMaskingResponse
+
+@typing.final
+class MaskingAnswer(google.protobuf.message.Message):
+    """It has one of these fields."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class SealedSharesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.bytes = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    @typing.final
+    class UnmaskingSharesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.bytes = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    KEYS_FIELD_NUMBER: builtins.int
+    SEALED_SHARES_FIELD_NUMBER: builtins.int
+    SIGNATURE_FIELD_NUMBER: builtins.int
+    UNMASKING_SHARES_FIELD_NUMBER: builtins.int
+    SITS_OUT_FIELD_NUMBER: builtins.int
+    signature: builtins.bytes
+    """Of the list of survivors."""
+    sits_out: builtins.str
+    """At any stage, why there is no answer: `range`, `same-model`, `lost` or `refused`."""
+    @property
+    def keys(self) -> global___MaskingKeys: ...
+    @property
+    def sealed_shares(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.bytes]:
+        """By member: a share of the mask key and one of the seed, which only that member can decrypt."""
+
+    @property
+    def unmasking_shares(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.bytes]:
+        """For each survivor a share of its seed, and for each that dropped out one of its mask key."""
+
+    def __init__(
+        self,
+        *,
+        keys: global___MaskingKeys | None = ...,
+        sealed_shares: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
+        signature: builtins.bytes = ...,
+        unmasking_shares: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
+        sits_out: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["keys", b"keys"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["keys", b"keys", "sealed_shares", b"sealed_shares", "signature", b"signature", "sits_out", b"sits_out", "unmasking_shares", b"unmasking_shares"]) -> None: ...
+
+global___MaskingAnswer = MaskingAnswer
+
+@typing.final
+class SubmitMaskingRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TICKET_FIELD_NUMBER: builtins.int
+    ROUND_FIELD_NUMBER: builtins.int
+    STAGE_FIELD_NUMBER: builtins.int
+    ANSWER_FIELD_NUMBER: builtins.int
+    ticket: builtins.str
+    round: builtins.int
+    """Both as in the task."""
+    stage: builtins.str
+    @property
+    def answer(self) -> global___MaskingAnswer: ...
+    def __init__(
+        self,
+        *,
+        ticket: builtins.str = ...,
+        round: builtins.int = ...,
+        stage: builtins.str = ...,
+        answer: global___MaskingAnswer | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["answer", b"answer"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["answer", b"answer", "round", b"round", "stage", b"stage", "ticket", b"ticket"]) -> None: ...
+
+global___SubmitMaskingRequest = SubmitMaskingRequest
+
+@typing.final
+class SubmitMaskingResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VERDICT_FIELD_NUMBER: builtins.int
+    @property
+    def verdict(self) -> global___Verdict: ...
+    def __init__(
+        self,
+        *,
+        verdict: global___Verdict | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["verdict", b"verdict"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["verdict", b"verdict"]) -> None: ...
+
+global___SubmitMaskingResponse = SubmitMaskingResponse
 
 @typing.final
 class SubmitHistogramRequest(google.protobuf.message.Message):

@@ -49,6 +49,16 @@ class CoordinatorStub(object):
                 request_serializer=fedgant_dot_proto_dot_coordinator__pb2.PushDiffRequest.SerializeToString,
                 response_deserializer=fedgant_dot_proto_dot_coordinator__pb2.PushDiffResponse.FromString,
                 )
+        self.GetMasking = channel.unary_unary(
+                '/fedgant.v1.Coordinator/GetMasking',
+                request_serializer=fedgant_dot_proto_dot_coordinator__pb2.GetMaskingRequest.SerializeToString,
+                response_deserializer=fedgant_dot_proto_dot_coordinator__pb2.GetMaskingResponse.FromString,
+                )
+        self.SubmitMasking = channel.unary_unary(
+                '/fedgant.v1.Coordinator/SubmitMasking',
+                request_serializer=fedgant_dot_proto_dot_coordinator__pb2.SubmitMaskingRequest.SerializeToString,
+                response_deserializer=fedgant_dot_proto_dot_coordinator__pb2.SubmitMaskingResponse.FromString,
+                )
         self.SubmitHistogram = channel.unary_unary(
                 '/fedgant.v1.Coordinator/SubmitHistogram',
                 request_serializer=fedgant_dot_proto_dot_coordinator__pb2.SubmitHistogramRequest.SerializeToString,
@@ -161,6 +171,20 @@ class CoordinatorServicer(object):
         """A state-dict diff, local minus global: one header, then the chunks of a safetensors file.
         It is compressed as the plan's `compression.diffs` says.
         Once accepted, it is on the coordinator's disk. A client's new upload ends its earlier one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetMasking(self, request, context):
+        """With privacy.secure_aggregation: what the client needs for the stage that its task names.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SubmitMasking(self, request, context):
+        """Its answer to that stage. The masked diff itself goes by PushDiff, with no losses or accuracy.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -287,6 +311,16 @@ def add_CoordinatorServicer_to_server(servicer, server):
                     servicer.PushDiff,
                     request_deserializer=fedgant_dot_proto_dot_coordinator__pb2.PushDiffRequest.FromString,
                     response_serializer=fedgant_dot_proto_dot_coordinator__pb2.PushDiffResponse.SerializeToString,
+            ),
+            'GetMasking': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetMasking,
+                    request_deserializer=fedgant_dot_proto_dot_coordinator__pb2.GetMaskingRequest.FromString,
+                    response_serializer=fedgant_dot_proto_dot_coordinator__pb2.GetMaskingResponse.SerializeToString,
+            ),
+            'SubmitMasking': grpc.unary_unary_rpc_method_handler(
+                    servicer.SubmitMasking,
+                    request_deserializer=fedgant_dot_proto_dot_coordinator__pb2.SubmitMaskingRequest.FromString,
+                    response_serializer=fedgant_dot_proto_dot_coordinator__pb2.SubmitMaskingResponse.SerializeToString,
             ),
             'SubmitHistogram': grpc.unary_unary_rpc_method_handler(
                     servicer.SubmitHistogram,
@@ -469,6 +503,40 @@ class Coordinator(object):
         return grpc.experimental.stream_unary(request_iterator, target, '/fedgant.v1.Coordinator/PushDiff',
             fedgant_dot_proto_dot_coordinator__pb2.PushDiffRequest.SerializeToString,
             fedgant_dot_proto_dot_coordinator__pb2.PushDiffResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetMasking(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/fedgant.v1.Coordinator/GetMasking',
+            fedgant_dot_proto_dot_coordinator__pb2.GetMaskingRequest.SerializeToString,
+            fedgant_dot_proto_dot_coordinator__pb2.GetMaskingResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SubmitMasking(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/fedgant.v1.Coordinator/SubmitMasking',
+            fedgant_dot_proto_dot_coordinator__pb2.SubmitMaskingRequest.SerializeToString,
+            fedgant_dot_proto_dot_coordinator__pb2.SubmitMaskingResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -92,6 +92,18 @@ class CoordinatorStub:
     Once accepted, it is on the coordinator's disk. A client's new upload ends its earlier one.
     """
 
+    GetMasking: grpc.UnaryUnaryMultiCallable[
+        fedgant.proto.coordinator_pb2.GetMaskingRequest,
+        fedgant.proto.coordinator_pb2.GetMaskingResponse,
+    ]
+    """With privacy.secure_aggregation: what the client needs for the stage that its task names."""
+
+    SubmitMasking: grpc.UnaryUnaryMultiCallable[
+        fedgant.proto.coordinator_pb2.SubmitMaskingRequest,
+        fedgant.proto.coordinator_pb2.SubmitMaskingResponse,
+    ]
+    """Its answer to that stage. The masked diff itself goes by PushDiff, with no losses or accuracy."""
+
     SubmitHistogram: grpc.UnaryUnaryMultiCallable[
         fedgant.proto.coordinator_pb2.SubmitHistogramRequest,
         fedgant.proto.coordinator_pb2.SubmitHistogramResponse,
@@ -226,6 +238,18 @@ class CoordinatorAsyncStub:
     It is compressed as the plan's `compression.diffs` says.
     Once accepted, it is on the coordinator's disk. A client's new upload ends its earlier one.
     """
+
+    GetMasking: grpc.aio.UnaryUnaryMultiCallable[
+        fedgant.proto.coordinator_pb2.GetMaskingRequest,
+        fedgant.proto.coordinator_pb2.GetMaskingResponse,
+    ]
+    """With privacy.secure_aggregation: what the client needs for the stage that its task names."""
+
+    SubmitMasking: grpc.aio.UnaryUnaryMultiCallable[
+        fedgant.proto.coordinator_pb2.SubmitMaskingRequest,
+        fedgant.proto.coordinator_pb2.SubmitMaskingResponse,
+    ]
+    """Its answer to that stage. The masked diff itself goes by PushDiff, with no losses or accuracy."""
 
     SubmitHistogram: grpc.aio.UnaryUnaryMultiCallable[
         fedgant.proto.coordinator_pb2.SubmitHistogramRequest,
@@ -375,6 +399,22 @@ class CoordinatorServicer(metaclass=abc.ABCMeta):
         It is compressed as the plan's `compression.diffs` says.
         Once accepted, it is on the coordinator's disk. A client's new upload ends its earlier one.
         """
+
+    @abc.abstractmethod
+    def GetMasking(
+        self,
+        request: fedgant.proto.coordinator_pb2.GetMaskingRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[fedgant.proto.coordinator_pb2.GetMaskingResponse, collections.abc.Awaitable[fedgant.proto.coordinator_pb2.GetMaskingResponse]]:
+        """With privacy.secure_aggregation: what the client needs for the stage that its task names."""
+
+    @abc.abstractmethod
+    def SubmitMasking(
+        self,
+        request: fedgant.proto.coordinator_pb2.SubmitMaskingRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[fedgant.proto.coordinator_pb2.SubmitMaskingResponse, collections.abc.Awaitable[fedgant.proto.coordinator_pb2.SubmitMaskingResponse]]:
+        """Its answer to that stage. The masked diff itself goes by PushDiff, with no losses or accuracy."""
 
     @abc.abstractmethod
     def SubmitHistogram(

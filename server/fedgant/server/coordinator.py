@@ -19,12 +19,13 @@ from fedgant.common.text import listed
 from fedgant.server.aggregation.bundles import BundleMaker, is_cheap
 from fedgant.server.aggregation.class_weights import balanced_weights
 from fedgant.server.aggregation.divergence import DivergedError
+from fedgant.server.aggregation.masked_sum import UnmaskingError, roster_weights
 from fedgant.server.aggregation.round import RoundCloser
 from fedgant.server.evaluation.pooling import close_evaluation
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.live.log import RunLog
 from fedgant.server.live.status_feed import StatusFeed
-from fedgant.server.logic import events, retraining, rounds
+from fedgant.server.logic import events, masking, retraining, rounds
 from fedgant.server.logic.early_stopping import failed_round
 from fedgant.server.logic.state import SiteTests, State
 from fedgant.server.logic.stored_files import files_needed
@@ -94,6 +95,7 @@ class Coordinator:
         classifier.register_forward_pre_hook(lambda *_: self._raise_if_cancelled())
 
         diffs = Layout.of_diff(classifier.model, ledger.state.settings.compression.diffs, unsent)
+        masked = Layout(self._closer.masked_sum.fixed_point.form)
         downloads = Downloads(
             ledger, parameter_names(classifier.model), frozen, self._closer.corrections
         )
@@ -102,7 +104,7 @@ class Coordinator:
             ledger, self.log, self.status, largest_file + MAX_SAMPLE_BATCH_BYTES
         )
         self.servicer = Servicer(
-            ledger, self.status, Submissions(ledger, diffs), downloads, self._restorer
+            ledger, self.status, Submissions(ledger, diffs, masked), downloads, self._restorer
         )
 
     def start(self) -> None:
@@ -129,6 +131,9 @@ class Coordinator:
                 await self._take(step)
             except DamagedFileError as damage:
                 await self._restorer.restore(damage.digest)
+        if ledger.state.settings.privacy.secure_aggregation:
+            # A round that was dropped, or a late answer, must leave no share behind.
+            ledger.folder.blobs.prune(files_needed(ledger.state))
         ledger.folder.blobs.drop_spent()
         if ledger.state.failure and ledger.state.rounds_done:
             write_model(ledger.folder, ledger.folder.blobs, ledger.state)
@@ -144,6 +149,11 @@ class Coordinator:
             case rounds.WeighClasses():
                 weights = balanced_weights(ledger.state)
                 ledger.record(events.ClassWeightsSet(weights=weights, at=ledger.now()))
+            case masking.FixRoster(names, threshold):
+                roster = roster_weights(ledger.state, names, threshold)
+                ledger.record(
+                    events.RosterFixed(weights=roster, threshold=threshold, at=ledger.now())
+                )
             case rounds.PoolSums():
                 await self._pool(step.tests)
             case rounds.Aggregate():
@@ -268,7 +278,7 @@ class Coordinator:
         except asyncio.CancelledError:
             self._cancelled.set()
             raise
-        except DivergedError as error:
+        except (DivergedError, UnmaskingError) as error:
             return failed_round(self.ledger.state, str(error))
         except RuntimeError as error:
             if not is_out_of_memory(error):

@@ -15,6 +15,7 @@ from fedgant.client.options import DEFAULT_MAX_EPSILON
 from fedgant.common.data.images import Images
 from fedgant.common.data.pixels import as_picture
 from fedgant.common.files import for_owner_alone
+from fedgant.common.masking.fixed_point import FixedPoint
 from fedgant.common.tensors.compression import compress
 from fedgant.common.tensors.sparse import sparse_diff
 from fedgant.common.tensors.state_dicts import (
@@ -51,7 +52,8 @@ def show_what_leaves(
             + " Retraining reveals its class counts all the same."
             * bool(plan.retraining_folds)
         )
-    if plan.retraining_folds and not plan.has_public_shards:
+    sends_models = plan.retraining_folds or consent.has_unmasked_audition(plan)
+    if sends_models and not plan.has_public_shards:
         say("To allow the models to be sent, join with --share-models.")
     if plan.retraining_folds == 1 and not plan.holdout and site.options.validation is None:
         say("With scoring.folds: 1, it cannot join without --validation.", "yellow")
@@ -74,6 +76,9 @@ def _diff_bytes(preparation: Preparation) -> int:
     state = weights_of(model)
     diff = without(subtract(state, state), preparation.frozen | preparation.local)
     parameters = parameter_names(model)
+    if preparation.plan.privacy.secure_aggregation:
+        form = FixedPoint(diff, parameters).form
+        return sum(tensor.nbytes for tensor in form.values())
     if level == "sparse":
         # Its size is set beforehand, so noise comes to about as much as a real diff.
         noise = {name: torch.randn(t.shape).to(t.dtype) for name, t in form_of(diff).items()}

@@ -147,7 +147,9 @@ def join(
     share_models: Annotated[
         bool,
         typer.Option(
-            "--share-models", help="Allow other members to get models trained on your data alone."
+            "--share-models",
+            help="Allow models trained on your data alone to go to other members or, with secure "
+            "aggregation, unmasked to the coordinator.",
         ),
     ] = False,
     max_samples: Annotated[
@@ -167,6 +169,20 @@ def join(
     max_total_epsilon: Annotated[
         float | None,
         typer.Option(metavar="E", help="The same for the sum of all private runs on this data."),
+    ] = None,
+    require_secure_aggregation: Annotated[
+        bool,
+        typer.Option(
+            "--require-secure-aggregation", help="Refuse a run whose coordinator reads each diff."
+        ),
+    ] = False,
+    peers: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Mask only with the members that it lists, each by its line from `fedgant key`. "
+            "It implies --require-secure-aggregation.",
+        ),
     ] = None,
     withhold_scores: Annotated[
         bool,
@@ -211,6 +227,8 @@ def join(
             max_epsilon=max_epsilon,
             require_epsilon=require_epsilon,
             max_total_epsilon=max_total_epsilon,
+            require_secure_aggregation=require_secure_aggregation,
+            peers=peers,
             withhold_scores=withhold_scores,
             model=model,
             epochs=epochs,
@@ -228,4 +246,19 @@ def join(
         join_run(replace(options, on_results=present_to_client))
 
 
-COMMANDS = (init, run, serve, join)
+def key(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The name that this site joins as.")],
+) -> None:
+    """Print this site's line for the members' --peers file."""
+    with as_command():
+        from fedgant.client.masking.peers import key_path, line_for, make_site_key
+
+        print(line_for(name, make_site_key(name)))
+        typer.echo(
+            "Give that line to the other members yourself, and not through the coordinator. Its "
+            f"private key is {key_path(name)}",
+            err=True,
+        )
+
+
+COMMANDS = (init, run, serve, join, key)

@@ -14,13 +14,26 @@ def as_argument(path: Path) -> str:
 
 
 def join_choices(settings: Settings | None) -> str:
-    """What a client may add to its join line, if the run leaves the evidence to each."""
-    if not settings or settings.scoring.evidence != "any" or settings.data.name != "custom":
+    """What a client may add to its join line, and what that line allows beyond the obvious."""
+    if not settings or settings.data.name != "custom":
         return ""
-    return (
-        "A client that may share a few images adds --share-samples. One that may not even send a "
-        "private summary adds --max-epsilon 0. The choice is fixed once it has joined."
-    )
+    sentences = []
+    if settings.scoring.evidence == "any":
+        sentences.append(
+            "A client that may share a few images adds --share-samples. One that may not even send "
+            "a private summary adds --max-epsilon 0. The choice is fixed once it has joined."
+        )
+    if _has_unmasked_audition(settings):
+        sentences.append(
+            "--share-models lets the coordinator read a model trained on that client's data "
+            "alone, which the scores need. Secure aggregation hides only the rounds' diffs."
+        )
+    return " ".join(sentences)
+
+
+def _has_unmasked_audition(settings: Settings) -> bool:
+    privacy = settings.privacy
+    return privacy.secure_aggregation and settings.scoring.has_auditions and not privacy.epsilon
 
 
 def join_line(target: str, settings: Settings | None, data_root: Path | None = None) -> str:
@@ -42,7 +55,9 @@ def join_line(target: str, settings: Settings | None, data_root: Path | None = N
         words += ["--share-samples"]
     if is_own and settings.scoring.evidence == "private":
         words += ["--max-epsilon", str(settings.scoring.epsilon)]
-    if is_own and settings.scoring.retrains:
+    if settings.privacy.secure_aggregation:
+        words += ["--require-secure-aggregation"]
+    if is_own and (settings.scoring.retrains or _has_unmasked_audition(settings)):
         words += ["--share-models"]
     if is_own and not data.train and settings.needs_validation:
         words += ["--validation", "HELD_OUT"]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from fedgant.common.config.settings import Settings
+from fedgant.common.limits import MAX_MASKING_CLIENTS, MIN_SUMMED
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Conflict:
     with_epsilon: str = ""
     with_masks: str = ""
 
+
+_TOO_FEW = "a sum of two diffs would show each client the other's"
 
 CONFLICTS = (
     Conflict(
@@ -77,6 +80,33 @@ CONFLICTS = (
         lambda settings: settings.scoring.local_model == "last-round",
         "use audition",
         with_masks="last-round needs each client's own diff",
+    ),
+    Conflict(
+        "federation.clients",
+        lambda settings: settings.federation.clients < MIN_SUMMED,
+        f"have {MIN_SUMMED} or more",
+        with_masks=_TOO_FEW,
+    ),
+    Conflict(
+        "federation.per_round",
+        lambda settings: settings.federation.picks < MIN_SUMMED <= settings.federation.clients,
+        f"pick {MIN_SUMMED} or more",
+        with_masks=_TOO_FEW,
+    ),
+    Conflict(
+        "federation.per_round",
+        lambda settings: settings.federation.picks > MAX_MASKING_CLIENTS,
+        f"pick {MAX_MASKING_CLIENTS} or fewer",
+        with_masks="each client of a round masks with every other, which takes too long in a crowd",
+    ),
+    Conflict(
+        "federation.quorum",
+        lambda settings: (
+            (quorum := settings.federation.quorum)
+            and quorum < max(MIN_SUMMED, settings.federation.picks // 2 + 1)
+        ),
+        "raise it, or leave it out",
+        with_masks=f"a sum needs {MIN_SUMMED} diffs or more, and over half of a round's clients",
     ),
 )
 

@@ -62,7 +62,7 @@ def check_health(
     if growth < _BLOWN_UP:
         return
     losses = [loss for diff in round_.diffs.values() for loss in diff.epoch_losses[-1:]]
-    loss = max(test_loss, median_low(losses or [0]))
+    loss = max(test_loss, median_low(losses or [round_.train_loss or 0]))
     if loss > _EXPLODED_ABOVE * guessing:
         symptom = f"the loss is {loss:.3g}, where guessing gives {guessing:.3g}"
         raise DivergedError(round_.number, symptom)

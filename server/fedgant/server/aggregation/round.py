@@ -4,6 +4,7 @@ This blocks, so the coordinator runs it off the event loop.
 """
 
 from collections.abc import Set
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -31,6 +32,7 @@ from fedgant.common.tensors.state_dicts import (
 )
 from fedgant.server.aggregation.aggregators import aggregate
 from fedgant.server.aggregation.divergence import DivergedError, check_health, probe_images
+from fedgant.server.aggregation.masked_sum import MaskedSum
 from fedgant.server.aggregation.publishing import publish
 from fedgant.server.aggregation.running_sum import RunningSum
 from fedgant.server.aggregation.scaffold import Corrections
@@ -64,6 +66,7 @@ class RoundCloser:
         self.corrections = Corrections(blobs, trained_parameters(classifier.model, frozen))
         sent = without(weights_of(classifier.model), frozen)
         self.running_sum = RunningSum(blobs, sent, self._parameters)
+        self.masked_sum = MaskedSum(blobs, sent, self._parameters)
         self._inspector = Inspector(blobs, classifier.model)
         self._initial_norm: float | None = None
         self._tested: Tensor | None = None
@@ -73,7 +76,15 @@ class RoundCloser:
 
     def close(self, state: State, round_: Round) -> RoundClosed:
         """Stores the round's new global model, and gives the event that names it."""
-        model, moments, step_sketch = self._next_model(state, round_)
+        base = self._load(round_.base_model)
+        step: Tensors
+        if round_.masking:
+            step, means = self.masked_sum.step(state, round_)
+            round_ = replace(round_, train_loss=means.loss, client_accuracy=means.accuracy)
+        else:
+            step = self._step(state, round_, base)
+        model, moments, step_sketch = self._next_model(state, round_, base, step)
+        del base, step
         try:
             test = partial(self._test_and_check, state, round_, model)
             stored, (evaluation, logits) = self._blobs.put_beside(stream(model), test)
@@ -87,7 +98,7 @@ class RoundCloser:
             publication = publish(self._blobs, state, model, self._parameters)
         inspections: dict[str, Inspection] = {}
         sketches = None
-        if state.settings.scoring.enabled:
+        if state.settings.scoring.enabled and not round_.masking:
             inspections, sketches = self._inspector.inspect_round(
                 state, round_, self.corrections.of, step_sketch
             )
@@ -99,12 +110,14 @@ class RoundCloser:
             server_state=server_state,
             publication=publication,
             corrected=self.corrections.store_corrected(state, round_),
+            train_loss=round_.train_loss,
+            client_accuracy=round_.client_accuracy,
         )
 
-    def _next_model(self, state: State, round_: Round) -> tuple[Tensors, Tensors, Tensors]:
+    def _next_model(
+        self, state: State, round_: Round, base: dict[str, Tensor], step: Tensors
+    ) -> tuple[Tensors, Tensors, Tensors]:
         """The new global model, the optimizer's moments, and a sketch of a step that they hide."""
-        base = self._load(round_.base_model)
-        step = self._step(state, round_, base)
         self.corrections.add_to(step, state, round_)
         step_sketch: Tensors = {}
         if self._optimizer.is_adaptive:

@@ -38,6 +38,8 @@ class RunningSum:
         round_ = state.open_round
         if not (round_ and round_.diffs and state.settings.federation.aggregator == "mean"):
             return False
+        if round_.masking:
+            return False
         return round_.number != self._number or any(self._due(round_))
 
     def grow(self, state: State) -> None:

@@ -6,6 +6,7 @@ have been the same in every release.
 
 from collections.abc import Iterator
 
+from fedgant.common.limits import MIN_SUMMED
 from fedgant.common.text import listed
 from fedgant.server.aggregation.class_weights import balanced_weights
 from fedgant.server.audit.differences import differences
@@ -69,11 +70,18 @@ def _broken_rule(state: State, event: Event) -> str | None:
         case events.StandInsPicked():
             if not round_ or not {*event.picked} <= state.clients.keys() - {*round_.picked}:
                 return f"{listed(event.picked)} cannot have stood in for round {number}"
-            if len(round_.diffs) + len(event.picked) > federation.diffs_needed:
+            if round_.masking and round_.masking.stage != "keys":
+                return f"round {number} takes stand-ins after its roster is fixed"
+            needed = max(federation.diffs_needed, MIN_SUMMED if round_.masking else 0)
+            if len(round_.answered) + len(event.picked) > needed:
                 return f"round {number} takes more stand-ins than its quorum needs"
         case events.DiffAccepted() if event.round != AUDITION:
             if not (round_ and event.round == number and round_.awaits(event.name)):
                 return f"round {event.round} takes a diff from {event.name} that it did not ask for"
+        case events.RoundSealed() if round_ and round_.masking:
+            least = max(round_.masking.threshold, MIN_SUMMED)
+            if len(round_.diffs) < least:
+                return f"round {number} unmasks a sum of fewer than {least} diffs"
         case events.DiffExcluded():
             enormous = round_ and find_enormous(state, round_)
             if not enormous or enormous.name != event.name:

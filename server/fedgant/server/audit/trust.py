@@ -38,7 +38,10 @@ def taken_on_trust(
     if rest := others[_MOST_CLIENTS:]:
         lines.append(f"Why {counted(len(rest), 'more client')} lost credit, as their flags say.")
     lines.append(
-        "That the joint model was made from the diffs, and that each credited diff passed the "
+        "That the joint model was made from the diffs, and that each credited diff was real work. "
+        "They were masked, so nobody could check that."
+        if state.settings.privacy.secure_aggregation
+        else "That the joint model was made from the diffs, and that each credited diff passed the "
         "checks for faked work. The diffs are not kept."
     )
     if state.total_rounds < state.settings.federation.rounds:

@@ -20,7 +20,9 @@ from fedgant.server.logic.events import Inspection
 from fedgant.server.logic.state import State
 
 Check = Literal["zero", "resent", "copy", "noise"]
-Exemption = Literal["not-measured", "one-batch", "small-head", "adamw", "sparse", "private"]
+Exemption = Literal[
+    "not-measured", "one-batch", "small-head", "adamw", "sparse", "private", "masked"
+]
 _Outcome = Literal["credited", "missing", "zero", "copy", "noise"]
 
 MIN_NOVELTY = 1e-4
@@ -90,6 +92,7 @@ class _ClientRules:
     has_sparse_diffs: bool
     is_private: bool
     """The terms require noise, which hides a pattern and makes any copy look new."""
+    is_masked: bool
 
     @classmethod
     def of(cls, state: State, name: str) -> "_ClientRules":
@@ -105,10 +108,13 @@ class _ClientRules:
             and (may_be_a_head or has_one_batch or plan.training.scaffold),
             state.settings.compression.diffs == "sparse",
             bool(plan.privacy.epsilon),
+            plan.privacy.secure_aggregation,
         )
 
     def exemptions(self, inspection: Inspection | None) -> dict[Check, Exemption]:
         """The checks that do not apply to one diff, each with the reason."""
+        if self.is_masked:
+            return dict.fromkeys(get_args(Check), "masked")
         if self.is_private:
             return {"copy": "private", "noise": "private"}
         exempt: dict[Check, Exemption] = {}
@@ -214,7 +220,7 @@ def _outcomes(state: State, name: str) -> Iterator[tuple[int, _Outcome]]:
         exempt = rules.exemptions(found)
         is_audition = audition and "resent" not in exempt and diff.file == audition.file
         is_mixed = found and "copy" not in exempt and found.novelty < MIN_NOVELTY
-        if diff.norm == 0:
+        if diff.norm == 0 and "zero" not in exempt:
             yield round_.number, "zero"
         elif diff.file in sent or is_audition or is_mixed:
             yield round_.number, "copy"

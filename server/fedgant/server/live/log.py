@@ -8,10 +8,12 @@ from typing import assert_never
 
 from fedgant.common import logs
 from fedgant.common.text import counted, format_duration, listed
+from fedgant.server.aggregation.masked_sum import plain_weights
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.logic import events
 from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.early_stopping import watches_the_metric
+from fedgant.server.logic.masking import DUTIES
 from fedgant.server.logic.members import notes_on_owners
 from fedgant.server.logic.outliers import oversized
 from fedgant.server.logic.state import State
@@ -140,6 +142,15 @@ def _describe(event: events.Event, before: State, after: State) -> str:
                 f"The class weights are {listed(f'{name} {w:.3g}' for name, w in weights)}"
                 f"{lacking and f', without the class counts of {lacking}'}"
             )
+        case events.DiffAccepted(diff=diff) if event.round and after.rounds[-1].masking:
+            return f"Masked diff accepted: {counted(diff.size, 'byte')}"
+        case (
+            events.MaskingAnswered()
+            | events.RosterFixed()
+            | events.MaskingAdvanced()
+            | events.UnmaskingDeclined()
+        ):
+            return _describe_masking(event, after)
         case events.DiffAccepted(diff=diff):
             return (
                 f"{'Diff' if event.round else 'Audition'} accepted: {counted(diff.size, 'byte')}, "
@@ -219,6 +230,23 @@ def _describe(event: events.Event, before: State, after: State) -> str:
         case events.RunFailed():
             return f"The run has failed. {event.reason}"
     assert_never(event)
+
+
+def _describe_masking(event: events.MaskingEvent, after: State) -> str:
+    round_ = after.rounds[-1]
+    assert round_.masking
+    stage = round_.masking.stage
+    match event:
+        case events.MaskingAnswered():
+            return f"{'Shares for unmasking' if stage == 'unmasking' else stage.title()} accepted"
+        case events.UnmaskingDeclined():
+            return f"Its diff counts, but it does not help to unmask, because {event.reason}"
+        case events.RosterFixed(weights=weights):
+            plain = plain_weights(after, [*weights])
+            capped = listed(name for name in weights if weights[name] < plain[name])
+            less = capped and f". So that no diff stands out of the sum, it weighs {capped} less"
+            return f"The roster is {listed(weights)}, and its threshold is {event.threshold}{less}"
+    return f"Asking {listed(filter(round_.awaits, round_.picked))} to {DUTIES[stage]}"
 
 
 def _describe_bundle_step(before: State, after: State) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 from functools import cached_property
 
+from fedgant.common.limits import MIN_SUMMED
 from fedgant.server.logic.state import State
 
 
@@ -56,11 +57,12 @@ class Attendance:
 
     def quorum(self, state: State) -> int:
         federation = state.settings.federation
-        quorum = federation.quorum_among(self.seats_left(state))
+        least = MIN_SUMMED if state.settings.privacy.secure_aggregation else 1
+        quorum = max(federation.quorum_among(self.seats_left(state)), least)
         if federation.quorum or not state.rounds:
             return quorum
         # A round waits for no empty seat, so one that is kept for a newcomer must not fail it.
-        return min(quorum, max(self.members(state), 1))
+        return min(quorum, max(self.members(state), least))
 
     def is_given_up(self, state: State, name: str) -> bool:
         """Whether to stop waiting for a client: it is revoked, or is away and missed its last turn.

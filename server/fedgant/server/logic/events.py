@@ -32,7 +32,8 @@ class Diff(Record):
     base_accuracy: float | None
     """A run that protects its clients' diffs has neither of these two."""
     base_norm: float | None = None
-    """Of the model that it was trained from. Formats 1 and 2 have none."""
+    """Of the model that it was trained from. Formats 1 and 2 have none, and nor has a masked diff,
+    whose own norm is unknown and given as 0."""
 
 
 class Inspection(Record):
@@ -196,6 +197,43 @@ class StandInsPicked(Record):
     at: float
 
 
+class MaskingAnswered(Record):
+    """A client has answered the open stage of secure aggregation, other than with its diff."""
+
+    kind: Literal["masking-answered"] = "masking-answered"
+    name: str
+    file: str
+    basis: str = ""
+    """With its keys: the hash of what it has trained from."""
+
+
+class RosterFixed(Record):
+    """The clients that have sent keys are to mask with each other. Nobody else can any more."""
+
+    kind: Literal["roster-fixed"] = "roster-fixed"
+    weights: dict[str, float]
+    threshold: int
+    at: float
+
+
+class MaskingAdvanced(Record):
+    """The open stage takes no more answers, and the next one opens."""
+
+    kind: Literal["masking-advanced"] = "masking-advanced"
+    at: float
+
+
+class UnmaskingDeclined(Record):
+    """A client whose masked diff is in the sum does not help to unmask that."""
+
+    kind: Literal["unmasking-declined"] = "unmasking-declined"
+    name: str
+    reason: str
+
+
+MaskingEvent = MaskingAnswered | RosterFixed | MaskingAdvanced | UnmaskingDeclined
+
+
 class RoundSealed(Record):
     """The round takes no more diffs."""
 
@@ -220,6 +258,9 @@ class RoundClosed(Record):
     server_state: dict[str, str] = {}
     """The files of all that the coordinator carries to the next round, by what each holds."""
     publication: Publication | None = None
+    train_loss: float | None = None
+    client_accuracy: float | None = None
+    """With secure aggregation, these two means come with the sum."""
 
 
 class EvaluationOpened(Record):
@@ -382,6 +423,7 @@ Event = Annotated[
     | PushIgnored
     | RoundOpened
     | StandInsPicked
+    | MaskingEvent
     | RoundSealed
     | RoundClosed
     | EvaluationOpened

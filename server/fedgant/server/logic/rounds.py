@@ -6,11 +6,12 @@ from functools import partial
 
 from fedgant.common.seeds import derive_seed
 from fedgant.common.text import counted, format_duration, listed
-from fedgant.server.logic import retraining
+from fedgant.server.logic import masking, retraining
 from fedgant.server.logic.attendance import UNKNOWN, Attendance
 from fedgant.server.logic.early_stopping import failed_round, has_stopped_improving
 from fedgant.server.logic.events import (
     DiffExcluded,
+    DiffRejected,
     EvaluationOpened,
     RoundOpened,
     RoundSealed,
@@ -56,9 +57,11 @@ Step = (
     | Aggregate
     | PoolSums
     | Score
+    | masking.Step
     | retraining.Step
     | EvaluationOpened
     | DiffExcluded
+    | DiffRejected
     | RoundOpened
     | StandInsPicked
     | RoundSealed
@@ -164,6 +167,8 @@ def _while_joining(state: State, now: float, attendance: Attendance) -> Step:
 def _during_round(state: State, round_: Round, now: float, attendance: Attendance) -> Step:
     if round_.stage == "aggregating":
         return Aggregate(round_)
+    if round_.masking and round_.masking.stage != "keys":
+        return masking.after_the_roster(state, round_, now, attendance)
     timeout = state.settings.federation.round_timeout
     silent = {
         name: deadline_from(state, round_.stand_ins.get(name, round_.opened_at), timeout)
@@ -175,23 +180,24 @@ def _during_round(state: State, round_: Round, now: float, attendance: Attendanc
     may_reconnect = now < reconnected_by(state, timeout)
     is_given_up = attendance.is_revoked if may_reconnect else partial(attendance.is_given_up, state)
     likely = [name for name in in_time if not is_given_up(name)]
-    lacking = (quorum := attendance.quorum(state)) - len(round_.diffs)
+    lacking = (quorum := attendance.quorum(state)) - len(round_.answered)
     if stand_ins := _stand_ins(state, round_, lacking - len(likely), attendance):
         return StandInsPicked(picked=stand_ins, at=now)
     if awaited := in_time if lacking > 0 else likely:
-        reason = f"{named(awaited, attendance)} to report in round {round_.number}"
+        duty = masking.DUTIES["keys"] if round_.masking else "report"
+        reason = f"{named(awaited, attendance)} to {duty} in round {round_.number}"
         reason += _refusals(state, awaited.__contains__, attendance)
         return Wait(reason, max(silent[name] for name in awaited))
-    if exclusion := find_enormous(state, round_):
+    if exclusion := masking.find_mismatch(round_) or find_enormous(state, round_):
         return exclusion
     if lacking <= 0:
-        return RoundSealed()
+        return masking.fix_roster(round_, quorum) if round_.masking else RoundSealed()
     causes = [f"{name}: {reason}" for name, reason in sorted(round_.rejections.items())[:5]]
     if silent:
         within = f"federation.round_timeout ({format_duration(timeout)})"
         causes.append(f"{listed(silent)}: nothing within {within}")
     heading = (
-        f"Round {round_.number} has {counted(len(round_.diffs), 'usable diff')}, and its quorum "
+        f"Round {round_.number} has {counted(len(round_.answered), 'usable diff')}, and its quorum "
         f"is {quorum}."
     )
     return failed_round(state, "\n  ".join([heading, *causes]))

@@ -1,7 +1,7 @@
 """The state of a run, which is its events folded together by `transitions.apply`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from fedgant.common.config.settings import Settings
@@ -12,6 +12,7 @@ from fedgant.common.names import natural_order
 from fedgant.common.plan import Choice, Plan
 from fedgant.server.logic import events
 from fedgant.server.logic.events import Diff, Inspection, Record, StoredSums
+from fedgant.server.logic.masking_state import Masking
 from fedgant.server.logic.members import Member, members_of
 from fedgant.server.logic.retraining_state import Bundle, Retraining
 
@@ -128,10 +129,22 @@ class Round:
     model: str = ""
     """The one that it made."""
     tests: SiteTests | None = None
+    masking: Masking | None = None
+    """With secure aggregation. The next two are then known only as these means."""
+    train_loss: float | None = None
+    client_accuracy: float | None = None
+
+    @property
+    def answered(self) -> Collection[str]:
+        """The clients whose diffs count or, under masks, whose answers to the open stage do."""
+        if not self.masking or self.masking.stage == "diff":
+            return self.diffs
+        return self.masking.files(self.masking.stage).keys() - self.rejections.keys()
 
     def awaits(self, name: str) -> bool:
-        answered = name in self.diffs or name in self.rejections
-        return self.stage == "training" and not answered and name in self.picked
+        if self.stage != "training" or name in self.rejections or name not in self.picked:
+            return False
+        return self.masking.awaits(name, self.diffs) if self.masking else name not in self.diffs
 
     def local_change(self, name: str) -> str:
         """The file that turns the base model into the one that this client trained."""
@@ -329,6 +342,8 @@ class State:
         return {name: sums for tests in evaluations if tests for name, sums in tests.sums.items()}
 
     def train_loss(self, round_: Round) -> float | None:
+        if round_.masking:
+            return round_.train_loss
         losses = {name: diff.epoch_losses for name, diff in round_.diffs.items()}
         return self._mean({name: each[-1] for name, each in losses.items() if each})
 
@@ -344,6 +359,8 @@ class State:
         }
 
     def client_accuracy(self, round_: Round) -> float | None:
+        if round_.masking:
+            return round_.client_accuracy
         return self._mean(self.base_accuracies(round_))
 
     def _mean(self, figures: Mapping[str, float]) -> float | None:

@@ -1,7 +1,7 @@
 """Which stored files a run still needs, and which clients could replace one."""
 
 from fedgant.server.logic.retraining_state import Bundle
-from fedgant.server.logic.state import REMEMBERED_ROUNDS, State, best_round
+from fedgant.server.logic.state import REMEMBERED_ROUNDS, Round, State, best_round
 
 
 def files_needed(state: State) -> set[str]:
@@ -16,13 +16,14 @@ def files_needed(state: State) -> set[str]:
     if state.published:
         files |= {state.published, *(publication.changes for publication in state.publications)}
     if state.open_round:
-        files |= {diff.file for diff in state.open_round.diffs.values()}
+        files |= files_of_round(state.open_round)
     if state.settings.scoring.enabled:
         clients = state.clients.values()
         files |= {client.audition.file for client in clients if client.audition}
         files |= {client.evidence for client in clients if client.evidence}
         for name, round_ in state.last_reports().items():
-            files |= {round_.base_model, round_.local_change(name)}
+            if not round_.masking:
+                files |= {round_.base_model, round_.local_change(name)}
         remembered = [*state.rounds[-REMEMBERED_ROUNDS:], *state.last_reports().values()]
         files |= {round_.sketches for round_ in remembered if round_.sketches}
     files |= {file for client in state.clients.values() for file in client.solos.values()}
@@ -32,6 +33,12 @@ def files_needed(state: State) -> set[str]:
 def files_kept_by_purge(state: State) -> set[str]:
     """Enough to verify a finished run, and to serve its results to a client that lacks them."""
     return {state.charter.initial_model, state.final_model}
+
+
+def files_of_round(round_: Round) -> set[str]:
+    """What its clients have sent."""
+    stages = round_.masking.answers.values() if round_.masking else ()
+    return {diff.file for diff in round_.diffs.values()}.union(*(s.values() for s in stages))
 
 
 def _bundles(state: State) -> list[Bundle]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from fedgant.common.masking.rules import STAGES
 from fedgant.server.logic.events import AUDITION
 from fedgant.server.logic.retraining_state import Bundle
 from fedgant.server.logic.state import State
@@ -37,6 +38,7 @@ class Task:
     counted_round: int = 0
     best_counted_round: int = 0
     corrected: bool = False
+    masking_stage: str = ""
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,8 @@ def task_for(state: State, name: str) -> Task:
         return replace(task, slots=bundle.slots_of(name))
     if (round_ := state.open_round) and round_.awaits(name):
         task = Task("TRAIN", round_.number, state.model, _exclusion(state, name), weights)
-        task = replace(task, corrected=name in state.variates)
+        stage = round_.masking.stage if round_.masking else ""
+        task = replace(task, corrected=name in state.variates, masking_stage=stage)
         if state.settings.training.local_layers and state.settings.evaluation.keep == "best":
             task = replace(task, best_counted_round=_counted_round(state, name, state.kept_round))
         return replace(task, counted_round=_counted_round(state, name, state.rounds_done))
@@ -164,11 +167,24 @@ def screen_diff(state: State, name: str, round_number: int, base_model: str) -> 
             verdict = Verdict("STALE", f"it was not picked for round {round_number}")
         elif round_.stage != "training" or state.failure:
             verdict = Verdict("STALE", f"it arrived after round {round_number} had closed")
+        elif round_.masking and not rejection:
+            verdict = screen_masking(state, name, round_number, "diff")
     if not verdict and rejection:
         return Verdict("REJECTED", rejection)
     if not verdict and base_model != state.model:
         return Verdict("REJECTED", "it was trained from another model than this round's")
     return verdict
+
+
+def screen_masking(state: State, name: str, round_number: int, stage: str) -> Verdict | None:
+    """The same for an answer to a stage of secure aggregation."""
+    task = task_for(state, name)
+    if stage and (task.round, task.masking_stage) == (round_number, stage):
+        return None
+    masking = 0 < round_number <= len(state.rounds) and state.rounds[round_number - 1].masking
+    if masking and stage in STAGES and name in masking.files(stage):
+        return DUPLICATE
+    return Verdict("STALE", f"that stage of round {round_number} is not open to it")
 
 
 def screen_evidence(
@@ -237,4 +253,6 @@ def is_unanswered(state: State, name: str, round_number: int) -> bool:
     if round_number > len(state.rounds):
         return False
     round_ = state.rounds[round_number - 1]
+    if round_.masking and round_.masking.stage in ("keys", "shares"):
+        return False
     return name in round_.picked and name not in round_.diffs and name not in round_.rejections

@@ -9,6 +9,7 @@ from typing import assert_never
 from fedgant.common.limits import MOST_CHANGES
 from fedgant.server.logic import events, retraining_state
 from fedgant.server.logic.events import AUDITION, Event
+from fedgant.server.logic.masking_state import Masking
 from fedgant.server.logic.retraining_state import Retraining
 from fedgant.server.logic.state import Charter, Client, Round, SiteTests, State
 from fedgant.server.logic.variates import variates_after
@@ -55,7 +56,18 @@ def apply(state: State, event: Event) -> State:
             return replace(state, ignored={**state.ignored, key: event.reason})
         case events.RoundOpened():
             opened = Round(len(state.rounds) + 1, event.picked, state.model, event.at)
+            if state.settings.privacy.secure_aggregation:
+                opened = replace(opened, masking=Masking())
             return replace(state, rounds=(*state.rounds, opened))
+        case (
+            events.MaskingAnswered()
+            | events.RosterFixed()
+            | events.MaskingAdvanced()
+            | events.UnmaskingDeclined()
+        ):
+            if not (masking := state.rounds[-1].masking):
+                raise ValueError("an event of secure aggregation comes in a run without it")
+            return _with_round(state, replace(state.rounds[-1], masking=masking.after(event)))
         case events.StandInsPicked():
             picked = tuple(sorted((*state.rounds[-1].picked, *event.picked)))
             stand_ins = {**state.rounds[-1].stand_ins, **dict.fromkeys(event.picked, event.at)}
@@ -73,6 +85,8 @@ def apply(state: State, event: Event) -> State:
                 sketches=event.sketches,
                 corrected=event.corrected,
                 model=event.model,
+                train_loss=event.train_loss,
+                client_accuracy=event.client_accuracy,
             )
             state = replace(state, model=event.model, server_state=event.server_state)
             if event.publication:
@@ -146,6 +160,16 @@ def _start(state: State, now: float) -> State:
     if round_ := state.open_round:
         rejections = {} if state.failure else round_.rejections
         stand_ins = dict.fromkeys(round_.stand_ins, now)
+        if masking := round_.masking:
+            declined = {} if state.failure else masking.declined
+            round_ = replace(round_, masking=replace(masking, opened_at=now, declined=declined))
+            # Whoever an earlier stage left out is not asked again, so its reason still holds.
+            retried = replace(round_, rejections={})
+            rejections = {
+                name: reason
+                for name, reason in round_.rejections.items()
+                if name in rejections or not retried.awaits(name)
+            }
         state = _with_round(
             state, replace(round_, opened_at=now, stand_ins=stand_ins, rejections=rejections)
         )
@@ -161,6 +185,8 @@ def _move_deadlines(state: State, event: events.DeadlinesMoved) -> State:
     if round_ := state.open_round:
         stand_ins = {name: at + by for name, at in round_.stand_ins.items()}
         moved = replace(round_, opened_at=round_.opened_at + by, stand_ins=stand_ins)
+        if masking := round_.masking:
+            moved = replace(moved, masking=replace(masking, opened_at=masking.opened_at + by))
         state = _with_round(state, moved)
     if tests := state.open_tests:
         state = _with_tests(state, replace(tests, opened_at=tests.opened_at + by))

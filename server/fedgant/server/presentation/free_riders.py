@@ -13,6 +13,7 @@ _REASONS = {
     "not-measured": "the model had almost stopped changing, or has no layer that suits the check",
     "one-batch": "honest work on only one batch of images repeats itself too",
     "small-head": "the trained part of the model is so small that honest work looks like noise",
+    "masked": "secure aggregation lets nobody read a single diff, so taking part earns the credit",
     "adamw": "the AdamW optimizer can make honest work look like noise",
     "sparse": "sparse compression rounds so coarsely that honest work and a copy look alike",
     "private": "differential privacy requires noise in every diff",

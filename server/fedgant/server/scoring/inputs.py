@@ -55,7 +55,7 @@ def client_files(state: State, blobs: Blobs) -> list[ClientFiles]:
                     evidence_of(client),
                     partial(local_model, state.charter.initial_model, client.audition.file),
                     partial(local_model, last.base_model, last.local_change(name))
-                    if last
+                    if last and not last.masking
                     else None,
                     client.sample_groups,
                 )

@@ -9,7 +9,7 @@ from fedgant.server.live.ledger import Ledger
 from fedgant.server.live.log import RunLog
 from fedgant.server.live.status_feed import StatusFeed
 from fedgant.server.logic.events import BundleDropped, DeadlinesMoved
-from fedgant.server.logic.stored_files import bundle_with, holders_of
+from fedgant.server.logic.stored_files import bundle_with, files_of_round, holders_of
 from fedgant.server.logic.tasks import ACCEPTED, Verdict
 from fedgant.server.service.submissions import Upload, Uploads
 from fedgant.server.storage.blobs import DamagedFileError
@@ -115,7 +115,7 @@ class Restorer:
         if digest == state.charter.initial_model:
             return "Run the command again, which builds that model anew."
         advice = "Restore it from a backup, and run the command again."
-        diffs = state.open_round.diffs.values() if state.open_round else ()
-        if state.rounds_done and digest in (*(d.file for d in diffs), *state.server_state.values()):
+        files = files_of_round(state.open_round) if state.open_round else ()
+        if state.rounds_done and digest in (*files, *state.server_state.values()):
             return f"{advice} Or first end the run without this round, by `fedgant stop --now`."
         return advice

@@ -22,6 +22,7 @@ from fedgant.server.logic.refusal import RefusalError, RefusalKind
 from fedgant.server.logic.tasks import Task, Verdict, is_unscored, owes_audition
 from fedgant.server.logic.terms import terms_of
 from fedgant.server.service.downloads import Downloads
+from fedgant.server.service.masking import MaskingRelay
 from fedgant.server.service.restoration import Restorer
 from fedgant.server.service.sessions import Sessions, hash_ticket
 from fedgant.server.service.status_streams import StatusStreams
@@ -49,6 +50,7 @@ class Servicer(CoordinatorServicer):
         self._ledger = ledger
         self._sessions = Sessions(ledger)
         self._submissions = submissions
+        self._masking = MaskingRelay(ledger)
         self._status = status
         self._streams = StatusStreams(status)
         self._downloads = downloads
@@ -135,6 +137,18 @@ class Servicer(CoordinatorServicer):
             upload=Upload(header.size, _pieces(request_iterator)),
         )
         return pb.PushDiffResponse(verdict=_verdict(await self._submissions.push_diff(name, push)))
+
+    async def GetMasking(
+        self, request: pb.GetMaskingRequest, context: Context
+    ) -> pb.GetMaskingResponse:
+        return self._masking.question(self._identify(request.ticket), request.round, request.stage)
+
+    async def SubmitMasking(
+        self, request: pb.SubmitMaskingRequest, context: Context
+    ) -> pb.SubmitMaskingResponse:
+        name = self._identify(request.ticket)
+        verdict = await self._masking.take(name, request.round, request.stage, request.answer)
+        return pb.SubmitMaskingResponse(verdict=_verdict(verdict))
 
     async def SubmitHistogram(
         self, request: pb.SubmitHistogramRequest, context: Context

@@ -101,11 +101,12 @@ class Submissions:
     An upload is screened before it is read and after each wait, since the run moves on.
     """
 
-    def __init__(self, ledger: Ledger, diff_layout: Layout) -> None:
+    def __init__(self, ledger: Ledger, diff_layout: Layout, masked_layout: Layout) -> None:
         self._ledger = ledger
         self._blobs = blobs = ledger.folder.blobs
         self._plan = ledger.state.charter.plan
         self._diff_layout = diff_layout
+        self._masked_layout = masked_layout
         self._uploads = Uploads()
         self._measuring = asyncio.Lock()
         """Lets one diff be measured at a time, since all of it is then in memory."""
@@ -124,12 +125,18 @@ class Submissions:
         return verdict
 
     async def _take_diff(self, name: str, push: Push) -> Verdict:
+        is_masked = self._plan.privacy.secure_aggregation and push.round != AUDITION
+        layout = self._masked_layout if is_masked else self._diff_layout
+
         def screen() -> Verdict | None:
             return screen_diff(self._ledger.state, name, push.round, push.base_model)
 
         def measure(file: Incoming) -> tuple[float, float | None]:
             file.end()
-            norm = validation.check_diff(file.path, self._diff_layout)
+            if is_masked:
+                layout.read(file.path)
+                return 0, None
+            norm = validation.check_diff(file.path, layout)
             try:
                 return norm, self._norm_of(push.base_model)
             except (DamagedFileError, FileNotFoundError):
@@ -145,11 +152,11 @@ class Submissions:
 
         if verdict := screen():
             return verdict
-        if has_figures := not self._plan.privacy.epsilon:
+        if has_figures := not (self._plan.privacy.epsilon or is_masked):
             validation.check_metrics(push.epoch_losses, push.base_accuracy)
         else:
             validation.check_not_withheld(push.upload.size)
-        self._diff_layout.check_size(push.upload.size)
+        layout.check_size(push.upload.size)
         with self._blobs.incoming(reuse=True) as file:
             await self._uploads.receive(name, "diff", push.upload, file)
             async with self._measuring:

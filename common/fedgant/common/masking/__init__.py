@@ -1,0 +1,1 @@
+"""Secure aggregation's arithmetic and cryptography. docs/secure-aggregation.md has the protocol."""
