@@ -19,6 +19,7 @@ from fedgant.client import connection as connection_module
 from fedgant.client.client_pool import ClientPool
 from fedgant.client.connection import Connection, SharedChannel
 from fedgant.client.options import ClientOptions
+from fedgant.client.sent_log import SentLog
 from fedgant.common.data import partitions
 from fedgant.common.errors import FedgantError
 from fedgant.common.wire.channel import Destination
@@ -98,7 +99,9 @@ def test_clients_in_a_pool_train_what_they_would_alone():
 def test_a_client_that_ends_is_gone_at_once_and_leaves_the_shared_channel_open():
     with coordinator(base=SHARDS) as served, ThreadPoolExecutor(1) as threads:
         shared = SharedChannel(destination := Destination(served.address))
-        leaving, staying = (Connection(destination, 5, shared) for _ in "ab")
+        leaving, staying = (
+            Connection(destination, 5, SentLog(destination, None), shared) for _ in "ab"
+        )
         for connection in leaving, staying:
             connection.join(connection.get_plan().plan.run_id, None, None)
         waiting = leaving.next_task(pb.Task()).task
@@ -136,7 +139,8 @@ def test_the_longer_heartbeat_of_a_runs_own_crowd_does_not_count_as_silence(monk
 def test_a_heartbeat_sleeps_until_it_is_answered(monkeypatch):
     monkeypatch.setattr(sessions, "HEARTBEAT_SECONDS", 1000)
     with coordinator() as served, ThreadPoolExecutor(1) as threads:
-        connection = Connection(Destination(served.address), 5)
+        destination = Destination(served.address)
+        connection = Connection(destination, 5, SentLog(destination, None))
         connection.ticket = served.seat("a").ticket
         status = Path(f"/proc/self/task/{threads.submit(threading.get_native_id).result()}/status")
         heartbeat = threads.submit(connection.next_task, connection.next_task(pb.Task()).task)

@@ -16,6 +16,7 @@ import grpc
 from zlib_ng import zlib_ng
 
 from fedgant.client.retries import Retrier, SupersededError
+from fedgant.client.sent_log import Hashed, SentLog
 from fedgant.client.state_folder import Outgoing
 from fedgant.client.validation import InvalidResponseError, read_plan
 from fedgant.common import logs
@@ -64,12 +65,17 @@ class Connection:
     """A client's calls to the coordinator, each retried through outages."""
 
     def __init__(
-        self, coordinator: Destination, wait: float, shared: SharedChannel | None = None
+        self,
+        coordinator: Destination,
+        wait: float,
+        log: SentLog,
+        shared: SharedChannel | None = None,
     ) -> None:
         """A `shared` channel is left for its owner to close."""
         self._is_shared = shared is not None
         shared = shared or SharedChannel(coordinator)
-        self._channel, self._turn = coordinator.with_token(shared.channel), shared.turn
+        self._channel = grpc.intercept_channel(coordinator.with_token(shared.channel), log)
+        self.log, self._turn = log, shared.turn
         self._stub = CoordinatorStub(self._channel)
         self._pull = chunks.pull_model_call(self._channel)
         self._push = chunks.push_diff_call(self._channel)
@@ -85,6 +91,9 @@ class Connection:
             self._channel.close()
         elif self._heartbeat:
             self._heartbeat.cancel()
+        # An error here would hide the one that the client is ending with.
+        with contextlib.suppress(FedgantError, OSError):
+            self.log.count_routine()
 
     def get_plan(self) -> Offer:
         request = pb.GetPlanRequest()
@@ -222,7 +231,8 @@ class Connection:
             if next(attempts):
                 outgoing.check()
                 size = chunks.CHUNK_BYTES
-            return self._push(chunks.push_requests(header, outgoing.diff, size))
+            requests = chunks.push_requests(header, outgoing.diff, size)
+            return self._push(Hashed(requests, outgoing.sha256))
 
         return self._retrier.call(attempt).verdict
 
@@ -289,7 +299,7 @@ class Connection:
         header = pb.SubmitRetrainingRequest.Header(ticket=self.ticket, size=size, task=task)
         with outgoing.diff.open("rb") as file:
             call, request = self._stub.SubmitRetraining, pb.SubmitRetrainingRequest
-            return self._upload(call, request, header, file, outgoing.check)
+            return self._upload(call, request, header, file, outgoing)
 
     def _upload(
         self,
@@ -297,7 +307,7 @@ class Connection:
         request: Callable[..., object],
         header: object,
         content: bytes | BinaryIO,
-        check: Callable[[], None] = lambda: None,
+        outgoing: Outgoing | None = None,
     ) -> pb.Verdict:
         """Sends a header and then a file's chunks, from the start at each attempt."""
 
@@ -308,8 +318,10 @@ class Connection:
             yield from (request(chunk=chunk) for chunk in chunks.split(file))
 
         def attempt() -> Any:
-            check()
-            return call(parts())
+            if not outgoing:
+                return call(parts())
+            outgoing.check()
+            return call(Hashed(parts(), outgoing.sha256))
 
         verdict: pb.Verdict = self._retrier.call(attempt).verdict
         return verdict

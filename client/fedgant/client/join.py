@@ -18,6 +18,7 @@ from fedgant.client.participant import Participant
 from fedgant.client.privacy_record import RunBudget
 from fedgant.client.private_tests import PrivateTests
 from fedgant.client.resending import Resender
+from fedgant.client.sent_log import SentLog
 from fedgant.client.shared_model import SharedModel
 from fedgant.client.state_folder import StateFolder, default_state_path
 from fedgant.client.training.loop import warn_about_precision
@@ -49,16 +50,18 @@ def join(options: ClientOptions, shared: SharedModel | None = None) -> Path:
             own.require_data(data)
     check_device(options.device)
     peers = read_peers(options.peers, options.name) if options.peers else None
+    sent = SentLog(options.coordinator, options.state)
     # In a context of its own, since it stamps its lines once it has a name.
     with (
         logs.sent_to(*logs.current().handlers),
-        closing(Connection(options.coordinator, options.wait, shared.channel)) as connection,
+        closing(Connection(options.coordinator, options.wait, sent, shared.channel)) as connection,
     ):
         shared.stopping.add_done_callback(lambda _: connection.close())
         try:
             return _take_part(connection, _get_offer(connection, options), options, shared, peers)
         except consent.TermsRefusedError as refusal:
             connection.refuse_terms(options.name, refusal.setting)
+            _say_where_the_log_is(sent)
             raise
         except RuntimeError as error:
             if not is_out_of_memory(error):
@@ -69,6 +72,10 @@ def join(options: ClientOptions, shared: SharedModel | None = None) -> Path:
                 "client keeps its seat and its credit. If no GPU is large enough, a new run needs "
                 "a lower training.batch_size."
             ) from None
+
+
+def _say_where_the_log_is(log: SentLog) -> None:
+    _logger.info(f"All that this client sends is listed in {log.path}")
 
 
 def _named(options: ClientOptions) -> ClientOptions:
@@ -114,7 +121,9 @@ def _take_part(
 
         def claim(path: Path) -> StateFolder:
             unclaimed = StateFolder(path, plan.run_id, options.keeps_copies)
-            return stack.enter_context(unclaimed.claimed())
+            claimed = stack.enter_context(unclaimed.claimed())
+            connection.log.go_on_in(path)
+            return claimed
 
         folder, path = None, options.state
         if invite := options.coordinator.invite:
@@ -127,6 +136,7 @@ def _take_part(
             _logger.info(line)
         if choice:
             _logger.info(consent.other_choices(whole_plan, choice))
+        _say_where_the_log_is(connection.log)
         budget = None
         if plan.privacy.epsilon and isinstance(data, SiteData):
             budget = stack.enter_context(RunBudget.of_site(plan, options, data.sha256))
@@ -142,6 +152,7 @@ def _take_part(
         if not folder:
             path = default_state_path(plan.run_id, seat.name)
             folder = claim(path)
+            _say_where_the_log_is(connection.log)
         images = data.load(seat)
         classifier = shared.classifier(plan, options.device, seat.seat, seat.frozen)
         classes = sum(map(bool, images.histogram(len(plan.images.classes))))

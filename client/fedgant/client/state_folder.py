@@ -26,6 +26,8 @@ from fedgant.common.files import (
 from fedgant.common.names import file_stem
 from fedgant.proto import coordinator_pb2 as pb
 
+DEFAULT_PARENT = Path("fedgant-client")
+
 _NOTE = TypeAdapter(tuple[list[object], str, list[float], float])
 
 
@@ -64,7 +66,7 @@ def _write_over(path: Path, pieces: Iterable[bytes | memoryview]) -> str:
 
 
 def default_run_path(run_id: str) -> Path:
-    return Path("fedgant-client", file_stem(run_id) or "run")
+    return DEFAULT_PARENT / (file_stem(run_id) or "run")
 
 
 def default_state_path(run_id: str, name: str) -> Path:
