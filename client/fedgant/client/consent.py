@@ -10,6 +10,7 @@ from fedgant.common.evaluation.fold_reports import blocks_for
 from fedgant.common.plan import Choice, Plan
 from fedgant.common.privacy.budget import Budget
 from fedgant.common.privacy.gaussian import DELTA
+from fedgant.common.privacy.noisy_counts import EDGES
 from fedgant.common.text import counted, listed
 
 _UNSENT = "Nothing has been sent but this refusal."
@@ -133,11 +134,6 @@ def check_privacy(plan: Plan, options: ClientOptions) -> None:
         raise TermsRefusedError(
             "A private run takes each image's gradient alone, and a training step computes a loss "
             f"of its own for a batch. {_UNSENT} Leave out training_step.",
-            "privacy.epsilon",
-        )
-    if options.validation is not None or plan.holdout or plan.retraining_folds:
-        raise TermsRefusedError(
-            f"A private run cannot take exact tests. {_UNSENT} Leave out --validation.",
             "privacy.epsilon",
         )
 
@@ -324,22 +320,45 @@ def _private_disclosure(plan: Plan, options: ClientOptions, is_late: bool) -> li
         lines.append("  - a noisy model trained on its data alone")
     if plan.epsilon and not is_late:
         lines.append("  - one noisy summary of its images and class counts")
-    elif plan.evidence == "none" and plan.balances_classes and not is_late:
-        lines.append("  - a noisy count of its images in each class, for the class weights")
+    elif plan.evidence == "none" and plan.needs_class_counts and not is_late:
+        lines.append("  - a noisy count of its images in each class, to weigh the classes by")
+    is_testing = bool(plan.holdout) or options.validation is not None
+    seen = ["its tests"] * (plan.privacy.show_class_counts and bool(is_testing or plan.fold_models))
+    seen += ["the models trained on its data alone"] * bool(plan.retraining_folds)
     return [
         *lines,
+        *(_noisy_tests(plan, options, is_late) if is_testing else ()),
+        *(_noisy_retraining(plan) if plan.retraining_folds else ()),
         f"All of that together is differentially private for each image, at epsilon "
         f"{plan.privacy.epsilon:g} and delta {plan.privacy.delta:g}. No image, loss or hash is "
         "sent.",
         *_seen_under_masks(plan, options, is_late),
         "The others can see its name, noisy counts, scores and noise level, and the joint model.",
-        *[_hidden_counts(plan, bool(plan.holdout))] * (not plan.privacy.show_class_counts),
+        *([f"They also get {listed(seen)}, which are noisy too."] if seen else ()),
+        *[_hidden_counts(plan, is_testing)] * (not plan.privacy.show_class_counts),
     ]
+
+
+def _noisy_tests(plan: Plan, options: ClientOptions, is_late: bool) -> Iterator[str]:
+    models = ["its own model"] * (plan.evidence != "none" and not is_late)
+    models += ["each round's model"] * plan.tests_rounds
+    yield "  - noisy counts of its held-out images, by class and by right or wrong answer, and of"
+    yield f"    their patients, for {listed([*models, 'the final model'])}"
+    is_binary = len(plan.images.classes) == 2 and not plan.images.is_multi_label
+    if is_binary and shares_scores(plan, options):
+        yield f"  - for an AUROC, their noisy counts in {len(EDGES) + 1} fixed ranges of score"
+
+
+def _noisy_retraining(plan: Plan) -> Iterator[str]:
+    tested = "held-out images" if plan.retraining_folds == 1 else "images"
+    own = counted(plan.retraining_folds, "noisy model")
+    yield f"  - for retraining, {own} trained on its data alone, and noisy counts of right"
+    yield f"    answers on its {tested}, for up to {plan.fold_models:,} models in each fold"
 
 
 def _hidden_counts(plan: Plan, is_testing: bool) -> str:
     pooled = ["the final model's figures on all held-out images together"] if is_testing else []
-    pooled += ["class weights that are rounded to powers of two"] if plan.balances_classes else []
+    pooled += ["class weights that are rounded to powers of two"] * plan.needs_class_counts
     totals = f" Among three or more members, they get {listed(pooled)}." if pooled else ""
     return (
         "They are not told its class counts, or any figure on its images, as long as the "

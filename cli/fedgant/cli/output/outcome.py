@@ -152,7 +152,7 @@ def _print_weakest_class(tested: Tested) -> None:
         if figures.images and figures.found is not None:
             alarms = figures.false_alarms
             say(
-                f"On {tested.place}, the model finds {figures.found:,} of "
+                f"On {tested.place}, the model finds {tested.about}{figures.found:,} of "
                 f"{counted(figures.images, 'image')} of {figures.name!r}"
                 + ("" if tested.positive else ", its weakest class")
                 + ("." if alarms is None else f", with {counted(alarms, 'false alarm')}.")

@@ -21,6 +21,7 @@ class Conflict:
     with_masks: str = ""
 
 
+_OF_TWO_CLASSES = ("auroc", "f1")
 _TOO_FEW = "a sum of two diffs would show each client the other's"
 
 CONFLICTS = (
@@ -31,10 +32,24 @@ CONFLICTS = (
         with_epsilon="samples sends images as they are, which no epsilon can cover",
     ),
     Conflict(
-        "evaluation.holdout",
-        lambda settings: settings.evaluation.holdout or settings.scoring.retrains,
-        "leave it out, and scoring.method too",
-        with_epsilon="the sites' tests would be sent exact",
+        "evaluation.metric",
+        lambda settings: settings.evaluation.metric == "auprc",
+        "use balanced-accuracy",
+        with_epsilon="auprc rests on the few highest scores, which the noise would swamp",
+    ),
+    Conflict(
+        "evaluation.metric",
+        lambda settings: (
+            settings.evaluation.metric in _OF_TWO_CLASSES and settings.scoring.retrains
+        ),
+        "use balanced-accuracy",
+        with_epsilon="retraining's noisy reports count only right and wrong answers",
+    ),
+    Conflict(
+        "scoring.method",
+        lambda settings: settings.scoring.retrains and settings.data.task == "multi-label",
+        "leave it out, for a run with no shares",
+        with_epsilon="the noise for many labels an image would swamp retraining's reports",
     ),
     Conflict(
         "training.local_layers",
@@ -109,6 +124,18 @@ CONFLICTS = (
         with_masks=f"a sum needs {MIN_SUMMED} diffs or more, and over half of a round's clients",
     ),
 )
+
+
+def problem_with_metric(settings: Settings, classes: int) -> str | None:
+    """Apart from `problems_with`, since the classes may be known only from the data."""
+    metric = settings.evaluation.metric
+    is_binary = classes == 2 and settings.data.task != "multi-label"
+    if is_binary or not (settings.privacy.epsilon and metric in _OF_TWO_CLASSES):
+        return None
+    return (
+        f"evaluation.metric: with privacy.epsilon, the sites' noisy counts give {metric} only for "
+        "two classes and one label an image; use balanced-accuracy"
+    )
 
 
 def problems_with(settings: Settings) -> Iterator[str]:

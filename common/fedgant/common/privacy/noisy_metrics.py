@@ -34,8 +34,9 @@ class _Figures:
         self.groups, noise = counts.groups.counts[0], counts.groups.deviation
         of_images = self.deviation * math.sqrt(self.table.size) / self._repeats
         self.has_groups = self.images - self.groups > 3 * math.hypot(noise, of_images)
-        # How alike a group's images are is not sent, so they count as copies.
-        self._effect = max(self.images / max(self.groups, noise), 1) if self.has_groups else 1
+        # Only the groups' number is sent, so each counts as copies, in sizes that are geometric.
+        size = max(self.images / max(self.groups, noise), 1) if self.has_groups else 1
+        self._effect = 2 * size - 1
 
     def mean(
         self, pairs: Sequence[Sequence[float]], cells: tuple[int, int] = (1, 1), effect: float = 1
@@ -128,7 +129,7 @@ def metrics_of(counts: NoisyCounts) -> Metrics:
         precision = [figures.mean([pair]) for pair in zip(table[:, 0], alarms, strict=True)]
     sizes = table[:, :2].sum(1)
     sizes = np.where(sizes >= _CLEAR * figures.deviation * math.sqrt(2), sizes, 0).astype(int)
-    images = max(round(figures.images), int(sizes.max()))
+    images = max(round(figures.images), int(sizes.max()), 1)
     values: dict[str, Any] = {name: estimate.value for name, estimate in estimates.items()}
     return Metrics(
         images=images,

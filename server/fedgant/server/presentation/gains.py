@@ -10,6 +10,7 @@ from fedgant.common.documents.evaluation import Evaluation, Interval, SiteEvalua
 from fedgant.common.documents.report import Report
 from fedgant.common.documents.status import ClientStatus
 from fedgant.common.text import counted
+from fedgant.server.presentation.terms import Terms
 
 Verdict = Literal["Gained", "Lost", "Could be chance", "Cannot tell", "Not tested"]
 
@@ -81,7 +82,13 @@ class Gains:
 
     @staticmethod
     def caveat(report: Report) -> str | None:
-        """What flatters the gains, in a run whose clients share samples."""
+        """What flatters the gains, in a run that is private or whose clients share samples."""
+        if Terms.of(report).is_private:
+            return (
+                "These figures are noisy, and the intervals allow for that. A client's own model "
+                "was trained with noise too, so the gains say nothing about a model that it could "
+                "train for itself without any."
+            )
         scoring = report.settings.get("scoring")
         if not (isinstance(scoring, dict) and scoring.get("evidence") in ("samples", "any")):
             return None

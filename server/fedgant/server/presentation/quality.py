@@ -89,6 +89,11 @@ class Tested:
         return "the clients' held-out images" if self.is_held_out else "the real test images"
 
     @property
+    def about(self) -> str:
+        """It goes before a count."""
+        return "about " if self.metrics.noise else ""
+
+    @property
     def has_groups(self) -> bool:
         return self.metrics.groups < self.metrics.images
 
@@ -110,7 +115,7 @@ class Tested:
             ClassFigures(
                 index,
                 name,
-                _at(metrics.class_images, index),
+                self._images_of(index),
                 _at(metrics.class_groups, index),
                 _at(metrics.recall, index),
                 _at(metrics.recall_intervals, index),
@@ -172,11 +177,16 @@ class Tested:
         auprc = rates[1] if self.positive else fmean([r for r in present if r < 1] or [1])
         return {"accuracy": accuracy, "balanced-accuracy": balanced, "auroc": 0.5, "auprc": auprc}
 
+    def _images_of(self, index: int) -> int | None:
+        """A class that the noise hides may well have some."""
+        images = _at(self.metrics.class_images, index)
+        return None if self.metrics.noise and not images else images
+
     def _found_and_false_alarms(self, index: int) -> tuple[int | None, int | None]:
         if not (rows := self.metrics.confusion):
             recall = _at(self.metrics.recall, index)
             images = _at(self.metrics.class_images, index)
-            return round((recall or 0) * images) if images else None, None
+            return round(recall * images) if images and recall is not None else None, None
         if self.is_multi_label:
             _, false_alarms, _, found = rows[index]
             return found, false_alarms

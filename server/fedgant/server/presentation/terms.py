@@ -16,6 +16,7 @@ class Terms:
     currency: str | None
     base: float
     max_share: float | None
+    is_private: bool
 
     @classmethod
     def of(cls, report: Report) -> "Terms":
@@ -28,4 +29,5 @@ class Terms:
             scoring.get("currency"),
             scoring.get("base") or 0,
             scoring.get("max_share"),
+            bool((report.settings.get("privacy") or {}).get("epsilon")),
         )

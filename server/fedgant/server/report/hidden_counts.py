@@ -139,7 +139,9 @@ def _in_brief(value: MemberValue) -> MemberValue:
 
 def _is_by_class(notice: Notice, classes: Sequence[str]) -> bool:
     tables = (value for value in notice.parameters.values() if isinstance(value, dict))
-    return any(not table.keys().isdisjoint(classes) for table in tables)
+    return "classes" in notice.parameters or any(
+        not table.keys().isdisjoint(classes) for table in tables
+    )
 
 
 def _rounded(notice: Notice) -> Notice:

@@ -210,6 +210,21 @@ _NOTES: dict[str, Callable[..., str]] = {
         "Either too few test results arrived, or the clients' images could not serve as a test: "
         "they were all of one class, all of one patient, or all the same picture."
     ),
+    "shares-under-noise": lambda: (
+        "For privacy, each member trained only alone, and a group's model is the average of its "
+        "members' own. The training and the tests both have noise in them. The ranges allow for "
+        "that, and a member's own figures may be off by several points."
+    ),
+    "shares-swamped": lambda: (
+        "The noise that protects privacy swamps the tests: fewer than two classes have enough "
+        "images to stand out from it. So the split is equal, and says nothing about what each "
+        "member adds."
+    ),
+    "classes-swamped": lambda classes: (
+        f"The noise that protects privacy hides the few images of {listed(map(repr, classes), 10)}"
+        ", if there are any. What a member adds there does not count, and the ranges do not allow "
+        "for that."
+    ),
     "few-test-images": lambda sizes: (
         f"There were few test images of {_fewest_first(sizes)}. A few cases then move the shares, "
         "and the ranges may not show all of that."
@@ -454,6 +469,9 @@ ADVICE: dict[str, tuple[str, ...]] = {
     "no-clear-gain": (
         "If the models learnt too little, raise federation.rounds or check the data. If the "
         "starting model was already as good, there is nothing new to pay for.",
+    ),
+    "shares-swamped": (
+        "For shares under privacy.epsilon, add images of the rare classes, or raise that setting.",
     ),
     "shares-evened": (
         "To measure the shares that the votes cannot tell apart, run with scoring.method: "

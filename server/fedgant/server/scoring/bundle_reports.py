@@ -100,8 +100,9 @@ def value_members(state: State, reports: Reports, generated: Generated) -> Valua
     else:
         seed = state.settings.seed
         is_untrained = state.charter.is_untrained
+        bands = Bands.of(state.balanced_weights) if state.charter.plan.fold_models else None
         valuation = value_by_retraining(
-            members, bundles, metric, images.classes, seed, is_untrained
+            members, bundles, metric, images.classes, seed, is_untrained, bands
         )
     is_cut_short = bool(state.retraining and state.retraining.is_cut_short)
     flags = {name: (*_flags(state, name), *valuation.flags.get(name, ())) for name in state.clients}

@@ -11,6 +11,7 @@ import torch
 
 from fedgant.common import logs
 from fedgant.common.config.data import DEFAULT_SHAPE
+from fedgant.common.config.privacy_checks import problem_with_metric
 from fedgant.common.config.settings import WITH_SUMMARIES, Settings
 from fedgant.common.config.user_code import ModelSource, is_factory
 from fedgant.common.data import own, partitions
@@ -114,6 +115,8 @@ def prepare(
         images = classifier.images = images.model_copy(update={"output": output})
     if settings.privacy.epsilon:
         frozen = prepare_for_privacy(classifier, settings, frozen)
+    if problem := problem_with_metric(settings, len(images.classes)):
+        raise InputError(f"{problem}.")
     test = load_test_set(settings, images, test_data)
     own_test = test if data.test or test_data is not None else None
     sharding, shards = None, list[Source]()

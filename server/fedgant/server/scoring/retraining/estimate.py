@@ -1,14 +1,18 @@
 """From the sites' reports to each member's share and interval. server/README.md has the rules."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from fedgant.common.documents.report import Notice
 from fedgant.common.evaluation.intervals import Floats
+from fedgant.common.privacy.noisy_metrics import MOST_NOISE
+from fedgant.common.privacy.noisy_reports import Bands
 from fedgant.server.logic.members import Member, names_of
 from fedgant.server.scoring.retraining.audit import FEWEST_TESTERS, Audit, audit
 from fedgant.server.scoring.retraining.game import Game
+from fedgant.server.scoring.retraining.noisy_game import NoisyGame
 from fedgant.server.scoring.retraining.pooling import Tested
 from fedgant.server.scoring.retraining.uncertainty import Split, split
 from fedgant.server.scoring.valuation import ByClass, MemberValue, Valuation
@@ -27,16 +31,25 @@ def value_by_retraining(
     classes: Sequence[str],
     seed: int,
     is_untrained: bool = False,
+    bands: Bands | None = None,
 ) -> Valuation:
     """Values the members by what the coalitions that they are in reach on the sites' folds.
 
-    `is_untrained` says that the starting model's head is random.
+    `is_untrained` says that the starting model's head is random. A private run has `bands`.
     """
-    game = Game(members, tested, metric, is_untrained)
+    game = (
+        NoisyGame(members, tested, bands, is_untrained)
+        if bands
+        else Game(members, tested, metric, is_untrained)
+    )
+    if isinstance(game, NoisyGame) and game.is_swamped:
+        equal = [MemberValue(member, 1 / len(members), (0, 1), 0) for member in members]
+        return Valuation(metric, equal, notes=(Notice.of("shares-swamped"),))
     if not game.is_measured:
         return Valuation(metric, notes=(Notice.of("nothing-measured"),))
     audited = audit(game)
-    shares, figures = split(game, audited, seed), _Figures(game, audited.weighting)
+    shares = split(game, audited, seed)
+    figures = (_NoisyFigures if bands else _Figures)(game, audited.weighting)
     everyone = (1 << len(members)) - 1
     values = [
         MemberValue(
@@ -65,7 +78,7 @@ def value_by_retraining(
         classes_together=figures.by_class(everyone),
         notes=(*_on_classes(game, classes), *_on_shares(game, audited, shares)),
         flags=flags,
-        class_cases=(audited.weighting @ game.own).tolist(),
+        class_cases=None if bands else (audited.weighting @ game.own).tolist(),
     )
 
 
@@ -74,8 +87,15 @@ class _Figures:
 
     def __init__(self, game: Game, weighting: Floats) -> None:
         self._game, self._values = game, game.values(weighting[None])[0]
-        self._found = np.concatenate([fold.found(weighting) for fold in game.folds])
-        self._own = np.array([weighting @ fold.own for fold in game.folds])
+        self._weighting = weighting
+
+    @cached_property
+    def _found(self) -> Floats:
+        return np.concatenate([fold.found(self._weighting) for fold in self._game.folds])
+
+    @cached_property
+    def _own(self) -> Floats:
+        return np.array([self._weighting @ fold.own for fold in self._game.folds])
 
     def value(self, coalition: int) -> float | None:
         rows = self._game.rows_of(coalition)
@@ -89,6 +109,22 @@ class _Figures:
         return [min(hits / images, 1.0) if images else None for hits, images in pairs]
 
 
+class _NoisyFigures(_Figures):
+    """A value that the noise swamps is None, and there is nothing by class."""
+
+    @cached_property
+    def _influences(self) -> Floats:
+        return self._game.influences(self._weighting)
+
+    def value(self, coalition: int) -> float | None:
+        rows = self._game.rows_of(coalition)
+        is_clear = rows.any() and np.linalg.norm(self._influences[:, rows].mean(1)) <= MOST_NOISE
+        return super().value(coalition) if is_clear else None
+
+    def by_class(self, coalition: int) -> None:
+        return None
+
+
 def _flags(game: Game, client: str, disagrees: bool) -> Iterator[Notice]:
     if client in game.absent:
         yield Notice.of("tests-missed")
@@ -97,6 +133,11 @@ def _flags(game: Game, client: str, disagrees: bool) -> Iterator[Notice]:
 
 
 def _on_classes(game: Game, classes: Sequence[str]) -> Iterator[Notice]:
+    if isinstance(game, NoisyGame):
+        yield Notice.of("shares-under-noise")
+        if hidden := [name for name, has in zip(classes, game.is_counted, strict=True) if not has]:
+            yield Notice.of("classes-swamped", classes=hidden)
+        return
     counts = zip(classes, game.own.sum(0).tolist(), strict=True)
     if sizes := {name: int(count) for name, count in counts if 0 < count < _FEW_IMAGES}:
         yield Notice.of("few-test-images", sizes=sizes)
@@ -111,9 +152,13 @@ def _on_shares(game: Game, audited: Audit, shares: Split) -> Iterator[Notice]:
         yield Notice.of("no-clear-gain")
     elif shares.is_unclear:
         yield Notice.of("differences-unclear")
-    if members := names_of(game.members, (game.belongs @ game.images == 0) & ~game.is_absent):
+    is_noisy = isinstance(game, NoisyGame)
+    has_none = (game.belongs @ game.images == 0) & ~game.is_absent
+    if not is_noisy and (members := names_of(game.members, has_none)):
         yield Notice.of("no-test-images", members=members)
+    # The noise alone may make a member's own tests look better than the others'.
+    least = _UNCONFIRMED / count + is_noisy * (shares.high - shares.low) / 2
     if game.testers < FEWEST_TESTERS:
         yield Notice.of("too-few-testers")
-    elif members := names_of(game.members, audited.unconfirmed > _UNCONFIRMED / count):
+    elif members := names_of(game.members, audited.unconfirmed > least):
         yield Notice.of("own-tests-unconfirmed", members=members)
