@@ -6,13 +6,16 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from fedgant.cli.output.suggestions import join_choices, join_line
 from fedgant.client.masking.attempt import Attempt
 from fedgant.common.config.loader import load_settings
 from fedgant.common.errors import InputError
 from fedgant.common.masking.fixed_point import Figures, FixedPoint
 from fedgant.common.masking.rules import STAGES
 from fedgant.proto import coordinator_pb2 as pb
-from fedgant.server.logic import masking, rounds, waiting
+from fedgant.server.audit.history import history_problems
+from fedgant.server.logic import events, masking, rounds, waiting
+from fedgant.server.report.record import read_record
 from fedgant.server.stop_requests import request_stop
 from support.commands import eventually
 from support.wire import OWN_DATA, coordinator
@@ -224,6 +227,41 @@ def test_an_unsound_answer_costs_only_its_own_client():
             answer(members, stage)
         assert step_of(served) == 3.5
         assert [one.name for one in served.status().rounds[0].rejected] == ["c10", "c8", "c9"]
+
+
+def test_a_record_with_a_smaller_sum_or_a_late_stand_in_does_not_verify():
+    with coordinator(
+        MASKED | {"federation.clients": 4, "federation.per_round": 3, "federation.rounds": 1}
+    ) as served:
+        members = seated(served, 4)
+        picked = eventually(lambda: served.status().rounds)[0].picked
+        answer([member for member in members if member.client.name in picked], *STAGES)
+        eventually(lambda: served.status().phase == "done", 20)
+    record = read_record(served.folder.record)
+    assert not [*history_problems(record)]
+    place = [event.kind for event in record.events].index("diff-accepted")
+    before, after = record.events[:place], record.events[place:]
+    stand_in = events.StandInsPicked(picked=[*{"c0", "c1", "c2", "c3"} - {*picked}], at=0)
+    for forged, expected in (after[1:], "fewer than 3 diffs"), ((stand_in, *after), "is fixed"):
+        (problem,) = history_problems(record.model_copy(update={"events": (*before, *forged)}))
+        assert expected in problem
+
+
+@pytest.mark.parametrize(
+    ("changes", "needs_consent"),
+    [
+        ({}, False),
+        ({"scoring.evidence": "private"}, True),
+        ({"scoring.evidence": "private", "privacy.epsilon": 3}, False),
+    ],
+)
+def test_the_printed_command_asks_for_masks_and_for_no_needless_consent(changes, needs_consent):
+    given = OWN_DATA | MASKED | {"federation.clients": 3}
+    settings = load_settings(None, defaults=given | changes)
+    assert "--require-secure-aggregation" in (line := join_line("HOST:1", settings))
+    assert (
+        ("--share-models" in line) == ("--share-models" in join_choices(settings)) == needs_consent
+    )
 
 
 def test_a_plain_diff_is_not_taken():

@@ -24,14 +24,12 @@ SMALL = QUICK | {
 MASKED = {"privacy.secure_aggregation": True}
 FEATURES = {
     "scores": {"scoring.evidence": "samples", "federation.rounds": 1},
-    "frozen layers, compression and sampling": {
+    "every way of training": {
         "training.freeze": "0",
         "compression.model": "sparse",
         "federation.clients": 4,
         "federation.per_round": 3,
         "federation.lambda": 0.5,
-    },
-    "local layers and a server optimizer": {
         "training.local_layers": "norm",
         "federation.server_optimizer": "adam",
     },

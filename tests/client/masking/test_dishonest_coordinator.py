@@ -222,11 +222,14 @@ def test_its_keys_vouch_for_the_frozen_tensors_the_settings_and_the_round():
     assert basis(6) == bases[0]
 
 
-def test_it_sends_no_plain_diff_whatever_it_is_asked():
+def test_it_sends_no_plain_diff():
     assert "a diff without masks" in refusal(MaskingImpostor([""]), FedgantError)
 
+
+@pytest.mark.parametrize("file", ["unsent-diff", "masked-diff"])
+def test_it_sends_a_copy_only_of_the_masked_diff(file):
     def want_the_diff(impostor):
-        impostor.wanted, impostor.task.kind = file_sha256(Path("state/unsent-diff")), "WAIT"
+        impostor.wanted, impostor.task.kind = file_sha256(Path("state", file)), "WAIT"
 
     class Greedy(MaskingImpostor):
         def ResendFile(self, requests, context):  # noqa: N802
@@ -234,8 +237,8 @@ def test_it_sends_no_plain_diff_whatever_it_is_asked():
             self._advance()
             return response
 
-    play(impostor := Greedy(["keys", ("", want_the_diff)]), state=Path("state"))
-    assert impostor.resent == b""
+    play(impostor := Greedy([*STAGES[:3], ("", want_the_diff)]))
+    assert bool(impostor.resent) == (file == "masked-diff")
 
 
 def test_an_audition_needs_consent_and_cannot_follow_a_round():
