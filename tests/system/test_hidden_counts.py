@@ -7,6 +7,7 @@ import shutil
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import get_args
 
 import pytest
 from google.protobuf.json_format import MessageToJson
@@ -21,6 +22,7 @@ from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.files import file_sha256
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.server.audit.figures import page_figures
+from fedgant.server.logic import events
 from fedgant.server.report.build import build_report
 from fedgant.server.report.hidden_counts import members_record
 from fedgant.server.report.record import read_record
@@ -54,6 +56,12 @@ RUNS = {
         "federation.clients": 3,
         "scoring.evidence": "samples",
         "training.class_weights": "balanced",
+    },
+    "masked": {
+        "federation.clients": 3,
+        "scoring.evidence": "samples",
+        "training.class_weights": "balanced",
+        "privacy.secure_aggregation": True,
     },
     "retraining": {"federation.clients": 2, "scoring.method": "retraining", "scoring.folds": 2},
 }
@@ -167,6 +175,7 @@ def test_nothing_that_a_member_gets_has_a_count_or_an_exact_figure_of_a_site(rec
         assert report.evaluation.pooled is None
 
 
+@pytest.mark.parametrize("original", ["votes", "retraining"], indirect=True)
 def test_members_are_paid_as_the_whole_result_says_and_can_verify_the_rest(receipts, capsys):
     report, whole = read_report(EXPORT), read_report(RUN.whole.report)
     paid = {"name", "share", "share_interval", "payout", "payout_interval", "participation"}
@@ -203,6 +212,7 @@ def test_a_later_result_hides_them_too_and_a_purged_folder_verifies(receipts):
     verify_folder(RUN.path, receipts, None)
 
 
+@pytest.mark.parametrize("original", ["votes", "retraining"], indirect=True)
 def test_an_auditor_finds_values_that_are_not_those_of_the_evidence(receipts):
     with editing(RUN.record) as record:
         first, second, *_ = record["stated"]["valuation"]["values"]
@@ -235,6 +245,24 @@ def test_an_owner_cannot_take_its_clients_from_the_pooled_figures(receipts):
     assert "6" not in shown.model_dump_json()
     assert "give a warning about this model" in shown.warnings[0]
     assert shown.warnings[1:] == ("On data.test: poor.",)
+
+
+def test_each_field_of_an_event_is_known_to_be_harmless_or_is_taken_out():
+    harmless = """
+        kind name at seconds ticket_hash samples shard fingerprint afresh evaluates choice setting
+        spending file weights round reason fault picked basis threshold model evaluation bytes_down
+        inspections sketches corrected server_state publication final fold is_cheap coalitions
+        clients lost copying number is_cut_short last_round cause contributions notes report_sha256
+        warnings diff size norm base_norm
+    """
+    taken_out = """
+        counts histogram class_groups epoch_losses base_accuracy train_loss client_accuracy sums
+        value comparable
+    """
+    kinds = [*get_args(get_args(events.Event)[0]), events.Diff]
+    fields = {field for kind in kinds for field in kind.model_fields}
+    advice = "if it is a figure on a site's images, take it out in report/hidden_counts.py"
+    assert fields - {*harmless.split(), *taken_out.split()} == set(), advice
 
 
 @pytest.mark.parametrize("changes", [{}, {"federation.clients": 3, "scoring.owners": OWNERS}])

@@ -72,6 +72,8 @@ def _events(history: Sequence[Event]) -> Iterator[Event]:
             case events.DiffAccepted():
                 unmeasured = {"epoch_losses": (), "base_accuracy": None}
                 changes = {"diff": event.diff.model_copy(update=unmeasured)}
+            case events.RoundClosed():
+                changes = {"train_loss": None, "client_accuracy": None}
             case events.SumsReceived() if event.sums:
                 # The hash of a few small counts could be found by trying them all.
                 changes = {"sums": StoredSums(file="", value=None)}
