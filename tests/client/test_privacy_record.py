@@ -182,8 +182,10 @@ def test_a_client_that_has_lost_its_record_or_summary_draws_nothing_again(site):
         with pytest.raises(InputError, match="is lost"):
             take_part(served.address, data=site, name="north")
         shutil.rmtree(record_folder())
-        with pytest.raises(FedgantError, match="a new record would spend epsilon again"):
+        with pytest.raises(InputError, match="has no record of what it has spent"):
             take_part(served.address, data=site, name="north")
+        with pytest.raises(FedgantError, match="a new record would spend epsilon again"):
+            take_part(served.address, data=site, name="north", state=Path("another"))
     assert not list(record_folder().glob("*/summary-*.safetensors"))
 
 

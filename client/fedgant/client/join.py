@@ -27,6 +27,7 @@ from fedgant.client.training.trainer import Trainer
 from fedgant.client.validation import InvalidResponseError, check_seat
 from fedgant.common import logs
 from fedgant.common.config.settings import MetricName
+from fedgant.common.config.user_code import is_factory
 from fedgant.common.data import own
 from fedgant.common.data.images import Images
 from fedgant.common.data.sample_batch import warn_of_too_few_groups
@@ -36,6 +37,7 @@ from fedgant.common.errors import FedgantError, InputError, is_out_of_memory
 from fedgant.common.models.devices import check_device, describe_device
 from fedgant.common.names import check_name
 from fedgant.common.plan import Choice, Plan
+from fedgant.common.privacy.gradients import check_single_images
 from fedgant.common.text import counted, dimensions
 from fedgant.proto import coordinator_pb2 as pb
 
@@ -139,7 +141,8 @@ def _take_part(
         _say_where_the_log_is(connection.log)
         budget = None
         if plan.privacy.epsilon and isinstance(data, SiteData):
-            budget = stack.enter_context(RunBudget.of_site(plan, options, data.sha256))
+            has_joined = bool(folder and folder.has_declared_spending())
+            budget = stack.enter_context(RunBudget.of_site(plan, options, data.sha256, has_joined))
             _logger.info(
                 f"With this run, the data has spent {budget.total}. The record is in "
                 f"{budget.path.parent}"
@@ -176,10 +179,13 @@ def _take_part(
             summary.draw_once()
         private = None
         if budget:
+            if is_factory(plan.model):
+                shared.in_turn(lambda: check_single_images(classifier, plan.model))
             assert receipt.samples
             private = PrivateSgd(plan, receipt.samples, options.epochs, evaluates)
             _declare(private.spending, budget, connection)
             receipt.privacy = budget.entry.spending
+            folder.save_receipt(receipt)
         trainer = Trainer(
             plan,
             seat.name,

@@ -124,7 +124,9 @@ class RunBudget:
 
     @staticmethod
     @contextmanager
-    def of_site(plan: Plan, options: ClientOptions, data_sha256: str) -> Iterator["RunBudget"]:
+    def of_site(
+        plan: Plan, options: ClientOptions, data_sha256: str, has_joined: bool
+    ) -> Iterator["RunBudget"]:
         """Opens this run's entry in the user's record, or makes it if the limits allow."""
         import filelock
 
@@ -137,6 +139,12 @@ class RunBudget:
                 path = next((p for p in others if _is_same_seat(entry, others[p])), None)
                 if path:
                     entry = _as_begun(others.pop(path), entry, path)
+                elif has_joined:
+                    raise InputError(
+                        f"This client has joined run {plan.run_id} before, and {root} has no "
+                        "record of what it has spent. A new one would spend epsilon again. Join "
+                        "as the same user, and with the same --name and XDG_STATE_HOME."
+                    )
                 else:
                     _check_total([*others.values(), entry], options)
                     path = root / f"{entry.date}-{file_stem(plan.run_id)}-{secrets.token_hex(4)}"

@@ -107,6 +107,13 @@ def test_multi_label_weights_stay_in_the_loss():
     assert clipped_sum(classifier, X[:1], y, class_weights=(9, 1)).norm() <= 1
 
 
+def test_a_model_that_mixes_the_images_of_a_test_is_refused():
+    norm = nn.BatchNorm2d(1, track_running_stats=False)
+    for model in (Mixing(784, 2), nn.Sequential(norm, nn.Flatten(), nn.Linear(784, 2))):
+        with pytest.raises(InputError, match="depends on the rest of the batch"):
+            check_single_images(classifier_of(model), "it")
+
+
 def test_untrained_batch_norm_is_refused_and_trained_is_kept():
     model = torchvision.models.resnet18(num_classes=2)
     spec = ImageSpec(classes=SPEC.classes, shape=(3, 32, 32))

@@ -115,7 +115,7 @@ def statistics_to_freeze(model: nn.Module, frozen: frozenset[str]) -> frozenset[
 
 
 def check_single_images(classifier: Classifier, name: str) -> None:
-    """Refuses a model whose gradient cannot be taken image by image."""
+    """Refuses a model that cannot train image by image, or mixes images when it is tested."""
     images = classifier.images
     x = torch.zeros(2, *images.shape, dtype=torch.uint8, device=classifier.device)
     shape = (2, len(images.classes)) if images.is_multi_label else (2,)
@@ -135,3 +135,13 @@ def check_single_images(classifier: Classifier, name: str) -> None:
         ) from None
     finally:
         classifier.eval()
+    noise = torch.randint(256, x.shape, generator=torch.Generator().manual_seed(0)).byte()
+    beside_noise, beside_black = (
+        classifier.predict(torch.stack([noise[0], other]))[0] for other in (noise[1], x[0].cpu())
+    )
+    if not beside_noise.allclose(beside_black, rtol=_MARGIN, atol=_MARGIN, equal_nan=True):
+        raise InputError(
+            f"With privacy.epsilon, the model {name} must answer for each image alone, and its "
+            "answer depends on the rest of the batch, or on chance. If it has BatchNorm with "
+            "track_running_stats=False, use GroupNorm in its place."
+        )
