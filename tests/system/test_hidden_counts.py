@@ -158,6 +158,8 @@ def test_nothing_that_a_member_gets_has_a_count_or_an_exact_figure_of_a_site(rec
     }
     for file in (*readable, Path("answers.json"), *Path("states").glob("*/report.json")):
         assert found_in(file, secrets) == set(), file
+    is_masked = read_report(EXPORT).settings["privacy"]["secure_aggregation"]
+    assert ("round 1, masked" in (receipts[0] / "sent.log").read_text()) == is_masked
     assert '"classes"' not in Path("answers.json").read_text()
 
     report = read_report(EXPORT)

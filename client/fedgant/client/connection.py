@@ -47,6 +47,7 @@ class Offer:
     """The auditions are closed, so none will be asked for."""
     metric: str = ""
     """Empty if the coordinator's release takes no tests on held-out images."""
+    takes_fewer_samples: bool = False
 
 
 class SharedChannel:
@@ -99,7 +100,8 @@ class Connection:
         request = pb.GetPlanRequest()
         response = self._retrier.call(lambda: self._stub.GetPlan(request, self._plan_seconds))
         plan = read_plan(response.plan_json)
-        return Offer(plan, response.terms_json, response.auditions_closed, response.metric)
+        facts = response.auditions_closed, response.metric, response.takes_fewer_samples
+        return Offer(plan, response.terms_json, *facts)
 
     def refuse_terms(self, name: str | None, setting: str) -> None:
         """Tells the coordinator why this client will not come. It tries only once."""
@@ -232,7 +234,7 @@ class Connection:
                 outgoing.check()
                 size = chunks.CHUNK_BYTES
             requests = chunks.push_requests(header, outgoing.diff, size)
-            return self._push(Hashed(requests, outgoing.sha256))
+            return self._push(Hashed(requests, outgoing.sha256, bool(task.masking_stage)))
 
         return self._retrier.call(attempt).verdict
 

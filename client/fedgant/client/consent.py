@@ -28,7 +28,7 @@ def choose_evidence(plan: Plan, options: ClientOptions) -> Choice | None:
     """The most that this client allows, if the run leaves the evidence to each."""
     if plan.evidence != "any":
         return None
-    if not plan.privacy.epsilon and (options.share_samples or _holds_public_images(plan, options)):
+    if not plan.privacy.epsilon and (options.allows_samples or _holds_public_images(plan, options)):
         most = options.max_samples or plan.samples_per_client
         return Choice(evidence="samples", max_samples=min(most, plan.samples_per_client))
     return Choice(evidence="none" if _refuses_epsilon(plan, options) else "private")
@@ -66,11 +66,12 @@ def check_sharing(
         )
     if plan.evidence != "samples" or is_late:
         return
-    if not options.share_samples:
+    if not options.allows_samples:
         raise TermsRefusedError(
             f"To score its clients, this run would send the coordinator "
             f"{_sample_batch(plan, images_held)}. {_UNSENT} Add --share-samples to "
-            "allow it, or ask the coordinator for scoring.evidence: private, or any.",
+            "allow it, or --shareable PATH to allow only some images. Or "
+            "ask the coordinator for scoring.evidence: private, or any.",
             "scoring.evidence",
         )
     asked = plan.sample_batch_size(images_held) if images_held else plan.samples_per_client

@@ -19,6 +19,7 @@ from fedgant.client.privacy_record import RunBudget
 from fedgant.client.private_tests import PrivateTests
 from fedgant.client.resending import Resender
 from fedgant.client.sent_log import SentLog
+from fedgant.client.shareable_batch import Shareable, settle_batch
 from fedgant.client.shared_model import SharedModel
 from fedgant.client.state_folder import StateFolder, default_state_path
 from fedgant.client.training.loop import warn_about_precision
@@ -31,6 +32,7 @@ from fedgant.common.config.user_code import is_factory
 from fedgant.common.data import own
 from fedgant.common.data.images import Images
 from fedgant.common.data.sample_batch import warn_of_too_few_groups
+from fedgant.common.data.shareable import require_shareable
 from fedgant.common.data.site_names import title
 from fedgant.common.documents.spending import Spending
 from fedgant.common.errors import FedgantError, InputError, is_out_of_memory
@@ -50,6 +52,8 @@ def join(options: ClientOptions, shared: SharedModel | None = None) -> Path:
     for data in (options.data, options.validation):
         if data is not None:
             own.require_data(data)
+    if options.shareable is not None:
+        require_shareable(options.shareable)
     check_device(options.device)
     peers = read_peers(options.peers, options.name) if options.peers else None
     sent = SentLog(options.coordinator, options.state)
@@ -114,7 +118,7 @@ def _take_part(
     evaluates = _evaluates(offer, options)
     shared.build(consent.permitted_model(plan, options), plan, options.device)
     try:
-        data = _open_data(offer, options, shared)
+        data, shareable = _open_data(offer, options, shared)
     except InputError as error:
         if not isinstance(error, consent.TermsRefusedError):
             connection.refuse_terms(options.name, "data")
@@ -133,8 +137,9 @@ def _take_part(
         if path:
             folder = claim(path)
             connection.ticket = folder.ticket(options.name)
+        allowed = shareable.narrowed(plan) if shareable else plan
         held = len(data.images) if isinstance(data, SiteData) else None
-        for line in consent.disclosure(plan, options, held, offer.is_late, offer.metric):
+        for line in consent.disclosure(allowed, options, held, offer.is_late, offer.metric):
             _logger.info(line)
         if choice:
             _logger.info(consent.other_choices(whole_plan, choice))
@@ -197,7 +202,9 @@ def _take_part(
             private,
         )
         trainer.sent_samples = receipt.evidence_sha256
-        feed.on_wanted = Resender(plan, options, connection, folder, trainer, receipt, kept).ask
+        if plan.evidence == "samples":
+            settle_batch(trainer, shareable, folder.path, seat.evidence_settled)
+        feed.on_wanted = Resender(allowed, options, connection, folder, trainer, receipt, kept).ask
         held_out = None
         if unseen := data.load_held_out(seat):
             held_out = HeldOut(
@@ -309,21 +316,32 @@ def _declare(spending: Spending, budget: RunBudget, connection: Connection) -> N
     )
 
 
-def _open_data(offer: Offer, options: ClientOptions, shared: SharedModel) -> SiteData | LeasedData:
+def _open_data(
+    offer: Offer, options: ClientOptions, shared: SharedModel
+) -> tuple[SiteData | LeasedData, Shareable | None]:
     plan = offer.plan
     if (data := options.data) is not None:
         # Reading a Dataset seeds torch's global generator.
         source = shared.in_turn(lambda: own.open_site(data, plan.images))
         validation = shared.in_turn(lambda: open_validation(options.validation, plan))
-        if not (plan.holdout or validation):
+        if not (plan.holdout or validation) and options.shareable is None:
             # The count is known already, so a refusal need not wait for the decoding.
             consent.check_sharing(plan, options, len(source), offer.is_late)
         site = SiteData(data, source, plan, validation)
-        consent.check_sharing(plan, options, len(site.images), offer.is_late)
+        shareable = shared.in_turn(lambda: Shareable.of(options, source, site, plan))
+        allowed = shareable.narrowed(plan) if shareable else plan
+        consent.check_sharing(allowed, options, len(site.images), offer.is_late)
         if not offer.is_late:
             count = plan.sample_batch_size(len(site.images))
+            if shareable and shareable.count < count and not offer.takes_fewer_samples:
+                raise consent.TermsRefusedError(
+                    f"The coordinator's fedgant is too old to take fewer than the {count} samples "
+                    f"that it asks for, and this client can share {shareable.count}. Add images to "
+                    "--shareable, or ask its operator for an upgrade.",
+                    "scoring.samples_per_client",
+                )
             warn_of_too_few_groups(site.images, count, title(data))
-        return site
+        return site, shareable
     leased = shared.leased(plan, options)
     consent.check_sharing(plan, options, None, offer.is_late)
-    return leased
+    return leased, None

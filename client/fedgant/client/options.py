@@ -30,6 +30,8 @@ class ClientOptions:
     validation: "OwnData | None" = None
     data_root: Path | None = None
     share_samples: bool = False
+    shareable: "OwnData | None" = None
+    """The only images that the sample batch may have."""
     share_models: bool = False
     max_samples: int | None = None
     max_epsilon: float | None = None
@@ -49,7 +51,15 @@ class ClientOptions:
     on_results: Callable[[Path], None] | None = None
     """Is given the state folder, once the model and the report are in it."""
 
+    @property
+    def allows_samples(self) -> bool:
+        return self.share_samples or self.shareable is not None
+
     def __post_init__(self) -> None:
+        if self.shareable is not None and self.data is None:
+            raise InputError(
+                "--shareable goes with --data. For a leased shard, use --share-samples."
+            )
         if self.validation is not None and self.data is None:
             raise InputError(
                 "--validation goes with --data. A leased shard holds out the part that the run's "

@@ -166,8 +166,7 @@ class Participant:
         self._folder.save_receipt(self._receipt)
 
     def _submit_samples(self) -> None:
-        if self._plan.evidence == "samples":
-            samples, _ = self._trainer.split_for_audition()
+        if self._plan.evidence == "samples" and (samples := self._trainer.samples_to_send()):
             content = encode_samples(samples)
             groups = class_groups(samples, len(self._plan.images.classes))
             if self._is_accepted(

@@ -73,7 +73,8 @@ class Resender:
             if self._summary:
                 content = self._summary.read()
             else:
-                content = encode_samples(self._trainer.split_for_audition()[0])
+                samples = self._trainer.samples_to_send()
+                content = encode_samples(samples) if samples else b""
             if sha256(content) == digest:
                 return content
         return b""

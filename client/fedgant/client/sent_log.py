@@ -107,8 +107,8 @@ ROUTINE = {
 class Hashed(Iterator[Any]):
     """An upload's requests, with the hash of its file. Any other upload is read and hashed here."""
 
-    def __init__(self, requests: Iterator[Any], digest: str) -> None:
-        self._requests, self.digest = requests, digest
+    def __init__(self, requests: Iterator[Any], digest: str, is_masked: bool = False) -> None:
+        self._requests, self.digest, self.is_masked = requests, digest, is_masked
 
     def __next__(self) -> Any:
         return next(self._requests)
@@ -173,7 +173,8 @@ class SentLog(
                 hashing.update(data)
             digest = hashing.hexdigest()
         with self._writing:
-            self._note(method, header, size, digest)
+            is_masked = isinstance(requests, Hashed) and requests.is_masked
+            self._note(method, header, size, digest, ", masked" * is_masked)
         return continuation(details, itertools.chain(taken, requests))
 
     intercept_unary_unary = intercept_unary_stream = _on_request
@@ -190,9 +191,9 @@ class SentLog(
         self._count(method)
         return True
 
-    def _note(self, method: str, message: Message, size: int, digest: str) -> None:
+    def _note(self, method: str, message: Message, size: int, digest: str, how: str = "") -> None:
         words = ROUTINE.get(method) or WORDS.get(method, f"A message of the kind {method}")
-        words = words if isinstance(words, str) else words(message)
+        words = (words if isinstance(words, str) else words(message)) + how
         fields = json.dumps(_shown(message), ensure_ascii=False)
         is_again = method not in ROUTINE and self._last == (words, digest)
         self._write(words + " (again)" * is_again, str(size), digest, fields)

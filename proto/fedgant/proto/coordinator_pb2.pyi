@@ -121,6 +121,7 @@ class GetPlanResponse(google.protobuf.message.Message):
     TERMS_JSON_FIELD_NUMBER: builtins.int
     AUDITIONS_CLOSED_FIELD_NUMBER: builtins.int
     METRIC_FIELD_NUMBER: builtins.int
+    TAKES_FEWER_SAMPLES_FIELD_NUMBER: builtins.int
     plan_json: builtins.str
     """The run id, class list, image shape and training settings, as JSON."""
     terms_json: builtins.str
@@ -129,6 +130,8 @@ class GetPlanResponse(google.protobuf.message.Message):
     """Round 1 has started, so nobody will be asked for an audition or its evidence."""
     metric: builtins.str
     """The run's evaluation.metric. A coordinator of an earlier release, which takes no sums, has none."""
+    takes_fewer_samples: builtins.bool
+    """A sample batch may have fewer images than the plan asks for. Earlier releases reject that."""
     def __init__(
         self,
         *,
@@ -136,8 +139,9 @@ class GetPlanResponse(google.protobuf.message.Message):
         terms_json: builtins.str = ...,
         auditions_closed: builtins.bool = ...,
         metric: builtins.str = ...,
+        takes_fewer_samples: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["auditions_closed", b"auditions_closed", "metric", b"metric", "plan_json", b"plan_json", "terms_json", b"terms_json"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["auditions_closed", b"auditions_closed", "metric", b"metric", "plan_json", b"plan_json", "takes_fewer_samples", b"takes_fewer_samples", "terms_json", b"terms_json"]) -> None: ...
 
 global___GetPlanResponse = GetPlanResponse
 

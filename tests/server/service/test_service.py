@@ -149,7 +149,10 @@ def test_evidence_is_checked():
         assert a.submit_histogram([9, 8, 0]).startswith("REJECTED it adds up to 17")
         assert [a.submit_histogram([8, 8, 0]) for _ in "12"] == ["ACCEPTED", "DUPLICATE"]
         assert a.submit_samples(x, y + 2) == "REJECTED it has labels outside 0 to 2"
-        assert a.submit_samples(x[:1], y[:1]) == "REJECTED x is 1x1x28x28, not 2x1x28x28"
+        assert a.submit_samples(x[:1], y) == "REJECTED x is 1x1x28x28, not 2x1x28x28"
+        assert a.submit_samples(x[:0], y[:0]) == "REJECTED x is 0x1x28x28, not 1x1x28x28"
+        more = x[[0, 1, 1]], y[[0, 1, 1]]
+        assert a.submit_samples(*more) == "REJECTED x is 3x1x28x28, not 2x1x28x28"
         assert [a.submit_samples(x, y) for _ in "12"] == ["ACCEPTED", "DUPLICATE"]
 
 

@@ -23,6 +23,7 @@ from fedgant.common import logs
 from fedgant.common.config.settings import Settings
 from fedgant.common.data import own
 from fedgant.common.data.images import Images
+from fedgant.common.data.shareable import require_shareable
 from fedgant.common.errors import InputError
 from fedgant.common.models.devices import choose_device
 from fedgant.common.names import check_name, shard_name
@@ -49,6 +50,7 @@ class CheckOptions:
     name: str | None
     save_samples: Path | None
     validation: Sequence[Path] = ()
+    shareable: Sequence[Path] = ()
 
 
 def run_check(options: CheckOptions) -> None:
@@ -147,6 +149,10 @@ def _check_flags(options: CheckOptions) -> None:
     paired(named(options.sites), options.validation)
     for data in (*options.sites, *options.validation):
         own.require_data(data)
+    if options.shareable and len(options.shareable) != len(options.sites):
+        raise InputError("Give one --shareable for each --data, in the same order.")
+    for given in options.shareable:
+        require_shareable(given)
     if options.name is not None:
         check_name(options.name)
         if len(options.sites) > 1:
@@ -180,8 +186,11 @@ def _sites(options: CheckOptions, preparation: Preparation) -> Iterator[Site]:
     # It is never dialled.
     client = ClientOptions(Destination.parse("127.0.0.1:50051"), data_root=preparation.data_root)
     validation = paired(sites := named(options.sites), options.validation)
+    shareable = dict(zip(sites, options.shareable, strict=False))
     for name, path in sites.items():
-        own_options = replace(client, data=path, validation=validation.get(name))
+        own_options = replace(
+            client, data=path, validation=validation.get(name), shareable=shareable.get(name)
+        )
         yield open_site(options.name or name, own_options, preparation)
     if sharding := preparation.plan.sharding:
         shards = [shard_name(shard) for shard in range(sharding.shards)]

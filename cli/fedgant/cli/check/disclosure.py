@@ -34,6 +34,8 @@ def show_what_leaves(
 ) -> None:
     most = consent.choose_evidence(preparation.plan, replace(site.options, share_samples=True))
     plan = preparation.plan.narrowed(most)
+    if site.samples:
+        plan = plan.model_copy(update={"samples_per_client": len(site.samples)})
     # The first line names the coordinator, and there is none yet.
     _, *lines = consent.disclosure(plan, site.options, len(site.images), metric=metric)
     say(f"In a run, the coordinator would get from {site.name}:", "bold")
@@ -63,7 +65,8 @@ def show_what_leaves(
         return
     if not plan.has_public_shards:
         _name_samples(samples, site, plan.seed)
-        say("To allow that, join with --share-samples.")
+        listed = site.options.shareable
+        say(f"To allow that, join with {f'--shareable {listed}' if listed else '--share-samples'}.")
     if save_to:
         _save(samples, plan.images.classes, save_to)
         say(f"The shared images are in {save_to}, exactly as they would be sent.")

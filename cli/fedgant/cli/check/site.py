@@ -11,6 +11,7 @@ from torch import Tensor
 from fedgant.client.consent import choose_evidence
 from fedgant.client.local_data import LeasedData, SiteData, open_validation
 from fedgant.client.options import ClientOptions
+from fedgant.client.shareable_batch import Shareable
 from fedgant.client.training.trainer import Trainer
 from fedgant.common.data import own
 from fedgant.common.data.images import Images, Indices
@@ -42,17 +43,20 @@ def open_site(name: str, options: ClientOptions, preparation: Preparation, shard
     most = choose_evidence(preparation.plan, replace(options, share_samples=True))
     plan, files, places = preparation.plan.narrowed(most), list[Path](), None
     data: SiteData | LeasedData
+    shareable = None
     if options.data is None:
         data = LeasedData(plan, options)
     else:
         source = own.open_site(options.data, plan.images)
         data = SiteData(options.data, source, plan, open_validation(options.validation, plan))
         files, places = [*source.files], np.flatnonzero(data.is_trained_on)
+        shareable = Shareable.of(options, source, data, plan)
     seat = pb.JoinResponse(shard=shard)
     images, samples = data.load(seat), None
     rows = torch.arange(len(images))
     if plan.evidence == "samples":
         trainer = Trainer(plan, name, preparation.classifier, images, None)
+        trainer.batch_rows = shareable.choose(trainer) if shareable else None
         samples, rows = trainer.split_for_audition()
     places = np.arange(len(images)) if places is None else places
     return Site(name, options, images, data.load_held_out(seat), places, files, samples, rows)

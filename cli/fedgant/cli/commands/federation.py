@@ -144,6 +144,14 @@ def join(
         bool,
         typer.Option("--share-samples", help="Allow a few of your images to be sent for scoring."),
     ] = False,
+    shareable: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="PATH",
+            help="Allow only these to be sent: a folder of copies or links, or a text or CSV list "
+            "of file names or patient ids. It implies --share-samples.",
+        ),
+    ] = None,
     share_models: Annotated[
         bool,
         typer.Option(
@@ -222,6 +230,7 @@ def join(
             validation=validation,
             data_root=data_root,
             share_samples=share_samples,
+            shareable=shareable,
             share_models=share_models,
             max_samples=max_samples,
             max_epsilon=max_epsilon,

@@ -23,6 +23,12 @@ def check(
         ),
     ] = None,
     validation: Validations = None,
+    shareable: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="PATH", help="The only images that a site may share. One for each --data."
+        ),
+    ] = None,
     assignments: Assignments = None,
     model: Model = None,
     device: Device = "auto",
@@ -46,7 +52,15 @@ def check(
         sites, held_out = data or [], validation or []
         run_check(
             CheckOptions(
-                config, assignments or [], sites, model, device, name, save_samples, held_out
+                config,
+                assignments or [],
+                sites,
+                model,
+                device,
+                name,
+                save_samples,
+                held_out,
+                shareable or [],
             )
         )
 

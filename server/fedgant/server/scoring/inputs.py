@@ -34,6 +34,8 @@ class ClientFiles:
     last_round_model: LoadModel | None
     sample_groups: tuple[int, ...] = ()
     """How many groups each class of its sample batch comes from, if it has groups."""
+    samples_asked: int = 0
+    """How many its batch would have had, with consent for all."""
 
 
 def client_files(state: State, blobs: Blobs) -> list[ClientFiles]:
@@ -58,6 +60,7 @@ def client_files(state: State, blobs: Blobs) -> list[ClientFiles]:
                     if last and not last.masking
                     else None,
                     client.sample_groups,
+                    state.plan_of(name).sample_batch_size(client.samples),
                 )
             )
     return sent

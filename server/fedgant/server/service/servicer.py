@@ -66,6 +66,7 @@ class Servicer(CoordinatorServicer):
             terms_json=terms_of(state.charter),
             auditions_closed=bool(state.rounds),
             metric=state.settings.evaluation.metric,
+            takes_fewer_samples=True,
         )
 
     async def RefuseTerms(

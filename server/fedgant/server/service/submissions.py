@@ -214,7 +214,7 @@ class Submissions:
         layout = Layout.of_sample_batch(size, self._plan.images)
 
         def check(file: Incoming) -> events.Event:
-            validation.check_sample_batch(file.path, layout, len(self._plan.images.classes), groups)
+            validation.check_sample_batch(file.path, size, self._plan.images, groups)
             return events.SamplesReceived(name=name, file=file.digest, class_groups=tuple(groups))
 
         taking = self._take_evidence(name, "samples", upload, layout, check)

@@ -14,7 +14,7 @@ from fedgant.common.privacy.budget import recompute
 from fedgant.common.privacy.site_tests import decode_test, value_of
 from fedgant.common.privacy.summary import COUNT_WEIGHT, Summary, deviation
 from fedgant.common.tensors.compression import expand
-from fedgant.common.tensors.layout import Layout, UnusableError
+from fedgant.common.tensors.layout import Layout, UnusableError, read_tensors
 from fedgant.common.tensors.state_dicts import first_non_finite, norm
 
 _MAX_NORM = 1e150
@@ -45,8 +45,11 @@ def check_metrics(epoch_losses: Sequence[float], base_accuracy: float) -> None:
         raise UnusableError("its accuracy is not between 0 and 1")
 
 
-def check_sample_batch(path: Path, layout: Layout, classes: int, groups: Sequence[int]) -> None:
-    labels = layout.read(path)["y"]
+def check_sample_batch(path: Path, most: int, images: ImageSpec, groups: Sequence[int]) -> None:
+    """A client may have consent for fewer than the `most` that the run asks for."""
+    tensors, classes = read_tensors(path), len(images.classes)
+    size = min(max(tensors["y"].numel(), 1), most) if "y" in tensors else most
+    labels = Layout.of_sample_batch(size, images).take(tensors)["y"]
     if labels.min() < 0 or labels.max() >= classes:
         raise UnusableError(f"it has labels outside 0 to {classes - 1}")
     counts = torch.bincount(labels, minlength=classes).tolist()

@@ -65,7 +65,9 @@ def gant_input(
     samples = list(sharers.values())
     # A larger batch, which a claimed count can buy, has no more say than the median one.
     sizes = torch.tensor([len(part) for part in samples])
-    batch_weights = (sizes.double().quantile(0.5) / sizes).clamp_max(1)
+    # A batch that is short for lack of consent does not lower that median.
+    asked = torch.tensor([files.samples_asked for files in sent if files.name in sharers])
+    batch_weights = (sizes.maximum(asked).double().quantile(0.5) / sizes).clamp_max(1)
     batch_weights *= torch.tensor(
         [batches[name].credibility if name in batches else 1 for name in sharers]
     )
