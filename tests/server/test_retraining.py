@@ -1,6 +1,7 @@
 """Retraining over a real socket, with diffs whose averages can be worked out by hand."""
 
 import json
+import math
 
 import grpc
 import pytest
@@ -10,6 +11,8 @@ from safetensors.torch import load_file
 from fedgant.common.evaluation.fold_reports import FoldReport
 from fedgant.common.evaluation.sums import Sums
 from fedgant.common.files import sha256
+from fedgant.common.privacy.noisy_counts import ROUNDING, Noisy
+from fedgant.common.privacy.noisy_reports import Bands, NoisyReport, noisy_leads, report_deviation
 from fedgant.common.tensors import bundles
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.server.audit.verify import verify_arithmetic
@@ -331,3 +334,46 @@ def test_a_client_that_copies_the_joint_model_is_not_paid():
     assert "held more of the joint model" in c.flags[0]
     assert "is cut to nothing for copying" in c.reason
     assert report.value_together is None
+
+
+def test_a_private_run_averages_the_solo_models_and_asks_the_same_again(monkeypatch):
+    monkeypatch.setattr(bundles, "_MOST_MODELS", 3)
+    with coordinator(SETTINGS | {"privacy.epsilon": 3}) as served:
+        clients = {name: served.seat(name, SAMPLES[name]) for name in "abc"}
+        for client in clients.values():
+            client.await_task("COUNT")
+            assert client.submit_histogram([200, 100, 100]) == "ACCEPTED"
+        for name, client in clients.items():
+            assert not client.await_task("SOLO").class_weights
+            send_solo(client, name)
+        for number in (1, 2):
+            play_round(clients, number)
+        deviation = report_deviation(served.folder.store.load().charter.plan)
+
+        def answer(name):
+            task = clients[name].await_task("TEST")
+            bands, labels = Bands.of(task.class_weights), LABELS.repeat(20)
+            logits = [torch.eye(3)[labels]] * len(task.slots)
+            report = NoisyReport(
+                totals=Noisy(counts=(400, 400, 400), deviation=math.hypot(deviation, ROUNDING)),
+                leads=noisy_leads(logits, labels, bands, deviation),
+            )
+            models = moved(served, clients[name], task)
+            assert clients[name].answer(task, report.encode()) == "ACCEPTED"
+            return task, models
+
+        (first, models), *_ = map(answer, "abc")
+        assert first.class_weights == pytest.approx([2 / 3, 4 / 3, 4 / 3])
+        lost = served.folder.store.load().retraining.bundles[0].files["a"]
+        served.folder.blobs.path(lost).write_bytes(b"damaged")
+        (_, others), *_ = map(answer, "abc")
+        # For all, (10 * 100 + 30 * 200 + 40 * 400) / 80.
+        assert models | others == {"": 0, "a": 100, "b": 200, "c": 400, "abc": 287.5}
+        # A client answers only the very same question again.
+        again, _ = answer("a")
+        assert (again.bundle, again.model, again.slots) == (3, first.model, first.slots)
+        answer("b")
+        assert "has spent" in clients["c"].answer(clients["c"].await_task("TEST"), b"")
+        eventually(lambda: served.folder.store.load().scores)
+        report = verify_arithmetic(served.folder).report
+    assert all(client.share is not None for client in report.clients)

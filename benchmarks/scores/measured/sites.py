@@ -44,7 +44,8 @@ def cnn_sites(federation):
     return sites
 
 
-def backbone_sites(suite, half, draw, random):
+def backbone_sites(suite, half, draw, random, scale=1):
+    """`scale` multiplies the sizes of the suite with a faulty site."""
     looks = [LOOKS[k] for k in random.permutation(len(LOOKS))]
     if suite == "rare-equal":
         return [_rare_site(half, look, 600, 0.05, draw % 2, random) for look in looks]
@@ -60,7 +61,7 @@ def backbone_sites(suite, half, draw, random):
     if suite == "faulty":
         fault, place = FAULTS[draw % len(FAULTS)], random.randint(len(looks))
         looks[place] = BROKEN if fault == "broken camera" else looks[place]
-        sites = [dealer.site(look, random.randint(300, 501), 10) for look in looks]
+        sites = [dealer.site(look, scale * random.randint(300, 501), 10) for look in looks]
         y = sites[place].data.y
         wrong = {"random labels": 0.9, "60% wrong labels": 0.6}.get(fault, 0)
         y = (y + 1) % CLASSES if fault == "shifted labels" else mislabelled(y, wrong, random)

@@ -1,5 +1,8 @@
+from dataclasses import replace
+
 import pytest
 
+from fedgant.common.config.privacy import PrivacySettings
 from fedgant.server.logic import events
 from fedgant.server.logic.early_stopping import rounds_since_lowest
 from fedgant.server.logic.rounds import next_step
@@ -43,3 +46,11 @@ def test_the_test_loss_decides_where_there_is_one():
 
 def test_without_patience_a_run_goes_on():
     assert isinstance(next_step(played([1, 2, 3, 4]), 0), events.RoundOpened)
+
+
+def test_a_private_run_with_no_figure_to_watch_does_not_stop():
+    state = played([1, 1, 1], patience=2)
+    assert isinstance(next_step(state, 0), events.RunStopped)
+    settings = state.settings.model_copy(update={"privacy": PrivacySettings(epsilon=3)})
+    private = replace(state, charter=state.charter.model_copy(update={"settings": settings}))
+    assert isinstance(next_step(private, 0), events.RoundOpened)

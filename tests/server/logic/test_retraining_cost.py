@@ -44,3 +44,19 @@ def test_an_owners_clients_are_one_member_and_train_its_model_together():
 
 def test_one_client_only_trains_alone():
     assert cost(clients=1).bytes_up == 2 * 10 + 4
+
+
+def test_a_private_client_trains_only_alone():
+    """Its 3 solo models have 2 rounds each, on two thirds of its images. A fold has 5 models."""
+    settings = Settings(
+        federation={"clients": 3, "rounds": 4},
+        privacy={"epsilon": 3},
+        scoring={"method": "retraining", "evidence": "none"},
+    )
+    assert retraining_cost(settings, SIZE) == RetrainingCost(
+        models=12,
+        rounds=pytest.approx(4 + 5 / 12 / 2),
+        bytes_up=3 * 10 + 15,
+        bytes_down=15 * 100,
+        bytes_on_disk=3 * (3 * 10 + 15) + 2 * 5 * 1000,
+    )

@@ -90,3 +90,9 @@ def test_a_member_that_clearly_adds_nothing_gets_not_a_cent():
 def test_a_lone_member_has_it_all():
     found = estimate(1, by_image=BY_IMAGE[:1], head_start=1, untested=0.5)
     assert [found.shares.item(), found.lows.item(), found.highs.item()] == [1, 1, 1]
+
+
+def test_noisy_auditions_widen_the_intervals_and_even_the_shares():
+    usual, noisy = estimate(8), estimate(8, are_auditions_noisy=True)
+    assert noisy.moved > usual.moved
+    assert reach(noisy) ** 2 - 0.05**2 == pytest.approx(1.5 * (reach(usual) ** 2 - 0.05**2))

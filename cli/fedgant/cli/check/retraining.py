@@ -36,11 +36,8 @@ def show_folds(site: Site, plan: Plan) -> None:
 def show_cost(preparation: Preparation, settings: Settings, pace: Pace, images: int) -> None:
     """`images` is the number that the site trains on."""
     size = model_size(settings, preparation.classifier, preparation.frozen)
-    # A private client trains only its solo models, and those one at a time.
-    is_private = bool(settings.privacy.epsilon)
-    cost = retraining_cost(settings, size, 1 if is_private else pace.side_by_side)
-    an_image = pace.training if is_private else pace.retraining
-    seconds = cost.rounds * settings.training.epochs * images * an_image
+    cost = retraining_cost(settings, size, pace.side_by_side)
+    seconds = cost.rounds * settings.training.epochs * images * pace.retraining
     say(
         f"{describe_models(settings, cost)} If the slowest client trains on "
         f"{counted(images, 'image')} at this machine's pace, that takes {roughly(seconds)}, plus "

@@ -12,6 +12,7 @@ from fedgant.cli.check.rehearsal import failing_as
 from fedgant.cli.check.site import Site
 from fedgant.client.training.linear_heads import WIDTH, LinearHead, SideBySide
 from fedgant.client.training.loop import batches, train, warn_about_precision
+from fedgant.client.training.private import PrivateSgd
 from fedgant.client.training.views import Views, count_views, describe, describe_refusal
 from fedgant.common.config.user_code import is_factory
 from fedgant.common.data.images import Images
@@ -51,7 +52,8 @@ def try_training(preparation: Preparation, images: Images, class_weights: Sequen
         return timed(max(1, min(int(_SECONDS / first), _MOST_STEPS)))
 
     alone = pace_of(None)
-    if views and plan.retraining_folds:
+    # A private client trains only its solo models, and those one at a time.
+    if views and plan.retraining_folds and not plan.privacy.epsilon:
         weights = snapshot(classifier.model)
         head = LinearHead.find(classifier, preparation.frozen, views.features[:2])
         load_weights(classifier.model, weights)
@@ -94,7 +96,7 @@ def _audition(plan: Plan, site: Site, seconds_an_epoch: float, most: int) -> str
         return ""
     kept = len(site.auditioned)
     epoch = seconds_an_epoch * kept / len(site.images)
-    if plan.audition.epochs == "auto":
+    if plan.audition.epochs == "auto" and not plan.privacy.epsilon:
         rule = Convergence(kept, plan.training.batch_size, len(plan.images.classes))
         most = min(most, rule.max_epochs)
         if most > 2 * rule.window:
@@ -119,13 +121,21 @@ def _seconds_an_image(
     rows = order[: max(2, most_steps * settings.batch_size)]
     # Only one batch has features, and a single step of a head is too short to time.
     count = most_steps * len(rows) if views else len(rows)
-    with failing_as("Training", settings.batch_size):
-        (loss,) = train(
+
+    def before_step() -> None:
+        starts.append(time.perf_counter())
+
+    if plan.privacy.epsilon:
+        repeated = settings.model_copy(update={"epochs": count // len(rows)})
+        given = preparation.classifier, images, repeated, before_step, rows, class_weights, views
+        losses = PrivateSgd(plan, len(rows)).train(*given)
+    else:
+        losses = train(
             preparation.classifier,
             images,
             settings,
             plan.seed,
-            lambda: starts.append(time.perf_counter()),
+            before_step,
             not is_factory(plan.model),
             rows=rows,
             epoch_size=count,
@@ -133,6 +143,8 @@ def _seconds_an_image(
             views=views,
             together=together,
         )
+    with failing_as("Training", settings.batch_size):
+        *_, loss = losses
     if not math.isfinite(loss):
         raise InputError(f"The training loss is {loss}. Lower training.lr, or check the model.")
     return (time.perf_counter() - starts[0]) / count

@@ -18,7 +18,7 @@ from fedgant.common.privacy import summary
 _ORDERS = (*range(2, 11), *range(12, 64), *(round(64 * 2 ** (step / 4)) for step in range(17)))
 """Up to 63, they are among those that Opacus tries by default, so it finds no higher epsilon.
 Above 1,024, its binomial coefficients overflow."""
-_COUNT, _CLASS_COUNTS, _FOLD_REPORTS = 0.01, 0.04, 0.15
+_COUNT, _CLASS_COUNTS, _FOLD_REPORTS = 0.01, 0.04, 0.3
 """Parts of the whole budget."""
 _LEAST_FOR_TRAINING = 0.2
 _DIGITS = 4

@@ -1,7 +1,4 @@
-"""From noisy counts to figures, whose intervals hold the noise as well as the luck of the images.
-
-Whether a figure is given rests on its number of images, and not on how well the model did.
-"""
+"""From noisy counts to figures, with intervals for both the noise and the luck of the images."""
 
 import math
 from collections.abc import Iterator, Sequence

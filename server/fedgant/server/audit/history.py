@@ -55,7 +55,8 @@ def _broken_rule(state: State, event: Event) -> str | None:
         case events.ClientJoined() if len({*state.clients, event.name}) > federation.clients:
             return f"{event.name} joins, and the run's {federation.clients} seats are taken"
         case events.HistogramReceived() if state.charter.plan.images.task == "single-label":
-            if sum(event.counts) != state.clients[event.name].samples:
+            is_exact = not state.settings.privacy.epsilon
+            if is_exact and sum(event.counts) != state.clients[event.name].samples:
                 return f"the class counts of {event.name} do not add up to its number of images"
         case events.ClassWeightsSet():
             is_wrong = any(differences([*event.weights], [*balanced_weights(state)]))

@@ -10,7 +10,7 @@ from fedgant.common.names import natural_order
 from fedgant.common.privacy.noisy_counts import NoisyCounts
 from fedgant.common.privacy.noisy_metrics import estimate_of
 from fedgant.common.privacy.site_tests import SiteTest, metrics_of
-from fedgant.common.text import listed
+from fedgant.common.text import listed, rounds_named
 from fedgant.server.evaluation.pooling import pooled, read_sums
 from fedgant.server.logic.events import StoredSums
 from fedgant.server.logic.state import State
@@ -128,6 +128,11 @@ def _notes(state: State, figures: Evaluation) -> Iterator[str]:
         yield f"The pooled figures lack {listed(without)}, who held no images out."
     if state.settings.training.local_layers:
         yield from _on_local_layers(state)
+    if is_noisy and (lost := [r.number for r in state.rounds if r.tests and r.tests.value is None]):
+        yield (
+            f"The noise swamped the held-out figure of {rounds_named(lost)}, so it played no part "
+            "in choosing a round. It would take more held-out images, or fewer rounds."
+        )
     if is_noisy and state.held_out_values():
         yield (
             "The rounds' held-out figures are much noisier than the final model's, so the noise "

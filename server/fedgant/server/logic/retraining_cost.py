@@ -11,6 +11,7 @@ from fedgant.server.logic.coalitions import choose_coalitions
 
 _TESTS_IN_A_STEP = 3
 """Training on an image takes about as long as testing on it this many times."""
+_TESTS_IN_A_PRIVATE_STEP = 12
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,8 @@ def retraining_cost(settings: Settings, size: ModelSize, side_by_side: int = 1) 
             diffs = sum(members[k] * count for k, count in trained.items())
             working = max(working, 2 * len(bundle) * size.stored + diffs * size.diff)
     held_out = settings.evaluation.holdout / (1 - settings.evaluation.holdout)
-    epochs_tested = tested * ((scoring.folds > 1) + held_out) / scoring.folds / _TESTS_IN_A_STEP
+    in_a_step = _TESTS_IN_A_PRIVATE_STEP if most else _TESTS_IN_A_STEP
+    epochs_tested = tested * ((scoring.folds > 1) + held_out) / scoring.folds / in_a_step
     exchanges = rounds * max(joined.values(), default=0)
     own = scoring.folds * size.diff + tested * size.report
     return RetrainingCost(
@@ -74,9 +76,12 @@ def retraining_cost(settings: Settings, size: ModelSize, side_by_side: int = 1) 
 
 
 def solo_rounds(settings: Settings) -> int:
-    """Those that a client trains alone, in all folds together."""
+    """What a client trains alone, in all folds together, as a number of ordinary rounds."""
     folds, rounds = settings.scoring.folds, settings.federation.rounds
-    return folds * (len(private_solo_rounds(rounds, folds)) if settings.privacy.epsilon else rounds)
+    if not settings.privacy.epsilon:
+        return folds * rounds
+    # Its batches lack one fold's images.
+    return max(folds - 1, 1) * len(private_solo_rounds(rounds, folds))
 
 
 def _members(settings: Settings) -> list[int]:

@@ -215,6 +215,11 @@ _NOTES: dict[str, Callable[..., str]] = {
         "members' own. The training and the tests both have noise in them. The ranges allow for "
         "that, and a member's own figures may be off by several points."
     ),
+    "votes-under-noise": lambda: (
+        "For privacy, the members' own models and the summaries behind the generated test images "
+        "both have noise in them. Unless each member has many images, such shares are often no "
+        "nearer to the truth than an equal split. Go by the ranges."
+    ),
     "shares-swamped": lambda: (
         "The noise that protects privacy swamps the tests: fewer than two classes have enough "
         "images to stand out from it. So the split is equal, and says nothing about what each "
@@ -469,6 +474,9 @@ ADVICE: dict[str, tuple[str, ...]] = {
     "no-clear-gain": (
         "If the models learnt too little, raise federation.rounds or check the data. If the "
         "starting model was already as good, there is nothing new to pay for.",
+    ),
+    "votes-under-noise": (
+        "Under privacy.epsilon, scoring.method: retraining usually gives narrower ranges.",
     ),
     "shares-swamped": (
         "For shares under privacy.epsilon, add images of the rare classes, or raise that setting.",

@@ -31,6 +31,8 @@ class ClientHistory:
     """What it has sent, if the run leaves that to each client."""
     is_undertrained: bool = False
     """Whether its audition ended before it had learned much. Never, before method 8."""
+    is_private: bool = False
+    """Whether it trained with noise."""
 
 
 def client_histories(state: State, must_converge: bool = False) -> list[ClientHistory]:
@@ -77,6 +79,7 @@ def client_histories(state: State, must_converge: bool = False) -> list[ClientHi
                 tuple(flags),
                 sent,
                 name in undertrained,
+                bool(state.settings.privacy.epsilon),
             )
         )
     return histories

@@ -13,6 +13,8 @@ _MOST_CASES = 20
 """More cases of a class make its test surer, but not the voting game, nor the auditions."""
 _CASES_IN_SUMMARIES = 6
 _TRUST_IN_SPREAD = 3.0
+_NOISY_VARIANCES, _NOISY_DOUBT = 1.5, 2.0
+"""With noisy auditions: factors on the variances, and a further one for the move to equal."""
 _CLEAR = 0.001
 _DEVIATIONS = 3.0
 _GAPS = 2.0
@@ -38,6 +40,7 @@ class Doubts:
     untested: float = 0
     """The part of the members' classes that have no test image."""
     are_auditions_short: bool = False
+    are_auditions_noisy: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,8 @@ def estimate_shares(
     worth = min(float(_earned(by_image @ weights).sum()), max(best_gain, _TINY))
     variances = _variances(by_image, labels, weights, doubts.cases) / worth**2
     noise, spread = variances.sum(), (plain - equal).square().sum()
+    if doubts.are_auditions_noisy:
+        variances, noise = _NOISY_VARIANCES * variances, _NOISY_VARIANCES * _NOISY_DOUBT * noise
     # Steep, so that a clear result is not moved, and a worthless member then gets nothing.
     doubt = float(noise**4 / (noise**4 + _TRUST_IN_SPREAD * spread**4))
     moved = max(doubt - _CLEAR, 0) / (1 - _CLEAR)

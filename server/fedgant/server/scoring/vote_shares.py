@@ -45,6 +45,7 @@ def value_by_votes(
         head_start=warnings.skill(findings.head_start or 0, 1 / tested),
         untested=untested / (untested + tested),
         are_auditions_short=warnings.are_auditions_short(histories),
+        are_auditions_noisy=any(history.is_private for history in histories),
     )
     estimate = vote.estimate(doubts)
     valuation = vote.valuation(estimate)

@@ -98,6 +98,8 @@ def notes_on_votes(
         yield Notice.of("short-auditions", short=short, clients=len(histories))
         # Its advice is to add data, which is not what is lacking.
         weak = (note for note in weak if note.code != "weak-auditions")
+    if len(valuation.values) > 1 and any(history.is_private for history in histories):
+        yield Notice.of("votes-under-noise")
     yield from weak
     worst = min(value.alone or 0 for value in valuation.values)
     reach = fmean((value.interval[1] - value.interval[0]) / 2 for value in valuation.values)

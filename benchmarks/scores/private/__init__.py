@@ -1,0 +1,1 @@
+"""The shares of a differentially private run, against exact Shapley values."""
