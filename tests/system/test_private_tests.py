@@ -60,6 +60,7 @@ def test_the_figures_are_noisy_and_every_reader_is_told(ran):
     low, high = pooled["intervals"]["balanced_accuracy"]
     assert 0.5 < low < pooled["balanced_accuracy"] <= high
     assert all(site["gain_interval"] for site in evaluation["sites"].values())
+    assert re.search(r"at about \S+ held-out balanced accuracy \(\S+ to \S+\)", output)
     for text in (output, (run / "report.html").read_text()):
         words = re.sub(r"\s+", " ", text)
         assert "held-out figures are noisy" in words

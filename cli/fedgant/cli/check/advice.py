@@ -42,9 +42,10 @@ def _on_imbalance(split: Split, rare: int, spec: ImageSpec, settings: Settings) 
         answer, right = f"always answers {spec.classes[counts.argmax()]}", counts.max() / total
         if spec.is_multi_label:
             answer, right = "finds nothing", 1 - counts.mean() / total
+        areas = "" if settings.privacy.epsilon else ", auroc or auprc"
         yield (
             f"Accuracy hides a rare class: a model that {answer} gets {right:.1%} of these labels "
-            "right. Set evaluation.metric to balanced-accuracy, auroc or auprc."
+            f"right. Set evaluation.metric to balanced-accuracy{areas}."
         )
 
 

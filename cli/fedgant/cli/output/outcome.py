@@ -13,6 +13,7 @@ from fedgant.common.metrics import ACCURACY, ChosenMetric, chosen_metric
 from fedgant.common.text import counted, figure, listed, money
 from fedgant.server.presentation.gains import Gain, Gains
 from fedgant.server.presentation.quality import Quality, Tested
+from fedgant.server.presentation.terms import Terms
 
 
 def report_if_readable(file: Path) -> Report | None:
@@ -116,8 +117,9 @@ def _print_gains(status: RunStatus, report: Report | None, with_balanced: bool) 
     if not any(site.joint is not None or site.alone is not None for site in gains.sites):
         return
     is_judged = bool(evaluation and gains.compared)
+    is_noisy = bool(report and Terms.of(report).is_private)
     rows = (
-        _gain_row(site, metric, is_judged) | (_balanced(site) if with_balanced else {})
+        _gain_row(site, metric, is_judged, is_noisy) | (_balanced(site) if with_balanced else {})
         for site in gains.sites
     )
     title = f"{metric.title} on each client's held-out images"
@@ -128,11 +130,14 @@ def _print_gains(status: RunStatus, report: Report | None, with_balanced: bool) 
         say(caveat)
 
 
-def _gain_row(site: Gain, metric: ChosenMetric, is_judged: bool) -> dict[str, str | None]:
+def _gain_row(
+    site: Gain, metric: ChosenMetric, is_judged: bool, is_noisy: bool
+) -> dict[str, str | None]:
     return {
         "Client": site.name,
         "Alone": metric.format(site.alone),
         "Joint": metric.format(site.joint),
+        "Joint, range": metric.format_interval(site.joint_interval) if is_noisy else None,
         "Gain": metric.format_gain(site.gain),
         "Interval": " to ".join(map(metric.format_gain, site.interval or ())),
         "Verdict": site.verdict if is_judged else None,
@@ -155,7 +160,11 @@ def _print_weakest_class(tested: Tested) -> None:
                 f"On {tested.place}, the model finds {tested.about}{figures.found:,} of "
                 f"{counted(figures.images, 'image')} of {figures.name!r}"
                 + ("" if tested.positive else ", its weakest class")
-                + ("." if alarms is None else f", with {counted(alarms, 'false alarm')}.")
+                + (
+                    "."
+                    if alarms is None
+                    else f", with {tested.about}{counted(alarms, 'false alarm')}."
+                )
             )
 
 
@@ -174,6 +183,9 @@ def _result(status: RunStatus, quality: Quality | None) -> str | None:
     if quality and quality.sets:
         if not (summary := quality.summary):
             return None
+        if quality.sets[0].metrics.noise:
+            metric, ends = summary.metric, summary.metric.format_interval(summary.interval)
+            return f"about {metric.format(summary.value)} held-out {metric.label} ({ends})"
         metric, found = summary.metric, [(summary.value, quality.sets[0].label)]
     else:
         number = status.kept_round or len(status.rounds)
