@@ -9,6 +9,7 @@ from fedgant.common.evaluation.intervals import Flags, Floats
 from fedgant.common.seeds import derive_seed
 from fedgant.server.scoring.retraining.audit import Audit
 from fedgant.server.scoring.retraining.game import SMALLEST_GAIN, Game
+from fedgant.server.scoring.retraining.noisy_game import NoisyGame
 from fedgant.server.scoring.retraining.pooling import ratio
 
 _BIAS = 0.05
@@ -47,7 +48,8 @@ def split(game: Game, audited: Audit, seed: int) -> Split:
     gains = game.gains(game.values(audited.weighting[None])[0])
     noise, unmeasured = _variances(game, audited.weighting, gains)
     shapley, variances = skill * audited.shapley, noise + unmeasured
-    shrunk, is_unclear = _shrunk(shapley, float(np.sort(variances[:-1])[(count - 1) // 2]))
+    usual = float(np.sort(variances[:-1])[(count - 1) // 2])
+    shrunk, is_unclear = _shrunk(shapley, usual, is_noisy=isinstance(game, NoisyGame))
     pooled = skill * game.regression.weights @ gains
     evidence = min(_evidence(shapley, variances), _evidence(pooled, variances))
     shares = evidence * _shares(shrunk) + (1 - evidence) / count
@@ -76,14 +78,16 @@ def _absent(game: Game) -> Flags:
     return is_absent
 
 
-def _shrunk(shapley: Floats, noise: float) -> tuple[Floats, bool]:
+def _shrunk(shapley: Floats, noise: float, is_noisy: bool) -> tuple[Floats, bool]:
     """The values moved towards their mean, and whether noise could explain their differences."""
     distances = shapley - shapley.mean()
     spread = np.mean(np.square(distances))
-    expected = max(spread, (_USUAL_SPREAD * shapley.mean()) ** 2)
+    # In a private run, a wide spread or a member that stands out is too often the noise's doing.
+    expected = max(0 if is_noisy else spread, (_USUAL_SPREAD * shapley.mean()) ** 2)
     true_spread = np.average([max(spread - noise, 0), expected], weights=[len(shapley) - 1, _PRIOR])
     # A member that stands far out is moved less.
-    moved = distances * noise / (noise + np.maximum(true_spread, np.square(distances)))
+    own = 0 if is_noisy else np.square(distances)
+    moved = distances * noise / (noise + np.maximum(true_spread, own))
     # Moves of under a tenth of the differences are not worth a note.
     is_slight = true_spread > 9 * noise
     return shapley - moved + moved.mean(), bool(spread < _UNCLEAR * noise and not is_slight)
