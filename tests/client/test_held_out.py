@@ -74,7 +74,7 @@ def test_a_coordinator_that_takes_no_tests_is_told_apart_before_joining(site):
     impostor.metric = ""
     validation = write_folder("validation", skip=50, bag=3)
     assert "too old to take tests" in refusal(impostor, data=site, validation=validation)
-    assert not Path("state").exists()
+    assert [file.name for file in Path("state").iterdir()] == ["sent.log"]
 
 
 def test_a_site_may_withhold_its_scores_unless_the_run_is_judged_by_them(site):
