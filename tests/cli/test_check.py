@@ -1,3 +1,4 @@
+import html
 import re
 from pathlib import Path
 
@@ -41,7 +42,7 @@ def test_it_shows_the_data_the_pace_and_what_would_leave(check):
     assert re.search(r"Training works on cpu\. An epoch of 1 step takes", output)
     assert "  - 4 of this client's images, with labels" in output
     assert "--share-samples" in output
-    assert {path.name for path in Path().iterdir()} == {"run.yaml", "site"}
+    assert {path.name for path in Path().iterdir()} == {"run.yaml", "site", "fedgant-privacy.html"}
 
 
 @pytest.mark.parametrize(
@@ -161,3 +162,24 @@ def test_it_says_whether_a_frozen_backbone_runs_once(check):
     once = check(model, "training.freeze=backbone", "data.augment=[flip]")
     assert "The frozen layers run once, on 2 fixed views of each image" in once
     assert "because training reaches back to 0," in check(model, "training.freeze=['1']")
+
+
+@pytest.mark.parametrize(
+    ("assignments", "said", "unsaid"),
+    [
+        ([], ["Yes, up to 4", "It reads them as they are", "--share-samples --max-samples 4"], "ε"),
+        (
+            ["privacy={epsilon: 3, secure_aggregation: true}", "scoring.evidence=private"],
+            ["ε = 3", "Noisy and masked", "--require-epsilon 3 --peers FILE", "in 1 private run"],
+            "--share-",
+        ),
+    ],
+)
+def test_the_page_for_a_privacy_officer_has_all_that_the_list_has(check, assignments, said, unsaid):
+    output = " ".join(check(*assignments, name="<i>&north").split())
+    page = Path("fedgant-privacy.html").read_text()
+    rows = [html.unescape(row) for row in re.findall(r"<tr>\s*<td>.(.*?)</td>", page)]
+    assert len(rows) == output.count(" - ")
+    assert [row for row in rows if row not in output] == []
+    assert [words for words in [*said, "&lt;i&gt;&amp;north"] if words not in page] == []
+    assert unsaid not in page

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from fedgant.client.consent import disclosure
+from fedgant.client.disclosure import Disclosure
 from fedgant.client.options import ClientOptions
 from fedgant.common.config.settings import Settings
 from fedgant.common.errors import FedgantError
@@ -96,6 +96,6 @@ def test_a_training_step_cannot_take_part_in_a_run_with_class_weights(site):
 def test_a_private_client_is_told_when_its_held_out_counts_undo_the_noise(validation):
     plan = plan_for(Settings(), holdout=0.2, evidence="private", epsilon=2)
     options = ClientOptions(Destination.parse("127.0.0.1:1"), data=Path("a"), validation=validation)
-    told = " ".join(disclosure(plan, options, 80))
+    told = " ".join(Disclosure(plan, options, 80).lines())
     assert "exact counts of images and patients" in told
     assert ("in spite of the noise" in told) == (validation is None)

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from fedgant.cli.output.suggestions import join_choices, join_line
-from fedgant.client.consent import check_retraining, disclosure
+from fedgant.client.consent import check_retraining
+from fedgant.client.disclosure import Disclosure
 from fedgant.client.options import ClientOptions
 from fedgant.common.config.loader import load_settings
 from fedgant.common.errors import InputError
@@ -58,7 +59,9 @@ def test_only_a_public_shard_needs_no_consent(name, data, is_allowed):
 
 def told(metric="accuracy", is_late=False, **changes):
     options = ClientOptions(NOWHERE, data=Path("own"))
-    return " ".join(disclosure(PLAN.model_copy(update=changes), options, 80, is_late, metric))
+    return " ".join(
+        Disclosure(PLAN.model_copy(update=changes), options, 80, is_late, metric).lines()
+    )
 
 
 def test_the_list_says_what_retraining_sends_and_who_sees_it():

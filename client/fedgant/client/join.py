@@ -8,6 +8,7 @@ from typing import get_args
 
 from fedgant.client import consent
 from fedgant.client.connection import Connection, Offer, TaskFeed
+from fedgant.client.disclosure import Disclosure
 from fedgant.client.evidence import KeptSummary
 from fedgant.client.held_out import HeldOut
 from fedgant.client.local_data import LeasedData, SiteData, open_validation
@@ -139,7 +140,9 @@ def _take_part(
             connection.ticket = folder.ticket(options.name)
         allowed = shareable.narrowed(plan) if shareable else plan
         held = len(data.images) if isinstance(data, SiteData) else None
-        for line in consent.disclosure(allowed, options, held, offer.is_late, offer.metric):
+        how = "over TLS" if invite else "unencrypted"
+        _logger.info(f"The coordinator at {options.coordinator.address} will get, {how}:")
+        for line in Disclosure(allowed, options, held, offer.is_late, offer.metric).lines():
             _logger.info(line)
         if choice:
             _logger.info(consent.other_choices(whole_plan, choice))

@@ -11,6 +11,7 @@ from torch.nn.functional import one_hot
 from fedgant.cli.check.advice import advice_on
 from fedgant.cli.check.counts import Split, show_pooled, show_site
 from fedgant.cli.check.disclosure import show_what_leaves
+from fedgant.cli.check.privacy_page import write_privacy_page
 from fedgant.cli.check.rehearsal import rehearse
 from fedgant.cli.check.retraining import show_cost, show_folds
 from fedgant.cli.check.settings import settings_here
@@ -51,6 +52,7 @@ class CheckOptions:
     save_samples: Path | None
     validation: Sequence[Path] = ()
     shareable: Sequence[Path] = ()
+    privacy_page: Path | None = None
 
 
 def run_check(options: CheckOptions) -> None:
@@ -98,6 +100,7 @@ def _check(options: CheckOptions) -> list[str]:
         say()
         _try_noise(preparation, settings)
         say("No data was tried. Add --data PATH to try a site's.")
+    write_privacy_page(options.privacy_page, settings, preparation.plan, sites, options.config)
     return list(left_out)
 
 
@@ -157,6 +160,9 @@ def _check_flags(options: CheckOptions) -> None:
         check_name(options.name)
         if len(options.sites) > 1:
             raise InputError("--name is one client's. Give one --data, or leave --name out.")
+    page = options.privacy_page
+    if page and (page.suffix.lower() not in (".html", ".htm") or not page.parent.is_dir()):
+        raise InputError(f"--privacy-page is {page}. Give a .html file, in a folder that exists.")
     target = options.save_samples
     if target and target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target} is in use. Give --save-samples a new or empty folder.")

@@ -11,6 +11,7 @@ from rich.filesize import decimal
 from fedgant.cli.check.site import Site
 from fedgant.cli.output.terminal import say
 from fedgant.client import consent
+from fedgant.client.disclosure import Disclosure
 from fedgant.client.options import DEFAULT_MAX_EPSILON
 from fedgant.common.data.images import Images
 from fedgant.common.data.pixels import as_picture
@@ -36,11 +37,11 @@ def show_what_leaves(
     plan = preparation.plan.narrowed(most)
     if site.samples:
         plan = plan.model_copy(update={"samples_per_client": len(site.samples)})
-    # The first line names the coordinator, and there is none yet.
-    _, *lines = consent.disclosure(plan, site.options, len(site.images), metric=metric)
     say(f"In a run, the coordinator would get from {site.name}:", "bold")
-    for line in lines:
+    for line in Disclosure(plan, site.options, len(site.images), metric=metric).lines():
         say(line)
+    if site.spent:
+        say(f"With this run, the data would have spent {site.spent}.")
     say(f"Each round's model changes come to {decimal(_diff_bytes(preparation))}.")
     if plan.epsilon and plan.epsilon > DEFAULT_MAX_EPSILON and not plan.has_public_shards:
         say(f"To allow the summary, join with --max-epsilon {plan.epsilon}.")

@@ -11,6 +11,7 @@ from torch import Tensor
 from fedgant.client.consent import choose_evidence
 from fedgant.client.local_data import LeasedData, SiteData, open_validation
 from fedgant.client.options import ClientOptions
+from fedgant.client.privacy_record import describe_total, new_entry, runs_on
 from fedgant.client.shareable_batch import Shareable
 from fedgant.client.training.trainer import Trainer
 from fedgant.common.data import own
@@ -35,6 +36,8 @@ class Site:
     samples: Images | None
     auditioned: Tensor
     """The rows of the training images that the audition takes."""
+    spent: str | None = None
+    """In words, what its data would have spent after this private run."""
 
 
 def open_site(name: str, options: ClientOptions, preparation: Preparation, shard: int = 0) -> Site:
@@ -43,7 +46,7 @@ def open_site(name: str, options: ClientOptions, preparation: Preparation, shard
     most = choose_evidence(preparation.plan, replace(options, share_samples=True))
     plan, files, places = preparation.plan.narrowed(most), list[Path](), None
     data: SiteData | LeasedData
-    shareable = None
+    shareable = spent = None
     if options.data is None:
         data = LeasedData(plan, options)
     else:
@@ -51,6 +54,9 @@ def open_site(name: str, options: ClientOptions, preparation: Preparation, shard
         data = SiteData(options.data, source, plan, open_validation(options.validation, plan))
         files, places = [*source.files], np.flatnonzero(data.is_trained_on)
         shareable = Shareable.of(options, source, data, plan)
+        if plan.privacy.epsilon:
+            entry = new_entry(plan, options, data.sha256)
+            spent = describe_total([*runs_on(entry).values(), entry])
     seat = pb.JoinResponse(shard=shard)
     images, samples = data.load(seat), None
     rows = torch.arange(len(images))
@@ -59,4 +65,6 @@ def open_site(name: str, options: ClientOptions, preparation: Preparation, shard
         trainer.batch_rows = shareable.choose(trainer) if shareable else None
         samples, rows = trainer.split_for_audition()
     places = np.arange(len(images)) if places is None else places
-    return Site(name, options, images, data.load_held_out(seat), places, files, samples, rows)
+    return Site(
+        name, options, images, data.load_held_out(seat), places, files, samples, rows, spent
+    )

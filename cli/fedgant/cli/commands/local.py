@@ -44,6 +44,12 @@ def check(
             metavar="DIR", help="Write the images that would be shared into a new folder."
         ),
     ] = None,
+    privacy_page: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The page for a privacy officer. Default: fedgant-privacy.html."
+        ),
+    ] = None,
 ) -> None:
     """Try a config, a model and data, and show what would leave this machine."""
     with as_command():
@@ -61,6 +67,7 @@ def check(
                 save_samples,
                 held_out,
                 shareable or [],
+                privacy_page,
             )
         )
 
