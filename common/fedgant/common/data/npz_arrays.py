@@ -2,6 +2,7 @@
 
 import io
 import math
+import threading
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,8 @@ from fedgant.common.text import dimensions
 
 HOW_TO_SAVE = "Save it with numpy.savez(path, x=images, y=labels)."
 _LONGEST_HEADER = 1 << 14
+_READING_A_HEADER = threading.Lock()
+"""NumPy parses one with `ast`, which in Python 3.11 can fail if another thread does so too."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,8 @@ def member(path: Path, key: str) -> Member:
         start = io.BytesIO(file.read(_LONGEST_HEADER))
         is_first = npy.read_magic(start) == (1, 0)
         read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
-        shape, is_fortran, dtype = read_header(start)
+        with _READING_A_HEADER:
+            shape, is_fortran, dtype = read_header(start)
     found = Member(path, key, shape, dtype, is_fortran, start.tell())
     if dtype.hasobject:
         raise InputError(
