@@ -17,7 +17,7 @@ from fedgant.cli.score import score_again
 from fedgant.cli.verify import export_folder, verify_folder
 from fedgant.common.config.loader import load_settings
 from fedgant.common.documents.evaluation import Evaluation, Metrics, SiteEvaluation
-from fedgant.common.documents.report import encode_report, read_report
+from fedgant.common.documents.report import Notice, encode_report, read_report
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.files import file_sha256
 from fedgant.proto import coordinator_pb2 as pb
@@ -28,6 +28,7 @@ from fedgant.server.report.hidden_counts import members_record
 from fedgant.server.report.record import read_record
 from fedgant.server.report.tables import contributions_table
 from fedgant.server.scoring.score import Scores
+from fedgant.server.scoring.valuation import Valuation
 from fedgant.server.storage.folders import RunFolder
 from support.clients import take_part
 from support.datasets import write_npz
@@ -229,7 +230,7 @@ def test_an_auditor_finds_values_that_are_not_those_of_the_evidence(receipts):
 
 
 @pytest.mark.parametrize("original", ["votes"], indirect=True)
-def test_an_owner_cannot_take_its_clients_from_the_pooled_figures(receipts):
+def test_an_owner_counts_once_in_a_pool_and_no_warning_names_a_class(receipts):
     whole, metrics = read_record(RUN.whole.record), Metrics(images=9, groups=9)
     figures = Evaluation(
         metric="accuracy",
@@ -247,6 +248,10 @@ def test_an_owner_cannot_take_its_clients_from_the_pooled_figures(receipts):
     assert "6" not in shown.model_dump_json()
     assert "give a warning about this model" in shown.warnings[0]
     assert shown.warnings[1:] == ("On data.test: poor.",)
+
+    notes = Notice.of("classes-swamped", classes=["bag"]), Notice.of("too-few-testers")
+    stated = members_record(whole, Scores((), valuation=Valuation("f1", notes=notes))).stated
+    assert stated.valuation.notes == (notes[1], Notice.of("some-classes-thin"))
 
 
 def test_each_field_of_an_event_is_known_to_be_harmless_or_is_taken_out():
