@@ -19,7 +19,7 @@ from fedgant.proto import coordinator_pb2 as pb
 from support.clients import take_part
 from support.commands import eventually
 from support.datasets import write_folder
-from support.impostor import Impostor, sound_model
+from support.impostor import PLAN, Impostor, sound_model
 from support.wire import coordinator
 
 MODELS = [encode({k: v * scale for k, v in sound_model().items()}) for scale in (1, 0.5)]
@@ -101,15 +101,27 @@ def test_a_restart_in_a_new_state_folder_spends_nothing_more(site):
         ({"rounds": 3}, {}, "under other terms"),
         ({}, {"epochs": 7}, "Give the same --epochs"),
         ({}, {"more": True}, "data has changed"),
+        ({}, {"validation": True}, "Give the same --data and --validation"),
     ],
 )
 def test_a_run_cannot_begin_again_otherwise(site, plan, options, expected):
     meet(Insistent(), site)
     if options.pop("more", False):
         write_folder(site, sneaker=1)
+    if "validation" in options:
+        options = {"validation": write_folder("held", skip=50, bag=9, trouser=9)}
     with pytest.raises(InputError, match=expected):
         meet(impostor := Insistent((1, 0), plan=plan), site, state=Path("another"), **options)
     assert impostor.diffs == []
+
+
+def test_the_total_follows_data_that_is_moved_and_resized_or_was_validation_data(site):
+    held = write_folder("held", skip=50, bag=9, trouser=9)
+    meet(Insistent(), site, validation=held)
+    images = PLAN.images.model_dump(mode="json") | {"shape": [1, 29, 29]}
+    for data, plan in ((held, {}), (Path(shutil.move(site, "moved")), {"images": images})):
+        with pytest.raises(InputError, match="in 2 private runs"):
+            meet(Insistent(plan=plan | {"run_id": "b"}), data, state=None, max_total_epsilon=3)
 
 
 def test_runs_add_up_and_a_total_can_be_enforced(site):
@@ -134,6 +146,8 @@ def test_runs_add_up_and_a_total_can_be_enforced(site):
         ({}, {"require_epsilon": 2.9}, "epsilon is 3 at a delta of 1e-05"),
         ({"privacy": {"delta": 0.01}}, {"require_epsilon": 3}, "epsilon is 5.3"),
         ({}, {"training_step": print}, "Leave out training_step"),
+        ({"plan": {"rounds": -49}}, {}, "federation.rounds is outside"),
+        ({"plan": {"training": {"epochs": 10**18}}}, {}, "privacy.epsilon is outside"),
         ({"plan": {"evidence": "samples"}}, {"share_samples": True}, "privacy.epsilon is outside"),
         ({"plan": {"evidence": "private", "epsilon": 5}}, {}, "privacy.epsilon is outside"),
         ({"plan": {"training": {"local_layers": ["0"]}}}, {}, "privacy.epsilon is outside"),
@@ -176,17 +190,17 @@ def test_a_killed_client_sends_the_diff_that_it_had_made(site):
 
 def test_a_client_that_has_lost_its_record_or_summary_draws_nothing_again(site):
     with coordinator(PRIVATE | {"scoring.evidence": "private"}) as served:
-        crash_at("submit_summary", served, site, name="north")
-        for file in record_folder().glob("*/summary-*.s*"):
+        crash_at("submit_summary", served, site, name="north", state=None)
+        for file in record_folder().glob("*/answer-summary"):
             file.unlink()
         with pytest.raises(InputError, match="is lost"):
-            take_part(served.address, data=site, name="north")
+            take_part(served.address, data=site, name="north", state=None)
         shutil.rmtree(record_folder())
         with pytest.raises(InputError, match="has no record of what it has spent"):
-            take_part(served.address, data=site, name="north")
+            take_part(served.address, data=site, name="north", state=None)
         with pytest.raises(FedgantError, match="a new record would spend epsilon again"):
             take_part(served.address, data=site, name="north", state=Path("another"))
-    assert not list(record_folder().glob("*/summary-*.safetensors"))
+    assert not list(record_folder().glob("*/answer-*"))
 
 
 def test_the_coordinator_checks_the_arithmetic_of_a_declared_budget():

@@ -18,7 +18,7 @@ from fedgant.common.privacy import gaussian
 from fedgant.proto import coordinator_pb2 as pb
 from support import REPOSITORY
 from support.clients import take_part
-from support.datasets import write_folder
+from support.datasets import pictures
 from support.wire import coordinator
 
 PAGE = REPOSITORY / "docs" / "differential-privacy.md"
@@ -70,15 +70,24 @@ class OnlyNoise(torch.Tensor):
         return result.view(OnlyNoiseArray) if isinstance(result, np.ndarray) else result
 
 
+def site_of(bag, trouser, patient=None):
+    x, y = (
+        np.concatenate([pictures("bag", bag), pictures("trouser", trouser)]),
+        [0] * bag + [1] * trouser,
+    )
+    np.savez("site.npz", x=x, y=y, **({"groups": [patient] * len(y)} if patient else {}))
+    return Path("site.npz")
+
+
 def sent_by(counts, changes, swallows=True):
-    """Each message's kind, size, hash and fields, in a run in which all else is held fixed."""
+    """Each message's kind, size, hash and fields, all else being fixed. Then the true count."""
     generator, real = torch.Generator().manual_seed(0), gaussian.secret_noise
 
     def noise(shape):
         drawn = torch.randn(tuple(shape), generator=generator, dtype=torch.float64).abs() + 1
         return drawn.as_subclass(OnlyNoise) if swallows else drawn
 
-    for folder in ("site", "run", "state", os.environ["XDG_STATE_HOME"]):
+    for folder in ("run", "state", os.environ["XDG_STATE_HOME"]):
         shutil.rmtree(folder, ignore_errors=True)
     with pytest.MonkeyPatch.context() as patch:
         for module in [*sys.modules.values()]:
@@ -87,9 +96,10 @@ def sent_by(counts, changes, swallows=True):
         patch.setattr(secrets, "token_hex", lambda size: "ab" * size)
         patch.setattr(uuid, "uuid4", functools.partial(uuid.UUID, int=1))
         with coordinator(changes) as served:
-            take_part(served.address, data=write_folder("site", **counts), share_models=True)
+            said = take_part(served.address, data=site_of(**counts), share_models=True)
     rows = [line.split("\t")[2:] for line in Path("state", FILE_NAME).read_text().splitlines()[1:]]
-    return [row for row in rows if not row[0].startswith(tuple(ROUTINE.values()))]
+    trained_on = int(re.search(r"with (\d+) images", said)[1])
+    return [row for row in rows if not row[0].startswith(tuple(ROUTINE.values()))], trained_on
 
 
 BASE = {
@@ -102,22 +112,29 @@ BASE = {
     "evaluation.holdout": 0.3,
     "evaluation.keep": "best",
 }
-SITES = {"bag": 9, "trouser": 30}, {"bag": 25, "trouser": 20, "skip": 40}
+SITES = {"bag": 9, "trouser": 30}, *({"bag": 5, "trouser": 4, "patient": p} for p in ("a", "b"))
+"""One of the two patients is held out, so one site has none to train on, and one none to test."""
 
 
 @pytest.mark.parametrize(
     ("changes", "kinds"),
     [
         ({"scoring.evidence": "private"}, ["summary", "audition", "round 2", "the final model"]),
-        ({"scoring.method": "retraining"}, ["in each class", "fold 3", "bundle 3"]),
+        (
+            {"scoring.method": "retraining", "training.freeze": "backbone"},
+            ["in each class", "fold 3", "bundle 3"],
+        ),
     ],
 )
 def test_with_nothing_but_noise_two_unlike_sites_send_the_same_bytes(changes, kinds):
-    one, other = (sent_by(counts, BASE | changes) for counts in SITES)
-    assert one == other
+    (one, *others), trained_on = zip(*(sent_by(n, BASE | changes) for n in SITES), strict=True)
+    assert others == [one, one]
+    assert sorted(trained_on[1:]) == [0, 9]
     assert [kind for kind in kinds if not any(kind in row[0] for row in one)] == []
 
 
 def test_with_ordinary_noise_they_do_not():
-    one, other = (sent_by(counts, BASE | {"federation.rounds": 1}, False) for counts in SITES)
+    one, other = (
+        sent_by(counts, BASE | {"federation.rounds": 1}, False)[0] for counts in SITES[:2]
+    )
     assert one != other

@@ -6,6 +6,7 @@ from pathlib import Path
 import safetensors.torch
 from torch import Tensor
 
+from fedgant.client.privacy_record import RunBudget
 from fedgant.client.state_folder import default_run_path
 from fedgant.common.data.groups import groups_by_class
 from fedgant.common.data.images import Images
@@ -45,31 +46,34 @@ def encode_samples(samples: Images) -> bytes:
 class KeptSummary:
     """A client's private summary, drawn once and kept on disk so that epsilon is spent once."""
 
-    def __init__(self, plan: Plan, data: Images, state: Path | None) -> None:
-        self._plan, self._data = plan, data
+    def __init__(
+        self, plan: Plan, data: Images, state: Path | None, budget: RunBudget | None = None
+    ) -> None:
+        """In a private run, the `budget` keeps it with all other answers."""
+        self._plan, self._data, self._budget = plan, data, budget
         # The noisy count is needed to join, so the place cannot depend on the client's name.
         folder = state or default_run_path(plan.run_id)
-        self.path = folder / f"summary-{data.fingerprint(plan.run_id)[:16]}.safetensors"
+        own = "" if budget else data.fingerprint(plan.run_id)[:16]
+        self.path = folder / f"summary-{own}.safetensors"
         self._hash_file = self.path.with_suffix(".sha256")
-        self._drawn = folder / "summary-drawn"
 
     def draw_once(self) -> Summary:
+        if not self._budget:
+            self._draw_unless_kept()
+        return Summary(**safetensors.torch.load(self.read()))
+
+    def _draw_unless_kept(self) -> None:
         assert self._plan.epsilon
         with exclusive(self.path.with_suffix(".lock"), self.path.parent, "client", "--state"):
             if not self.path.exists():
-                if self._plan.privacy.epsilon and self._drawn.exists():
-                    raise InputError(
-                        f"{self.path} is lost. Restore it: a new one would spend epsilon again."
-                    )
                 content = encode(vars(summarise(self._data, self._plan.images, self._plan.epsilon)))
                 write_atomically(self._hash_file, sha256(content).encode(), secret=True)
                 write_atomically(self.path, content, secret=True)
-            if self._plan.privacy.epsilon and not self._drawn.exists():
-                write_atomically(self._drawn, b"")
-        return Summary(**safetensors.torch.load(self.read()))
 
     def read(self) -> bytes:
         """The content of the file. It raises InputError if that is not as it was drawn."""
+        if self._budget:
+            return self._budget.summary(self._data)
         content = self.path.read_bytes()
         with suppress(safetensors.SafetensorError):
             safetensors.torch.load(content)

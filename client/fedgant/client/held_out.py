@@ -46,7 +46,7 @@ class HeldOut:
         self._connection = connection
         self._folder = folder
         self._receipt = receipt
-        self._fingerprint = images.fingerprint(receipt.run_id)
+        self._fingerprint = images.fingerprint(receipt.run_id) if images else ""
 
     def keep_audition(self, logits: Tensor) -> None:
         """Keeps the audition model's answers at the site, to compare the final model's with."""
@@ -64,12 +64,8 @@ class HeldOut:
 
     def submit(self, task: pb.Task, logits: Tensor) -> pb.Verdict:
         key, labels, groups, gain = _key(task), self.images.y, self.images.groups, None
-        sums = Sums.of(logits, labels, groups)
-        # Counts by score say the most about single images, so they go only where they are pooled.
-        are_pooled = task.kind == pb.Task.EVALUATE and (task.final or self._metric in AREAS)
-        if not (are_pooled and self._shares_scores):
-            sums = sums.without_scores()
-        value = value_of(sums, self._metric)
+        sums = self._sums(task, logits) if len(labels) else None
+        value = value_of(sums, self._metric) if sums else None
         model = f"Round {key}'s model" if key.isdecimal() else f"The {key} model"
         metric = chosen_metric(self._metric)
         shown, held = metric.format(value) or "not defined", counted(len(labels), "held-out image")
@@ -78,9 +74,10 @@ class HeldOut:
             # No exact figure goes further than the log. The receipt may be shown to others.
             with_scores = self._shares_scores and (task.final or self._metric in AREAS)
             content = self._private.counts(task, logits, self.images, with_scores)
-            sent = NoisyCounts.decode(content, sums.classes, sums.is_multi_label)
+            sent = NoisyCounts.decode(content, logits.shape[1], labels.ndim == 2)
             value = value_of(sent, self._metric)
         else:
+            assert sums
             content = sums.encode()
             if task.final and (alone := self._audition_logits()) is not None:
                 gain = gain_interval(logits, alone, labels, groups, self._metric)
@@ -91,6 +88,12 @@ class HeldOut:
             self._receipt.tested[key].value = value
             self._folder.save_receipt(self._receipt)
         return verdict
+
+    def _sums(self, task: pb.Task, logits: Tensor) -> Sums:
+        sums = Sums.of(logits, self.images.y, self.images.groups)
+        # Counts by score say the most about single images, so they go only where they are pooled.
+        are_pooled = task.kind == pb.Task.EVALUATE and (task.final or self._metric in AREAS)
+        return sums if are_pooled and self._shares_scores else sums.without_scores()
 
     def _audition_logits(self) -> Tensor | None:
         """None if they are lost or damaged, or are for other images."""

@@ -149,8 +149,7 @@ def _take_part(
         _say_where_the_log_is(connection.log)
         budget = None
         if plan.privacy.epsilon and isinstance(data, SiteData):
-            has_joined = bool(folder and folder.has_declared_spending())
-            budget = stack.enter_context(RunBudget.of_site(plan, options, data.sha256, has_joined))
+            budget = stack.enter_context(RunBudget.of_site(plan, options, data.sets))
             _logger.info(
                 f"With this run, the data has spent {budget.total}. The record is in "
                 f"{budget.path.parent}"
@@ -209,7 +208,7 @@ def _take_part(
             settle_batch(trainer, shareable, folder.path, seat.evidence_settled)
         feed.on_wanted = Resender(allowed, options, connection, folder, trainer, receipt, kept).ask
         held_out = None
-        if unseen := data.load_held_out(seat):
+        if (unseen := data.load_held_out(seat)) is not None:
             held_out = HeldOut(
                 unseen,
                 offer.metric,
@@ -296,8 +295,7 @@ def _take_seat(
 def _kept_summary(
     plan: Plan, images: Images, options: ClientOptions, budget: RunBudget | None
 ) -> KeptSummary | None:
-    place = budget.path if budget else options.state
-    return KeptSummary(plan, images, place) if plan.epsilon else None
+    return KeptSummary(plan, images, options.state, budget) if plan.epsilon else None
 
 
 def _stated_count(images: Images, summary: KeptSummary | None, budget: RunBudget | None) -> int:

@@ -5,6 +5,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from fedgant.client.options import ClientOptions
+from fedgant.client.privacy_record import DataSet
 from fedgant.client.validation import InvalidResponseError
 from fedgant.common.data import holdout, own, partitions
 from fedgant.common.data.builtin import open_builtin
@@ -42,10 +43,12 @@ class SiteData:
             self.held_out = whole.part(~self.is_trained_on)
         self.images = whole.part(self.is_trained_on)
         # Rounds could not be compared if a client came back with other held-out images.
-        salt = plan.run_id if self.held_out is None else self.held_out.fingerprint(plan.run_id)
-        self.fingerprint = self.images.fingerprint(salt)
-        self.sha256 = whole.fingerprint("") if plan.privacy.epsilon else ""
-        """For the site's record of private runs. It is the same however a run splits the data."""
+        salt = self.held_out.fingerprint(plan.run_id) if self.held_out else plan.run_id
+        self.fingerprint = self.images.fingerprint(salt) if self.images else ""
+        self.sets = [DataSet.of(data, whole, plan)] if plan.privacy.epsilon else []
+        """For the site's record of private runs."""
+        if self.sets and validation and self.held_out:
+            self.sets.append(DataSet.of(validation[0], self.held_out, plan))
         self._name_hint = site_name(data)
 
     def offer(self, samples: int, token: str = "") -> pb.JoinRequest.OwnData:

@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Self
 
 import torch
 from pydantic import BaseModel, ValidationError
 
 from fedgant.client.consent import TermsRefusedError
 from fedgant.client.options import ClientOptions
-from fedgant.client.state_folder import Outgoing, StateFolder
+from fedgant.client.state_folder import Outgoing, StateFolder, default_run_path
 from fedgant.common import logs
 from fedgant.common.data.images import Images
 from fedgant.common.documents.spending import Spending
@@ -33,12 +34,40 @@ from fedgant.common.names import file_stem
 from fedgant.common.plan import MIN_SAMPLES, Plan
 from fedgant.common.privacy.budget import Budget
 from fedgant.common.privacy.gaussian import secret_noise
+from fedgant.common.privacy.summary import summarise
+from fedgant.common.tensors.state_dicts import encode
 from fedgant.common.text import counted
 from fedgant.proto import coordinator_pb2 as pb
 
 _logger = logs.get_logger(__name__)
 
 _ENTRY = "run.json"
+
+
+class DataSet(BaseModel):
+    """What the record knows a site's --data or --validation by."""
+
+    path: str | None
+    sha256: str
+    """Of the decoded images and their labels."""
+    images: int
+    form: str
+    """A hash of what decoding them depends on, which the coordinator chooses."""
+
+    @classmethod
+    def of(cls, data: object, images: Images, plan: Plan) -> Self:
+        form = plan.images.model_dump_json(include={"classes", "shape", "window", "task"})
+        return cls(
+            path=str(data.resolve()) if isinstance(data, Path) else None,
+            sha256=images.fingerprint(""),
+            images=len(images),
+            form=sha256(form.encode()),
+        )
+
+    def may_be(self, other: "DataSet") -> bool:
+        if self.sha256 == other.sha256 or (self.path and self.path == other.path):
+            return True
+        return self.form != other.form and self.images == other.images
 
 
 class Entry(BaseModel):
@@ -48,9 +77,7 @@ class Entry(BaseModel):
     name: str | None
     coordinator: str
     date: str
-    data: str | None
-    """Its path, if it has one."""
-    data_sha256: str
+    data: list[DataSet]
     plan_sha256: str
     token: str
     """It takes the place of the data's hash, by which the coordinator knows a client again."""
@@ -60,22 +87,21 @@ class Entry(BaseModel):
     spending: Spending | None = None
 
     def has_data_of(self, other: "Entry") -> bool:
-        return self.data_sha256 == other.data_sha256 or bool(self.data and self.data == other.data)
+        return any(own.may_be(theirs) for own in self.data for theirs in other.data)
 
 
 def record_folder() -> Path:
     return user_state_folder() / "privacy"
 
 
-def new_entry(plan: Plan, options: ClientOptions, data_sha256: str) -> Entry:
+def new_entry(plan: Plan, options: ClientOptions, data: list[DataSet]) -> Entry:
     budget = Budget.of(plan)
     return Entry(
         run_id=plan.run_id,
         name=options.name,
         coordinator=str(options.coordinator.address),
         date=datetime.now(UTC).date().isoformat(),
-        data=str(options.data.resolve()) if isinstance(options.data, Path) else None,
-        data_sha256=data_sha256,
+        data=data,
         plan_sha256=sha256(plan.to_wire().encode()),
         token=secrets.token_hex(32),
         epsilon=round(budget.usual_epsilon, 9),
@@ -116,21 +142,25 @@ def describe_total(entries: list[Entry]) -> str:
 class RunBudget:
     """One client's budget in one run, with every answer that has been paid for from it."""
 
-    def __init__(self, plan: Plan, path: Path, entry: Entry, earlier: list[Entry]) -> None:
+    def __init__(
+        self, plan: Plan, path: Path, entry: Entry, earlier: list[Entry], marks: Path | None = None
+    ) -> None:
+        """`marks` gets an empty file for each answer, which shows if the record has lost one."""
         self.budget = Budget.of(plan)
         self.path, self.entry = path, entry
         self.total = describe_total([*earlier, entry])
-        self._plan = plan
+        self._plan, self._marks = plan, marks
 
     @staticmethod
     @contextmanager
-    def of_site(
-        plan: Plan, options: ClientOptions, data_sha256: str, has_joined: bool
-    ) -> Iterator["RunBudget"]:
+    def of_site(plan: Plan, options: ClientOptions, data: list[DataSet]) -> Iterator["RunBudget"]:
         """Opens this run's entry in the user's record, or makes it if the limits allow."""
         import filelock
 
-        entry, root = new_entry(plan, options, data_sha256), record_folder()
+        entry, root = new_entry(plan, options, data), record_folder()
+        # The count is needed to join, so the place cannot depend on the name that is given then.
+        own = sha256(f"{plan.run_id} {options.name} {data[0].sha256}".encode())[:16]
+        marks = (options.state or default_run_path(plan.run_id)) / f"answered-{own}"
         try:
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
             # Two runs that start at once must count each other.
@@ -139,11 +169,11 @@ class RunBudget:
                 path = next((p for p in others if _is_same_seat(entry, others[p])), None)
                 if path:
                     entry = _as_begun(others.pop(path), entry, path)
-                elif has_joined:
+                elif marks.exists():
                     raise InputError(
                         f"This client has joined run {plan.run_id} before, and {root} has no "
                         "record of what it has spent. A new one would spend epsilon again. Join "
-                        "as the same user, and with the same --name and XDG_STATE_HOME."
+                        "as the same user, and with the same XDG_STATE_HOME."
                     )
                 else:
                     _check_total([*others.values(), entry], options)
@@ -155,13 +185,13 @@ class RunBudget:
                 f"({error.strerror}). Set XDG_STATE_HOME to a folder that lasts."
             ) from None
         with exclusive(path / "lock", path, "client", "--name"):
-            yield RunBudget(plan, path, entry, [*others.values()])
+            yield RunBudget(plan, path, entry, [*others.values()], marks)
 
     @staticmethod
     def of_shard(plan: Plan, options: ClientOptions, folder: Path, shard: int) -> "RunBudget":
         """A shard is the coordinator's own data, so its entry stays in the state folder."""
         path = folder / f"privacy-{file_stem(plan.run_id)}-{shard + 1}"
-        entry = new_entry(plan, options, "")
+        entry = new_entry(plan, options, [])
         if (path / _ENTRY).exists():
             entry = _as_begun(_read(path / _ENTRY), entry, path)
         else:
@@ -179,16 +209,22 @@ class RunBudget:
             raise InputError(
                 f"This client began the run with a budget for {self.entry.spending.steps:,} steps, "
                 f"and would now take {spending.steps:,}, or other noise. Give the same --epochs "
-                "and --validation as the first time, with the same version of fedgant."
+                "as the first time, with the same version of fedgant."
             )
 
     def answer(self, key: str, question: str, make: Callable[[], bytes]) -> bytes | None:
         """Calls `make` at most once for a key. None if the key was spent on another question."""
         file, asked = self._file(key), sha256(question.encode()).encode()
         if not file.exists():
+            if self._marks and (self._marks / key).exists():
+                raise InputError(
+                    f"{file} is lost. Restore it: a new one would spend epsilon again."
+                )
             content = make()
             write_atomically(file, [asked, sha256(content).encode(), content], secret=True)
-            return content
+        if self._marks:
+            self._marks.mkdir(parents=True, exist_ok=True)
+            (self._marks / key).touch()
         kept = file.read_bytes()
         if sha256(content := kept[128:]).encode() != kept[64:128]:
             raise InputError(f"{file} is damaged. Restore it: a new one would spend epsilon again.")
@@ -217,6 +253,15 @@ class RunBudget:
         )
         (nothing := self.path / "no-diff").touch()
         return Outgoing(nothing, sha256(b""), [], 0)
+
+    def summary(self, images: Images) -> bytes:
+        def make() -> bytes:
+            assert self._plan.epsilon
+            return encode(vars(summarise(images, self._plan.images, self._plan.epsilon)))
+
+        content = self.answer("summary", "", make)
+        assert content
+        return content
 
     def count(self, images: Images) -> int:
         (noisy,) = self._noisy("count", [len(images)], 1)
@@ -262,11 +307,11 @@ def _as_begun(begun: Entry, now: Entry, path: Path) -> Entry:
             f"its budget was shared out for those (see {path}). Give the same --max-epsilon as the "
             "first time. If you did, tell the run's operator: the terms are meant to be fixed."
         )
-    if begun.data_sha256 != now.data_sha256:
+    if [one.sha256 for one in begun.data] != [one.sha256 for one in now.data]:
         raise InputError(
             f"This client's data has changed since it joined run {now.run_id} (see {path}), and "
-            "beginning again would spend epsilon twice on the images that stayed. Restore the "
-            "data, or ask for a new run."
+            "beginning again would spend epsilon twice on the images that stayed. Give the same "
+            "--data and --validation as before, or ask for a new run."
         )
     return begun
 

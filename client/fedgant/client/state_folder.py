@@ -142,13 +142,6 @@ class StateFolder:
         self.save_receipt(receipt)
         return receipt
 
-    def has_declared_spending(self) -> bool:
-        """Whether the receipt here shows that this private run has been joined before."""
-        with suppress(FileNotFoundError, ValidationError):
-            kept = Receipt.model_validate_json(self._receipt.read_bytes())
-            return kept.run_id == self._run_id and kept.privacy is not None
-        return False
-
     def save_receipt(self, receipt: Receipt) -> None:
         content = f"{receipt.model_dump_json(indent=2)}\n".encode()
         write_atomically(self._receipt, content, secret=True)

@@ -9,12 +9,12 @@ from pydantic import BaseModel, ValidationError
 from torch import nn
 
 from fedgant.common.config.data import MAX_CLASSES, is_image_shape
-from fedgant.common.config.settings import MAX_CLASS_WEIGHT
+from fedgant.common.config.settings import MAX_CLASS_WEIGHT, MAX_ROUNDS
 from fedgant.common.config.user_code import is_factory
 from fedgant.common.documents.evaluation import Evaluation
 from fedgant.common.documents.status import Contribution
 from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.limits import MAX_CLIENTS
+from fedgant.common.limits import MAX_CLIENTS, MAX_EPOCHS
 from fedgant.common.masking.rules import STAGES
 from fedgant.common.names import is_name
 from fedgant.common.plan import Plan
@@ -62,6 +62,7 @@ def read_plan(text: str) -> Plan:
     channels = images.shape[0]
     is_sound = {
         "run_id": is_name(plan.run_id),
+        "federation.rounds": 1 <= plan.rounds <= MAX_ROUNDS,
         "data.classes": 2 <= len(images.classes) <= MAX_CLASSES,
         "data.shape": is_image_shape(images.shape),
         "data.mean": len(images.mean) in (1, channels),
@@ -85,7 +86,8 @@ def _can_be_private(plan: Plan) -> bool:
     )
     if plan.retraining_folds and (plan.images.is_multi_label or not plan.fold_models):
         return False
-    return plan.evidence != "samples" and not carries and Budget.of(plan).leaves_room_to_train
+    is_bounded = plan.training.epochs <= MAX_EPOCHS and plan.evidence != "samples"
+    return is_bounded and not carries and Budget.of(plan).leaves_room_to_train
 
 
 def check_seat(seat: pb.JoinResponse, asked_for: str | None) -> None:
@@ -131,7 +133,7 @@ def check_task(task: pb.Task, plan: Plan, is_late: bool, evaluates: bool = False
     is_noisy_test = task.kind == pb.Task.TEST and bool(plan.privacy.epsilon)
     if may_train(task, plan) or is_noisy_test:
         weights, has_them = task.class_weights, plan.balances_classes or is_noisy_test
-        is_sound = all(0 < weight <= MAX_CLASS_WEIGHT for weight in weights)
+        is_sound = all(0.5 / MAX_CLASS_WEIGHT <= weight <= MAX_CLASS_WEIGHT for weight in weights)
         if not is_sound or len(weights) != len(plan.images.classes) * has_them:
             raise InvalidResponseError("task", "its class weights do not fit the run's settings")
 

@@ -114,6 +114,32 @@ def test_a_model_that_mixes_the_images_of_a_test_is_refused():
             check_single_images(classifier_of(model), "it")
 
 
+class Counting(nn.Linear):
+    def __init__(self):
+        super().__init__(784, 2)
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x):
+        self.calls = self.calls + 1
+        return super().forward(x.flatten(1))
+
+
+def test_a_model_that_changes_a_buffer_is_refused():
+    norms = nn.utils.spectral_norm, nn.utils.parametrizations.spectral_norm
+    for layer in (Counting(), *(norm(nn.Linear(784, 2)) for norm in norms)):
+        with pytest.raises(InputError, match="may not change a buffer"):
+            check_single_images(classifier_of(nn.Sequential(nn.Flatten(), layer)), "it")
+
+
+@pytest.mark.parametrize("task", ["single-label", "multi-label"])
+def test_no_image_changes_how_another_is_read_in_a_test(task):
+    spec = ImageSpec(
+        classes=("a", "b"), shape=(1, 1, 2), std=(0.5,), output="probabilities", task=task
+    )
+    classifier, x = classifier_of(nn.Flatten(), spec), torch.tensor([[[[32, 96]]], [[[255, 9]]]])
+    assert classifier.predict(x)[0].equal(classifier.predict(x[:1])[0])
+
+
 def test_untrained_batch_norm_is_refused_and_trained_is_kept():
     model = torchvision.models.resnet18(num_classes=2)
     spec = ImageSpec(classes=SPEC.classes, shape=(3, 32, 32))

@@ -16,6 +16,7 @@ from fedgant.client.shareable_batch import Shareable
 from fedgant.client.training.trainer import Trainer
 from fedgant.common.data import own
 from fedgant.common.data.images import Images, Indices
+from fedgant.common.errors import InputError
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.server.startup.preparation import Preparation
 
@@ -55,10 +56,12 @@ def open_site(name: str, options: ClientOptions, preparation: Preparation, shard
         files, places = [*source.files], np.flatnonzero(data.is_trained_on)
         shareable = Shareable.of(options, source, data, plan)
         if plan.privacy.epsilon:
-            entry = new_entry(plan, options, data.sha256)
+            entry = new_entry(plan, options, data.sets)
             spent = describe_total([*runs_on(entry).values(), entry])
     seat = pb.JoinResponse(shard=shard)
     images, samples = data.load(seat), None
+    if not images:
+        raise InputError(f"{name} would train on no image. Give it more patients, or --validation.")
     rows = torch.arange(len(images))
     if plan.evidence == "samples":
         trainer = Trainer(plan, name, preparation.classifier, images, None)

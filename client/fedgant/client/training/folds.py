@@ -135,7 +135,7 @@ class FoldTrainer:
         trainer.load(tamest := min(models, key=_size))
         if (views := trainer.current_views(before_step)) is not self._views:
             self._views, self._head = views, None
-            if views:
+            if views and len(views.features):
                 self._head = LinearHead.find(trainer.classifier, trainer.frozen, views.features[:2])
                 trainer.load(tamest)
         head = self._head

@@ -143,7 +143,7 @@ class Trainer:
         self, base: Tensors, before_step: Callable[[], None], max_epochs: int = 0
     ) -> Trained:
         """Trains alone. An older coordinator sets no `max_epochs` for an `auto` audition."""
-        _, rows = self.split_for_audition()
+        rows = torch.arange(len(self.data)) if self.private else self.split_for_audition()[1]
         training, audition = self.plan.training, self.plan.audition
         changes = audition.model_dump(include={"epochs", "lr", "momentum"}, exclude_none=True)
         until = None

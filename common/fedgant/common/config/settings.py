@@ -49,6 +49,7 @@ WITH_SUMMARIES = ("private", "any")
 """The kinds of evidence under which a client may send a private summary."""
 Schedule = Literal["constant", "linear", "cosine", "exponential"]
 
+MAX_ROUNDS = 100_000
 MAX_FOLDS = 10
 MAX_COALITIONS = 4095
 """All those of twelve members."""
@@ -68,7 +69,7 @@ class FederationSettings(Section):
     """How many take part, at most 10,000."""
     per_round: PositiveInt | None = None
     """How many are picked each round, by the seed and the round. Null is all of them."""
-    rounds: int = Field(default=8, ge=1, le=100_000)
+    rounds: int = Field(default=8, ge=1, le=MAX_ROUNDS)
     """How often the clients train and their diffs are averaged."""
     patience: PositiveInt | None = None
     """Stops early, after this many rounds with no new best value of what `evaluation.stop_on`

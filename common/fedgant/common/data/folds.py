@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -56,12 +56,15 @@ class Folds:
     @staticmethod
     def of_run(training: Images, held_out: Images | None, plan: Plan) -> "Folds":
         """In a private run, each image's fold follows from its own group or pixels alone."""
-        folds = Folds.cut(training, held_out, count := plan.retraining_folds, plan.seed)
-        if not plan.privacy.epsilon or count == 1:
-            return folds
-        parts = [Identities.of(images) for images in (training, held_out) if images]
-        drawn = Identities.join(parts).drawn(derive_seed(plan.seed, "folds"))
-        return replace(folds, of_image=torch.tensor(drawn * count).long())
+        if not plan.privacy.epsilon:
+            return Folds.cut(training, held_out, plan.retraining_folds, plan.seed)
+        count, parts = plan.retraining_folds, [training, *([held_out] if held_out else [])]
+        identities = Identities.join([Identities.of(images) for images in parts])
+        folds = torch.tensor(identities.drawn(derive_seed(plan.seed, "folds")) * count).long()
+        if count == 1:
+            folds[: len(training)] = _NO_FOLD
+        labels = torch.cat([images.y for images in parts])
+        return Folds(count, len(training), folds, labels, torch.tensor(identities.linked()))
 
     def training_rows(self, fold: int) -> Tensor:
         return (self.of_image[: self.training_images] != fold).nonzero()[:, 0]
@@ -99,6 +102,8 @@ class Folds:
                 "without them, so they test no model, and what they alone bring will not count. "
                 f"{IF_NOT_PATIENTS}"
             )
+        if not self.training_images:
+            return
         own = slice(self.training_images)
         counts = class_counts(self.labels[own].numpy(), self.of_image[own].numpy() - _NO_FOLD)
         lone = [c for c, folds in holders_of(counts).items() if len(folds) == 1 and folds[0]]

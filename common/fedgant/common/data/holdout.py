@@ -27,15 +27,18 @@ _OVERSHOOT = 0.1
 
 
 def held_out_of_site(images: Images, plan: Plan, title: str) -> Mask:
-    """In a private run, one image must not decide another's side, so no class is evened out."""
+    """In a private run, one image must not decide another's side, so no class is evened out.
+
+    Either side may then be empty. A refusal would let a coordinator ask, by its choice of seed,
+    whether a certain image is here.
+    """
     if not plan.privacy.epsilon:
         return hold_out(images, plan.holdout, plan.seed, title)
     is_held = Identities.of(images).drawn(derive_seed(plan.seed, "holdout")) < plan.holdout
-    if not 0 < is_held.sum() <= len(images) - MIN_SAMPLES:
-        raise InputError(
-            f"evaluation.holdout takes {int(is_held.sum()):,} of the {len(images):,} images of "
-            f"{title}, since a private run decides by chance for each patient. That leaves none to "
-            "test on, or too few to train on. Give it more patients, or use --validation."
+    if is_held.all() or not is_held.any():
+        _logger.warning(
+            f"Warning: a private run holds each patient out by chance, and that has left {title} "
+            f"no image to {'train' if is_held.any() else 'test'} on. It needs more patients."
         )
     return is_held
 

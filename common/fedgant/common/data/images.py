@@ -81,6 +81,8 @@ class Images:
         """As `select`, for a part that may be too large for memory, and is then mapped."""
         if is_wanted.all():
             return self
+        if not is_wanted.any():
+            return self.select(torch.from_numpy(is_wanted))
         rows, pixels = np.flatnonzero(is_wanted), self.x.numpy()
         found = cache.gathered(pixels[row].tobytes() for row in rows).reshape(-1, *pixels.shape[1:])
         groups = None if self.groups is None else self.groups.numpy()[rows]

@@ -20,7 +20,7 @@ class Spending(ReportPart):
     """Of each step of DP-SGD."""
     sample_rate: float = Field(gt=0, le=1)
     """The chance that an image is in a step's batch."""
-    steps: int = Field(ge=1, le=10**15)
+    steps: int = Field(ge=1, lt=2**64)
     """The most that one image is open to, in the rounds and in the models trained alone."""
     order: int = Field(ge=2, le=1024)
     """Of the Rényi divergence by which they are added up."""

@@ -67,8 +67,10 @@ class Classifier(nn.Module):
         With a cut, the features of `x` are kept for as long as that tensor lives.
         """
         self.eval()
+        if not len(x):
+            return torch.empty(0, len(self.images.classes))
         batches = x.split(self.batch_size)
-        if self.cut and len(x):
+        if self.cut:
             with suppress(NoCutError):
                 if (features := self.kept_features(x)) is not None:
                     return self.predict_from(features)
@@ -159,7 +161,7 @@ class Classifier(nn.Module):
             return find_cut(self.model, frozen, x, self._read, for_training)
 
     def _read(self, output: object) -> Tensor:
-        return read_logits(output, self.images)
+        return read_logits(output, self.images, row_by_row=not self.training)
 
     def _fitted(self, x: Tensor) -> Tensor:
         """Resizes images to the run's size, since generated ones may be smaller."""

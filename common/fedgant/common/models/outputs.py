@@ -16,22 +16,32 @@ _SIGMOID_MARGIN = 1e-7
 """A float32 cannot come much closer to 1."""
 
 
-def read_logits(output: object, images: ImageSpec) -> Tensor:
-    """The float32 logits in a model's output. Their shape is not checked."""
-    scores = scores_in(output, len(images.classes))
+def read_logits(output: object, images: ImageSpec, row_by_row: bool = False) -> Tensor:
+    """The float32 logits in a model's output. Their shape is not checked.
+
+    Some models take the softmax or sigmoid only in evaluation, and in training a whole batch tells
+    that best. A test goes `row_by_row`, so that no image can change how another is read.
+    """
+    scores = scores_in(output, len(images.classes)).float()
     if images.output == "logits":
-        return scores.float()
-    # Some models take the softmax or sigmoid only in evaluation. An `if` would wait for the GPU.
+        return scores
     if images.is_multi_label:
-        are_chances = ~((scores < 0) | (scores > 1)).any()
-        return torch.where(are_chances, scores.float().logit(_SIGMOID_MARGIN), scores.float())
-    logarithms = scores.float().clamp_min(_LEAST_PROBABILITY).log()
-    return torch.where(are_probabilities(scores, ROUNDING_IN_16_BITS), logarithms, scores.float())
+        are_logits = ((scores < 0) | (scores > 1)).any(1, keepdim=True)
+        converted = scores.logit(_SIGMOID_MARGIN)
+    else:
+        are_logits = _are_not_probabilities(scores, ROUNDING_IN_16_BITS)[:, None]
+        converted = scores.clamp_min(_LEAST_PROBABILITY).log()
+    # An `if` would wait for the GPU.
+    return torch.where(are_logits if row_by_row else are_logits.any(), scores, converted)
 
 
 def are_probabilities(scores: Tensor, tolerance: float) -> Tensor:
     """Whether no score is negative and each row adds up to 1. A row of NaN does not count."""
-    return ~((scores < 0).any() | ((scores.float().sum(1) - 1).abs() > tolerance).any())
+    return ~_are_not_probabilities(scores, tolerance).any()
+
+
+def _are_not_probabilities(scores: Tensor, tolerance: float) -> Tensor:
+    return (scores < 0).any(1) | ((scores.float().sum(1) - 1).abs() > tolerance)
 
 
 def scores_in(output: object, classes: int) -> Tensor:

@@ -1,7 +1,7 @@
 """The sum of a batch's clipped gradients, which one image can move by no more than a bound.
 
 Each image goes through the model in a batch of its own, under `torch.func.vmap`. So no layer can
-mix two images, and one that would write to a buffer fails.
+mix two images. A model that writes to a buffer is refused, since that has no noise.
 """
 
 import math
@@ -78,7 +78,8 @@ class ClippedGradients:
             warnings.filterwarnings("ignore", "There is a performance drop")
             by_name, losses = self._of_each(parameters, inputs, labels)
         rows = [by_name[name].reshape(len(labels), -1).float() for name in self._trained]
-        lengths = torch.stack([row.norm(dim=1) for row in rows]).norm(dim=0)
+        # `sum` adds pairwise, and `norm` can come out 0.2% short on a long row.
+        lengths = torch.stack([row.square().sum(1) for row in rows]).sum(0).sqrt()
         factors = (self._max_norm / (1 + _MARGIN) / lengths).clamp(max=1)
         # A model that is made to give NaN for one image would otherwise show that it is here.
         if not (is_finite := lengths.isfinite()).all():
@@ -116,8 +117,11 @@ def statistics_to_freeze(model: nn.Module, frozen: frozenset[str]) -> frozenset[
 
 def check_single_images(classifier: Classifier, name: str) -> None:
     """Refuses a model that cannot train image by image, or mixes images when it is tested."""
-    images = classifier.images
-    x = torch.zeros(2, *images.shape, dtype=torch.uint8, device=classifier.device)
+    images, model = classifier.images, classifier.model
+    random = torch.Generator().manual_seed(0)
+    noise = torch.randint(256, (2, *images.shape), generator=random).byte()
+    x = noise.to(classifier.device)
+    buffers = {key: (one, one._version, one.clone()) for key, one in model.named_buffers()}
     shape = (2, len(images.classes)) if images.is_multi_label else (2,)
     gradients = ClippedGradients(classifier, math.inf)
     sums = [torch.zeros_like(p, dtype=torch.float32) for p in gradients.parameters]
@@ -135,10 +139,17 @@ def check_single_images(classifier: Classifier, name: str) -> None:
         ) from None
     finally:
         classifier.eval()
-    noise = torch.randint(256, x.shape, generator=torch.Generator().manual_seed(0)).byte()
     beside_noise, beside_black = (
-        classifier.predict(torch.stack([noise[0], other]))[0] for other in (noise[1], x[0].cpu())
+        classifier.predict(torch.stack([noise[0], other]))[0] for other in (noise[1], noise[1] * 0)
     )
+    for key, now in model.named_buffers():
+        before, version, values = buffers.get(key, (None, 0, now))
+        if now is not before or now._version != version or not now.equal(values):
+            raise InputError(
+                f"With privacy.epsilon, the model {name} may not change a buffer as it runs, and "
+                f"it changes {key}. That would be sent without noise. Take out the layer, which "
+                "may be a spectral norm."
+            )
     if not beside_noise.allclose(beside_black, rtol=_MARGIN, atol=_MARGIN, equal_nan=True):
         raise InputError(
             f"With privacy.epsilon, the model {name} must answer for each image alone, and its "
