@@ -44,6 +44,9 @@ def original(tmp_path_factory):
         shutil.copy(batch, batch.with_name("cut.partial"))
         shutil.copy(batch, batch.with_stem("of-a-later-kind"))
         shutil.copy(batch, RUN / "clients/1/summary-0.safetensors")
+        (RUN / "clients/1/privacy-run-1").mkdir()
+        for left in ("privacy-run-1/answer-summary", "masking-0"):
+            shutil.copy(batch, RUN / "clients/1" / left)
         shutil.copy(run.page, RUN / "report.html.partial")
         shutil.copytree(RUN / "rescored/1", RUN / "rescored/cut.partial")
     return folder

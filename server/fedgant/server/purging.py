@@ -14,7 +14,15 @@ from fedgant.server.presentation.files import remove_images_from_page
 from fedgant.server.presentation.page.gallery import gallery_in
 from fedgant.server.storage.folders import ResultsFolder, RunFolder
 
-_HOSTED_CLIENTS_FILES = ("summary-*", "*-diff*", "unsent*", "pulled-*", "audition-logits")
+_HOSTED_CLIENTS_FILES = (
+    "summary-*",
+    "*-diff*",
+    "unsent*",
+    "pulled-*",
+    "audition-logits",
+    "masking-*",
+    "privacy-*/answer-*",
+)
 """What a client of `fedgant run` may have left in its state folder, beside its results."""
 
 

@@ -75,9 +75,11 @@ def test_a_copy_that_is_scaled_otherwise_alone_matches_by_its_bytes():
         ("bag/001.png\n\n004.png\ntrouser/002.png\n", "utf-8"),
         ("BAG\\001.PNG\r\n004\r\nnorth\\trouser\\002.png\r\n", "utf-16"),
         ('"D:\\Röntgen\\north\\bag\\001.png"\r\n4\r\ntrouser/002\r\n', "cp1252"),
-        ("sep=;\nSigned;\nÂge;File name\n5;bag/001.png\n3;004.png\n0;trouser/2\n", "utf-8-sig"),
-        ("bag/001.png\t3\n004.png\t5\ntrouser/002.png\t0\n", "utf-16"),
+        ("sep=;\nSigned;\nLabel;File name\n0;bag/001.png\n0;004.png\n1;trouser/2\n", "utf-8-sig"),
+        ("bag/001.png\tbag\n004.png\tBag\ntrouser/002.png\ttrouser\n", "utf-16"),
         ("file,Consent\nbag/001.png,Yes\n003.png,no\n4,1\n005.png,\ntrouser/002.png,TRUE", "utf-8"),
+        ("scan,consent\nbag/001.png,1\n003.png,0\n004.png,1\ntrouser/002.png,1", "utf-8"),
+        ("file,consent\nbag/001.png,y\n3,y\n004.png,y\ntrouser/002.png,y\n003,n", "utf-8"),
     ],
 )
 def test_file_names_as_people_save_them(north, text, encoding, logged):
@@ -98,7 +100,7 @@ def test_patient_ids_are_matched_and_never_shown(clinic, logged):
     assert "line 3" in logged[-1]
     assert "secret" not in " ".join(logged)
     # The age is also a file's name.
-    assert rows(clinic, listed("age,Patient ID\n17,secret-0-0")) == [0, 1, 2]
+    assert rows(clinic, listed("age,Patient ID,consent\n17,secret-0-0,yes")) == [0, 1, 2]
     assert rows(write_clinic("clinic.npz"), listed("secret-0-2")) == [6, 7, 8]
 
 
@@ -120,6 +122,10 @@ def test_a_number_that_is_both_a_file_and_a_patient_needs_a_heading(clinic):
         ("patient,consent withdrawn\nsecret-0-1,yes", "may say who has not consented"),
         ("patient;Einwilligung\nsecret-0-1;ja\nsecret-0-2;nein", "may say who has not consented"),
         ("patient,signed\nsecret-0-1,1\nsecret-0-2,0", "`signed` may say"),
+        ("patient,status\nsecret-0-1,active\nsecret-0-2,gone", "`status` may say"),
+        ("patient,code\nsecret-0-1,1\nsecret-0-2,2", "`code` may say"),
+        ("patient,consent,revoked\nsecret-0-1,yes,yes", "`revoked` may say"),
+        ("patient,consent,note\nsecret-0-1,yes,Withdrawn in May", "`note` may say"),
         ("clinic/4.png,yes\nclinic/5.png,no", "column 2 may say"),
         ("patient,consent\nsecret-0-1,pending", "neither yes nor no in line 2"),
         ("patient\n1.23457E+11", "has rounded the id in line 2"),

@@ -64,7 +64,7 @@ class Matcher:
     def match(self, given: OwnData) -> Mask:
         """For each training image, whether it may be shared. It raises if none may."""
         if isinstance(given, Path) and is_list(given):
-            found = dict(self._by_list(given, read_entries(given)))
+            found = dict(self._by_list(given, read_entries(given, self._spec.classes)))
         else:
             found = dict(self._by_content([given]))
         is_listed = np.zeros(len(self._source), bool)

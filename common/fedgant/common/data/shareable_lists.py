@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -14,6 +15,7 @@ from fedgant.common.data import dicom
 from fedgant.common.data.csv_files import SPREADSHEETS
 from fedgant.common.data.group_names import group_headings, is_rounded
 from fedgant.common.data.image_files import is_picture
+from fedgant.common.data.labels import loose
 from fedgant.common.data.parquet import is_parquet
 from fedgant.common.data.table_columns import Line, is_image_heading, may_be_label_heading
 from fedgant.common.errors import InputError
@@ -23,7 +25,8 @@ Kind = Literal["files", "patients", "either"]
 
 _MOST_TITLES = 10
 _CONSENT = re.compile(r"(has|is)?(consent(ed|given)?|shareable)")
-_LIKE_CONSENT = re.compile("consent|share|opt(ed)?(in|out)|permi|withdr|allow|approv|refus|exclu")
+_REFUSAL = "withdr|refus|revok|declin|denie|exclu|opt(ed)?.?out"
+_LIKE_CONSENT = re.compile(f"consent|share|opt(ed)?in|permi|allow|approv|{_REFUSAL}")
 _YES = {"yes", "y", "true", "1", "x", "ja", "oui", "si", "sí", "wahr", "vrai"}
 _NO = {"no", "n", "false", "nein", "nee", "non", "falsch", "faux"}
 _ONLY_THOSE = "Save a list that has only the entries with consent, one a line."
@@ -43,15 +46,24 @@ def is_list(path: Path) -> bool:
     return not (is_parquet(path) or is_picture(path.name) or dicom.is_dicom(path))
 
 
-def read_entries(path: Path) -> Entries:
+def read_entries(path: Path, classes: Sequence[str]) -> Entries:
     lines = _lines(path)
     titles = takewhile(lambda line: not any(map(is_picture, line.cells)), lines[:_MOST_TITLES])
     top = next((place for place, line in enumerate(titles) if _is_header(line)), None)
     header, rows = ([], lines) if top is None else (lines[top].cells, lines[top + 1 :])
     column, kind = _column(path, header, rows)
-    for other in range(max((len(row.cells) for row in rows), default=0)):
-        if other != column:
-            rows = _with_consent(path, "".join(header[other : other + 1]), other, rows)
+    others = {*range(max((len(row.cells) for row in rows), default=0))} - {column}
+    headings = {other: "".join(header[other : other + 1]) for other in sorted(others)}
+    answers = [other for other in headings if _CONSENT.fullmatch(_letters(headings[other]))]
+    for other in (other for other in headings if other not in answers):
+        _check_harmless(path, headings[other], other, rows, classes, bool(answers))
+    # A register may have a later row that takes consent back.
+    refused = {
+        loose(row.cell(column))
+        for other in answers
+        for row in _without_consent(path, headings[other], other, rows)
+    }
+    rows = [row for row in rows if loose(row.cell(column)) not in refused]
     if rounded := [row.number for row in rows if is_rounded(row.cell(column))]:
         raise InputError(
             f"In {path}, a spreadsheet has rounded the id in line {rounded[0]}, as in 1.23457E+11, "
@@ -63,7 +75,8 @@ def read_entries(path: Path) -> Entries:
 def _is_header(line: Line) -> bool:
     # image_1 is an entry.
     words = [cell for cell in line.cells if not re.search(r"\d", cell)]
-    return any(map(is_image_heading, words)) or bool(group_headings(words))
+    has_consent = any(_CONSENT.fullmatch(_letters(word)) for word in words)
+    return has_consent or any(map(is_image_heading, words)) or bool(group_headings(words))
 
 
 def _column(path: Path, header: list[str], rows: list[Line]) -> tuple[int, Kind]:
@@ -83,24 +96,41 @@ def _column(path: Path, header: list[str], rows: list[Line]) -> tuple[int, Kind]
     return min(filled, default=0), "either"
 
 
-def _with_consent(path: Path, heading: str, column: int, rows: list[Line]) -> list[Line]:
-    """A register may list those who refused too, and its rows must not all count as consent."""
-    letters = re.sub(r"[\W_]", "", heading.lower())
-    answers = {row.cell(column).lower() for row in rows}
-    if _CONSENT.fullmatch(letters):
-        known = {*_YES, *_NO, "0", ""}
-        if unknown := [row.number for row in rows if row.cell(column).lower() not in known]:
-            raise InputError(
-                f"In {path}, `{heading}` is neither yes nor no in line {unknown[0]}. {_ONLY_THOSE}"
-            )
-        return [row for row in rows if row.cell(column).lower() in _YES]
-    says_no = answers & _NO or (heading and {"0"} <= answers <= {"0", "1", ""})
-    if _LIKE_CONSENT.search(letters) or (says_no and not may_be_label_heading(heading)):
+def _letters(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.lower())
+
+
+def _without_consent(path: Path, heading: str, column: int, rows: list[Line]) -> list[Line]:
+    known = {*_YES, *_NO, "0", ""}
+    if unknown := [row.number for row in rows if row.cell(column).lower() not in known]:
+        raise InputError(
+            f"In {path}, `{heading}` is neither yes nor no in line {unknown[0]}. {_ONLY_THOSE}"
+        )
+    return [row for row in rows if row.cell(column).lower() not in _YES]
+
+
+def _check_harmless(
+    path: Path,
+    heading: str,
+    column: int,
+    rows: list[Line],
+    classes: Sequence[str],
+    has_consent: bool,
+) -> None:
+    """Without a column of consent, any column that is not understood could be the one."""
+    cells = {row.cell(column).lower() for row in rows} - {""}
+    is_known = (
+        may_be_label_heading(heading) or is_image_heading(heading) or group_headings([heading])
+    )
+    says_no = cells & _NO or {"0"} <= cells <= {"0", "1"} or re.search(_REFUSAL, " ".join(cells))
+    are_labels = {*map(loose, cells)} <= {*map(loose, classes)} and not (says_no or heading)
+    is_doubtful = says_no or _LIKE_CONSENT.search(_letters(heading)) or not has_consent
+    if cells and is_doubtful and not (is_known or are_labels):
         raise InputError(
             f"In {path}, {f'`{heading}`' if heading else f'column {column + 1}'} may say who has "
-            f"not consented, and it is not clear how to read it. {_ONLY_THOSE}"
+            f"not consented, and it is not clear how to read it. {_ONLY_THOSE} Or head a column of "
+            "yes and no `consent`."
         )
-    return rows
 
 
 def _lines(path: Path) -> list[Line]:
