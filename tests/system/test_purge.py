@@ -76,7 +76,7 @@ def holders(secrets, folder=RUN):
 
 def test_no_image_is_left_and_the_results_are_as_they_were(secrets, capsys):
     before = contents()
-    assert len(holders(secrets)) == 12
+    assert len(holders(secrets)) == 14
     purge_folder(RUN, is_dry_run=True)
     foreseen = re.findall("^  - .*", capsys.readouterr().out, re.MULTILINE)
     assert contents() == before
