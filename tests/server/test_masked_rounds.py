@@ -1,5 +1,6 @@
 """The real coordinator under secure aggregation, with clients that are driven stage by stage."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,9 +16,11 @@ from fedgant.common.masking.rules import STAGES
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.server.audit.history import history_problems
 from fedgant.server.logic import events, masking, rounds, waiting
+from fedgant.server.logic.attendance import Attendance
 from fedgant.server.report.record import read_record
 from fedgant.server.stop_requests import request_stop
 from support.commands import eventually
+from support.states import new_run
 from support.wire import OWN_DATA, coordinator
 
 MASKED = {"privacy.secure_aggregation": True, "model": "support.models:linear"}
@@ -30,7 +33,7 @@ class Member:
 
     def __init__(self, served, name, value, samples=16):
         self.client, self.value = served.seat(name, samples), value
-        self.basis = bytes(32)
+        self.basis, self.samples = bytes(32), samples
 
     def task(self, stage):
         request, task = pb.NextTaskRequest(ticket=self.client.ticket), pb.Task()
@@ -47,7 +50,9 @@ class Member:
         asked, answer = stub.GetMasking(pb.GetMaskingRequest(**where)), pb.MaskingAnswer()
         if stage == "keys":
             name = self.client.name
-            self.attempt = Attempt(name=name, round=task.round, model="", basis=self.basis)
+            self.attempt = Attempt(
+                name=name, round=task.round, model="", basis=self.basis, samples=self.samples
+            )
             answer.keys.CopyFrom(self.attempt.keys())
         elif stage == "shares":
             answer.sealed_shares.update(self.attempt.share(asked.roster, 0, None))
@@ -154,6 +159,42 @@ def test_below_the_threshold_the_run_fails_and_then_goes_on_with_the_same_masks(
         expired.add("keys")
         assert "and its quorum is 3" in eventually(lambda: served.status().error, 20)
     assert request_stop(served.folder, at_once=False).phase == "scoring"
+
+
+@pytest.mark.parametrize("stage", ["keys", "shares"])
+def test_a_round_that_fails_before_any_mask_is_resumed_with_a_new_roster(expired, stage):
+    settings = MASKED | {"federation.clients": 3, "federation.rounds": 1}
+    with coordinator(settings) as served:
+        members = seated(served, 3)
+        answer(members, *STAGES[: STAGES.index(stage)])
+        answer(members[:2], stage)
+        expired.add(stage)
+        error = eventually(lambda: served.status().error, 20)
+        assert ("again with new keys" in error) == (stage == "shares")
+    expired.clear()
+    with coordinator(settings) as served:
+        for member in members:
+            member.client.stub = served.stub
+        assert members[0].task("keys").masking_restarts == 1
+        answer(members, *STAGES)
+        assert step_of(served) == 1
+        eventually(lambda: served.status().phase == "done", 20)
+    assert not [*history_problems(read_record(served.folder.record))]
+
+
+def test_a_revoked_seat_does_not_lower_the_quorum():
+    state = new_run()
+    settings = load_settings(None, defaults=OWN_DATA | MASKED | {"federation.clients": 8})
+    state = replace(state, charter=state.charter.model_copy(update={"settings": settings}))
+    revoked = {"a", "b", "c"}
+    assert Attendance(reserved=revoked, withdrawn=revoked).quorum(state) == 5
+
+
+def test_keys_with_another_count_than_at_joining_are_rejected():
+    with coordinator(MASKED | {"federation.clients": 3}) as served:
+        member = seated(served, 3)[0]
+        member.samples += 1
+        assert member.prepare("keys")[0]() == "REJECTED"
 
 
 def test_a_stand_in_replaces_a_client_that_trained_from_another_model(expired):

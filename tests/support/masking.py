@@ -17,8 +17,9 @@ from support.impostor import Impostor
 TAKEN = {"outcome": "ACCEPTED"}
 
 
-def attempts(names, basis=bytes(32)):
-    return {name: Attempt(name=name, round=1, model="", basis=basis) for name in names}
+def attempts(names, basis=bytes(32), samples=8):
+    common = {"round": 1, "model": "", "basis": basis, "samples": samples}
+    return {name: Attempt(name=name, **common) for name in names}
 
 
 def roster_of(keys, weights=None, threshold=None):
@@ -63,9 +64,10 @@ class MaskingImpostor(Impostor):
     the `task` and what is `asked` before the client sees them.
     """
 
-    def __init__(self, steps=STAGES, plan=(), quorum=None, site_keys=()):
+    def __init__(self, steps=STAGES, plan=(), federation=(), site_keys=()):
         super().__init__({"privacy": {"secure_aggregation": True}} | dict(plan))
-        self.terms = json.dumps({"settings": {"federation": {"quorum": quorum}}})
+        federation = {"clients": 5, "per_round": None, "quorum": None} | dict(federation)
+        self.terms = json.dumps({"settings": {"federation": federation}})
         self.site_keys, self.steps, self.wanted = dict(site_keys), list(steps), ""
         self.answers, self.uploads, self.resent = [], [], None
         self.others, self.sealed, self.keys = {}, {}, []

@@ -30,7 +30,6 @@ FEATURES = {
         "federation.clients": 4,
         "federation.per_round": 3,
         "federation.lambda": 0.5,
-        "training.local_layers": "norm",
         "federation.server_optimizer": "adam",
     },
 }
@@ -48,8 +47,7 @@ def test_the_model_is_the_plain_one(feature):
     models = (load_file(f"{out}/model.safetensors") for out in ("masked", "plain"))
     torch.testing.assert_close(*models, rtol=0, atol=1e-5)
     masked, plain = report_of("masked"), report_of("plain")
-    has_accuracy = masked["rounds"][-1]["client_accuracy"] is not None
-    assert has_accuracy == ("training.local_layers" not in settings)
+    assert masked["rounds"][-1]["client_accuracy"] is not None
     if feature != "scores":
         return
     for own, usual in zip(masked["clients"], plain["clients"], strict=True):

@@ -14,6 +14,7 @@ from fedgant.client.held_out import HeldOut
 from fedgant.client.local_data import LeasedData, SiteData, open_validation
 from fedgant.client.masking.masker import Masker
 from fedgant.client.masking.peers import read_peers
+from fedgant.client.masking.pinned_plan import pin_plan
 from fedgant.client.options import ClientOptions
 from fedgant.client.participant import Participant
 from fedgant.client.privacy_record import RunBudget
@@ -163,6 +164,7 @@ def _take_part(
             path = default_state_path(plan.run_id, seat.name)
             folder = claim(path)
             _say_where_the_log_is(connection.log)
+        pin_plan(folder.path, whole_plan, seat.frozen)
         images = data.load(seat)
         classifier = shared.classifier(plan, options.device, seat.seat, seat.frozen)
         classes = sum(map(bool, images.histogram(len(plan.images.classes))))
@@ -220,7 +222,8 @@ def _take_part(
             )
         masker = None
         if plan.privacy.secure_aggregation:
-            masker = Masker(offer, seat.name, connection, folder, trainer, peers)
+            samples = receipt.samples or _count_in(kept)
+            masker = Masker(offer, seat.name, samples, connection, folder, trainer, peers)
         Participant(
             offer,
             receipt,
@@ -302,6 +305,18 @@ def _stated_count(images: Images, summary: KeptSummary | None, budget: RunBudget
     if summary:
         return summary.draw_once().samples
     return budget.count(images) if budget else len(images)
+
+
+def _count_in(summary: KeptSummary | None) -> int:
+    """The count that a client joined with, where its receipt has none."""
+    assert summary
+    if not summary.path.exists():
+        raise InputError(
+            "With secure aggregation, a client signs the noisy count that it joined with, and its "
+            f"private summary is not at {summary.path}. A new one would spend epsilon again. Join "
+            "from the same folder, and with the same --state, as the first time."
+        )
+    return summary.draw_once().samples
 
 
 def _declare(spending: Spending, budget: RunBudget, connection: Connection) -> None:

@@ -236,7 +236,9 @@ class Participant:
             _logger.info(f"{_title(task)}: the coordinator has the diff.")
             self._receipt.diffs_sha256[task.round] = outgoing.sha256
             self._folder.save_receipt(self._receipt)
-        self._folder.drop_unsent()
+        # A masked round may ask again, and takes no other diff. The masker drops it.
+        if not task.masking_stage:
+            self._folder.drop_unsent()
         if self._retrainer:
             return
         if task.kind == pb.Task.AUDITION:

@@ -71,8 +71,7 @@ def read_plan(text: str) -> Plan:
         "federation.clients": not sharding or 1 <= sharding.shards <= MAX_CLIENTS,
         "scoring.samples_per_client": plan.samples_per_client > 0,
         "privacy.epsilon": not plan.privacy.epsilon or _can_be_private(plan),
-        "privacy.secure_aggregation": not plan.privacy.secure_aggregation
-        or not (plan.training.scaffold or plan.compression.diffs != "none"),
+        "privacy.secure_aggregation": not plan.privacy.secure_aggregation or _can_be_masked(plan),
     }
     if wrong := [key for key in is_sound if not is_sound[key]]:
         raise InvalidResponseError("settings", f"{wrong[0]} is outside what any config can hold")
@@ -88,6 +87,12 @@ def _can_be_private(plan: Plan) -> bool:
         return False
     is_bounded = plan.training.epochs <= MAX_EPOCHS and plan.evidence != "samples"
     return is_bounded and not carries and Budget.of(plan).leaves_room_to_train
+
+
+def _can_be_masked(plan: Plan) -> bool:
+    """Whether a diff would follow from nothing but a client's images and what all members sign."""
+    training = plan.training
+    return not (training.local_layers or training.scaffold or plan.compression.diffs != "none")
 
 
 def check_seat(seat: pb.JoinResponse, asked_for: str | None) -> None:

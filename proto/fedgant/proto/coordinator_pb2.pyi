@@ -456,6 +456,7 @@ class Task(google.protobuf.message.Message):
     BEST_COUNTED_ROUND_FIELD_NUMBER: builtins.int
     CORRECTED_FIELD_NUMBER: builtins.int
     MASKING_STAGE_FIELD_NUMBER: builtins.int
+    MASKING_RESTARTS_FIELD_NUMBER: builtins.int
     kind: global___Task.Kind.ValueType
     round: builtins.int
     model: builtins.str
@@ -486,6 +487,8 @@ class Task(google.protobuf.message.Message):
     """With TRAIN and the plan's `privacy.secure_aggregation`, what to send now, in place of the diff:
     `keys`, once it has trained, and then `shares`, `diff`, `signature` and `unmasking`.
     """
+    masking_restarts: builtins.int
+    """With it: how often the round has gone back to `keys`, so that each such task is a new one."""
     @property
     def class_weights(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """With a task that trains, each class's weight, if the plan's training.class_weights is `balanced`."""
@@ -510,8 +513,9 @@ class Task(google.protobuf.message.Message):
         best_counted_round: builtins.int = ...,
         corrected: builtins.bool = ...,
         masking_stage: builtins.str = ...,
+        masking_restarts: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["best_counted_round", b"best_counted_round", "bundle", b"bundle", "class_weights", b"class_weights", "corrected", b"corrected", "counted_round", b"counted_round", "final", b"final", "fold", b"fold", "kind", b"kind", "masking_stage", b"masking_stage", "max_epochs", b"max_epochs", "model", b"model", "reason", b"reason", "round", b"round", "slots", b"slots", "start", b"start"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["best_counted_round", b"best_counted_round", "bundle", b"bundle", "class_weights", b"class_weights", "corrected", b"corrected", "counted_round", b"counted_round", "final", b"final", "fold", b"fold", "kind", b"kind", "masking_restarts", b"masking_restarts", "masking_stage", b"masking_stage", "max_epochs", b"max_epochs", "model", b"model", "reason", b"reason", "round", b"round", "slots", b"slots", "start", b"start"]) -> None: ...
 
 global___Task = Task
 
@@ -723,10 +727,11 @@ class MaskingKeys(google.protobuf.message.Message):
     SEALING_KEY_FIELD_NUMBER: builtins.int
     MASK_KEY_FIELD_NUMBER: builtins.int
     SEED_HASH_FIELD_NUMBER: builtins.int
+    SAMPLES_FIELD_NUMBER: builtins.int
     SIGNATURE_FIELD_NUMBER: builtins.int
     name: builtins.str
     basis: builtins.bytes
-    """A hash of the run, the round, the model that it trained from and the settings."""
+    """A hash of the run, the round, the model that it trained from, the plan and the terms."""
     signing_key: builtins.bytes
     """Ed25519. It is the site's own, if it has one for --peers."""
     sealing_key: builtins.bytes
@@ -735,6 +740,8 @@ class MaskingKeys(google.protobuf.message.Message):
     """X25519, for the masks that it has in common with each other client."""
     seed_hash: builtins.bytes
     """Of the seed of its own mask."""
+    samples: builtins.int
+    """The number of images that it stated when it joined, which limits the roster's weights."""
     signature: builtins.bytes
     """Of all the above."""
     def __init__(
@@ -746,9 +753,10 @@ class MaskingKeys(google.protobuf.message.Message):
         sealing_key: builtins.bytes = ...,
         mask_key: builtins.bytes = ...,
         seed_hash: builtins.bytes = ...,
+        samples: builtins.int = ...,
         signature: builtins.bytes = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["basis", b"basis", "mask_key", b"mask_key", "name", b"name", "sealing_key", b"sealing_key", "seed_hash", b"seed_hash", "signature", b"signature", "signing_key", b"signing_key"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["basis", b"basis", "mask_key", b"mask_key", "name", b"name", "samples", b"samples", "sealing_key", b"sealing_key", "seed_hash", b"seed_hash", "signature", b"signature", "signing_key", b"signing_key"]) -> None: ...
 
 global___MaskingKeys = MaskingKeys
 

@@ -7,11 +7,14 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from fedgant.client.masking.attempt import UnsafeRequestError
 from fedgant.client.masking.peers import line_for, make_site_key
+from fedgant.client.validation import InvalidResponseError
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.files import file_sha256, sha256
+from fedgant.common.masking.roster import keys_digest
 from fedgant.common.masking.rules import STAGES
 from fedgant.common.tensors.state_dicts import encode
 from fedgant.proto import coordinator_pb2 as pb
@@ -66,6 +69,19 @@ def with_mask_key_of_c(keys):
     return keys
 
 
+def with_count_of_b(keys):
+    keys[1].samples = 1
+    return keys
+
+
+def with_own_count(keys):
+    """Without --peers, anybody can sign a client's keys."""
+    signer = Ed25519PrivateKey.generate()
+    keys[0].samples, keys[0].signing_key = 400, signer.public_key().public_bytes_raw()
+    keys[0].signature = signer.sign(keys_digest(keys[0]))
+    return keys
+
+
 def without_shares_of(names):
     return "diff", lambda impostor: [impostor.asked.sealed_shares.pop(name) for name in names]
 
@@ -85,7 +101,7 @@ def reflected(impostor):
 def from_another_roster(impostor):
     other = impostor.others["b"].model_copy(update={"roster_message": b"", "sealed": {}})
     vars(other).pop("roster")
-    boxes = other.share(roster_of(impostor.keys, [1, 2, 1, 1, 1]), 0, None)
+    boxes = other.share(roster_of(impostor.keys, [2] * 5), 0, None)
     impostor.asked.sealed_shares["b"] = boxes["a"]
 
 
@@ -117,6 +133,10 @@ ATTACKS = {
     "a weight of NaN": (1, roster(3, [1, 1, math.nan]), "not all of its weights are positive"),
     "a sum of two in effect": (1, roster(3, [1, 1, 0.01]), "so unequal"),
     "heavy clients that drop out": (1, roster(5, [1, 1, 1, 1e-3, 1e-3]), "so unequal"),
+    "more weight than images": (1, roster(3, [50, 1, 1]), "their numbers of images"),
+    "a changed count": (1, roster(change=with_count_of_b), "'b' are not properly signed"),
+    "another count for itself": (1, roster(change=with_own_count), "another number of images"),
+    "new keys after its diff": (3, "keys", "after this client has masked"),
     "a client twice": (1, roster(change=lambda keys: keys[:2] * 2), "each client once"),
     "other keys for itself": (1, roster(change=in_place_of("a")), "lacks this client's keys"),
     "a changed key": (1, roster(change=with_mask_key_of_c), "'b' are not properly signed"),
@@ -188,8 +208,107 @@ def test_it_gives_one_kind_of_share_for_each_client():
         assert given[name] == (both[32:] if is_survivor else both[:32])
 
 
-def test_it_holds_the_coordinator_to_the_quorum_of_its_terms():
-    assert "must be from 4 to 5" in refusal(MaskingImpostor(quorum=4))
+@pytest.mark.parametrize(
+    ("federation", "expected"),
+    [
+        ({"quorum": 4}, "must be from 4 to 5"),
+        ({"clients": 10}, "a sum needs 6 clients, and it lists 5"),
+        ({"clients": 10, "quorum": 3}, "a sum needs 6 clients"),
+        ({"clients": 20, "per_round": 7}, "must be from 4 to 5"),
+        ({"clients": None}, "how many clients a sum needs"),
+    ],
+)
+def test_it_holds_the_coordinator_to_the_quorum_of_its_terms(federation, expected):
+    assert expected in refusal(MaskingImpostor(federation=federation), FedgantError)
+
+
+def test_until_it_has_masked_it_takes_a_new_roster_with_new_secrets():
+    impostor = MaskingImpostor(["keys", "keys", "shares", *STAGES])
+    play(impostor)
+    assert impostor.received[3:] == [*STAGES]
+    first, repeated, _, new = (answer.keys for answer in impostor.answers[:4])
+    assert first == repeated
+    for secret in ("sealing_key", "mask_key", "seed_hash"):
+        assert getattr(first, secret) != getattr(new, secret)
+
+
+def test_after_new_keys_it_does_nothing_for_the_old_roster():
+    impostor = MaskingImpostor(["keys", "shares", "keys", ABANDON])
+    first, old = pb.Task(kind="TRAIN", round=1, model=impostor.task.model), []
+    impostor.steps[1] = "keys", lambda it: old.extend(it.keys)
+    refusal(impostor, FedgantError)
+    impostor.start_again(first, [roster(change=lambda _: old)])
+    assert "lacks this client's keys" in refusal(impostor)
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (lambda impostor: impostor.plan.update(privacy={}), "now gives it no masks"),
+        (lambda impostor: impostor.plan.update(seed=99), "now gives it other settings"),
+        (lambda impostor: impostor.seat.update(frozen=["0.weight"]), "other settings"),
+    ],
+)
+def test_it_rejoins_a_masked_run_only_under_the_same_plan(change, expected):
+    impostor = MaskingImpostor(["keys", ABANDON])
+    first = pb.Task(kind="TRAIN", round=1, model=impostor.task.model)
+    refusal(impostor, FedgantError)
+    change(impostor)
+    impostor.start_again(first, [""])
+    assert expected in refusal(impostor, FedgantError)
+    assert impostor.received == ["keys"]
+
+
+def test_it_masks_its_diff_in_no_other_form_even_if_the_plan_is_not_pinned():
+    impostor = MaskingImpostor([*STAGES[:3], ABANDON])
+    first = pb.Task(kind="TRAIN", round=1, model=impostor.task.model)
+    refusal(impostor, FedgantError)
+    next(Path("state").glob("masked-plan-*")).unlink()
+    impostor.seat["frozen"] = ["0.bias", "0.weight"]
+    impostor.start_again(first, ["diff", ABANDON])
+    refusal(impostor, FedgantError)
+    assert impostor.received[3:] == ["lost"]
+
+
+def test_a_client_that_needs_no_summary_still_signs_only_its_noisy_count():
+    def impostor():
+        made = MaskingImpostor(["keys", ABANDON], {"evidence": "private", "epsilon": 1})
+        made.seat["evidence_settled"] = True
+        return made
+
+    assert "signs the noisy count" in refusal(impostor(), InputError, share_models=True)
+    late, stated = impostor(), []
+
+    def join(request, context):
+        stated.append(request.own_data.samples)
+        return pb.JoinResponse(**({} if request.only_if_seated else late.seat))
+
+    late.Join = join
+    refusal(late, FedgantError, share_models=True, state=Path("late"))
+    assert stated == [0, late.keys[0].samples]
+
+
+def test_a_plain_run_pins_no_plan():
+    play(Impostor())
+    assert not [*Path("state").glob("masked-plan-*")]
+
+
+def test_it_refuses_local_layers():
+    training = json.loads(PLAN.to_wire())["training"] | {"local_layers": ["0"]}
+    impostor = MaskingImpostor(plan={"training": training})
+    assert "privacy.secure_aggregation" in refusal(impostor, InvalidResponseError)
+
+
+def test_it_keeps_its_diff_until_it_has_signed_the_survivors():
+    impostor = MaskingImpostor([*STAGES[:3], ABANDON])
+    first = pb.Task(kind="TRAIN", round=1, model=impostor.task.model)
+    refusal(impostor, FedgantError)
+    impostor.start_again(first, ["diff", "signature", ABANDON])
+    # Training again would give another diff, as it may on a GPU.
+    refusal(impostor, FedgantError, epochs=1)
+    assert impostor.received[3:] == ["diff", "signature"]
+    torch.testing.assert_close(*impostor.uploads, rtol=0, atol=0)
+    assert not Path("state/unsent.json").exists()
 
 
 def test_it_masks_no_second_diff_of_the_same_model():
@@ -217,9 +336,10 @@ def test_its_keys_vouch_for_the_frozen_tensors_the_settings_and_the_round():
         basis(3, step=in_round(2)),
         basis(4, training=slow),
         basis(5, run_id="other"),
+        basis(6, lambda impostor: setattr(impostor, "terms", f"{impostor.terms} ")),
     ]
     assert len({*bases}) == len(bases)
-    assert basis(6) == bases[0]
+    assert basis(7) == bases[0]
 
 
 def test_it_sends_no_plain_diff():

@@ -9,11 +9,12 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedgant.common.config.settings import FederationSettings
 from fedgant.common.masking import rules
 from fedgant.common.masking.fixed_point import Figures, FixedPoint
 from fedgant.common.masking.streams import Mask, apply_masks
 from fedgant.common.tensors.layout import UnusableError
-from fedgant.server.aggregation.aggregators import fedavg
+from fedgant.server.aggregation.aggregators import fedavg, fedavg_weights
 
 FILLERS = [Mask(bytes([n] * 32), True) for n in range(100)]
 
@@ -93,11 +94,43 @@ def test_a_mask_that_is_left_over_gives_no_mean():
         POINT.mean([upload], 1, [FILLERS[1].inverse()])
 
 
-@given(st.lists(st.floats(1e-6, 1), min_size=3, max_size=9), st.randoms())
-def test_capped_weights_are_accepted_and_hold_for_any_survivors(weights, random):
+@given(st.lists(st.integers(8, 10**6), min_size=3, max_size=9), st.randoms())
+def test_capped_weights_are_accepted_and_hold_for_any_survivors(samples, random):
+    weights = [count / sum(samples) for count in samples]
     threshold = rules.least_threshold(len(weights), 0)
     capped = [min(weight, rules.max_weight(weights, threshold)) for weight in weights]
-    assert rules.problem_with(capped, threshold, 0) is None
-    assert (rules.problem_with(weights, threshold, 0) is None) == (capped == weights)
+    assert rules.problem_with(capped, samples, threshold, 0) is None
+    assert (rules.problem_with(weights, samples, threshold, 0) is None) == (capped == weights)
     *_, third, _, heaviest = sorted(random.sample(capped, threshold))
     assert heaviest <= 50 * third
+
+
+@given(
+    st.lists(st.integers(8, 10**7), min_size=3, max_size=12),
+    st.integers(0, 5),
+    st.floats(0.5, 1),
+    st.sampled_from([None, 0.3]),
+)
+def test_every_honest_roster_is_accepted(counts, absent, max_weight, lambda_):
+    federation = FederationSettings.model_validate({"max_weight": max_weight, "lambda": lambda_})
+    samples = {str(number): count for number, count in enumerate(counts)}
+    members = max(len(counts) - absent, 3)
+    weights = fedavg_weights(samples, [*samples][:members], federation)
+    threshold = rules.least_threshold(members, 0)
+    capped = [min(weight, rules.max_weight(weights, threshold)) for weight in weights]
+    assert rules.problem_with(capped, counts[:members], threshold, 0) is None
+
+
+@pytest.mark.parametrize("weights", [[2.01, 1, 1], [1, 1.01, 1], [1, 2, 2]])
+def test_no_client_outweighs_another_by_more_than_its_images(weights):
+    assert "numbers of images" in rules.problem_with(weights, [20, 10, 10], 3, 0)
+
+
+def test_a_tensor_has_its_own_stream_whatever_else_the_form_has():
+    def streams(*names):
+        diff = {name: torch.zeros(8) for name in names}
+        masked = FixedPoint(diff, {*diff}).masked(diff, Figures(), 1, FILLERS[1:2], FILLERS[0])
+        return [masked[name].tolist() for name in names]
+
+    first, second = streams("a", "b")
+    assert streams("b") == [second] != [first]

@@ -60,6 +60,8 @@ class Attempt(BaseModel):
     """The hash of the tensors that it trains from."""
     basis: bytes
     """The hash of all that the members must have in common: the run, round, model and settings."""
+    samples: int
+    """The number of images that this client stated when it joined."""
     signing_key: bytes = Field(default_factory=_new_secret, repr=False)
     sealing_key: bytes = Field(default_factory=_new_secret, repr=False)
     mask_key: bytes = Field(default_factory=_new_secret, repr=False)
@@ -77,6 +79,18 @@ class Attempt(BaseModel):
     def roster(self) -> Roster:
         return Roster(pb.Roster.FromString(self.roster_message))
 
+    def for_a_new_roster(self) -> "Attempt":
+        """Secrets that were split for one roster never serve another.
+
+        To the members of the old one, this client has dropped out before its diff. They can give
+        up its old mask key, which has hidden nothing.
+        """
+        if self.held:
+            raise UnsafeRequestError("task", "it asks for keys after this client has masked")
+        if not self.roster_message:
+            return self
+        return Attempt(**self.model_dump(include={"name", "round", "model", "basis", "samples"}))
+
     def keys(self, site_key: bytes | None = None) -> pb.MaskingKeys:
         """It signs with the site's own key if there is one, and otherwise with this round's."""
         signer = Ed25519PrivateKey.from_private_bytes(site_key or self.signing_key)
@@ -87,6 +101,7 @@ class Attempt(BaseModel):
             sealing_key=public_key(self.sealing_key),
             mask_key=public_key(self.mask_key),
             seed_hash=seed_hash(self.seed),
+            samples=self.samples,
         )
         keys.signature = signer.sign(keys_digest(keys))
         return keys
@@ -117,12 +132,15 @@ class Attempt(BaseModel):
         members = {keys.name: keys for keys in roster.members}
         if not len(members) == len(roster.members) == len(roster.weights):
             return "it does not list each client once, with a weight"
-        if problem := rules.problem_with(roster.weights, roster.threshold, quorum):
+        samples = [keys.samples for keys in roster.members]
+        if problem := rules.problem_with(roster.weights, samples, roster.threshold, quorum):
             return problem
         own = members.get(self.name)
         fresh = public_key(self.sealing_key), public_key(self.mask_key), seed_hash(self.seed)
         if not own or (own.sealing_key, own.mask_key, own.seed_hash) != fresh:
             return "it lacks this client's keys"
+        if own.samples != self.samples:
+            return "it has another number of images for this client"
         for name, keys in members.items():
             if peers is not None and name not in peers:
                 return f"it has {name!r:.102}, which the --peers file does not list"

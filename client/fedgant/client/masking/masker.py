@@ -15,9 +15,12 @@ from fedgant.client.masking.memory import Memory
 from fedgant.client.masking.peers import site_key
 from fedgant.client.state_folder import Outgoing, StateFolder
 from fedgant.client.training.trainer import Trainer
+from fedgant.client.validation import InvalidResponseError
 from fedgant.common import logs
+from fedgant.common.config.settings import FederationSettings
 from fedgant.common.masking.fixed_point import Figures, FixedPoint
 from fedgant.common.masking.roster import digest
+from fedgant.common.masking.rules import fixed_quorum
 from fedgant.common.tensors.state_dicts import (
     OnDemand,
     Tensors,
@@ -52,6 +55,7 @@ class Masker:
         self,
         offer: Offer,
         name: str,
+        samples: int,
         connection: Connection,
         folder: StateFolder,
         trainer: Trainer,
@@ -59,7 +63,9 @@ class Masker:
     ) -> None:
         self._plan = offer.plan
         self._quorum = _quorum_in(offer.terms)
+        self._terms = digest("terms", offer.terms)
         self._name = name
+        self._samples = samples
         self._connection = connection
         self._folder = folder
         self._trainer = trainer
@@ -67,10 +73,11 @@ class Masker:
         self._site_key = site_key(name)
         self._memory = Memory(folder.path, offer.plan.run_id, name)
         self._form = form_of(weights_of(trainer.model))
-        diff = form_of_diff(without(self._form, trainer.frozen | trainer.local))
+        diff = form_of_diff(without(self._form, trainer.frozen))
         self._fixed_point = FixedPoint(diff, parameter_names(trainer.model))
         self._checked: tuple[int, Outgoing, int] | None = None
         """A round, its diff that was found to fit, and the CRC-32, which is quicker than a hash."""
+        _logger.info(f"By the terms, this client masks only for sums of {self._quorum} or more.")
 
     @property
     def needs_diff(self) -> bool:
@@ -97,10 +104,12 @@ class Masker:
             OnDemand(self._form, lambda n: (base if n in base else held)[n].to(held[n].dtype))
         )
         plan = self._plan.model_dump(mode="json", exclude_defaults=True, exclude=_CHOSEN_BY_EACH)
-        settings = json.dumps(plan, sort_keys=True), sorted(self._trainer.frozen)
+        settings = json.dumps(plan, sort_keys=True), self._terms, sorted(self._trainer.frozen)
         basis = digest("basis", task.round, model, *settings, [*task.class_weights])
         if task.round > kept.last_round:
-            kept.attempt = Attempt(name=self._name, round=task.round, model=model, basis=basis)
+            kept.attempt = Attempt(
+                name=self._name, round=task.round, model=model, basis=basis, samples=self._samples
+            )
             kept.last_round = task.round
             self._memory.save()
         elif not kept.attempt or kept.attempt.basis != basis:
@@ -129,15 +138,19 @@ class Masker:
 
     def _send_keys(self, task: pb.Task, get_diff: Callable[[], Outgoing]) -> None:
         self._checked_diff(task, get_diff)
-        attempt = self._attempt(task)
+        attempt = self._attempt(task).for_a_new_roster()
         self._check_model_is_new(attempt)
+        if attempt is not self._memory.kept.attempt:
+            self._memory.kept.attempt = attempt
+            self._memory.save()
         if self._submit(task, pb.MaskingAnswer(keys=attempt.keys(self._site_key))):
             _logger.info(f"Round {task.round}: waiting for the others, to mask the diff with them.")
 
     def _mask(self, task: pb.Task, get_diff: Callable[[], Outgoing]) -> Outgoing:
         attempt, outgoing = self._attempt(task), self._checked_diff(task, get_diff)
         figures = self._figures(outgoing)
-        content = digest("content", outgoing.sha256, figures.loss, figures.accuracy).hex()
+        form = sorted((n, t.shape, str(t.dtype)) for n, t in self._fixed_point.form.items())
+        content = digest("content", outgoing.sha256, form, figures.loss, figures.accuracy).hex()
         if attempt.diff not in ("", content):
             raise _SittingOutError("lost", "the diff that it has masked once is lost or damaged")
         self._check_model_is_new(attempt)
@@ -160,6 +173,8 @@ class Masker:
             shares = attempt.reveal(asked.survivors, asked.signatures)
             answer = pb.MaskingAnswer(unmasking_shares=shares)
         self._memory.save()
+        if task.masking_stage == "signature":
+            self._folder.drop_unsent()
         if self._submit(task, answer) and task.masking_stage == "unmasking":
             self.forget_secrets()
 
@@ -199,9 +214,7 @@ class Masker:
     def _figures(self, outgoing: Outgoing) -> Figures:
         if self._plan.privacy.epsilon:
             return Figures()
-        # Only sites that have trained their local layers have an accuracy, and that may be one.
-        accuracy = None if self._trainer.local else outgoing.base_accuracy
-        return Figures(outgoing.epoch_losses[-1], accuracy)
+        return Figures(outgoing.epoch_losses[-1], outgoing.base_accuracy)
 
     def _submit(self, task: pb.Task, answer: pb.MaskingAnswer) -> bool:
         verdict = self._connection.submit_masking(task, answer)
@@ -223,7 +236,8 @@ def _crc32_of(file: Path) -> int:
 
 
 def _quorum_in(terms: str) -> int:
-    """The federation.quorum that this client joined under, or 0 if the terms set none."""
-    with suppress(ValueError, LookupError, TypeError, OverflowError, RecursionError):
-        return int(json.loads(terms)["settings"]["federation"]["quorum"])
-    return 0
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        federation = json.loads(terms)["settings"]["federation"]
+        counts = {key: federation[key] for key in ("clients", "per_round", "quorum")}
+        return fixed_quorum(FederationSettings.model_validate(counts))
+    raise InvalidResponseError("terms", "they do not say how many clients a sum needs")

@@ -57,6 +57,8 @@ CONFLICTS = (
         "leave it out",
         with_epsilon="a site fits those layers again to each model that it tests, which the "
         "budget does not cover",
+        with_masks="each client would train another model, so none could check that the "
+        "coordinator has not made all diffs but one zero",
     ),
     Conflict(
         "training.scaffold",

@@ -3,6 +3,7 @@
 The weights of a roster add up to 1, so a sum has the range of one diff.
 """
 
+import hashlib
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import astuple, dataclass
 
@@ -65,7 +66,6 @@ class FixedPoint:
         if self._counters:
             form[_BATCHES] = torch.empty(_MOST_BATCHES, dtype=torch.int32, device="meta")
         self.form: Tensors = form
-        self._numbers = {name: number for number, name in enumerate(sorted(form))}
 
     def problem_with(self, diff: Tensors, figures: Figures) -> str | None:
         """Names a value that does not fit. Cutting it back would change the model unnoticed."""
@@ -93,7 +93,7 @@ class FixedPoint:
                 values = _whole(row, weight, _WIDE)
             else:
                 values = _whole(diff[name], weight, self._formats[name])
-            apply_masks(values.view(-1).numpy(), self._numbers[name], masks)
+            apply_masks(values.view(-1).numpy(), _stream_of(name), masks)
             return values
 
         return OnDemand(self.form, make)
@@ -110,7 +110,7 @@ class FixedPoint:
             for name, total in sums.items():
                 np.add(total.numpy(), upload[name].numpy(), out=total.numpy())
         for name, total in sums.items():
-            apply_masks(total.view(-1).numpy(), self._numbers[name], masks)
+            apply_masks(total.view(-1).numpy(), _stream_of(name), masks)
         zero, batches, *pairs = _real(sums.pop(_FIGURES), weight, _WIDE).tolist()
         if zero:
             raise UnusableError("the masks do not cancel, so a client has masked wrongly")
@@ -126,6 +126,11 @@ class FixedPoint:
                 mean[name] = mean[name].round().to(torch.int64)
         totals, weights = pairs[::2], pairs[1::2]
         return mean, Figures(*(t / w if w else None for t, w in zip(totals, weights, strict=True)))
+
+
+def _stream_of(name: str) -> int:
+    """By name and not by place, so that no change of the form gives one stream to two tensors."""
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], "big")
 
 
 def _row_of(figures: Figures, batches: int) -> list[float]:

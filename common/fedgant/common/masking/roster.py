@@ -50,7 +50,7 @@ def seed_hash(seed: bytes) -> bytes:
 def keys_digest(keys: pb.MaskingKeys) -> bytes:
     """What a client signs of its keys."""
     parts = keys.basis, keys.signing_key, keys.sealing_key, keys.mask_key, keys.seed_hash
-    return digest("keys", keys.name, *parts)
+    return digest("keys", keys.name, *parts, keys.samples)
 
 
 def is_signed(keys: pb.MaskingKeys, message: bytes, signature: bytes) -> bool:

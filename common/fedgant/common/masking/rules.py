@@ -1,9 +1,11 @@
 """Which sums the coordinator may read. It keeps to these rules, and each client checks them."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Literal, get_args
 
+from fedgant.common.config.settings import FederationSettings
 from fedgant.common.limits import MAX_MASKING_CLIENTS, MIN_SUMMED
 
 Stage = Literal["keys", "shares", "diff", "signature", "unmasking"]
@@ -21,6 +23,13 @@ SITTING_OUT = {
 MAX_WEIGHT_RATIO = 50
 """In any sum that can be read, the heaviest diff weighs at most this many times the third."""
 
+_ROUNDING = 1e-9
+
+
+def fixed_quorum(federation: FederationSettings) -> int:
+    """It follows from the terms alone, since no client can check which seats are revoked."""
+    return max(MIN_SUMMED, federation.picks // 2 + 1, federation.quorum or 0)
+
 
 def least_threshold(members: int, quorum: int) -> int:
     """With no more than half, two halves could be told different stories of who dropped out."""
@@ -35,8 +44,10 @@ def max_weight(weights: Sequence[float], threshold: int) -> float:
     return MAX_WEIGHT_RATIO * sorted(weights)[threshold - MIN_SUMMED]
 
 
-def problem_with(weights: Sequence[float], threshold: int, quorum: int) -> str | None:
-    """Why a client must not mask for a roster with these weights and this threshold, if so."""
+def problem_with(
+    weights: Sequence[float], samples: Sequence[int], threshold: int, quorum: int
+) -> str | None:
+    """Why a client must not mask for a roster with these weights, counts and threshold, if so."""
     members, least = len(weights), least_threshold(len(weights), quorum)
     if members < least:
         return f"a sum needs {least} clients, and it lists {members}"
@@ -49,4 +60,10 @@ def problem_with(weights: Sequence[float], threshold: int, quorum: int) -> str |
         return "not all of its weights are positive numbers"
     if max(weights) > max_weight(weights, threshold):
         return "its weights are so unequal that the sum would show one or two diffs"
+    # FedAvg's caps and its lambda only bring the weights closer together than the counts.
+    for (weight, count), (other, others) in itertools.permutations(
+        zip(weights, samples, strict=True), 2
+    ):
+        if weight / other > max(count / max(others, 1), 1) * (1 + _ROUNDING):
+            return "one client outweighs another by more than their numbers of images allow"
     return None

@@ -4,7 +4,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 from functools import cached_property
 
-from fedgant.common.limits import MIN_SUMMED
+from fedgant.common.masking.rules import fixed_quorum
 from fedgant.server.logic.state import State
 
 
@@ -57,12 +57,13 @@ class Attendance:
 
     def quorum(self, state: State) -> int:
         federation = state.settings.federation
-        least = MIN_SUMMED if state.settings.privacy.secure_aggregation else 1
-        quorum = max(federation.quorum_among(self.seats_left(state)), least)
+        if state.settings.privacy.secure_aggregation:
+            return fixed_quorum(federation)
+        quorum = federation.quorum_among(self.seats_left(state))
         if federation.quorum or not state.rounds:
             return quorum
         # A round waits for no empty seat, so one that is kept for a newcomer must not fail it.
-        return min(quorum, max(self.members(state), least))
+        return min(quorum, max(self.members(state), 1))
 
     def is_given_up(self, state: State, name: str) -> bool:
         """Whether to stop waiting for a client: it is revoked, or is away and missed its last turn.

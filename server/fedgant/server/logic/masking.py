@@ -54,7 +54,7 @@ def fix_roster(round_: Round, quorum: int) -> FixRoster:
 def after_the_roster(
     state: State, round_: Round, now: float, attendance: Attendance
 ) -> Wait | events.MaskingAdvanced | events.RoundSealed | events.RunStopped | events.RunFailed:
-    """Nobody stands in any more, and no stage is begun again: either would make a second sum."""
+    """Nobody stands in any more, since the masks are made for the roster."""
     masking, timeout = round_.masking, state.settings.federation.round_timeout
     assert masking
     deadline = deadline_from(state, masking.opened_at, timeout)
@@ -80,9 +80,14 @@ def after_the_roster(
     if silent:
         within = f"federation.round_timeout ({format_duration(timeout)})"
         causes.append(f"{listed(silent)}: nothing within {within}")
+    way_on = (
+        "Nothing is masked yet, so the same commands begin it again with new keys."
+        if masking.can_restart
+        else "Its sum stays masked. It can go on only with the same clients, each with its state "
+        "folder."
+    )
     heading = (
         f"Round {round_.number} needs {counted(masking.threshold, 'client')} to {duty}, and has "
-        f"{len(round_.answered)}. Its sum stays masked. It can go on only with the same clients, "
-        "each with its state folder."
+        f"{len(round_.answered)}. {way_on}"
     )
     return failed_round(state, "\n  ".join([heading, *causes]))

@@ -23,6 +23,8 @@ class Masking:
     threshold: int = 0
     declined: Mapping[str, str] = field(default_factory=dict)
     """Why a survivor does not help to unmask the sum. Its diff counts all the same."""
+    restarts: int = 0
+    """How often the round has gone back to `keys`."""
 
     def files(self, stage: Stage) -> Mapping[str, str]:
         return self.answers.get(stage, {})
@@ -30,6 +32,11 @@ class Masking:
     @property
     def has_survivors(self) -> bool:
         return self.stage in ("signature", "unmasking")
+
+    @property
+    def can_restart(self) -> bool:
+        """Whether no client can have masked anything, so that a new roster makes no second sum."""
+        return self.stage in ("keys", "shares")
 
     def awaits(self, name: str, survivors: Container[str]) -> bool:
         if name in self.files(self.stage) or name in self.declined:

@@ -39,6 +39,7 @@ class Task:
     best_counted_round: int = 0
     corrected: bool = False
     masking_stage: str = ""
+    masking_restarts: int = 0
 
 
 @dataclass(frozen=True)
@@ -116,8 +117,9 @@ def task_for(state: State, name: str) -> Task:
         return replace(task, slots=bundle.slots_of(name))
     if (round_ := state.open_round) and round_.awaits(name):
         task = Task("TRAIN", round_.number, state.model, _exclusion(state, name), weights)
-        stage = round_.masking.stage if round_.masking else ""
-        task = replace(task, corrected=name in state.variates, masking_stage=stage)
+        task = replace(task, corrected=name in state.variates)
+        if masking := round_.masking:
+            task = replace(task, masking_stage=masking.stage, masking_restarts=masking.restarts)
         if state.settings.training.local_layers and state.settings.evaluation.keep == "best":
             task = replace(task, best_counted_round=_counted_round(state, name, state.kept_round))
         return replace(task, counted_round=_counted_round(state, name, state.rounds_done))

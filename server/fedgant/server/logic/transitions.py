@@ -155,12 +155,15 @@ def replay(charter: Charter, history: Iterable[Event]) -> State:
 def _start(state: State, now: float) -> State:
     """Applies a start or a resume, which restarts the deadlines.
 
-    After a failure, clients whose diffs were rejected may try again.
+    After a failure, clients whose diffs were rejected may try again, and a masked round asks
+    for new keys if it still can.
     """
     if round_ := state.open_round:
         rejections = {} if state.failure else round_.rejections
         stand_ins = dict.fromkeys(round_.stand_ins, now)
-        if masking := round_.masking:
+        if (masking := round_.masking) and state.failure and masking.can_restart:
+            round_ = replace(round_, masking=Masking(restarts=masking.restarts + 1))
+        elif masking:
             declined = {} if state.failure else masking.declined
             round_ = replace(round_, masking=replace(masking, opened_at=now, declined=declined))
             # Whoever an earlier stage left out is not asked again, so its reason still holds.

@@ -64,8 +64,9 @@ class MaskingRelay:
         round_, masking = self._open()
         sharers = masking.files("shares")
         if masking.stage == "keys":
-            if answer.keys.name == name and are_sound(answer.keys):
-                return pb.MaskingAnswer(keys=answer.keys)
+            keys, samples = answer.keys, self._ledger.state.clients[name].samples
+            if (keys.name, keys.samples) == (name, samples) and are_sound(keys):
+                return pb.MaskingAnswer(keys=keys)
         elif masking.stage == "shares":
             sizes = {other: len(box) for other, box in answer.sealed_shares.items()}
             if sizes == dict.fromkeys(masking.weights.keys() - {name}, SEALED_BYTES):
