@@ -1,12 +1,12 @@
 """What a client sends for scoring: a sample batch of its images, or a private summary."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import safetensors.torch
 from torch import Tensor
 
-from fedgant.client.privacy_record import RunBudget
 from fedgant.client.state_folder import default_run_path
 from fedgant.common.data.groups import groups_by_class
 from fedgant.common.data.images import Images
@@ -47,18 +47,22 @@ class KeptSummary:
     """A client's private summary, drawn once and kept on disk so that epsilon is spent once."""
 
     def __init__(
-        self, plan: Plan, data: Images, state: Path | None, budget: RunBudget | None = None
+        self,
+        plan: Plan,
+        data: Images,
+        state: Path | None,
+        recorded: Callable[[], bytes] | None = None,
     ) -> None:
-        """In a private run, the `budget` keeps it with all other answers."""
-        self._plan, self._data, self._budget = plan, data, budget
+        """In a private run, the record keeps it with all other answers, and `recorded` gives it."""
+        self._plan, self._data, self._recorded = plan, data, recorded
         # The noisy count is needed to join, so the place cannot depend on the client's name.
         folder = state or default_run_path(plan.run_id)
-        own = "" if budget else data.fingerprint(plan.run_id)[:16]
+        own = "" if recorded else data.fingerprint(plan.run_id)[:16]
         self.path = folder / f"summary-{own}.safetensors"
         self._hash_file = self.path.with_suffix(".sha256")
 
     def draw_once(self) -> Summary:
-        if not self._budget:
+        if not self._recorded:
             self._draw_unless_kept()
         return Summary(**safetensors.torch.load(self.read()))
 
@@ -72,8 +76,8 @@ class KeptSummary:
 
     def read(self) -> bytes:
         """The content of the file. It raises InputError if that is not as it was drawn."""
-        if self._budget:
-            return self._budget.summary(self._data)
+        if self._recorded:
+            return self._recorded()
         content = self.path.read_bytes()
         with suppress(safetensors.SafetensorError):
             safetensors.torch.load(content)

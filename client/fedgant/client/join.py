@@ -298,7 +298,8 @@ def _take_seat(
 def _kept_summary(
     plan: Plan, images: Images, options: ClientOptions, budget: RunBudget | None
 ) -> KeptSummary | None:
-    return KeptSummary(plan, images, options.state, budget) if plan.epsilon else None
+    recorded = partial(budget.summary, images) if budget else None
+    return KeptSummary(plan, images, options.state, recorded) if plan.epsilon else None
 
 
 def _stated_count(images: Images, summary: KeptSummary | None, budget: RunBudget | None) -> int:

@@ -71,7 +71,9 @@ class Run:
 
     def problems(self):
         known = {"charter": self.state.charter, "events": self.history}
-        return [*history_problems(SimpleNamespace(**known, findings=None, evaluation=None))]
+        return [
+            *history_problems(SimpleNamespace(**known, findings=None, evaluation=None, stated=None))
+        ]
 
 
 def solo(name, fold=0):
