@@ -13,7 +13,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     rounds.add_arguments(parser, ["plain", "masked", "flower", "flower-3"], clients=10)
     parser.add_argument("--images", type=int, default=0, help="train on so many at each client")
-    parser.set_defaults(rounds=6)
+    parser.set_defaults(rounds=5)
     arguments = parser.parse_args()
     settings = {"training.epochs": 1}
     masked = settings | {"privacy.secure_aggregation": True}
