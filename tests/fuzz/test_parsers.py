@@ -207,7 +207,8 @@ def test_tensor_files():
     survives(check, spoilt_tensors(diff), UnusableError)
     survives(Layout(diff).read, spoilt_tensors(diff), UnusableError)
     batch = {"x": torch.zeros(2, 1, 4, 4, dtype=torch.uint8), "y": torch.arange(2)}
-    check = from_file(lambda file: validation.check_sample_batch(file, Layout(batch), 3, ()))
+    spec = ImageSpec(classes=("a", "b", "c"), shape=(1, 4, 4))
+    check = from_file(lambda file: validation.check_sample_batch(file, 2, spec, ()))
     survives(check, spoilt_tensors(batch), UnusableError)
     summary = {"sums": torch.ones(2, 16), "counts": torch.full([2], 8.0)}
     check = from_file(lambda file: validation.check_summary(file, Layout(summary), 2, 16))

@@ -68,6 +68,8 @@ FEATURES = {
     "private": {"model": "support.models:CallsCuda", "scoring.evidence": "private"},
     "differential privacy": {
         "privacy.epsilon": 3,
+        "model": "support.models:linear",
+        "training.epochs": 1,
         "scoring.evidence": "private",
         "data.augment": "[crop, flip]",
         "training.class_weights": "balanced",

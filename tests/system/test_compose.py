@@ -163,6 +163,21 @@ def test_own_config_data_and_model(monkeypatch):
     assert [client["samples"] for client in report["clients"]] == [40, 40]
 
 
+def test_a_private_run_with_masks(monkeypatch):
+    Path("mine.yaml").write_text(
+        "model: group-norm-cnn\n"
+        "federation: {rounds: 2}\n"
+        "privacy: {epsilon: 3, secure_aggregation: true}\n"
+        "scoring: {method: retraining, evidence: none}\n"
+    )
+    monkeypatch.setenv("CONFIG", "mine.yaml")
+    monkeypatch.setenv("CLIENTS", "3")
+    with started("compose", "up", program="docker") as up:
+        finish(up)
+    (report,) = map(json.loads, reports())
+    assert [2.9 < client["privacy"]["epsilon"] <= 3 for client in report["clients"]] == [True] * 3
+
+
 def test_the_image_takes_the_build_of_torch_that_is_asked_for(monkeypatch):
     monkeypatch.setenv("TORCH", "torch==0.0.1")
     build = subprocess.run(["docker", "compose", "build"], capture_output=True, text=True)
