@@ -26,6 +26,7 @@ from fedgant.common.data.own import open_own
 from fedgant.common.errors import FedgantError
 from fedgant.common.logs import log_line
 from fedgant.common.models.devices import choose_device
+from fedgant.common.plan import ImageSpec
 from fedgant.common.tensors.layout import Layout, UnusableError
 from fedgant.common.tensors.state_dicts import encode
 from fedgant.common.text import format_duration, parse_duration

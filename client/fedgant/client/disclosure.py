@@ -248,6 +248,11 @@ class Disclosure:
                 "It can also read each change for retraining, which shows as much as a round's "
                 "would."
             )
+        if not self._is_private:
+            yield (
+                "A dishonest coordinator could still work out this client's changes, by comparing "
+                "the sums of two rounds. Only privacy.epsilon limits what that shows."
+            )
         if self.options.peers:
             yield f"This client masks only with the members in {self.options.peers}."
         else:
