@@ -31,6 +31,7 @@ def test_a_model_gets_the_tasks_classes_and_channels(name, shape):
 @pytest.mark.parametrize("init", [[], ["__init__.py"]])
 def test_a_library_does_not_hide_a_folder_named_examples(monkeypatch, init):
     monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.delitem(sys.modules, "examples", raising=False)
     Path("examples").mkdir()
     for name in ("mine.py", *init):
         Path("examples", name).write_text("from torch.nn import Tanh as build")
