@@ -213,12 +213,18 @@ _NOTES: dict[str, Callable[..., str]] = {
     "shares-under-noise": lambda: (
         "For privacy, each member trained only alone, and a group's model is the average of its "
         "members' own. The training and the tests both have noise in them. The ranges allow for "
-        "that, and a member's own figures may be off by several points."
+        "that. With few images, a member's own figures may be off by 10 points or more. A member "
+        "that sent false test results may go unnoticed."
     ),
     "votes-under-noise": lambda: (
         "For privacy, the members' own models and the summaries behind the generated test images "
         "both have noise in them. Unless each member has many images, such shares are often no "
         "nearer to the truth than an equal split. Go by the ranges."
+    ),
+    "unlike-classes": lambda: (
+        "Do not pay by these shares. The members seem to hold different classes, and then an "
+        "average of their own models says little about what they would train together. A member "
+        "with classes of its own may get far too little."
     ),
     "shares-swamped": lambda: (
         "The noise that protects privacy swamps the tests: fewer than two classes have enough "
@@ -477,6 +483,9 @@ ADVICE: dict[str, tuple[str, ...]] = {
     ),
     "votes-under-noise": (
         "Under privacy.epsilon, scoring.method: retraining usually gives narrower ranges.",
+    ),
+    "unlike-classes": (
+        "For shares among members with different classes, score a run without privacy.epsilon.",
     ),
     "shares-swamped": (
         "For shares under privacy.epsilon, add images of the rare classes, or raise that setting.",

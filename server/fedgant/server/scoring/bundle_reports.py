@@ -23,6 +23,7 @@ from fedgant.server.logic.state import State
 from fedgant.server.scoring.evaluate import logits_of
 from fedgant.server.scoring.inputs import Show, tracked
 from fedgant.server.scoring.retraining.estimate import Tested, value_by_retraining
+from fedgant.server.scoring.retraining.noisy_game import hold_unlike_classes
 from fedgant.server.scoring.valuation import Valuation
 from fedgant.server.scoring.votes import image_weights
 from fedgant.server.storage.blobs import Blobs
@@ -104,6 +105,11 @@ def value_members(state: State, reports: Reports, generated: Generated) -> Valua
         valuation = value_by_retraining(
             members, bundles, metric, images.classes, seed, is_untrained, bands
         )
+        counts = [state.clients[name].histogram for m in members for name in m.clients]
+        if bands and len(members) > 1 and hold_unlike_classes([*filter(None, counts)]):
+            unsure = [replace(value, interval=(0.0, 1.0)) for value in valuation.values]
+            notes = (Notice.of("unlike-classes"), *valuation.notes)
+            valuation = replace(valuation, values=unsure, notes=notes)
     is_cut_short = bool(state.retraining and state.retraining.is_cut_short)
     flags = {name: (*_flags(state, name), *valuation.flags.get(name, ())) for name in state.clients}
     notes = (*[Notice.of("retraining-cut-short")] * is_cut_short, *valuation.notes)

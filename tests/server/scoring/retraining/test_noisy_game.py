@@ -9,6 +9,7 @@ from fedgant.common.privacy.noisy_reports import Bands, NoisyReport
 from fedgant.server.logic.coalitions import choose_coalitions
 from fedgant.server.logic.members import members_of
 from fedgant.server.scoring.retraining.estimate import Tested, value_by_retraining
+from fedgant.server.scoring.retraining.noisy_game import hold_unlike_classes
 from support.noise import seed_noise
 
 NAMES, CLASSES = tuple("abcd"), ("bag", "sneaker", "trouser")
@@ -96,6 +97,42 @@ def test_a_site_that_praises_its_own_model_is_still_caught():
     valuation = valued(400, 10, claim=lambda masks, rates: np.where(masks == 8, 1, 0 * rates))
     assert [flag.code for flag in valuation.flags["d"]] == ["tests-disagree"]
     assert shares(valuation)[3] < 0.05
+
+
+def test_where_classes_are_counted_together_a_site_with_its_own_is_not_taken_for_a_liar():
+    coalitions = choose_coalitions(3, 0, True, 0, 0)
+
+    def report(site, images):
+        # Each model knows the classes of its own members' sites, and no others.
+        rates = [
+            0.2 if not m else 0.9 / m.bit_count() if m >> site & 1 else 0.02 for m in coalitions
+        ]
+        leads = Noisy.of((2 * np.array(rates) - 1) * images, 3)
+        return NoisyReport(totals=Noisy.of(np.array([images]), 3), leads=leads)
+
+    sizes = {"a": 90.0, "b": 60.0, "c": 15.0}
+    bundles = [
+        Tested(fold, coalitions, {n: report(k, sizes[n]) for k, n in enumerate(sizes)})
+        for fold in range(3)
+    ]
+    given = "balanced-accuracy", tuple("vwxyz"), 0, True, Bands.of([1] * 5)
+    valuation = value_by_retraining(members_of(sizes, {}), bundles, *given)
+    assert not valuation.flags
+    assert shares(valuation).argmax() == 0
+
+
+@pytest.mark.parametrize(
+    ("histograms", "are_unlike"),
+    [
+        ([[68, 32, 0], [32, 68, 0]], False),
+        ([[72, 28, 0], [28, 72, 0]], True),
+        ([[900, 100], [90, 10]], False),
+        ([[0, 0], [0, 0]], False),
+        ([], False),
+    ],
+)
+def test_when_classes_count_as_unlike(histograms, are_unlike):
+    assert hold_unlike_classes(histograms) == are_unlike
 
 
 def test_a_site_may_miss_a_fold():

@@ -58,6 +58,8 @@ def audit(game: Game) -> Audit:
     weighting = game.weighting
     views, disagrees = _Views(game, weighting), np.zeros(len(game.members), bool)
     as_reported = views.shapley
+    if not game.knows_who_holds_what:
+        return Audit(weighting, disagrees, as_reported, as_reported, np.zeros(len(disagrees)))
     # Those who remain must be the majority, in which GANT's set has a vote.
     for _ in range((game.testers + (game.generated is not None) - 1) // 2):
         if (worst := views.most_disagreeing()) is None:

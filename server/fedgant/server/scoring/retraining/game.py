@@ -116,6 +116,11 @@ class Game:
             influences[..., self.sizes == 0] = 0
         return influences.reshape(-1, len(self.coalitions))
 
+    @property
+    def knows_who_holds_what(self) -> bool:
+        """Without that, a site with classes of its own looks like one that lies."""
+        return True
+
     def variances_alone(self, variances: Floats, parts: Floats) -> Floats:
         """From those on all test images, to those on a member's part of them."""
         return ratio(variances, parts)

@@ -15,6 +15,20 @@ _CLEAR = 3.0
 """A band counts if its images, over all sites and folds, are so many deviations above none."""
 _LEAST_RATE = 0.1
 """No model is taken to be surer than this, in the luck of its test images."""
+_UNLIKE = 0.2
+
+
+def hold_unlike_classes(histograms: Sequence[Sequence[int]]) -> bool:
+    """Whether, on average, over a fifth of a class is at other sites than their sizes suggest.
+
+    An average of such sites' models is far worse than what they would train together.
+    """
+    counts = np.array(histograms, float)
+    if not counts.any():
+        return False
+    counts = counts[:, counts.any(0)]
+    sizes = counts.sum(1, keepdims=True) / counts.sum()
+    return bool(abs(counts / counts.sum(0) - sizes).sum(0).mean() / 2 > _UNLIKE)
 
 
 class NoisyGame(Game):
@@ -70,6 +84,10 @@ class NoisyGame(Game):
     @cached_property
     def _guess(self) -> float | None:
         return 1 / len(self.bands.of_class) if self._is_untrained else None
+
+    @property
+    def knows_who_holds_what(self) -> bool:
+        return bool(self.bands.sizes.max() == 1)
 
     def variances_alone(self, variances: Floats, parts: Floats) -> Floats:
         # A small site adds as much noise as a large one.
