@@ -32,7 +32,7 @@ from fedgant.common.files import (
 from fedgant.common.limits import MAX_IMAGES
 from fedgant.common.names import file_stem
 from fedgant.common.plan import MIN_SAMPLES, Plan
-from fedgant.common.privacy.budget import Budget
+from fedgant.common.privacy.budget import Budget, class_count_sensitivity
 from fedgant.common.privacy.gaussian import secret_noise
 from fedgant.common.privacy.summary import summarise
 from fedgant.common.tensors.state_dicts import encode
@@ -270,7 +270,7 @@ class RunBudget:
     def class_counts(self, images: Images) -> list[int]:
         """A count within twice the noise of zero is taken as zero."""
         spec = self._plan.images
-        sensitivity = len(spec.classes) ** 0.5 if spec.is_multi_label else 1
+        sensitivity = class_count_sensitivity(spec)
         least = 2 * sensitivity * self.budget.other_noise["class_counts"]
         noisy = self._noisy("class_counts", images.histogram(len(spec.classes)), sensitivity)
         return [count if count >= least else 0 for count in noisy]

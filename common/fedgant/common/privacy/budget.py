@@ -12,7 +12,7 @@ from typing import Self
 
 from fedgant.common.config.privacy import DEFAULT_DELTA
 from fedgant.common.documents.spending import Spending
-from fedgant.common.plan import Plan
+from fedgant.common.plan import ImageSpec, Plan
 from fedgant.common.privacy import summary
 
 _ORDERS = (*range(2, 11), *range(12, 64), *(round(64 * 2 ** (step / 4)) for step in range(17)))
@@ -47,6 +47,11 @@ def recompute(spending: Spending) -> float:
     trained_on = training + sum(cost_of(noise, order) for noise in spending.other_noise.values())
     held_out = sum(cost_of(noise, order) for noise in spending.held_out_noise.values())
     return epsilon_of(max(trained_on, held_out), order, spending.delta)
+
+
+def class_count_sensitivity(spec: ImageSpec) -> float:
+    """How far one image can move the counts by class, in Euclidean length."""
+    return math.sqrt(len(spec.classes)) if spec.is_multi_label else 1
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fedgant.common.config.settings import MAX_CLASS_WEIGHT
 from fedgant.common.plan import ImageSpec, Plan
-from fedgant.common.privacy.budget import Budget
+from fedgant.common.privacy.budget import Budget, class_count_sensitivity
 from fedgant.common.privacy.summary import COUNT_WEIGHT, deviation
 from fedgant.server.logic.state import State
 
@@ -35,8 +35,7 @@ def _deviation(plan: Plan) -> float:
     """Of one client's noisy count of one class, in a private run."""
     if plan.epsilon:
         return deviation(plan.epsilon) / COUNT_WEIGHT
-    sensitivity = math.sqrt(len(plan.images.classes)) if plan.images.is_multi_label else 1
-    return sensitivity * Budget.of(plan).other_noise["class_counts"]
+    return class_count_sensitivity(plan.images) * Budget.of(plan).other_noise["class_counts"]
 
 
 def weights_from(counts: Sequence[float], images: int, spec: ImageSpec) -> tuple[float, ...]:
