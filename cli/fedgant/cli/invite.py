@@ -1,8 +1,9 @@
-"""`fedgant invite` and `fedgant revoke`, and what they tell the operator to type next."""
+"""`fedgant invite`, `renew` and `revoke`, and what they tell the operator to type next."""
 
 import shlex
 import time
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from fedgant.cli.output.suggestions import as_argument, join_choices, join_line, serve_line
@@ -10,6 +11,7 @@ from fedgant.cli.output.terminal import say
 from fedgant.common.config.loader import load_settings
 from fedgant.common.config.settings import Settings
 from fedgant.common.errors import InputError
+from fedgant.common.expiry import Expiry
 from fedgant.common.files import sha256
 from fedgant.common.names import file_stem
 from fedgant.common.text import counted, listed
@@ -33,6 +35,7 @@ class InviteOptions:
     read_only: bool
     config: Path | None
     tls_ca: str | None
+    expires: datetime | None = None
 
 
 def write_invite(path: Path, options: InviteOptions) -> None:
@@ -47,10 +50,13 @@ def write_invite(path: Path, options: InviteOptions) -> None:
     output = options.output or _default_output(name)
     is_first = not folder.invite_list.invitees()
     role: Role = "watcher" if options.read_only else "client"
-    invites.invite(folder, name, role, options.address, output, options.tls_ca)
+    invites.invite(folder, name, role, options.address, output, options.tls_ca, options.expires)
     if is_live and is_first:
         time.sleep(_TURN_TO_TLS_SECONDS)
     say(f"Wrote {output}, for {folder.path}. Send it privately: whoever has it can act as {name}.")
+    if options.expires:
+        expiry = Expiry.of(options.expires)
+        say(expiry.with_fix(name) if options.read_only else expiry.with_cost(name))
     if state and not options.read_only:
         _warn_about_seats(folder, state, note, name)
     _explain_serving(folder, note, is_live, options)
@@ -175,6 +181,12 @@ def _explain_joining(output: Path, settings: Settings | None, options: InviteOpt
         say("DIR is the folder that holds that client's copy of data.train.")
     if choices := join_choices(settings):
         say(choices)
+
+
+def renew_invite(path: Path, name: str, expires: datetime | None) -> None:
+    invites.renew(folder_to_manage(path), name, expires)
+    say(Expiry.of(expires).describe(name) if expires else f"The invite of {name} never expires.")
+    say("Its holder keeps the same file. A client that is waiting for this goes on by itself.")
 
 
 def revoke_invite(path: Path, name: str) -> None:

@@ -14,6 +14,7 @@ from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.text import format_duration
 from fedgant.common.wire.channel import Destination
 from fedgant.common.wire.chunks import DamagedTransferError
+from fedgant.common.wire.invite import EXPIRED
 
 _logger = logs.get_logger(__name__)
 
@@ -54,6 +55,7 @@ class Retrier:
         self._wait_seconds = wait
         self._has_connected = False
         self._in_outage = False
+        self._has_expired = False
         self._closed = threading.Event()
 
     def close(self) -> None:
@@ -69,7 +71,7 @@ class Retrier:
                 if isinstance(error, DamagedTransferError) or error.code() == _Code.DATA_LOSS:
                     if (damaged := damaged + 1) == _MAX_DAMAGED_TRANSFERS:
                         raise FedgantError("Transfers keep arriving damaged.") from None
-                elif error.code() not in _OUTAGES:
+                elif error.code() not in _OUTAGES and not self._awaits_renewal(error):
                     raise self._translate(error) from None
                 else:
                     before, failed_at = failed_at, time.monotonic()
@@ -83,8 +85,19 @@ class Retrier:
                 return result
         raise FedgantError("The connection is closed.")
 
+    def _awaits_renewal(self, error: grpc.RpcError) -> bool:
+        """A client that is under way sits out an expiry, so that a renewal alone brings it back."""
+        return self._has_connected and EXPIRED in (error.trailing_metadata() or ())
+
     def _wait_out(self, error: grpc.RpcError, waited: float) -> None:
         patience = format_duration(self._wait_seconds)
+        if self._awaits_renewal(error):
+            if waited >= self._wait_seconds:
+                raise InputError(f"{error.details()} Gave up after {patience}; --wait sets that.")
+            if not self._has_expired:
+                self._has_expired = self._in_outage = True
+                _logger.warning(f"{error.details()} Waiting for that for up to {patience}.")
+            return
         # In mid-run, a wrong certificate may be a captive portal's, which passes.
         is_settled = self._has_connected and self._coordinator.invite
         if not (is_settled or self._closed.is_set()) and (
@@ -102,7 +115,7 @@ class Retrier:
     def _note_contact(self) -> None:
         if self._in_outage and self._has_connected:
             _logger.info("Reconnected.")
-        self._in_outage, self._has_connected = False, True
+        self._in_outage, self._has_expired, self._has_connected = False, False, True
         self._wait_seconds = max(self._wait_seconds, OUTAGE_SECONDS)
 
     def _translate(self, error: grpc.RpcError) -> FedgantError:

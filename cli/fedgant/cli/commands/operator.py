@@ -7,6 +7,8 @@ import typer
 
 from fedgant.cli.commands.shared import Managed, as_command
 
+_WHEN = "A duration (30d), a day in UTC (2031-03-01), a time with its zone, or never."
+
 
 def status(
     target: Annotated[
@@ -59,14 +61,33 @@ def invite(
             metavar="FILE|public", help="With `serve --tls-cert`: the authority that signed it."
         ),
     ] = None,
+    expires: Annotated[
+        str, typer.Option(metavar="WHEN", help=f"When it stops working. {_WHEN}")
+    ] = "never",
 ) -> None:
     """Write the one file that a remote host needs to join."""
     with as_command():
         from fedgant.cli.invite import InviteOptions, write_invite
+        from fedgant.common.expiry import parse_expiry
         from fedgant.common.wire.network import Address
 
-        options = InviteOptions(name, Address.parse(address), output, read_only, config, tls_ca)
+        options = InviteOptions(
+            name, Address.parse(address), output, read_only, config, tls_ca, parse_expiry(expires)
+        )
         write_invite(folder, options)
+
+
+def renew(
+    folder: Managed,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Whose invite it is.")],
+    expires: Annotated[str, typer.Option(metavar="WHEN", help=_WHEN)],
+) -> None:
+    """Change when an invite expires. Its holder keeps the same file."""
+    with as_command():
+        from fedgant.cli.invite import renew_invite
+        from fedgant.common.expiry import parse_expiry
+
+        renew_invite(folder, name, parse_expiry(expires))
 
 
 def revoke(
@@ -93,4 +114,4 @@ def stop(
         stop_run(folder, now)
 
 
-COMMANDS = (status, invite, revoke, stop)
+COMMANDS = (status, invite, renew, revoke, stop)

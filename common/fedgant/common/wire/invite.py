@@ -13,6 +13,9 @@ from fedgant.common.names import is_name
 SUFFIX = ".invite"
 MAX_INVITE_BYTES = 1 << 20
 
+EXPIRED = "fedgant-invite", "expired"
+"""The trailer of a refusal that a renewal would lift."""
+
 Role = Literal["client", "watcher"]
 
 

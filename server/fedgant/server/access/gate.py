@@ -16,6 +16,7 @@ from grpc_health.v1 import health
 from fedgant.common import limits
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.wire.chunks import DamagedTransferError, parse_upload, serialise
+from fedgant.common.wire.invite import EXPIRED
 from fedgant.server.access.policy import Call, Policy
 from fedgant.server.logic.refusal import RefusalError, RefusalKind
 
@@ -33,6 +34,7 @@ _CODES = {
     RefusalKind.NOT_CURRENT: _Code.FAILED_PRECONDITION,
     RefusalKind.NOT_HELD: _Code.NOT_FOUND,
     RefusalKind.UNKNOWN_CALLER: _Code.UNAUTHENTICATED,
+    RefusalKind.EXPIRED: _Code.UNAUTHENTICATED,
     RefusalKind.NOT_ALLOWED: _Code.PERMISSION_DENIED,
     RefusalKind.BUSY: _Code.UNAVAILABLE,
 }
@@ -93,7 +95,8 @@ class Gate(grpc.aio.ServerInterceptor):
             if refusal.kind in _WORTH_A_LOG_LINE:
                 subject = f"{call.method:.40} from {unquote(context.peer())}"
                 self._hooks.note_refusal(name, f"Refused {subject}: {refusal}")
-            await context.abort(_CODES[refusal.kind], str(refusal))
+            trailers = (EXPIRED,) if refusal.kind == RefusalKind.EXPIRED else ()
+            await context.abort(_CODES[refusal.kind], str(refusal), trailers)
         except (InputError, DecodeError) as error:
             await context.abort(_Code.INVALID_ARGUMENT, str(error))
         except DamagedTransferError as error:
@@ -107,7 +110,7 @@ class Gate(grpc.aio.ServerInterceptor):
     ) -> None:
         """Passes a call's messages to and from its handler.
 
-        The token is checked at each message, so revoking an invite ends its calls.
+        The token is checked at each message, so a revoked or expired invite's calls end.
         """
 
         async def requests() -> AsyncIterator[Any]:

@@ -1,8 +1,9 @@
-"""Making and revoking invites."""
+"""Making, renewing and revoking invites."""
 
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 from fedgant.common.errors import InputError
@@ -20,7 +21,13 @@ PUBLIC = "public"
 
 
 def invite(
-    folder: RunFolder, name: str, role: Role, address: Address, output: Path, tls_ca: str | None
+    folder: RunFolder,
+    name: str,
+    role: Role,
+    address: Address,
+    output: Path,
+    tls_ca: str | None,
+    expires: datetime | None = None,
 ) -> None:
     check_name(name)
     address.check_diallable()
@@ -34,7 +41,8 @@ def invite(
     with folder.invite_list.editing() as invitees:
         if any(invitee.name == name and not invitee.revoked for invitee in invitees):
             raise InputError(
-                f"{name} already has an invite. To replace it, `fedgant revoke` that one first."
+                f"{name} already has an invite. To replace it, `fedgant revoke` that one first. To "
+                "change when it expires, use `fedgant renew`."
             )
         # A client's seat can always be given back to it.
         seated = folder.store.load().clients if folder.holds_run else {}
@@ -51,7 +59,7 @@ def invite(
         write_atomically(output, f"{content.model_dump_json(indent=2)}\n".encode(), secret=True)
         if role == "client":
             _replace_withdrawn(invitees, name, folder)
-        invitees.append(invitee)
+        invitees.append(invitee.model_copy(update={"expires": expires}))
 
 
 def _replace_withdrawn(invitees: list[Invitee], name: str, folder: RunFolder) -> None:
@@ -93,12 +101,28 @@ def _issue(
     )
 
 
-def revoke(folder: RunFolder, name: str) -> None:
+def renew(folder: RunFolder, name: str, expires: datetime | None) -> None:
+    """Changes when an invite expires. Its token stays, so its holder needs no new file."""
+    _check_invited(folder, name)
+    with folder.invite_list.editing() as invitees:
+        if not (own := [i for i in invitees if i.name == name and not i.revoked]):
+            raise InputError(
+                f"The invite of {name} is revoked, which is for good. Make a new one with "
+                "`fedgant invite`."
+            )
+        invitees[invitees.index(own[0])] = own[0].model_copy(update={"expires": expires})
+
+
+def _check_invited(folder: RunFolder, name: str) -> None:
     if name not in (
         names := dict.fromkeys(invitee.name for invitee in folder.invite_list.invitees())
     ):
         known = f"The invited are {listed(names, 20)}" if names else "Nobody is invited"
         raise InputError(f"{name!r} has no invite in {folder.path}. {known}.")
+
+
+def revoke(folder: RunFolder, name: str) -> None:
+    _check_invited(folder, name)
     with folder.invite_list.editing() as invitees:
         invitees[:] = [
             i.model_copy(update={"revoked": i.revoked or i.name == name}) for i in invitees

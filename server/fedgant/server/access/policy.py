@@ -60,6 +60,8 @@ class Policy:
                 f"The invite of {invitee.name} has been revoked. Ask the run's operator for "
                 "another.",
             )
+        if (expiry := invitee.expiry) and expiry.stage == "past":
+            raise RefusalError(RefusalKind.EXPIRED, expiry.with_fix(invitee.name))
         return invitee
 
     @contextmanager

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import assert_never
 
 from fedgant.common import logs
@@ -37,7 +38,8 @@ class RunLog:
         self._ledger = ledger
         self._handlers = [logs.LogFile(ledger.folder.log), *([echo] if echo else [])]
         self._minute, self._refusals = 0, 0
-        self._attendance = ledger.attendance()
+        # Each start names the expiries again.
+        self._attendance = replace(ledger.attendance(), expiries={})
         self._lost: set[str] = set()
         self._wait, self._wait_since = "", 0.0
 
@@ -89,6 +91,9 @@ class RunLog:
             self.write(name, "Invited")
         for name in sorted(set(before.expected) - set(now.expected)):
             self.write(name, "Its invite is revoked")
+        for name in sorted({*before.expiries, *now.expiries}):
+            if before.expiries.get(name) != now.expiries.get(name):
+                self._note_expiry(name, now)
         for name in sorted(was - is_now):
             self._lost.add(name)
             self.write(name, "Not connected any more")
@@ -96,6 +101,16 @@ class RunLog:
             self._lost.remove(name)
             self.write(name, "Connected again")
         return True
+
+    def _note_expiry(self, name: str, attendance: Attendance) -> None:
+        expiry, is_client = attendance.expiries.get(name), name in attendance.expected
+        if expiry and expiry.stage != "far" and is_client:
+            with self.capturing(name):
+                _logger.warning(f"Warning: {expiry.with_cost(name)}")
+        elif expiry:
+            self.write(name, expiry.describe(name))
+        elif is_client:
+            self.write(name, "Its invite no longer expires")
 
     def note_wait(self, reason: str) -> None:
         """Logs a reminder for each minute that the same wait goes on."""

@@ -62,6 +62,9 @@ def admit(state: State, applicant: Applicant, attendance: Attendance) -> ClientJ
         raise RefusalError(
             RefusalKind.UNKNOWN_CALLER, f"The invite of {applicant.name} has been revoked."
         )
+    if applicant.name and attendance.has_expired(applicant.name):
+        expiry = attendance.expiries[applicant.name]
+        raise RefusalError(RefusalKind.EXPIRED, expiry.with_fix(applicant.name))
     if earlier := existing_seat(state, applicant, attendance):
         return _rejoin(earlier, applicant, attendance, bool(state.settings.privacy.epsilon))
     if own_data:

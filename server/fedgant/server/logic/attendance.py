@@ -1,9 +1,10 @@
 """Who is there and who may come. It is known only to a live coordinator, and is never stored."""
 
-from collections.abc import Set
-from dataclasses import dataclass
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
 from functools import cached_property
 
+from fedgant.common.expiry import Expiry
 from fedgant.common.masking.rules import fixed_quorum
 from fedgant.server.logic.state import State
 
@@ -24,6 +25,8 @@ class Attendance:
     """An invite was revoked a moment ago, which is also the first step in replacing one."""
     long_away: Set[str] = frozenset()
     """Those that have not been connected for a whole `federation.round_timeout`."""
+    expiries: Mapping[str, Expiry] = field(default_factory=dict)
+    """Of the invites that have one. A client whose invite has expired is only away."""
 
     @cached_property
     def _revoked(self) -> set[str]:
@@ -37,6 +40,9 @@ class Attendance:
 
     def is_revoked(self, name: str) -> bool:
         return name in self._revoked
+
+    def has_expired(self, name: str) -> bool:
+        return name in self.expiries and self.expiries[name].stage == "past"
 
     def unseated(self, state: State) -> list[str]:
         return [name for name in self.expected if name not in state.clients]

@@ -14,6 +14,7 @@ class RefusalKind(Enum):
     NOT_CURRENT = auto()
     NOT_HELD = auto()
     UNKNOWN_CALLER = auto()
+    EXPIRED = auto()
     NOT_ALLOWED = auto()
     BUSY = auto()
 

@@ -136,7 +136,10 @@ def _while_joining(state: State, now: float, attendance: Attendance) -> Step:
     awaited = []
     # The class weights have waited for the empty seats already.
     if absent := 0 if state.balanced_weights else attendance.seats_to_fill(state):
-        invited = attendance.unseated(state)
+        invited = [
+            named([name], attendance) if attendance.has_expired(name) else name
+            for name in attendance.unseated(state)
+        ]
         who = f" (invited: {listed(invited)})" if invited else ""
         awaited.append(f"{absent} of {counted(seats, 'client')} to join{who}")
     owes, duty = owes_audition, "audition"

@@ -46,6 +46,8 @@ def named(names: Iterable[str], attendance: Attendance) -> str:
     def labelled(name: str) -> str:
         if attendance.is_revoked(name):
             return f"{name} (revoked)"
+        if attendance.has_expired(name):
+            return f"{name} (invite expired)"
         return f"{name} (not connected)" if attendance.is_away(name) else name
 
     return listed(map(labelled, names))

@@ -7,15 +7,28 @@ import os
 from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import filelock
-from pydantic import TypeAdapter, ValidationError
+from pydantic import (
+    AwareDatetime,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    field_serializer,
+    model_validator,
+)
 
 from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.expiry import Expiry
 from fedgant.common.files import sha256, write_atomically
 from fedgant.common.wire.invite import Role
 from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.events import Record
+
+_UNTIL = " until "
+"""Joins a hash and its expiry in the file. A release that knows no expiry would ignore a field of
+its own, and drop it when it rewrites the list. This way it keeps the date, and matches no token."""
 
 
 class Invitee(Record):
@@ -31,6 +44,23 @@ class Invitee(Record):
     revoked: bool = False
     replaced: bool = False
     """It is revoked, and a later invite has its place."""
+    expires: AwareDatetime | None = Field(default=None, exclude=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _split_expiry(cls, fields: Any) -> Any:
+        if not (isinstance(fields, dict) and _UNTIL in str(stored := fields.get("token_sha256"))):
+            return fields
+        digest, _, expires = str(stored).partition(_UNTIL)
+        return fields | {"token_sha256": digest, "expires": expires}
+
+    @field_serializer("token_sha256")
+    def _join_expiry(self, digest: str) -> str:
+        return f"{digest}{_UNTIL}{self.expiry.iso}" if self.expiry else digest
+
+    @property
+    def expiry(self) -> Expiry | None:
+        return Expiry.of(self.expires) if self.expires else None
 
     @property
     def is_withdrawn(self) -> bool:
@@ -71,6 +101,7 @@ class InviteList:
         return self._invitees
 
     def valid(self) -> list[Invitee]:
+        """Those that are not revoked. One that has expired keeps its place, for a renewal."""
         return [invitee for invitee in self.invitees() if not invitee.revoked]
 
     def attendance(self, connected: Set[str] | None) -> Attendance:
@@ -78,8 +109,10 @@ class InviteList:
         reserved = {invitee.name for invitee in self.invitees()}
         revoked = reserved - set(expected)
         withdrawn = {invitee.name for invitee in self.invitees() if invitee.is_withdrawn} & revoked
-        present = None if connected is None else connected - revoked
-        return Attendance(present, expected, reserved, withdrawn)
+        expiries = {i.name: Expiry.of(i.expires) for i in self.valid() if i.expires}
+        expired = {name for name, expiry in expiries.items() if expiry.stage == "past"}
+        present = None if connected is None else connected - revoked - expired
+        return Attendance(present, expected, reserved, withdrawn, expiries=expiries)
 
     def holder_of(self, token: str) -> Invitee | None:
         self.invitees()

@@ -1,0 +1,127 @@
+"""Invites that expire, and their renewal."""
+
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import grpc
+import pytest
+
+from fedgant.cli.status import statuses
+from fedgant.client import retries
+from fedgant.common.errors import InputError
+from fedgant.common.expiry import parse_expiry
+from fedgant.common.wire.invite import read_invite
+from fedgant.proto import coordinator_pb2 as pb
+from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
+from fedgant.server.access.invites import renew
+from fedgant.server.storage.folders import RunFolder
+from fedgant.server.storage.invite_list import hash_token
+from support.clients import take_part
+from support.commands import eventually, fedgant
+from support.datasets import write_folder
+from support.wire import coordinator
+
+PAST = datetime(2020, 2, 3, 4, 5, 6, tzinfo=UTC)
+REFUSAL = r"north expired on 2020-02-03 at 04:05:06 UTC\. .* `fedgant renew`"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("2131-03-01", "2131-03-01 23:59:59"),
+        ("2131-03-01T18:00+01:00", "2131-03-01 17:00:00"),
+        ("2131-03-01 18:00:30Z", "2131-03-01 18:00:30"),
+    ],
+)
+def test_a_date_means_the_same_in_every_time_zone(text, expected, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "XXX-13")
+        time.tzset()
+        moment = parse_expiry(text)
+    time.tzset()
+    assert str(moment) == f"{expected}+00:00"
+
+
+def test_a_duration_counts_from_now():
+    assert abs(parse_expiry("1.5d") - datetime.now(UTC) - timedelta(hours=36)).total_seconds() < 60
+    assert parse_expiry("Never") is None
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["30", "21310301", "2131-03-01T18:00", "01/03/2131", "2131-02-30", "3M", "0d", "9999999d", ""],
+)
+def test_what_names_no_one_moment_is_refused(text):
+    with pytest.raises(InputError, match="does not name one moment"):
+        parse_expiry(text)
+
+
+def test_the_commands_keep_the_date_where_an_earlier_release_cannot_overlook_it():
+    command = "invite", "run", "north", "--address=localhost:7"
+    assert "has passed" in fedgant(*command, "--expires=2020-01-01", code=2)
+    assert not Path("run").exists()
+    assert "expires on 2131-03-01 at 23:59:59 UTC" in fedgant(*command, "--expires=2131-03-01")
+    invites, token = RunFolder(Path("run")).invite_list, read_invite(Path("north.invite")).token
+    (stored,) = json.loads(invites.path.read_text())
+    assert stored["token_sha256"] == f"{hash_token(token)} until 2131-03-01T23:59:59Z"
+    assert "never expires" in fedgant("renew", "run", "north", "--expires=never")
+    assert json.loads(invites.path.read_text()) == [stored | {"token_sha256": hash_token(token)}]
+    assert "The invited are north" in fedgant("renew", "run", "south", "--expires=1d", code=2)
+    fedgant("revoke", "run", "north")
+    assert "is revoked" in fedgant("renew", "run", "north", "--expires=1d", code=2)
+
+
+def test_an_expiry_ends_open_calls_and_keeps_the_seat():
+    with coordinator() as served:
+        north = served.invite("north")
+        stream = CoordinatorStub(served.dial(north)).WatchStatus(pb.WatchStatusRequest())
+        next(stream)
+        renew(served.folder, "north", PAST)
+        served.seat("south")
+        with pytest.raises(grpc.RpcError, match=REFUSAL):
+            next(stream)
+        with pytest.raises(InputError, match=REFUSAL):
+            take_part(north)
+        with pytest.raises(InputError, match=REFUSAL):
+            next(statuses(str(next(Path().glob("*.invite")))))
+        with pytest.raises(grpc.RpcError, match="seats kept for north"):
+            served.seat("east")
+        assert "(invited: north (invite expired))" in served.status().waiting_for
+
+
+def test_a_renewal_in_mid_run_costs_the_client_nothing():
+    lines = []
+    with coordinator({"federation.rounds": 2}) as served, ThreadPoolExecutor() as pool:
+        north, south = served.invite("north"), served.seat("south")
+        renew(served.folder, "north", datetime.now(UTC) + timedelta(days=2))
+        client = pool.submit(take_part, north, lines, data=write_folder("site", bag=9, trouser=9))
+        task = south.await_task("TRAIN", 1)
+        eventually(lambda: served.status().rounds[0].reported)
+        renew(served.folder, "north", PAST)
+        south.push(task, south.filled(task, 0))
+        task = south.await_task("TRAIN", 2)
+        south.push(task, south.filled(task, 0))
+        eventually(lambda: "Waiting for that for up to 30m" in "".join(lines))
+        assert served.status().waiting_for == "north (invite expired) to report in round 2"
+        eventually(lambda: "north expired on 2020-02-03" in served.folder.log.read_text())
+        renew(served.folder, "north", None)
+        client.result()
+        assert [list(round_.reported) for round_ in served.status().rounds] == [
+            ["north", "south"]
+        ] * 2
+    assert "Warning: The invite of north expires on" in served.folder.log.read_text()
+
+
+def test_a_client_waits_for_a_renewal_no_longer_than_for_a_coordinator(monkeypatch):
+    monkeypatch.setattr(retries, "OUTAGE_SECONDS", 0.2)
+    with coordinator() as served, ThreadPoolExecutor() as pool:
+        north, site = served.invite("north"), write_folder("site", bag=9, trouser=9)
+        client = pool.submit(take_part, north, data=site, wait=0.2)
+        eventually(lambda: served.status().clients)
+        renew(served.folder, "north", PAST)
+        served.seat("south")
+        with pytest.raises(InputError, match=f"{REFUSAL}.* Gave up"):
+            client.result()
