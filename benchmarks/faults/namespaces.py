@@ -38,13 +38,17 @@ class Host:
     def inside(self, command):
         return ["ip", "netns", "exec", self._name, *map(str, command)]
 
+    def enter(self):
+        """Moves the calling thread into the namespace."""
+        with Path("/run/netns", self._name).open() as namespace:
+            if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
+                raise OSError(ctypes.get_errno(), "setns")
+
     def call(self, function, *arguments):
         """On a thread that has entered the namespace. Threads that it starts are in there too."""
 
         def entered():
-            with Path("/run/netns", self._name).open() as namespace:
-                if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
-                    raise OSError(ctypes.get_errno(), "setns")
+            self.enter()
             return function(*arguments)
 
         with ThreadPoolExecutor(1) as thread:
