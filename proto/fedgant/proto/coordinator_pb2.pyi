@@ -526,6 +526,7 @@ class NextTaskRequest(google.protobuf.message.Message):
     TICKET_FIELD_NUMBER: builtins.int
     KNOWN_FIELD_NUMBER: builtins.int
     CAN_RESEND_FIELD_NUMBER: builtins.int
+    ACTIVITY_FIELD_NUMBER: builtins.int
     ticket: builtins.str
     can_resend: builtins.bool
     """The client answers `wanted`. Without this, the coordinator does not wait for it to."""
@@ -533,17 +534,53 @@ class NextTaskRequest(google.protobuf.message.Message):
     def known(self) -> global___Task:
         """The last answer, if there was one."""
 
+    @property
+    def activity(self) -> global___Activity:
+        """Absent from a client that withholds it. With it, a small run answers a busy client sooner."""
+
     def __init__(
         self,
         *,
         ticket: builtins.str = ...,
         known: global___Task | None = ...,
         can_resend: builtins.bool = ...,
+        activity: global___Activity | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["known", b"known"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["can_resend", b"can_resend", "known", b"known", "ticket", b"ticket"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["activity", b"activity", "known", b"known"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["activity", b"activity", "can_resend", b"can_resend", "known", b"known", "ticket", b"ticket"]) -> None: ...
 
 global___NextTaskRequest = NextTaskRequest
+
+@typing.final
+class Activity(google.protobuf.message.Message):
+    """What a client states about its own work, for the status. Nothing else depends on it."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DEVICE_FIELD_NUMBER: builtins.int
+    PROGRESS_FIELD_NUMBER: builtins.int
+    IMAGES_PER_SECOND_FIELD_NUMBER: builtins.int
+    device: builtins.str
+    """What it trains on, such as `CPU` or a GPU's model."""
+    progress: builtins.float
+    """The part of the `known` task's training that is done, from 0 to 1."""
+    images_per_second: builtins.float
+    """Of its latest training. A client whose number of images is noisy leaves it out."""
+    def __init__(
+        self,
+        *,
+        device: builtins.str = ...,
+        progress: builtins.float | None = ...,
+        images_per_second: builtins.float | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_images_per_second", b"_images_per_second", "_progress", b"_progress", "images_per_second", b"images_per_second", "progress", b"progress"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_images_per_second", b"_images_per_second", "_progress", b"_progress", "device", b"device", "images_per_second", b"images_per_second", "progress", b"progress"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_images_per_second", b"_images_per_second"]) -> typing.Literal["images_per_second"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_progress", b"_progress"]) -> typing.Literal["progress"] | None: ...
+
+global___Activity = Activity
 
 @typing.final
 class NextTaskResponse(google.protobuf.message.Message):
@@ -1404,15 +1441,25 @@ class GetStatusRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     ROUND_FIELD_NUMBER: builtins.int
+    BRIEF_FIELD_NUMBER: builtins.int
+    SITE_FIELD_NUMBER: builtins.int
     round: builtins.int
     """List only this round. Absent for all that have started."""
+    brief: builtins.bool
+    """Without `round`: leave out each list of a round that has over 20 names, and all but the latest
+    100 of `ignored`. A coordinator of an earlier release ignores this and the next.
+    """
+    site: builtins.str
+    """With `brief`: keep this client's figures in every round."""
     def __init__(
         self,
         *,
         round: builtins.int | None = ...,
+        brief: builtins.bool = ...,
+        site: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_round", b"_round", "round", b"round"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_round", b"_round", "round", b"round"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_round", b"_round", "brief", b"brief", "round", b"round", "site", b"site"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_round", b"_round"]) -> typing.Literal["round"] | None: ...
 
 global___GetStatusRequest = GetStatusRequest
@@ -1438,9 +1485,15 @@ global___GetStatusResponse = GetStatusResponse
 class WatchStatusRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    CHANGES_FIELD_NUMBER: builtins.int
+    changes: builtins.bool
+    """Asks for the brief status, and after that for what has changed in it."""
     def __init__(
         self,
+        *,
+        changes: builtins.bool = ...,
     ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["changes", b"changes"]) -> None: ...
 
 global___WatchStatusRequest = WatchStatusRequest
 
@@ -1449,15 +1502,21 @@ class WatchStatusResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     STATUS_FIELD_NUMBER: builtins.int
+    IS_CHANGE_FIELD_NUMBER: builtins.int
+    is_change: builtins.bool
+    """`status` has only the clients and rounds that are new or have changed since the last response.
+    Its other fields are whole. A watcher that has fallen behind gets a whole status again.
+    """
     @property
     def status(self) -> global___RunStatus: ...
     def __init__(
         self,
         *,
         status: global___RunStatus | None = ...,
+        is_change: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["status", b"status"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["status", b"status"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["is_change", b"is_change", "status", b"status"]) -> None: ...
 
 global___WatchStatusResponse = WatchStatusResponse
 
@@ -1517,6 +1576,16 @@ class RunStatus(google.protobuf.message.Message):
     WARNINGS_FIELD_NUMBER: builtins.int
     CURRENCY_FIELD_NUMBER: builtins.int
     METHOD_FIELD_NUMBER: builtins.int
+    AWAITED_FIELD_NUMBER: builtins.int
+    AWAITED_TO_FIELD_NUMBER: builtins.int
+    SECONDS_LEFT_FIELD_NUMBER: builtins.int
+    SECONDS_LEFT_OMITS_FIELD_NUMBER: builtins.int
+    ALERTS_FIELD_NUMBER: builtins.int
+    VIEW_FIELD_NUMBER: builtins.int
+    VIEWER_FIELD_NUMBER: builtins.int
+    BRIEF_FIELD_NUMBER: builtins.int
+    UNATTENDED_FIELD_NUMBER: builtins.int
+    ROUND_SITES_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     phase: builtins.str
     """joining, training, scoring, done or failed."""
@@ -1537,6 +1606,21 @@ class RunStatus(google.protobuf.message.Message):
     """What the payouts are in, if scoring.currency says."""
     method: builtins.str
     """The run's scoring.method. A coordinator of an earlier release leaves it empty."""
+    awaited_to: builtins.str
+    seconds_left: builtins.float
+    """An estimate for the whole run. Absent while there is nothing to go by."""
+    seconds_left_omits: builtins.str
+    """What follows that time and cannot be estimated yet, as in `the scoring`."""
+    view: builtins.str
+    """`full`, or `member` for a client's invite, which is not shown the other clients' training loss,
+    device, speed, progress or last contact. A coordinator of an earlier release leaves it empty.
+    """
+    viewer: builtins.str
+    """With `member`, that client."""
+    brief: builtins.bool
+    """It is the brief form that GetStatusRequest describes."""
+    unattended: builtins.bool
+    """From a run folder: the run is not over, and no coordinator is running."""
     @property
     def progress(self) -> global___Progress: ...
     @property
@@ -1561,6 +1645,18 @@ class RunStatus(google.protobuf.message.Message):
     def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Once the run is done: what is wrong with its model, in words. Show these first."""
 
+    @property
+    def awaited(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The clients that `waiting_for` is about, and what they are to do, as in `report in round 3`."""
+
+    @property
+    def alerts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Alert]:
+        """What needs attention now, the most urgent first."""
+
+    @property
+    def round_sites(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RoundSites]:
+        """One for each of `rounds`."""
+
     def __init__(
         self,
         *,
@@ -1582,9 +1678,19 @@ class RunStatus(google.protobuf.message.Message):
         warnings: collections.abc.Iterable[builtins.str] | None = ...,
         currency: builtins.str | None = ...,
         method: builtins.str = ...,
+        awaited: collections.abc.Iterable[builtins.str] | None = ...,
+        awaited_to: builtins.str = ...,
+        seconds_left: builtins.float | None = ...,
+        seconds_left_omits: builtins.str = ...,
+        alerts: collections.abc.Iterable[global___Alert] | None = ...,
+        view: builtins.str = ...,
+        viewer: builtins.str = ...,
+        brief: builtins.bool = ...,
+        unattended: builtins.bool = ...,
+        round_sites: collections.abc.Iterable[global___RoundSites] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_currency", b"_currency", "_deadline", b"_deadline", "_error", b"_error", "_kept_round", b"_kept_round", "_progress", b"_progress", "currency", b"currency", "deadline", b"deadline", "error", b"error", "kept_round", b"kept_round", "progress", b"progress"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_currency", b"_currency", "_deadline", b"_deadline", "_error", b"_error", "_kept_round", b"_kept_round", "_progress", b"_progress", "clients", b"clients", "contributions", b"contributions", "currency", b"currency", "deadline", b"deadline", "error", b"error", "ignored", b"ignored", "kept_round", b"kept_round", "method", b"method", "metric", b"metric", "notes", b"notes", "phase", b"phase", "progress", b"progress", "rounds", b"rounds", "run_id", b"run_id", "total_clients", b"total_clients", "total_rounds", b"total_rounds", "waiting_for", b"waiting_for", "warnings", b"warnings"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_currency", b"_currency", "_deadline", b"_deadline", "_error", b"_error", "_kept_round", b"_kept_round", "_progress", b"_progress", "_seconds_left", b"_seconds_left", "currency", b"currency", "deadline", b"deadline", "error", b"error", "kept_round", b"kept_round", "progress", b"progress", "seconds_left", b"seconds_left"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_currency", b"_currency", "_deadline", b"_deadline", "_error", b"_error", "_kept_round", b"_kept_round", "_progress", b"_progress", "_seconds_left", b"_seconds_left", "alerts", b"alerts", "awaited", b"awaited", "awaited_to", b"awaited_to", "brief", b"brief", "clients", b"clients", "contributions", b"contributions", "currency", b"currency", "deadline", b"deadline", "error", b"error", "ignored", b"ignored", "kept_round", b"kept_round", "method", b"method", "metric", b"metric", "notes", b"notes", "phase", b"phase", "progress", b"progress", "round_sites", b"round_sites", "rounds", b"rounds", "run_id", b"run_id", "seconds_left", b"seconds_left", "seconds_left_omits", b"seconds_left_omits", "total_clients", b"total_clients", "total_rounds", b"total_rounds", "unattended", b"unattended", "view", b"view", "viewer", b"viewer", "waiting_for", b"waiting_for", "warnings", b"warnings"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_currency", b"_currency"]) -> typing.Literal["currency"] | None: ...
     @typing.overload
@@ -1595,8 +1701,36 @@ class RunStatus(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_kept_round", b"_kept_round"]) -> typing.Literal["kept_round"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_progress", b"_progress"]) -> typing.Literal["progress"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_seconds_left", b"_seconds_left"]) -> typing.Literal["seconds_left"] | None: ...
 
 global___RunStatus = RunStatus
+
+@typing.final
+class Alert(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    CLIENTS_FIELD_NUMBER: builtins.int
+    kind: builtins.str
+    """docs/monitoring.md lists the kinds. A later release may add more."""
+    text: builtins.str
+    """In whole sentences."""
+    @property
+    def clients(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The clients that it is about, if any."""
+
+    def __init__(
+        self,
+        *,
+        kind: builtins.str = ...,
+        text: builtins.str = ...,
+        clients: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["clients", b"clients", "kind", b"kind", "text", b"text"]) -> None: ...
+
+global___Alert = Alert
 
 @typing.final
 class IgnoredPush(google.protobuf.message.Message):
@@ -1662,6 +1796,12 @@ class ClientStatus(google.protobuf.message.Message):
     ALONE_FIELD_NUMBER: builtins.int
     JOINT_FIELD_NUMBER: builtins.int
     SOLO_FIELD_NUMBER: builtins.int
+    STATE_FIELD_NUMBER: builtins.int
+    DEVICE_FIELD_NUMBER: builtins.int
+    IMAGES_PER_SECOND_FIELD_NUMBER: builtins.int
+    TASK_PROGRESS_FIELD_NUMBER: builtins.int
+    LAST_CONTACT_FIELD_NUMBER: builtins.int
+    TRAIN_LOSS_FIELD_NUMBER: builtins.int
     name: builtins.str
     samples: builtins.int
     classes: builtins.int
@@ -1677,6 +1817,18 @@ class ClientStatus(google.protobuf.message.Message):
     joint: builtins.float
     solo: builtins.str
     """With retraining, its solo models: pending, done, rejected or missed."""
+    state: builtins.str
+    """waiting, counting, auditioning, training, masking, testing, retraining, collecting, finished,
+    away or revoked. Empty if that is not known.
+    """
+    device: builtins.str
+    """These three are as its Activity states them, and absent if it states none."""
+    images_per_second: builtins.float
+    task_progress: builtins.float
+    last_contact: builtins.str
+    """When this coordinator's process last heard from it, in UTC."""
+    train_loss: builtins.float
+    """Its latest value in `round_sites`."""
     def __init__(
         self,
         *,
@@ -1689,9 +1841,15 @@ class ClientStatus(google.protobuf.message.Message):
         alone: builtins.float | None = ...,
         joint: builtins.float | None = ...,
         solo: builtins.str | None = ...,
+        state: builtins.str = ...,
+        device: builtins.str | None = ...,
+        images_per_second: builtins.float | None = ...,
+        task_progress: builtins.float | None = ...,
+        last_contact: builtins.str | None = ...,
+        train_loss: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_alone", b"_alone", "_audition", b"_audition", "_classes", b"_classes", "_connected", b"_connected", "_joint", b"_joint", "_solo", b"_solo", "alone", b"alone", "audition", b"audition", "classes", b"classes", "connected", b"connected", "joint", b"joint", "solo", b"solo"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_alone", b"_alone", "_audition", b"_audition", "_classes", b"_classes", "_connected", b"_connected", "_joint", b"_joint", "_solo", b"_solo", "alone", b"alone", "audition", b"audition", "classes", b"classes", "connected", b"connected", "joint", b"joint", "name", b"name", "revoked", b"revoked", "samples", b"samples", "solo", b"solo"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_alone", b"_alone", "_audition", b"_audition", "_classes", b"_classes", "_connected", b"_connected", "_device", b"_device", "_images_per_second", b"_images_per_second", "_joint", b"_joint", "_last_contact", b"_last_contact", "_solo", b"_solo", "_task_progress", b"_task_progress", "_train_loss", b"_train_loss", "alone", b"alone", "audition", b"audition", "classes", b"classes", "connected", b"connected", "device", b"device", "images_per_second", b"images_per_second", "joint", b"joint", "last_contact", b"last_contact", "solo", b"solo", "task_progress", b"task_progress", "train_loss", b"train_loss"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_alone", b"_alone", "_audition", b"_audition", "_classes", b"_classes", "_connected", b"_connected", "_device", b"_device", "_images_per_second", b"_images_per_second", "_joint", b"_joint", "_last_contact", b"_last_contact", "_solo", b"_solo", "_task_progress", b"_task_progress", "_train_loss", b"_train_loss", "alone", b"alone", "audition", b"audition", "classes", b"classes", "connected", b"connected", "device", b"device", "images_per_second", b"images_per_second", "joint", b"joint", "last_contact", b"last_contact", "name", b"name", "revoked", b"revoked", "samples", b"samples", "solo", b"solo", "state", b"state", "task_progress", b"task_progress", "train_loss", b"train_loss"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_alone", b"_alone"]) -> typing.Literal["alone"] | None: ...
     @typing.overload
@@ -1701,9 +1859,19 @@ class ClientStatus(google.protobuf.message.Message):
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_connected", b"_connected"]) -> typing.Literal["connected"] | None: ...
     @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_device", b"_device"]) -> typing.Literal["device"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_images_per_second", b"_images_per_second"]) -> typing.Literal["images_per_second"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_joint", b"_joint"]) -> typing.Literal["joint"] | None: ...
     @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_last_contact", b"_last_contact"]) -> typing.Literal["last_contact"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_solo", b"_solo"]) -> typing.Literal["solo"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_task_progress", b"_task_progress"]) -> typing.Literal["task_progress"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_train_loss", b"_train_loss"]) -> typing.Literal["train_loss"] | None: ...
 
 global___ClientStatus = ClientStatus
 
@@ -1807,6 +1975,87 @@ class RoundStatus(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_train_loss", b"_train_loss"]) -> typing.Literal["train_loss"] | None: ...
 
 global___RoundStatus = RoundStatus
+
+@typing.final
+class RoundSites(google.protobuf.message.Message):
+    """What the status has of a round beyond `RoundStatus`, which report.json shows to every member."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class TrainLossEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.float
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.float = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    ROUND_FIELD_NUMBER: builtins.int
+    PICKED_FIELD_NUMBER: builtins.int
+    REPORTED_FIELD_NUMBER: builtins.int
+    TRAIN_LOSS_FIELD_NUMBER: builtins.int
+    SPREAD_FIELD_NUMBER: builtins.int
+    round: builtins.int
+    picked: builtins.int
+    """The lengths of the round's two lists, which a brief status may leave out."""
+    reported: builtins.int
+    @property
+    def train_loss(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+        """Each reporter's last-epoch loss, unless a privacy setting or the view hides it."""
+
+    @property
+    def spread(self) -> global___Spread:
+        """Of those losses, if there are two or more."""
+
+    def __init__(
+        self,
+        *,
+        round: builtins.int = ...,
+        picked: builtins.int = ...,
+        reported: builtins.int = ...,
+        train_loss: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+        spread: global___Spread | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_spread", b"_spread", "spread", b"spread"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_spread", b"_spread", "picked", b"picked", "reported", b"reported", "round", b"round", "spread", b"spread", "train_loss", b"train_loss"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_spread", b"_spread"]) -> typing.Literal["spread"] | None: ...
+
+global___RoundSites = RoundSites
+
+@typing.final
+class Spread(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LOWEST_FIELD_NUMBER: builtins.int
+    MEDIAN_FIELD_NUMBER: builtins.int
+    HIGHEST_FIELD_NUMBER: builtins.int
+    LOWEST_SITE_FIELD_NUMBER: builtins.int
+    HIGHEST_SITE_FIELD_NUMBER: builtins.int
+    lowest: builtins.float
+    median: builtins.float
+    highest: builtins.float
+    lowest_site: builtins.str
+    highest_site: builtins.str
+    def __init__(
+        self,
+        *,
+        lowest: builtins.float = ...,
+        median: builtins.float = ...,
+        highest: builtins.float = ...,
+        lowest_site: builtins.str = ...,
+        highest_site: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["highest", b"highest", "highest_site", b"highest_site", "lowest", b"lowest", "lowest_site", b"lowest_site", "median", b"median"]) -> None: ...
+
+global___Spread = Spread
 
 @typing.final
 class Rejection(google.protobuf.message.Message):

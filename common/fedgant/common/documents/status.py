@@ -16,6 +16,7 @@ AuditionStage = Literal["pending", "done", "rejected", "missed"]
 
 RETRAINED = "Models retrained"
 """The label of the progress of scoring by retraining."""
+MOST_NAMES_IN_BRIEF = 20
 _MOST_SITES_IN_A_LINE = 4
 
 
@@ -45,6 +46,40 @@ class ClientStatus(_Message):
     alone: float | None = None
     joint: float | None = None
     solo: AuditionStage | None = None
+    state: str = ""
+    device: str | None = None
+    images_per_second: float | None = None
+    task_progress: float | None = None
+    last_contact: str | None = None
+    train_loss: float | None = None
+
+
+class Alert(_Message):
+    """Something that needs attention while the run goes on."""
+
+    kind: str
+    text: str
+    clients: tuple[str, ...] = ()
+
+
+class Spread(_Message):
+    """How far apart the sites' values of a figure lie."""
+
+    lowest: float = 0.0
+    median: float = 0.0
+    highest: float = 0.0
+    lowest_site: str
+    highest_site: str
+
+
+class RoundSites(_Message):
+    """What the status has of a round beyond `RoundStatus`, which the report shows every member."""
+
+    round: int
+    picked: int = 0
+    reported: int = 0
+    train_loss: dict[str, float] = {}
+    spread: Spread | None = None
 
 
 class Rejection(_Message):
@@ -166,6 +201,24 @@ class RunStatus(_Message):
     warnings: tuple[str, ...] = ()
     currency: str | None = None
     method: str = "votes"
+    awaited: tuple[str, ...] = ()
+    awaited_to: str = ""
+    seconds_left: float | None = None
+    seconds_left_omits: str = ""
+    alerts: tuple[Alert, ...] = ()
+    view: str = ""
+    viewer: str = ""
+    brief: bool = False
+    unattended: bool = False
+    round_sites: tuple[RoundSites, ...] = ()
+
+    @property
+    def time_left(self) -> str:
+        """For the whole run, in words. Empty if it is not known."""
+        if self.seconds_left is None:
+            return ""
+        then = f", and then {self.seconds_left_omits}" if self.seconds_left_omits else ""
+        return f"about {format_duration(max(1, round(self.seconds_left)))}{then}"
 
     @property
     def is_over(self) -> bool:
@@ -179,4 +232,5 @@ class RunStatus(_Message):
     def only_round(self, number: int) -> Self:
         rounds = tuple(round_ for round_ in self.rounds if round_.round == number)
         ignored = tuple(push for push in self.ignored if push.round == number)
-        return self.model_copy(update={"rounds": rounds, "ignored": ignored})
+        sites = tuple(sites for sites in self.round_sites if sites.round == number)
+        return self.model_copy(update={"rounds": rounds, "round_sites": sites, "ignored": ignored})
