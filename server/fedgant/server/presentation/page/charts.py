@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fedgant.common.documents.status import RoundStatus, added_curves, curve_points
@@ -27,6 +27,17 @@ class Line:
     """For the legend."""
     is_name: bool = False
     """Whether the label is a user's text."""
+
+
+@dataclass(frozen=True)
+class Series:
+    """What a `Line` is drawn from: a value for each of some rounds."""
+
+    label: str
+    style: str
+    values: list[tuple[int, float]]
+    figure: str = ""
+    is_name: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,15 +77,19 @@ def chosen_charts(
         metric.at_site(site): f"series-{place}" if len(sites) <= MOST_LINES else "faint"
         for place, site in enumerate(sites)
     }
-    tenths = min(max(math.floor(10 * min(_values(whole | by_site, rounds), default=0)), 0), 5)
-    ticks = range(tenths, 11) if tenths >= 4 else range(tenths - tenths % 2, 11, 2)
-    labels = {format(t / 10, ".0%" if metric.is_percent else ".1f"): t / 10 for t in ticks}
+    labels = metric_ticks(metric, min(_values(whole | by_site, rounds), default=0))
     name = next(iter(whole)).heading if len(whole) == 1 else metric.title
     return [
         _by_round(title, metric, styles, rounds, labels, kept)
         for title, styles in ((name, whole), (f"{metric.title} at each client", by_site))
         if _values(styles, rounds)
     ]
+
+
+def metric_ticks(metric: ChosenMetric, lowest: float) -> dict[str, float]:
+    tenths = min(max(math.floor(10 * lowest), 0), 5)
+    ticks = range(tenths, 11) if tenths >= 4 else range(tenths - tenths % 2, 11, 2)
+    return {format(t / 10, ".0%" if metric.is_percent else ".1f"): t / 10 for t in ticks}
 
 
 def _values(curves: Mapping[Curve, str], rounds: Sequence[RoundStatus]) -> list[float]:
@@ -89,37 +104,54 @@ def _by_round(
     y_ticks: Mapping[str, float],
     kept: int | None,
 ) -> LineChart:
-    curves = {curve: points for curve in styles if (points := curve_points(curve, rounds))}
-    numbers = [number for points in curves.values() for number, _ in points]
+    series = [
+        Series(
+            curve.legend,
+            style,
+            values,
+            metric.format(dict(values).get(kept) if kept else values[-1][1]),
+            is_name=curve.site is not None,
+        )
+        for curve, style in styles.items()
+        if (values := curve_points(curve, rounds))
+    ]
+    return chart_of(title, series, y_ticks, kept)
+
+
+def chart_of(
+    title: str,
+    series: Sequence[Series],
+    y_ticks: Mapping[str, float],
+    kept: int | None = None,
+    scale: Callable[[float], float] = float,
+) -> LineChart:
+    """Lays out curves by round. A value beyond the ticks is drawn at the chart's edge."""
+    numbers = [number for one in series for number, _ in one.values]
     first, last = min(numbers), max(numbers)
-    bottom, top = min(y_ticks.values()), max(y_ticks.values())
+    least, most = min(y_ticks.values()), max(y_ticks.values())
+    bottom, top = scale(least), scale(most)
     x_step = max(1, int(_round_step(max(last - first, 1) / 7)))
 
     def across(number: int) -> float:
         return round(100 * (number - first) / (last - first), 2) if last > first else 50
 
     def down(value: float) -> float:
-        return round(100 - 100 * min(max((value - bottom) / (top - bottom), 0), 1), 2)
+        height = (scale(min(max(value, least), most)) - bottom) / (top - bottom)
+        return round(100 - 100 * height, 2)
 
-    def line(curve: Curve, values: list[tuple[int, float]]) -> Line:
-        is_faint = styles[curve] == "faint"
-        few = _thinned(values, _MOST_POINTS_IN_A_CROWD if is_faint else _MOST_POINTS)
+    def line(one: Series) -> Line:
+        is_faint = one.style == "faint"
+        few = _thinned(one.values, _MOST_POINTS_IN_A_CROWD if is_faint else _MOST_POINTS)
         points = [(across(number), down(value)) for number, value in few]
         if is_faint:
             return Line("", "faint", points, points if len(points) == 1 else [])
-        return Line(
-            curve.legend,
-            styles[curve],
-            points,
-            points if len(points) <= _MOST_MARKED else points[-1:],
-            metric.format(dict(values).get(kept) if kept else values[-1][1]),
-            is_name=curve.site is not None,
-        )
+        marked = points if len(points) <= _MOST_MARKED else points[-1:]
+        return Line(one.label, one.style, points, marked, one.figure, one.is_name)
 
     x_ticks = range(-(-first // x_step) * x_step, last + 1, x_step)
     return LineChart(
         title,
-        [line(curve, values) for curve, values in curves.items()],
+        [line(one) for one in series],
         {f"{tick:,}": across(tick) for tick in x_ticks},
         {label: down(tick) for label, tick in y_ticks.items()},
         kept=across(kept) if kept and first <= kept <= last else None,

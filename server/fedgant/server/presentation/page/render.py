@@ -1,19 +1,13 @@
 """Filling in the page's templates from a report."""
 
 import base64
-import functools
 import hashlib
-import json
-from decimal import Decimal
-
-import jinja2
 
 from fedgant.common.config.data import is_large
 from fedgant.common.config.loader import by_key
 from fedgant.common.documents.report import Report
 from fedgant.common.documents.status import curve_points
 from fedgant.common.metrics import ACCURACY, METRICS, chosen_metric
-from fedgant.common.text import counted, printable, rounds_named
 from fedgant.server.presentation.advice import ByReader
 from fedgant.server.presentation.free_riders import describe_check
 from fedgant.server.presentation.gains import Gains
@@ -27,6 +21,7 @@ from fedgant.server.presentation.page.charts import (
     line_chart,
 )
 from fedgant.server.presentation.page.gallery import Gallery
+from fedgant.server.presentation.page.templating import templates
 from fedgant.server.presentation.quality import Quality
 from fedgant.server.presentation.ranking import Ranking
 from fedgant.server.presentation.terms import Terms
@@ -62,12 +57,12 @@ def render_page(
         "members.css": not is_earlier,
     }
     style = "\n\n".join(
-        _templates().get_template(sheet).render(report_sha256=report_sha256)
+        templates().get_template(sheet).render(report_sha256=report_sha256)
         for sheet, is_needed in sheets.items()
         if is_needed
     )
     names = [*(client.name for client in report.clients), *report.images.classes, *ranking.owners]
-    page = _templates().get_template("earlier/page.html" if is_earlier else "page.html")
+    page = templates().get_template("earlier/page.html" if is_earlier else "page.html")
     return page.render(
         labels=Labels(() if labels_may_clash else names),
         terms=Terms.of(report),
@@ -115,35 +110,3 @@ def _charts(report: Report, quality: Quality | None, sites: list[str]) -> list[L
     kept = quality.kept_round if quality else None
     charts = chosen_charts(quality.metric, report.rounds, sites, kept) if quality else []
     return charts + [chart for m in METRICS if (chart := line_chart(m, report.rounds, kept))]
-
-
-@functools.cache
-def _templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("fedgant.server.presentation.page"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "text": _text,
-        "figure": _figure,
-        "money": lambda amount: _text(f"{Decimal(amount):,}"),
-        "part": lambda value, whole=1: f"{100 * min(max(value / whole, 0), 1):.2f}%",
-        "setting": lambda value: _text(
-            value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        ),
-        "counted": counted,
-        "rounds": rounds_named,
-        "or_dash": lambda shown: _text(shown, 40) or "\N{EN DASH}",
-    }
-    return environment
-
-
-def _text(text: str, most: int = 100) -> str:
-    return printable(text if len(text) <= most else f"{text[: most - 1]}…")
-
-
-def _figure(value: float | None, spec: str) -> str:
-    return "\N{EN DASH}" if value is None else _text(format(value, spec), 20)
