@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter, ValidationError
 
-from fedgant.client.collecting import PulledReport
 from fedgant.common.documents.receipt import Receipt
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.files import (
@@ -25,6 +25,10 @@ from fedgant.common.files import (
 )
 from fedgant.common.names import file_stem
 from fedgant.proto import coordinator_pb2 as pb
+
+if TYPE_CHECKING:
+    # It loads torch, which the dashboard does without when it looks for a state folder.
+    from fedgant.client.collecting import PulledReport
 
 DEFAULT_PARENT = Path("fedgant-client")
 
@@ -201,7 +205,7 @@ class StateFolder:
             for file in self._copies:
                 file.unlink(missing_ok=True)
 
-    def save_results(self, report: PulledReport, own_model: Content | None = None) -> None:
+    def save_results(self, report: "PulledReport", own_model: Content | None = None) -> None:
         """Saves the report and the final model, which is the site's own or the one last pulled."""
         write_atomically(self._model, own_model or read_in_pieces(self.pulled), bool(own_model))
         self._save_report(report)
@@ -209,7 +213,7 @@ class StateFolder:
         self._keeps_copies = False
         self.free_space()
 
-    def _save_report(self, report: PulledReport) -> None:
+    def _save_report(self, report: "PulledReport") -> None:
         """In a crowd it is one file with many names, since a thousand would take gigabytes."""
         if report.saved_at and not self._keeps_copies:
             # Not every file system has links, and a restarted client may have the file already.
