@@ -1,12 +1,13 @@
 """Kills coordinators and clients at random moments, and compares each run with an undisturbed one.
 
-    python -m benchmarks.faults.kills [KILLS] [SEED] [--masked]
+    python -m benchmarks.faults.kills [KILLS] [SEED] [--modes NAME...]
 
 A moment is a phase, one of that phase's events, and a random part of the time to the next event.
 Finished runs are kept in benchmarks/cache/, so the same command carries on.
 """
 
 import argparse
+import functools
 import itertools
 import json
 import random
@@ -16,35 +17,12 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.faults.trial import Trial
+from benchmarks.faults.modes import MODES
 from fedgant.common.masking.rules import STAGES
 from fedgant.server.logic import events
 
 CACHE = Path(__file__).parents[1] / "cache" / "kills"
 KILLS_PER_RUN = 8
-
-_SMALL = {
-    "data.limit": 600,
-    "data.partition": "volume",
-    "federation.clients": 3,
-    "federation.rounds": 4,
-    "audition.epochs": 5,
-    "scoring.gant.steps": 10,
-}
-VARIANTS = [
-    _SMALL,
-    _SMALL | {"federation.per_round": 2, "seed": 1},
-    _SMALL | {"federation.aggregator": "median", "data.augment": "true", "seed": 2},
-    _SMALL
-    | {"evaluation.holdout": 0.25, "evaluation.keep": "best", "training.class_weights": "balanced"},
-    _SMALL | {"scoring.method": "retraining", "scoring.evidence": "none", "scoring.folds": 2},
-]
-_MASKED = _SMALL | {"privacy.secure_aggregation": "true"}
-MASKED_VARIANTS = [
-    _MASKED,
-    _MASKED | {"federation.clients": 5, "federation.per_round": 4, "compression.model": "8-bit"},
-    _MASKED | {"federation.clients": 4, "evaluation.holdout": 0.25, "training.freeze": "0"},
-]
 
 
 def milestones(history):
@@ -59,7 +37,7 @@ def milestones(history):
             yield event
 
 
-def phase_after(passed, settings):
+def phase_after(passed, trial):
     kinds = Counter(event.kind for event in passed)
     if kinds["run-scored"]:
         return "collecting"
@@ -67,7 +45,7 @@ def phase_after(passed, settings):
         return "evaluating"
     if kinds["retraining-opened"] > kinds["retraining-ended"]:
         return "retraining"
-    if kinds["round-closed"] == settings["federation.rounds"]:
+    if kinds["round-closed"] == trial.rounds:
         return "scoring"
     if kinds["round-sealed"] > kinds["round-closed"]:
         return "aggregating"
@@ -75,12 +53,12 @@ def phase_after(passed, settings):
         return STAGES[1 + kinds["masking-advanced"] - 3 * kinds["round-sealed"]]
     if kinds["round-opened"]:
         return "training"
-    return "auditions" if kinds["client-joined"] == settings["federation.clients"] else "joining"
+    return "auditions" if kinds["client-joined"] == len(trial.clients) else "joining"
 
 
 class Undisturbed:
-    def __init__(self, folder, settings):
-        self.settings, self.trial = settings, Trial(folder, settings)
+    def __init__(self, folder, mode):
+        self.mode, self.trial = mode, mode.set_up(folder)
         reached = {}
 
         def note_the_time():
@@ -89,7 +67,7 @@ class Undisturbed:
         self.trial.play(note_the_time)
         passed, self.stretches = list(milestones(self.trial.history())), {}
         for (count, start), (_, end) in itertools.pairwise(reached.items()):
-            phase = phase_after(passed[:count], settings)
+            phase = phase_after(passed[:count], self.trial)
             self.stretches.setdefault(phase, []).append((count, end - start))
 
     def draw_moments(self, chance):
@@ -99,7 +77,7 @@ class Undisturbed:
 
 
 def disturb(folder, undisturbed, chance):
-    trial, moments = Trial(folder, undisturbed.settings), undisturbed.draw_moments(chance)
+    trial, moments = undisturbed.mode.set_up(folder), undisturbed.draw_moments(chance)
     kills, due = [], None
 
     def meddle():
@@ -115,39 +93,45 @@ def disturb(folder, undisturbed, chance):
             for victim in (victim for victim in victims if victim.code is None):
                 victim.kill()
                 role = "coordinator" if victim is trial.coordinator else "client"
-                kills.append([role, phase_after(passed, undisturbed.settings)])
+                kills.append([role, phase_after(passed, trial)])
 
     trial.play(meddle)
-    wrong = trial.differences(undisturbed.trial)
+    wrong = trial.differences(undisturbed.trial) + trial.verify()
     return {"kills": kills, "acknowledged": len(trial.acknowledged()), "wrong": wrong}
 
 
-def main(wanted, seed, masked):
-    variants, label = (MASKED_VARIANTS, f"masked-{seed}") if masked else (VARIANTS, seed)
-    work, results_file = CACHE / f"work-{label}", CACHE / f"results-{label}.jsonl"
+def main(wanted, seed, modes):
+    work, results_file = CACHE / f"work-{seed}", CACHE / f"results-{seed}.jsonl"
     shutil.rmtree(work, ignore_errors=True)
-    references = [Undisturbed(work / f"undisturbed-{n}", v) for n, v in enumerate(variants)]
+    work.mkdir(parents=True)
     results_file.touch()
-    results = list(map(json.loads, results_file.read_text().splitlines()))
+    results = [json.loads(line) for line in results_file.read_text().splitlines()]
+    results = [result for result in results if result["mode"] in modes]
+    undisturbed = functools.cache(lambda mode: Undisturbed(work / mode, MODES[mode]))
     while sum(len(result["kills"]) for result in results) < wanted:
-        number = len(results)
-        chance, folder = random.Random(f"{seed} {number}"), work / f"run-{number}"
-        results.append(result := disturb(folder, references[number % len(references)], chance))
+        runs = Counter(result["mode"] for result in results)
+        mode = min(modes, key=runs.__getitem__)
+        chance, folder = random.Random(f"{seed} {mode} {runs[mode]}"), work / f"{mode}-{runs[mode]}"
+        results.append(result := {"mode": mode} | disturb(folder, undisturbed(mode), chance))
         with results_file.open("a") as file:
             print(json.dumps(result), file=file)
-        print(
-            f"{folder}: {len(result['kills'])} kills, {result['wrong'] or 'identical'}", flush=True
-        )
+        print(f"{folder}: {len(result['kills'])} kills, {result['wrong'] or 'sound'}", flush=True)
         if not result["wrong"]:
             shutil.rmtree(folder)
+    return summarise(results)
+
+
+def summarise(results):
     kills = Counter(tuple(kill) for result in results for kill in result["kills"])
     for (role, phase), count in sorted(kills.items()):
         print(f"{role:12} {phase:12} {count:4}")
+    for mode, count in Counter(r["mode"] for r in results for _ in r["kills"]).items():
+        print(f"{mode:25} {count:4}")
     failed = sum(bool(result["wrong"]) for result in results)
     print(
         f"{kills.total()} kills in {len(results)} runs, with "
         f"{sum(result['acknowledged'] for result in results)} acknowledged diffs. "
-        f"{failed} runs differ from the undisturbed ones."
+        f"{failed} runs went wrong."
     )
     return bool(failed)
 
@@ -156,5 +140,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wanted", nargs="?", type=int, default=300, metavar="KILLS")
     parser.add_argument("seed", nargs="?", type=int, default=0, metavar="SEED")
-    parser.add_argument("--masked", action="store_true", help="runs with secure aggregation")
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
     sys.exit(main(**vars(parser.parse_args())))

@@ -1,11 +1,12 @@
 """One small TLS run whose processes are started again whenever they are killed."""
 
+import csv
 import json
 import re
 import signal
 import socket
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 
 from benchmarks.faults.processes import Command
 from fedgant.common.wire.network import Address
@@ -20,6 +21,7 @@ class Trial:
     def __init__(self, folder, settings, prepare=None, join_flags=()):
         folder.mkdir(parents=True)
         self.folder, self.run = folder, RunFolder(folder / "run")
+        self.rounds, self._is_private = settings["federation.rounds"], "privacy.epsilon" in settings
         with socket.create_server(("127.0.0.1", 0)) as probe:
             address = Address(*probe.getsockname())
         flags = [f"--set={key}={value}" for key, value in settings.items()]
@@ -92,24 +94,62 @@ class Trial:
             found.append("litter")
         if any("Traceback" in command.output for command in self.commands):
             found.append("a traceback")
+        if self._is_private and any(len(files) > 1 for files in self._sent().values()):
+            found.append("noise drawn twice")
         return found
+
+    def verify(self):
+        """What `fedgant verify` says against the run and its receipts, if anything."""
+        receipts = [f"--receipt={client.title}" for client in self.clients]
+        command = Command(self.folder, "verify", ["verify", "run", *receipts]).start()
+        try:
+            command.finish()
+        except AssertionError:
+            return [command.output]
+        return []
+
+    def _sent(self):
+        """The hashes of all that a client has begun to send as one file, by its own log."""
+        hashes = defaultdict(set)
+        for client in self.clients:
+            with (self.folder / client.title / "sent.log").open() as log:
+                for line in csv.DictReader(log, delimiter="\t", quoting=csv.QUOTE_NONE):
+                    if '"size"' in line["fields"] or '"counts"' in line["fields"]:
+                        what = line["what"].removesuffix(" (again)")
+                        hashes[client.title, what].add(line["sha256"])
+        return hashes
 
     def _outcome(self):
         report = json.loads(self.run.report.read_text())
         retraining = self.run.store.load().retraining
         is_masked = report["settings"]["privacy"]["secure_aggregation"]
         copies = [self.folder / client.title / "model.safetensors" for client in self.clients]
-        return {
+        attendance = {
+            "reporters": [round_["reported"] for round_ in report["rounds"]],
+            "paid": [client["share"] is not None for client in report["clients"]],
+            "tested": [sorted(round_["held_out_by_site"]) for round_ in report["rounds"]],
+            # A masked or noisy diff is random.
+            "diffs": Counter(
+                (
+                    e.name,
+                    e.round,
+                    None if self._is_private or (is_masked and e.round) else e.diff.file,
+                )
+                for e in self.accepted()
+            ),
+        }
+        if self._is_private:
+            # No two private runs end alike.
+            same = [
+                copy.exists() and copy.read_bytes() == self.run.model.read_bytes()
+                for copy in copies
+            ]
+            return attendance | {"clients' models": same}
+        return attendance | {
             "model": self.run.model.read_bytes(),
             "clients' models": [copy.exists() and copy.read_bytes() for copy in copies],
             "scores": report["clients"],
             "evaluation": report["evaluation"],
             "held-out figures": [round_["held_out_by_site"] for round_ in report["rounds"]],
-            "reporters": [round_["reported"] for round_ in report["rounds"]],
             "retrained": [(b.file, b.files) for b in retraining.tested] if retraining else None,
-            # A masked diff is random.
-            "diffs": Counter(
-                (e.name, e.round, None if is_masked and e.round else e.diff.file)
-                for e in self.accepted()
-            ),
         }
