@@ -69,6 +69,12 @@ def test_logits_that_are_not_finite_give_a_usable_report(metric):
     assert FoldReport.decode(report.encode(), 1, 3, False, metric).found.sum() == 2
 
 
+def test_the_most_extreme_scores_lie_on_the_grid():
+    logits = torch.tensor([[torch.inf, -torch.inf], [-torch.inf, torch.inf]])
+    report = FoldReport.of([logits], torch.tensor([0, 1]), None, "auroc", 0)
+    assert FoldReport.decode(report.encode(), 1, 2, False, "auroc").grids[0, 0, 0] == 0
+
+
 @pytest.mark.parametrize("is_multi_label", [False, True])
 @pytest.mark.parametrize("name", ["images", "own", "found", "mistaken", "histograms", "grids"])
 def test_counts_that_contradict_one_another_are_refused(name, is_multi_label):

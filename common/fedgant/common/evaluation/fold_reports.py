@@ -27,7 +27,7 @@ BINS = 32
 _UNITS = 1 << 12
 """A bin's width is a whole number of these parts of the score's inverse hyperbolic sine."""
 _LAST_UNIT = 90 * _UNITS
-"""No two float32 logits give a score beyond it."""
+"""Only logits at both ends of float32 give a score beyond it, which counts as the last."""
 _MANY_CLASSES = 100
 _MAX_IMAGES = 10**9
 
@@ -177,6 +177,7 @@ class _Counter:
         ranked = ranked_classes(answers.classes, answers.is_multi_label)
         scores = scores_of(answers.logits, answers.is_multi_label).numpy()[:, ranked.start :]
         units = np.floor(np.arcsinh(scores) * _UNITS).astype(np.int64) + _LAST_UNIT
+        units = units.clip(0, 2 * _LAST_UNIT)
         highest = units.max(0, initial=0)
         lowest = np.minimum(units.min(0, initial=2 * _LAST_UNIT), highest)
         width = (highest - lowest) // (BINS - 1) + 1
