@@ -129,6 +129,7 @@ def test_any_changed_or_missing_file_is_named():
         "coordinator.log",
         "server.pem",
         "server.lock",
+        *("signing-key.pem", "signing-key.lock", "key-fingerprint", "report.sig"),
         "events.out.tfevents.fedgant",
         *(file.name for file in RunFolder(RUN).presentation),
     )

@@ -14,6 +14,7 @@ from support.datasets import write_folder
 FOR_ALL = (
     *("model.safetensors", "report.json", "report.xlsx", "*.csv", "*.png", "evidence/*"),
     *("tensorboard/*", "state/run.sqlite", "clients/*/run-id"),
+    *("report.sig", "state/key-fingerprint"),
 )
 OWN_DATA = {"data.shape": "[1,28,28]", "federation.rounds": 1, "audition.epochs": 1}
 

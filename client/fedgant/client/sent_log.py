@@ -97,6 +97,7 @@ ROUTINE = {
     "PullModel": "A request for a model",
     "GetMasking": "A request for the other clients' keys or shares",
     "PullReport": "A request for the report",
+    "PullStatements": "A request for the coordinator's signed statements",
     "GetStatus": "A request for the status",
     "WatchStatus": "A request to follow the status",
     "GetContributions": "A request for the shares",
@@ -122,9 +123,11 @@ class SentLog(
 ):
     """Adds a line to the log before each call. If it cannot, the call is not made."""
 
-    def __init__(self, coordinator: Destination, state: Path | None) -> None:
+    def __init__(
+        self, coordinator: Destination, state: Path | None, states: Path | None = None
+    ) -> None:
         """Without a `state` folder, the log begins beside the default ones, and is moved later."""
-        self.path = (state or DEFAULT_PARENT) / FILE_NAME
+        self.path = (state or states or DEFAULT_PARENT) / FILE_NAME
         self._to = f"{coordinator.address} ({'TLS' if coordinator.invite else 'unencrypted'})"
         self._writing = threading.RLock()
         self._early: list[str] | None = None if state else []

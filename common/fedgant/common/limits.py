@@ -33,6 +33,7 @@ MAX_MULTI_LABELS = 1 << 27
 MAX_MODEL_BYTES = 16 << 30
 MAX_SAMPLE_BATCH_BYTES = 1 << 30
 MAX_REPORT_BYTES = 512 << 20
+MAX_RECEIPT_BYTES = 256 << 20
 
 MAX_CALLS_PER_INVITE = 32
 """The most calls in flight for one invite. A client has two: its heartbeat, and a transfer."""

@@ -9,6 +9,8 @@ from collections.abc import Container, Iterable, Iterator
 from fedgant.common.errors import InputError
 from fedgant.common.limits import MAX_CLIENTS, MAX_NAME_LENGTH
 
+FINGERPRINT = r"[a-p]{5}(?:-[a-p]{5}){7}"
+"""What a run's signing key is named by."""
 # Printable to Python, and blank on a page: joiners, fillers and variation selectors.
 _INVISIBLE = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\ufe00-\ufe0f\U000e0100-\U000e01ef]"
@@ -31,6 +33,14 @@ def check_name(name: str) -> None:
         raise InputError(
             f"A client's name must be 1 to {MAX_NAME_LENGTH} printable characters, "
             f"and {name[: MAX_NAME_LENGTH + 1]!r} is not. Choose another."
+        )
+
+
+def check_fingerprint(text: str | None, flag: str) -> None:
+    if text is not None and not re.fullmatch(FINGERPRINT, text):
+        raise InputError(
+            f"{flag} is {text!r:.100}, which is no fingerprint. Give the eight groups of five "
+            "letters, with their hyphens, that the coordinator prints when it starts."
         )
 
 

@@ -91,15 +91,21 @@ class Verdict(google.protobuf.message.Message):
 
     OUTCOME_FIELD_NUMBER: builtins.int
     REASON_FIELD_NUMBER: builtins.int
+    STATEMENT_FIELD_NUMBER: builtins.int
     outcome: global___Verdict.Outcome.ValueType
     reason: builtins.str
+    statement: builtins.str
+    """The signed statement on what the coordinator has taken in this submission's place, if anything.
+    docs/signatures.md gives its form. Copies, budgets and the stages of masking have none here.
+    """
     def __init__(
         self,
         *,
         outcome: global___Verdict.Outcome.ValueType = ...,
         reason: builtins.str = ...,
+        statement: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["outcome", b"outcome", "reason", b"reason"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["outcome", b"outcome", "reason", b"reason", "statement", b"statement"]) -> None: ...
 
 global___Verdict = Verdict
 
@@ -122,6 +128,7 @@ class GetPlanResponse(google.protobuf.message.Message):
     AUDITIONS_CLOSED_FIELD_NUMBER: builtins.int
     METRIC_FIELD_NUMBER: builtins.int
     TAKES_FEWER_SAMPLES_FIELD_NUMBER: builtins.int
+    STATEMENT_FIELD_NUMBER: builtins.int
     plan_json: builtins.str
     """The run id, class list, image shape and training settings, as JSON."""
     terms_json: builtins.str
@@ -132,6 +139,8 @@ class GetPlanResponse(google.protobuf.message.Message):
     """The run's evaluation.metric. A coordinator of an earlier release, which takes no sums, has none."""
     takes_fewer_samples: builtins.bool
     """A sample batch may have fewer images than the plan asks for. Earlier releases reject that."""
+    statement: builtins.str
+    """The signed statement on the terms, which shows the run's key. Earlier releases sign nothing."""
     def __init__(
         self,
         *,
@@ -140,8 +149,9 @@ class GetPlanResponse(google.protobuf.message.Message):
         auditions_closed: builtins.bool = ...,
         metric: builtins.str = ...,
         takes_fewer_samples: builtins.bool = ...,
+        statement: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["auditions_closed", b"auditions_closed", "metric", b"metric", "plan_json", b"plan_json", "takes_fewer_samples", b"takes_fewer_samples", "terms_json", b"terms_json"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["auditions_closed", b"auditions_closed", "metric", b"metric", "plan_json", b"plan_json", "statement", b"statement", "takes_fewer_samples", b"takes_fewer_samples", "terms_json", b"terms_json"]) -> None: ...
 
 global___GetPlanResponse = GetPlanResponse
 
@@ -1410,6 +1420,37 @@ class PullReportResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["chunk", b"chunk"]) -> None: ...
 
 global___PullReportResponse = PullReportResponse
+
+@typing.final
+class PullStatementsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TICKET_FIELD_NUMBER: builtins.int
+    ticket: builtins.str
+    def __init__(
+        self,
+        *,
+        ticket: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["ticket", b"ticket"]) -> None: ...
+
+global___PullStatementsRequest = PullStatementsRequest
+
+@typing.final
+class PullStatementsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STATEMENTS_FIELD_NUMBER: builtins.int
+    @property
+    def statements(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        statements: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["statements", b"statements"]) -> None: ...
+
+global___PullStatementsResponse = PullStatementsResponse
 
 @typing.final
 class LeaveRequest(google.protobuf.message.Message):

@@ -94,6 +94,11 @@ class CoordinatorStub(object):
                 request_serializer=fedgant_dot_proto_dot_coordinator__pb2.PullReportRequest.SerializeToString,
                 response_deserializer=fedgant_dot_proto_dot_coordinator__pb2.PullReportResponse.FromString,
                 )
+        self.PullStatements = channel.unary_stream(
+                '/fedgant.v1.Coordinator/PullStatements',
+                request_serializer=fedgant_dot_proto_dot_coordinator__pb2.PullStatementsRequest.SerializeToString,
+                response_deserializer=fedgant_dot_proto_dot_coordinator__pb2.PullStatementsResponse.FromString,
+                )
         self.Leave = channel.unary_unary(
                 '/fedgant.v1.Coordinator/Leave',
                 request_serializer=fedgant_dot_proto_dot_coordinator__pb2.LeaveRequest.SerializeToString,
@@ -246,6 +251,16 @@ class CoordinatorServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PullStatements(self, request, context):
+        """All the statements that the coordinator signs for this client: one for each thing that it has
+        ever taken from it, in order, and last the one on the report, once the run is done. Call it
+        after Join and at the end, since a verdict may have been lost. A coordinator that signs nothing
+        answers UNIMPLEMENTED.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Leave(self, request, context):
         """The client has its results, or has seen the run fail. The coordinator need not wait for it.
         """
@@ -356,6 +371,11 @@ def add_CoordinatorServicer_to_server(servicer, server):
                     servicer.PullReport,
                     request_deserializer=fedgant_dot_proto_dot_coordinator__pb2.PullReportRequest.FromString,
                     response_serializer=fedgant_dot_proto_dot_coordinator__pb2.PullReportResponse.SerializeToString,
+            ),
+            'PullStatements': grpc.unary_stream_rpc_method_handler(
+                    servicer.PullStatements,
+                    request_deserializer=fedgant_dot_proto_dot_coordinator__pb2.PullStatementsRequest.FromString,
+                    response_serializer=fedgant_dot_proto_dot_coordinator__pb2.PullStatementsResponse.SerializeToString,
             ),
             'Leave': grpc.unary_unary_rpc_method_handler(
                     servicer.Leave,
@@ -656,6 +676,23 @@ class Coordinator(object):
         return grpc.experimental.unary_stream(request, target, '/fedgant.v1.Coordinator/PullReport',
             fedgant_dot_proto_dot_coordinator__pb2.PullReportRequest.SerializeToString,
             fedgant_dot_proto_dot_coordinator__pb2.PullReportResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def PullStatements(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/fedgant.v1.Coordinator/PullStatements',
+            fedgant_dot_proto_dot_coordinator__pb2.PullStatementsRequest.SerializeToString,
+            fedgant_dot_proto_dot_coordinator__pb2.PullStatementsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

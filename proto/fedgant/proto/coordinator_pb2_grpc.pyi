@@ -159,6 +159,16 @@ class CoordinatorStub:
     ]
     """report.json, once the run is done."""
 
+    PullStatements: grpc.UnaryStreamMultiCallable[
+        fedgant.proto.coordinator_pb2.PullStatementsRequest,
+        fedgant.proto.coordinator_pb2.PullStatementsResponse,
+    ]
+    """All the statements that the coordinator signs for this client: one for each thing that it has
+    ever taken from it, in order, and last the one on the report, once the run is done. Call it
+    after Join and at the end, since a verdict may have been lost. A coordinator that signs nothing
+    answers UNIMPLEMENTED.
+    """
+
     Leave: grpc.UnaryUnaryMultiCallable[
         fedgant.proto.coordinator_pb2.LeaveRequest,
         fedgant.proto.coordinator_pb2.LeaveResponse,
@@ -305,6 +315,16 @@ class CoordinatorAsyncStub:
         fedgant.proto.coordinator_pb2.PullReportResponse,
     ]
     """report.json, once the run is done."""
+
+    PullStatements: grpc.aio.UnaryStreamMultiCallable[
+        fedgant.proto.coordinator_pb2.PullStatementsRequest,
+        fedgant.proto.coordinator_pb2.PullStatementsResponse,
+    ]
+    """All the statements that the coordinator signs for this client: one for each thing that it has
+    ever taken from it, in order, and last the one on the report, once the run is done. Call it
+    after Join and at the end, since a verdict may have been lost. A coordinator that signs nothing
+    answers UNIMPLEMENTED.
+    """
 
     Leave: grpc.aio.UnaryUnaryMultiCallable[
         fedgant.proto.coordinator_pb2.LeaveRequest,
@@ -484,6 +504,18 @@ class CoordinatorServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[fedgant.proto.coordinator_pb2.PullReportResponse], collections.abc.AsyncIterator[fedgant.proto.coordinator_pb2.PullReportResponse]]:
         """report.json, once the run is done."""
+
+    @abc.abstractmethod
+    def PullStatements(
+        self,
+        request: fedgant.proto.coordinator_pb2.PullStatementsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[fedgant.proto.coordinator_pb2.PullStatementsResponse], collections.abc.AsyncIterator[fedgant.proto.coordinator_pb2.PullStatementsResponse]]:
+        """All the statements that the coordinator signs for this client: one for each thing that it has
+        ever taken from it, in order, and last the one on the report, once the run is done. Call it
+        after Join and at the end, since a verdict may have been lost. A coordinator that signs nothing
+        answers UNIMPLEMENTED.
+        """
 
     @abc.abstractmethod
     def Leave(

@@ -16,6 +16,7 @@ from fedgant.common.models.layers import freeze
 from fedgant.common.tensors.layout import Layout
 from fedgant.common.tensors.state_dicts import parameter_names
 from fedgant.common.text import listed
+from fedgant.server.access.signing import refuse_second_report, sign_report
 from fedgant.server.aggregation.bundles import BundleMaker, is_cheap
 from fedgant.server.aggregation.class_weights import balanced_weights
 from fedgant.server.aggregation.divergence import DivergedError
@@ -68,6 +69,8 @@ class Coordinator:
     ) -> None:
         """Loads the run. `clients_outlive` says that a resumed run's clients may still be alive."""
         self.ledger = ledger = Ledger(folder)
+        refuse_second_report(folder, ledger.state)
+        sign_report(folder, ledger.state)
         if clients_outlive:
             # They keep their seats while they reconnect.
             for name in ledger.state.clients.keys() - ledger.state.collected:
@@ -176,6 +179,7 @@ class Coordinator:
                 self.log.write(None, "Working out the results")
                 loop = asyncio.get_running_loop()
                 ledger.record(await self._off_the_loop(partial(self._score, loop)))
+                sign_report(ledger.folder, ledger.state)
             case _:
                 ledger.record(step)
 

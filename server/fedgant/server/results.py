@@ -26,6 +26,7 @@ from fedgant.common.files import rename_durably
 from fedgant.common.models.classifier import Classifier
 from fedgant.common.plan import ImageSpec
 from fedgant.common.tensors.state_dicts import load_weights
+from fedgant.server.access.signing import refuse_second_report, sign_report
 from fedgant.server.evaluation.final import final_evaluation
 from fedgant.server.logic.events import RunScored, RunStarted
 from fedgant.server.logic.retraining import is_unfinished
@@ -255,6 +256,7 @@ def _make_first_result(run: RunFolder, scorer: Scorer, settings: Settings) -> Ru
     with run.claimed():
         if (state := run.store.load()).scores:
             return state.scores
+        refuse_second_report(run, state)
         if state.open_tests or is_final_evaluation_due(state):
             _logger.warning(
                 "Warning: the clients have not all tested the final model, and this result will "
@@ -264,4 +266,5 @@ def _make_first_result(run: RunFolder, scorer: Scorer, settings: Settings) -> Ru
         run.store.append(RunStarted(at=time.time()))
         scored = scorer.make_result(run, settings.scoring, official=True)
         run.store.append(scored)
+        sign_report(run, run.store.load())
     return scored

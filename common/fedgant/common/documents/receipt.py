@@ -57,3 +57,9 @@ class Receipt(BaseModel):
     model_sha256: str | None = None
     report_sha256: str | None = None
     """The report holds the hash of every other file of the final record."""
+    key: str | None = None
+    """The fingerprint of the coordinator's signing key. Without one, the receipt is unsigned."""
+    key_from: str | None = None
+    """`the invite`, `--coordinator-key` or `first use`."""
+    signed: list[str] = []
+    """The coordinator's signed statements. The other fields are only the client's own word."""

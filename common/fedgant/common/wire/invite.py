@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from fedgant.common.errors import InputError
-from fedgant.common.names import is_name
+from fedgant.common.names import FINGERPRINT, is_name
 
 SUFFIX = ".invite"
 MAX_INVITE_BYTES = 1 << 20
@@ -34,6 +34,8 @@ class Invite(BaseModel):
     """What the coordinator's certificate must be for. Null is the address's host."""
     authority: str | None = Field(min_length=1)
     """The PEM certificates to trust. Null is the public authorities."""
+    key: str | None = Field(None, pattern=f"^{FINGERPRINT}$")
+    """The fingerprint of the run's signing key. Older invites have none."""
 
     @field_validator("name")
     @classmethod

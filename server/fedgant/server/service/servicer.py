@@ -1,11 +1,13 @@
 """The coordinator's gRPC handlers, from messages to calls. The gate turns errors into codes."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import AsyncIterator
 from typing import Any, TypeAlias
 
 from fedgant.common.documents.spending import Spending
+from fedgant.common.documents.statement import Subject
 from fedgant.common.errors import InputError
 from fedgant.common.limits import MAX_FINGERPRINT_LENGTH, MAX_LABEL_LENGTH
 from fedgant.common.names import check_name
@@ -25,6 +27,7 @@ from fedgant.server.service.downloads import Downloads
 from fedgant.server.service.masking import MaskingRelay
 from fedgant.server.service.restoration import Restorer
 from fedgant.server.service.sessions import Sessions, hash_ticket
+from fedgant.server.service.statements import Statements
 from fedgant.server.service.status_streams import StatusStreams
 from fedgant.server.service.submissions import Push, Submissions, Upload
 
@@ -36,6 +39,8 @@ Parts: TypeAlias = AsyncIterator[
     | pb.SubmitRetrainingRequest
     | pb.ResendFileRequest
 ]
+
+_STATEMENTS_AT_ONCE = 100
 
 
 class Servicer(CoordinatorServicer):
@@ -51,6 +56,7 @@ class Servicer(CoordinatorServicer):
         self._sessions = Sessions(ledger)
         self._submissions = submissions
         self._masking = MaskingRelay(ledger)
+        self._statements = Statements(ledger)
         self._status = status
         self._streams = StatusStreams(status)
         self._downloads = downloads
@@ -58,6 +64,9 @@ class Servicer(CoordinatorServicer):
 
     def _identify(self, ticket: str) -> str:
         return self._sessions.identify(ticket, INVITED_NAME.get())
+
+    def _signed(self, verdict: Verdict, subject: Subject) -> pb.Verdict:
+        return pb.Verdict(**dataclasses.asdict(verdict), statement=self._statements.on(subject))
 
     async def GetPlan(self, request: pb.GetPlanRequest, context: Context) -> pb.GetPlanResponse:
         state = self._ledger.state
@@ -67,6 +76,7 @@ class Servicer(CoordinatorServicer):
             auditions_closed=bool(state.rounds),
             metric=state.settings.evaluation.metric,
             takes_fewer_samples=True,
+            statement=self._statements.on_terms,
         )
 
     async def RefuseTerms(
@@ -137,7 +147,8 @@ class Servicer(CoordinatorServicer):
             base_accuracy=header.base_accuracy,
             upload=Upload(header.size, _pieces(request_iterator)),
         )
-        return pb.PushDiffResponse(verdict=_verdict(await self._submissions.push_diff(name, push)))
+        verdict = await self._submissions.push_diff(name, push)
+        return pb.PushDiffResponse(verdict=self._signed(verdict, Subject.of_diff(name, push.round)))
 
     async def GetMasking(
         self, request: pb.GetMaskingRequest, context: Context
@@ -156,7 +167,9 @@ class Servicer(CoordinatorServicer):
     ) -> pb.SubmitHistogramResponse:
         name = self._identify(request.ticket)
         verdict = await self._submissions.submit_histogram(name, request.counts)
-        return pb.SubmitHistogramResponse(verdict=_verdict(verdict))
+        return pb.SubmitHistogramResponse(
+            verdict=self._signed(verdict, Subject("class-counts", name))
+        )
 
     async def SubmitSamples(
         self, request_iterator: AsyncIterator[pb.SubmitSamplesRequest], context: Context
@@ -165,7 +178,7 @@ class Servicer(CoordinatorServicer):
         name = self._identify(header.ticket)
         upload = Upload(header.size, _pieces(request_iterator))
         verdict = await self._submissions.submit_samples(name, upload, header.class_groups)
-        return pb.SubmitSamplesResponse(verdict=_verdict(verdict))
+        return pb.SubmitSamplesResponse(verdict=self._signed(verdict, Subject("evidence", name)))
 
     async def SubmitSummary(
         self, request_iterator: AsyncIterator[pb.SubmitSummaryRequest], context: Context
@@ -174,7 +187,7 @@ class Servicer(CoordinatorServicer):
         name = self._identify(header.ticket)
         upload = Upload(header.size, _pieces(request_iterator))
         verdict = await self._submissions.submit_summary(name, upload)
-        return pb.SubmitSummaryResponse(verdict=_verdict(verdict))
+        return pb.SubmitSummaryResponse(verdict=self._signed(verdict, Subject("evidence", name)))
 
     async def SubmitSums(
         self, request_iterator: AsyncIterator[pb.SubmitSumsRequest], context: Context
@@ -185,7 +198,8 @@ class Servicer(CoordinatorServicer):
         verdict = await self._submissions.submit_sums(
             name, header.round, header.final, header.gain_interval, upload
         )
-        return pb.SubmitSumsResponse(verdict=_verdict(verdict))
+        subject = Subject.of_test(name, header.round, header.final)
+        return pb.SubmitSumsResponse(verdict=self._signed(verdict, subject))
 
     async def SubmitRetraining(
         self, request_iterator: AsyncIterator[pb.SubmitRetrainingRequest], context: Context
@@ -193,8 +207,10 @@ class Servicer(CoordinatorServicer):
         header = (await anext(request_iterator, pb.SubmitRetrainingRequest())).header
         name = self._identify(header.ticket)
         upload = Upload(header.size, _pieces(request_iterator))
-        verdict = await self._submissions.submit_retraining(name, _task_of(header.task), upload)
-        return pb.SubmitRetrainingResponse(verdict=_verdict(verdict))
+        task = _task_of(header.task)
+        verdict = await self._submissions.submit_retraining(name, task, upload)
+        subject = Subject.of_retraining(name, task.kind, task.fold, task.bundle, task.round)
+        return pb.SubmitRetrainingResponse(verdict=self._signed(verdict, subject))
 
     async def ResendFile(
         self, request_iterator: AsyncIterator[pb.ResendFileRequest], context: Context
@@ -212,6 +228,13 @@ class Servicer(CoordinatorServicer):
         self._require_done()
         async for response in self._downloads.report():
             yield response
+
+    async def PullStatements(
+        self, request: pb.PullStatementsRequest, context: Context
+    ) -> AsyncIterator[pb.PullStatementsResponse]:
+        statements = self._statements.all_for(self._identify(request.ticket))
+        while some := list(itertools.islice(statements, _STATEMENTS_AT_ONCE)):
+            yield pb.PullStatementsResponse(statements=some)
 
     async def Leave(self, request: pb.LeaveRequest, context: Context) -> pb.LeaveResponse:
         self._sessions.leave(self._identify(request.ticket))

@@ -18,6 +18,7 @@ class ResultsFolder:
         self.path = path
         self.model = path / "model.safetensors"
         self.report = (own := path / below) / "report.json"
+        self.signature = own / "report.sig"
         self.rounds_table = own / "rounds.csv"
         self.contributions_table = own / "contributions.csv"
         self.page = own / "report.html"
@@ -76,6 +77,8 @@ class RunFolder(ResultsFolder):
         self.invite_list = InviteList(path / "state" / "access" / "invites.json")
         self.worker_invite_list = InviteList(path / "state" / "access" / "workers.json")
         self.server_key = path / "state" / "access" / "server.pem"
+        self.signing_key = path / "state" / "access" / "signing-key.pem"
+        self.key_fingerprint = path / "state" / "key-fingerprint"
         self.serving = path / "state" / "serving.json"
         self.stop_request = path / "state" / "stop"
         self.purge_mark = path / "state" / "purged"
