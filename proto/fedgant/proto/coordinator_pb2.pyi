@@ -546,7 +546,7 @@ class NextTaskRequest(google.protobuf.message.Message):
 
     @property
     def activity(self) -> global___Activity:
-        """Absent from a client that withholds it. With it, a small run answers a busy client sooner."""
+        """Absent from a client that withholds it."""
 
     def __init__(
         self,
@@ -573,9 +573,11 @@ class Activity(google.protobuf.message.Message):
     device: builtins.str
     """What it trains on, such as `CPU` or a GPU's model."""
     progress: builtins.float
-    """The part of the `known` task's training that is done, from 0 to 1."""
+    """The part of the `known` task's training that is done, from 0 to 1. A client whose number of
+    images is noisy counts only whole epochs.
+    """
     images_per_second: builtins.float
-    """Of its latest training. A client whose number of images is noisy leaves it out."""
+    """Of its latest training. Such a client leaves it out."""
     def __init__(
         self,
         *,
@@ -1491,7 +1493,7 @@ class GetStatusRequest(google.protobuf.message.Message):
     100 of `ignored`. A coordinator of an earlier release ignores this and the next.
     """
     site: builtins.str
-    """With `brief`: keep this client's figures in every round."""
+    """Without `round`: keep this client's figures in every round, however many clients that has."""
     def __init__(
         self,
         *,
@@ -1528,7 +1530,9 @@ class WatchStatusRequest(google.protobuf.message.Message):
 
     CHANGES_FIELD_NUMBER: builtins.int
     changes: builtins.bool
-    """Asks for the brief status, and after that for what has changed in it."""
+    """Asks for the brief status, and after that for what has changed in it. Without this, all
+    clients' invites share one message, which has no `viewer` and no `round_sites`.
+    """
     def __init__(
         self,
         *,
@@ -1627,6 +1631,8 @@ class RunStatus(google.protobuf.message.Message):
     BRIEF_FIELD_NUMBER: builtins.int
     UNATTENDED_FIELD_NUMBER: builtins.int
     ROUND_SITES_FIELD_NUMBER: builtins.int
+    MAY_END_SOONER_FIELD_NUMBER: builtins.int
+    LOSSES_HIDDEN_BY_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     phase: builtins.str
     """joining, training, scoring, done or failed."""
@@ -1662,6 +1668,10 @@ class RunStatus(google.protobuf.message.Message):
     """It is the brief form that GetStatusRequest describes."""
     unattended: builtins.bool
     """From a run folder: the run is not over, and no coordinator is running."""
+    may_end_sooner: builtins.bool
+    """Early stopping may end the run before `seconds_left` is over."""
+    losses_hidden_by: builtins.str
+    """The key of the privacy setting that hides each client's training loss, if one does."""
     @property
     def progress(self) -> global___Progress: ...
     @property
@@ -1729,9 +1739,11 @@ class RunStatus(google.protobuf.message.Message):
         brief: builtins.bool = ...,
         unattended: builtins.bool = ...,
         round_sites: collections.abc.Iterable[global___RoundSites] | None = ...,
+        may_end_sooner: builtins.bool = ...,
+        losses_hidden_by: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_currency", b"_currency", "_deadline", b"_deadline", "_error", b"_error", "_kept_round", b"_kept_round", "_progress", b"_progress", "_seconds_left", b"_seconds_left", "currency", b"currency", "deadline", b"deadline", "error", b"error", "kept_round", b"kept_round", "progress", b"progress", "seconds_left", b"seconds_left"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_currency", b"_currency", "_deadline", b"_deadline", "_error", b"_error", "_kept_round", b"_kept_round", "_progress", b"_progress", "_seconds_left", b"_seconds_left", "alerts", b"alerts", "awaited", b"awaited", "awaited_to", b"awaited_to", "brief", b"brief", "clients", b"clients", "contributions", b"contributions", "currency", b"currency", "deadline", b"deadline", "error", b"error", "ignored", b"ignored", "kept_round", b"kept_round", "method", b"method", "metric", b"metric", "notes", b"notes", "phase", b"phase", "progress", b"progress", "round_sites", b"round_sites", "rounds", b"rounds", "run_id", b"run_id", "seconds_left", b"seconds_left", "seconds_left_omits", b"seconds_left_omits", "total_clients", b"total_clients", "total_rounds", b"total_rounds", "unattended", b"unattended", "view", b"view", "viewer", b"viewer", "waiting_for", b"waiting_for", "warnings", b"warnings"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_currency", b"_currency", "_deadline", b"_deadline", "_error", b"_error", "_kept_round", b"_kept_round", "_progress", b"_progress", "_seconds_left", b"_seconds_left", "alerts", b"alerts", "awaited", b"awaited", "awaited_to", b"awaited_to", "brief", b"brief", "clients", b"clients", "contributions", b"contributions", "currency", b"currency", "deadline", b"deadline", "error", b"error", "ignored", b"ignored", "kept_round", b"kept_round", "losses_hidden_by", b"losses_hidden_by", "may_end_sooner", b"may_end_sooner", "method", b"method", "metric", b"metric", "notes", b"notes", "phase", b"phase", "progress", b"progress", "round_sites", b"round_sites", "rounds", b"rounds", "run_id", b"run_id", "seconds_left", b"seconds_left", "seconds_left_omits", b"seconds_left_omits", "total_clients", b"total_clients", "total_rounds", b"total_rounds", "unattended", b"unattended", "view", b"view", "viewer", b"viewer", "waiting_for", b"waiting_for", "warnings", b"warnings"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_currency", b"_currency"]) -> typing.Literal["currency"] | None: ...
     @typing.overload
@@ -1869,7 +1881,7 @@ class ClientStatus(google.protobuf.message.Message):
     last_contact: builtins.str
     """When this coordinator's process last heard from it, in UTC."""
     train_loss: builtins.float
-    """Its latest value in `round_sites`."""
+    """Of the latest finished round that has one from it."""
     def __init__(
         self,
         *,
@@ -2044,17 +2056,24 @@ class RoundSites(google.protobuf.message.Message):
     REPORTED_FIELD_NUMBER: builtins.int
     TRAIN_LOSS_FIELD_NUMBER: builtins.int
     SPREAD_FIELD_NUMBER: builtins.int
+    HELD_OUT_SPREAD_FIELD_NUMBER: builtins.int
     round: builtins.int
     picked: builtins.int
     """The lengths of the round's two lists, which a brief status may leave out."""
     reported: builtins.int
     @property
     def train_loss(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
-        """Each reporter's last-epoch loss, unless a privacy setting or the view hides it."""
+        """Each reporter's last-epoch loss, unless a privacy setting or the view hides it. With over 20
+        reporters, it is listed only if the request names the round or the site.
+        """
 
     @property
     def spread(self) -> global___Spread:
         """Of those losses, if there are two or more."""
+
+    @property
+    def held_out_spread(self) -> global___Spread:
+        """The same of the round's `held_out_by_site`."""
 
     def __init__(
         self,
@@ -2064,9 +2083,13 @@ class RoundSites(google.protobuf.message.Message):
         reported: builtins.int = ...,
         train_loss: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
         spread: global___Spread | None = ...,
+        held_out_spread: global___Spread | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_spread", b"_spread", "spread", b"spread"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_spread", b"_spread", "picked", b"picked", "reported", b"reported", "round", b"round", "spread", b"spread", "train_loss", b"train_loss"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_held_out_spread", b"_held_out_spread", "_spread", b"_spread", "held_out_spread", b"held_out_spread", "spread", b"spread"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_held_out_spread", b"_held_out_spread", "_spread", b"_spread", "held_out_spread", b"held_out_spread", "picked", b"picked", "reported", b"reported", "round", b"round", "spread", b"spread", "train_loss", b"train_loss"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_held_out_spread", b"_held_out_spread"]) -> typing.Literal["held_out_spread"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_spread", b"_spread"]) -> typing.Literal["spread"] | None: ...
 
 global___RoundSites = RoundSites
@@ -2080,11 +2103,13 @@ class Spread(google.protobuf.message.Message):
     HIGHEST_FIELD_NUMBER: builtins.int
     LOWEST_SITE_FIELD_NUMBER: builtins.int
     HIGHEST_SITE_FIELD_NUMBER: builtins.int
+    SITES_FIELD_NUMBER: builtins.int
     lowest: builtins.float
     median: builtins.float
     highest: builtins.float
     lowest_site: builtins.str
     highest_site: builtins.str
+    sites: builtins.int
     def __init__(
         self,
         *,
@@ -2093,8 +2118,9 @@ class Spread(google.protobuf.message.Message):
         highest: builtins.float = ...,
         lowest_site: builtins.str = ...,
         highest_site: builtins.str = ...,
+        sites: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["highest", b"highest", "highest_site", b"highest_site", "lowest", b"lowest", "lowest_site", b"lowest_site", "median", b"median"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["highest", b"highest", "highest_site", b"highest_site", "lowest", b"lowest", "lowest_site", b"lowest_site", "median", b"median", "sites", b"sites"]) -> None: ...
 
 global___Spread = Spread
 

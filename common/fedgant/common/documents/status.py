@@ -53,6 +53,15 @@ class ClientStatus(_Message):
     last_contact: str | None = None
     train_loss: float | None = None
 
+    @property
+    def doing(self) -> str:
+        return self.state + ("" if self.task_progress is None else f", {self.task_progress:.0%}")
+
+    @property
+    def speed(self) -> str | None:
+        rate = self.images_per_second
+        return None if rate is None else f"{rate:{',.0f' if rate >= 10 else '.2g'}} images/s"
+
 
 class Alert(_Message):
     """Something that needs attention while the run goes on."""
@@ -70,6 +79,7 @@ class Spread(_Message):
     highest: float = 0.0
     lowest_site: str
     highest_site: str
+    sites: int
 
 
 class RoundSites(_Message):
@@ -80,6 +90,7 @@ class RoundSites(_Message):
     reported: int = 0
     train_loss: dict[str, float] = {}
     spread: Spread | None = None
+    held_out_spread: Spread | None = None
 
 
 class Rejection(_Message):
@@ -211,6 +222,8 @@ class RunStatus(_Message):
     brief: bool = False
     unattended: bool = False
     round_sites: tuple[RoundSites, ...] = ()
+    may_end_sooner: bool = False
+    losses_hidden_by: str = ""
 
     @property
     def time_left(self) -> str:
@@ -218,7 +231,8 @@ class RunStatus(_Message):
         if self.seconds_left is None:
             return ""
         then = f", and then {self.seconds_left_omits}" if self.seconds_left_omits else ""
-        return f"about {format_duration(max(1, round(self.seconds_left)))}{then}"
+        about = "up to" if self.may_end_sooner else "about"
+        return f"{about} {format_duration(max(1, round(self.seconds_left)))}{then}"
 
     @property
     def is_over(self) -> bool:
