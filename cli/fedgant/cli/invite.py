@@ -36,6 +36,7 @@ class InviteOptions:
     config: Path | None
     tls_ca: str | None
     expires: datetime | None = None
+    upstream: Address | None = None
 
 
 def write_invite(path: Path, options: InviteOptions) -> None:
@@ -50,7 +51,16 @@ def write_invite(path: Path, options: InviteOptions) -> None:
     output = options.output or _default_output(name)
     is_first = not folder.invite_list.invitees()
     role: Role = "watcher" if options.read_only else "client"
-    invites.invite(folder, name, role, options.address, output, options.tls_ca, options.expires)
+    invites.invite(
+        folder,
+        name,
+        role,
+        options.address,
+        output,
+        options.tls_ca,
+        options.expires,
+        options.upstream,
+    )
     if is_live and is_first:
         time.sleep(_TURN_TO_TLS_SECONDS)
     say(f"Wrote {output}, for {folder.path}. Send it privately: whoever has it can act as {name}.")
@@ -143,7 +153,7 @@ def _serving_for(
     folder: RunFolder, last: ServeCommand | None, options: InviteOptions
 ) -> ServeCommand:
     """The last command line, changed only as far as the invites need."""
-    address, invitees = options.address, folder.invite_list.valid()
+    address, invitees = options.upstream or options.address, folder.invite_list.valid()
     dialled = [Address.parse(invitee.address) for invitee in invitees]
     wanted = address if len({a.host for a in dialled}) == 1 else Address("localhost", address.port)
     if not all(other.is_loopback for other in dialled):

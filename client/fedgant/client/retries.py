@@ -14,6 +14,7 @@ from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.text import format_duration
 from fedgant.common.wire.channel import Destination
 from fedgant.common.wire.chunks import DamagedTransferError
+from fedgant.common.wire.failures import is_outage
 from fedgant.common.wire.invite import EXPIRED
 
 _logger = logs.get_logger(__name__)
@@ -30,7 +31,6 @@ _LONGEST_ATTEMPT_SECONDS = 60.0
 process was stopped."""
 
 _Code = grpc.StatusCode
-_OUTAGES = {_Code.UNAVAILABLE, _Code.DEADLINE_EXCEEDED, _Code.CANCELLED, _Code.INTERNAL}
 _WRONG_INPUT = {
     _Code.INVALID_ARGUMENT,
     _Code.ALREADY_EXISTS,
@@ -55,7 +55,8 @@ class Retrier:
         self._wait_seconds = wait
         self._has_connected = False
         self._in_outage = False
-        self._has_expired = False
+        self._causes: set[str] = set()
+        """Those of this outage that the log has named."""
         self._closed = threading.Event()
 
     def close(self) -> None:
@@ -71,7 +72,7 @@ class Retrier:
                 if isinstance(error, DamagedTransferError) or error.code() == _Code.DATA_LOSS:
                     if (damaged := damaged + 1) == _MAX_DAMAGED_TRANSFERS:
                         raise FedgantError("Transfers keep arriving damaged.") from None
-                elif error.code() not in _OUTAGES and not self._awaits_renewal(error):
+                elif not (is_outage(error) or self._awaits_renewal(error)):
                     raise self._translate(error) from None
                 else:
                     before, failed_at = failed_at, time.monotonic()
@@ -94,28 +95,34 @@ class Retrier:
         if self._awaits_renewal(error):
             if waited >= self._wait_seconds:
                 raise InputError(f"{error.details()} Gave up after {patience}; --wait sets that.")
-            if not self._has_expired:
-                self._has_expired = self._in_outage = True
-                _logger.warning(f"{error.details()} Waiting for that for up to {patience}.")
+            self._in_outage = True
+            self._name_once(f"{error.details()} Waiting for that for up to {patience}.")
             return
-        # In mid-run, a wrong certificate may be a captive portal's, which passes.
-        is_settled = self._has_connected and self._coordinator.invite
-        if not (is_settled or self._closed.is_set()) and (
-            mismatch := self._coordinator.mismatch(error)
+        if not self._closed.is_set() and (
+            mismatch := self._coordinator.mismatch(error, self._has_connected)
         ):
             raise mismatch from None
         if waited >= self._wait_seconds:
-            advice = self._coordinator.explain_unreachable()
+            advice = self._coordinator.explain_unreachable(error)
             raise FedgantError(f"{advice} Gave up after {patience}; --wait sets that.") from None
-        if not self._closed.is_set() and not self._in_outage:
+        if self._closed.is_set():
+            return
+        if not self._in_outage:
             self._in_outage = True
             news = "Lost the coordinator" if self._has_connected else "No coordinator yet"
             _logger.info(f"{news} at {self._address}. Trying for up to {patience}.")
+        self._name_once(self._coordinator.cause(error))
+
+    def _name_once(self, cause: str) -> None:
+        if cause and cause not in self._causes:
+            self._causes.add(cause)
+            _logger.warning(cause)
 
     def _note_contact(self) -> None:
         if self._in_outage and self._has_connected:
             _logger.info("Reconnected.")
-        self._in_outage, self._has_expired, self._has_connected = False, False, True
+        self._in_outage, self._has_connected = False, True
+        self._causes.clear()
         self._wait_seconds = max(self._wait_seconds, OUTAGE_SECONDS)
 
     def _translate(self, error: grpc.RpcError) -> FedgantError:

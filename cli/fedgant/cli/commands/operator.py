@@ -57,8 +57,13 @@ def invite(
     ] = None,
     tls_ca: Annotated[
         str | None,
+        typer.Option(metavar="FILE|public", help="The authority that signed your own certificate."),
+    ] = None,
+    upstream: Annotated[
+        str | None,
         typer.Option(
-            metavar="FILE|public", help="With `serve --tls-cert`: the authority that signed it."
+            metavar="HOST:PORT",
+            help="If a reverse proxy ends TLS at --address: the coordinator, as that dials it.",
         ),
     ] = None,
     expires: Annotated[
@@ -72,7 +77,14 @@ def invite(
         from fedgant.common.wire.network import Address
 
         options = InviteOptions(
-            name, Address.parse(address), output, read_only, config, tls_ca, parse_expiry(expires)
+            name,
+            Address.parse(address),
+            output,
+            read_only,
+            config,
+            tls_ca,
+            parse_expiry(expires),
+            Address.parse(upstream) if upstream else None,
         )
         write_invite(folder, options)
 

@@ -1,20 +1,21 @@
 """Opening a channel to a coordinator, with an invite's token, and saying why that failed."""
 
-import os
-import re
 import ssl
+from contextlib import closing
 from dataclasses import dataclass
+from http.client import HTTPException, HTTPSConnection
 from pathlib import Path
 from typing import Any
 
 import grpc
 
 from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.wire import failures
 from fedgant.common.wire.invite import Invite, is_invite, read_invite
 from fedgant.common.wire.network import Address, client_options
+from fedgant.common.wire.proxy import Proxy, why_unused
 
 _PROBE_SECONDS = 2.0
-_UNTRUSTED = re.compile("CERTIFICATE_VERIFY_FAILED|Hostname Verification|not in peer certificate")
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ class Destination:
         address, invite = self.address, self.invite
         address.check_diallable()
         options: list[tuple[str, int | str]] = [*client_options()]
-        options.append(("grpc.enable_http_proxy", int(not address.is_loopback)))
+        proxy = Proxy.for_calls_to(address)
+        options += proxy.channel_options() if proxy else [("grpc.enable_http_proxy", 0)]
         # The scheme keeps a host called `unix` or `xds` from being read as one.
         target = f"dns:///{address}"
         if not invite:
@@ -54,45 +56,75 @@ class Destination:
         invite = self.invite
         return grpc.intercept_channel(channel, Bearer(invite.token)) if invite else channel
 
-    def explain_unreachable(self) -> str:
-        address = self.address
-        advice = f"No coordinator answers at {address}. Check the address, and that it is running."
-        proxies = [name for name in ("grpc_proxy", "https_proxy", "http_proxy") if os.getenv(name)]
-        if proxies and not address.is_loopback:
-            advice += f" The proxy in ${proxies[0]} applies; no_proxy={address.host} bypasses it."
-        return advice
+    def explain_unreachable(self, error: grpc.RpcError | None = None) -> str:
+        address, proxy = self.address, Proxy.for_calls_to(self.address)
+        advice = f"No coordinator answers at {address}."
+        if cause := self.cause(error):
+            return f"{advice} {cause}"
+        advice += " Check the address, and that it is running."
+        return advice + (f" {proxy} applies; no_proxy={address.host} bypasses it." if proxy else "")
 
-    def mismatch(self, error: grpc.RpcError) -> FedgantError | None:
+    def cause(self, error: grpc.RpcError | None) -> str:
+        """A sentence on what a proxy at either end has to do with a failure, if anything."""
+        address, proxy = self.address, Proxy.for_calls_to(self.address)
+        if status := failures.web_status(error):
+            return failures.explain_web_status(status, address)
+        if proxy and (status := failures.tunnel_status(error)):
+            return proxy.explain(status, address)
+        if proxy and failures.is_unconnected(error):
+            return f"{proxy} cannot be reached. Check that variable."
+        return why_unused(address)
+
+    def mismatch(self, error: grpc.RpcError, has_answered: bool = False) -> FedgantError | None:
         """Explains a failure that waiting will not fix, such as a wrong certificate.
 
-        It returns None for any other failure.
+        It returns None for any other failure. Where the coordinator `has_answered` before, a wrong
+        certificate or a page may be a captive portal's, which passes.
         """
-        # gRPC gives all of these one status code, and the cause only in words.
-        details, address = error.details() or "", self.address
-        if _UNTRUSTED.search(details):
+        address, proxy = self.address, Proxy.for_calls_to(self.address)
+        status = failures.tunnel_status(error) or failures.web_status(error)
+        # Trying a wrong password again and again would get its account locked.
+        if status in (407, 413) or (status and not (has_answered or failures.may_pass(status))):
+            return InputError(self.cause(error))
+        if status or (has_answered and self.invite):
+            return None
+        if failures.is_untrusted(error):
             return InputError(
                 f"The certificate at {address} is not one that this invite trusts, so nothing was "
                 "sent. The invite is for another run or, if it was made with --tls-ca, the "
-                f"coordinator's --tls-cert is missing, has expired or is not for {address.host}."
+                f"coordinator's --tls-cert is missing, has expired or is not for {address.host}. "
+                "Behind a reverse proxy, an invite needs --tls-ca."
+                + (f" {proxy} must not inspect TLS for this host." if proxy else "")
             )
-        if "WRONG_VERSION_NUMBER" in details:
+        if failures.lacks_tls(error):
             return InputError(
                 f"{address} does not speak TLS, so nothing was sent. Its coordinator must serve "
                 "the folder that the invite was made in, and needs --listen-tls beside --insecure."
             )
-        if not self.invite and "refused" not in details and self._speaks_tls():
+        if failures.lacks_http2(error):
+            return InputError(
+                f"The server at {address} does not speak HTTP/2, which gRPC needs. Check the "
+                "address. A reverse proxy must have HTTP/2 turned on."
+            )
+        if not (self.invite or failures.is_unconnected(error)) and self._speaks_tls(proxy):
             return InputError(
                 f"The coordinator at {address} takes only invited callers. Ask its operator for "
                 "an invite, and give that file in place of the address."
             )
         return None
 
-    def _speaks_tls(self) -> bool:
+    def _speaks_tls(self, proxy: Proxy | None) -> bool:
+        # Nothing is sent, so any certificate will do.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        hop = proxy.address if proxy else self.address
+        probe = HTTPSConnection(hop.host, hop.port, timeout=_PROBE_SECONDS, context=context)
+        if proxy:
+            probe.set_tunnel(self.address.host, self.address.port, proxy.headers)
         try:
-            ssl.get_server_certificate(
-                (self.address.host, self.address.port), timeout=_PROBE_SECONDS
-            )
-        except (OSError, UnicodeError):
+            with closing(probe):
+                probe.connect()
+        except (OSError, UnicodeError, HTTPException):
             return False
         return True
 

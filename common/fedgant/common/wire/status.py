@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from fedgant.common.documents.status import RunStatus
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.wire.channel import Destination
+from fedgant.common.wire.failures import is_outage
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
 
@@ -64,9 +65,10 @@ def ask(target: str) -> Generator[RunStatus, None, None]:
                     if (status := read_status(response.status)) != last:
                         yield (last := status)
     except grpc.RpcError as error:
-        if error.code() == grpc.StatusCode.UNAUTHENTICATED:
+        if error.code() == grpc.StatusCode.UNAUTHENTICATED and not is_outage(error):
             raise InputError(error.details()) from None
         if answered:
             raise FedgantError(f"The coordinator at {address} has gone away.") from None
-        advice = f"{coordinator.explain_unreachable()} For a run that has ended, give its folder."
+        advice = coordinator.explain_unreachable(error)
+        advice += " For a run that has ended, give its folder."
         raise coordinator.mismatch(error) or FedgantError(advice) from None

@@ -28,8 +28,15 @@ def invite(
     output: Path,
     tls_ca: str | None,
     expires: datetime | None = None,
+    upstream: Address | None = None,
 ) -> None:
+    """`upstream` is the coordinator's own address, if a reverse proxy ends TLS at `address`."""
     check_name(name)
+    if upstream and not tls_ca:
+        raise InputError(
+            "With --upstream, the holder sees the reverse proxy's certificate. Add --tls-ca, with "
+            f"the authority that signed it: a PEM file, or {PUBLIC}."
+        )
     address.check_diallable()
     if not address.port:
         raise InputError(f"Nobody can dial port 0. Give the port that {address.host} listens on.")
@@ -59,6 +66,11 @@ def invite(
         write_atomically(output, f"{content.model_dump_json(indent=2)}\n".encode(), secret=True)
         if role == "client":
             _replace_withdrawn(invitees, name, folder)
+        if upstream:
+            # The reverse proxy is the one that dials the coordinator, and trusts the run's key.
+            certificates.run_key_pair(folder.server_key)
+            dialled = {"address": str(upstream), "needs_own_certificate": False}
+            invitee = invitee.model_copy(update=dialled)
         invitees.append(invitee.model_copy(update={"expires": expires}))
 
 
