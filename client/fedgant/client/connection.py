@@ -23,7 +23,7 @@ from fedgant.common import logs
 from fedgant.common.documents.spending import Spending
 from fedgant.common.errors import FedgantError
 from fedgant.common.files import open_to_overwrite
-from fedgant.common.limits import MAX_REPORT_BYTES
+from fedgant.common.limits import MAX_RECEIPT_BYTES, MAX_REPORT_BYTES
 from fedgant.common.plan import Choice, Plan
 from fedgant.common.wire import chunks
 from fedgant.common.wire.channel import Destination
@@ -48,6 +48,8 @@ class Offer:
     metric: str = ""
     """Empty if the coordinator's release takes no tests on held-out images."""
     takes_fewer_samples: bool = False
+    statement: str = ""
+    """Its signed statement on the terms. Empty if its release signs nothing."""
 
 
 class SharedChannel:
@@ -101,7 +103,7 @@ class Connection:
         response = self._retrier.call(lambda: self._stub.GetPlan(request, self._plan_seconds))
         plan = read_plan(response.plan_json)
         facts = response.auditions_closed, response.metric, response.takes_fewer_samples
-        return Offer(plan, response.terms_json, *facts)
+        return Offer(plan, response.terms_json, *facts, response.statement)
 
     def refuse_terms(self, name: str | None, setting: str) -> None:
         """Tells the coordinator why this client will not come. It tries only once."""
@@ -212,6 +214,17 @@ class Connection:
             for part in self._stub.PullReport(pb.PullReportRequest(ticket=self.ticket)):
                 _append("report", part.chunk, file, MAX_REPORT_BYTES)
             return file.getvalue()
+
+        return self._retrier.call(attempt)
+
+    def pull_statements(self) -> list[str]:
+        def attempt() -> list[str]:
+            lines, size = list[str](), 0
+            for part in self._stub.PullStatements(pb.PullStatementsRequest(ticket=self.ticket)):
+                if (size := size + part.ByteSize()) > MAX_RECEIPT_BYTES:
+                    raise InvalidResponseError("statements", "they are more than a receipt holds")
+                lines += part.statements
+            return lines
 
         return self._retrier.call(attempt)
 

@@ -52,11 +52,12 @@ class KeptSummary:
         data: Images,
         state: Path | None,
         recorded: Callable[[], bytes] | None = None,
+        states: Path | None = None,
     ) -> None:
         """In a private run, the record keeps it with all other answers, and `recorded` gives it."""
         self._plan, self._data, self._recorded = plan, data, recorded
         # The noisy count is needed to join, so the place cannot depend on the client's name.
-        folder = state or default_run_path(plan.run_id)
+        folder = state or default_run_path(plan.run_id, states)
         own = "" if recorded else data.fingerprint(plan.run_id)[:16]
         self.path = folder / f"summary-{own}.safetensors"
         self._hash_file = self.path.with_suffix(".sha256")

@@ -7,12 +7,14 @@ from torch import Tensor
 
 from fedgant.client.connection import Connection
 from fedgant.client.private_tests import PrivateTests
+from fedgant.client.signatures import keep_acknowledgement
 from fedgant.client.state_folder import StateFolder
 from fedgant.client.validation import InvalidResponseError
 from fedgant.common import logs
 from fedgant.common.config.settings import AREAS
 from fedgant.common.data.images import Images
 from fedgant.common.documents.receipt import AUDITION_TEST, FINAL_TEST, Receipt, Tested
+from fedgant.common.documents.statement import Subject
 from fedgant.common.evaluation.gain import gain_interval
 from fedgant.common.evaluation.sums import Sums
 from fedgant.common.files import sha256, write_atomically
@@ -84,9 +86,11 @@ class HeldOut:
         self._receipt.tested.setdefault(key, Tested(model=task.model))
         self._folder.save_receipt(self._receipt)
         verdict = self._connection.submit_sums(task, content, gain or ())
+        subject = Subject.of_test(self._receipt.name, task.round, task.final)
+        keep_acknowledgement(self._receipt, verdict, subject, sha256(content))
         if verdict.outcome == pb.Verdict.ACCEPTED:
             self._receipt.tested[key].value = value
-            self._folder.save_receipt(self._receipt)
+        self._folder.save_receipt(self._receipt)
         return verdict
 
     def _sums(self, task: pb.Task, logits: Tensor) -> Sums:

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import get_args
 
-from fedgant.client import consent
+from fedgant.client import consent, signatures
 from fedgant.client.connection import Connection, Offer, TaskFeed
 from fedgant.client.disclosure import Disclosure
 from fedgant.client.evidence import KeptSummary
@@ -58,7 +58,7 @@ def join(options: ClientOptions, shared: SharedModel | None = None) -> Path:
         require_shareable(options.shareable)
     check_device(options.device)
     peers = read_peers(options.peers, options.name) if options.peers else None
-    sent = SentLog(options.coordinator, options.state)
+    sent = SentLog(options.coordinator, options.state, options.states)
     # In a context of its own, since it stamps its lines once it has a name.
     with (
         logs.sent_to(*logs.current().handlers),
@@ -111,6 +111,7 @@ def _take_part(
     shared: SharedModel,
     peers: dict[str, bytes] | None,
 ) -> Path:
+    key = signatures.coordinator_key(offer, options)
     choice = consent.choose_evidence(whole_plan := offer.plan, options)
     offer = replace(offer, plan=(plan := whole_plan.narrowed(choice)))
     consent.check_privacy(plan, options)
@@ -128,14 +129,16 @@ def _take_part(
     with ExitStack() as stack:
 
         def claim(path: Path) -> StateFolder:
-            unclaimed = StateFolder(path, plan.run_id, options.keeps_copies)
+            # Replicas run as another user than the one who collects their receipts.
+            is_replica = bool(options.states) and isinstance(data, LeasedData)
+            unclaimed = StateFolder(path, plan.run_id, options.keeps_copies, is_replica)
             claimed = stack.enter_context(unclaimed.claimed())
             connection.log.go_on_in(path)
             return claimed
 
         folder, path = None, options.state
         if invite := options.coordinator.invite:
-            path = path or default_state_path(plan.run_id, invite.name)
+            path = path or default_state_path(plan.run_id, invite.name, options.states)
         if path:
             folder = claim(path)
             connection.ticket = folder.ticket(options.name)
@@ -161,7 +164,7 @@ def _take_part(
         log.round, log.client = 0, seat.name
         feed = TaskFeed(connection)
         if not folder:
-            path = default_state_path(plan.run_id, seat.name)
+            path = default_state_path(plan.run_id, seat.name, options.states)
             folder = claim(path)
             _say_where_the_log_is(connection.log)
         pin_plan(folder.path, whole_plan, seat.frozen)
@@ -175,6 +178,7 @@ def _take_part(
         )
         warn_about_precision(plan.training, classifier.device)
         receipt = folder.open_receipt(seat.name, offer.terms)
+        signatures.pin_key(receipt, key, offer, options, folder.path)
         receipt.evidence = choice.evidence if choice else None
         if plan.privacy.epsilon and not budget:
             budget = RunBudget.of_shard(plan, options, folder.path, seat.shard)
@@ -194,7 +198,8 @@ def _take_part(
             private = PrivateSgd(plan, receipt.samples, options.epochs, evaluates)
             _declare(private.spending, budget, connection)
             receipt.privacy = budget.entry.spending
-            folder.save_receipt(receipt)
+        signatures.catch_up(receipt, connection)
+        folder.save_receipt(receipt)
         trainer = Trainer(
             plan,
             seat.name,
@@ -299,7 +304,9 @@ def _kept_summary(
     plan: Plan, images: Images, options: ClientOptions, budget: RunBudget | None
 ) -> KeptSummary | None:
     recorded = partial(budget.summary, images) if budget else None
-    return KeptSummary(plan, images, options.state, recorded) if plan.epsilon else None
+    return (
+        KeptSummary(plan, images, options.state, recorded, options.states) if plan.epsilon else None
+    )
 
 
 def _stated_count(images: Images, summary: KeptSummary | None, budget: RunBudget | None) -> int:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from fedgant.common.config.user_code import ModelSource
 from fedgant.common.errors import InputError
+from fedgant.common.names import check_fingerprint
 from fedgant.common.wire.channel import Destination
 
 if TYPE_CHECKING:
@@ -45,6 +46,9 @@ class ClientOptions:
     epochs: int | None = None
     device: str = "auto"
     state: Path | None = None
+    states: Path | None = None
+    """Where state folders are made and found, without `state`."""
+    coordinator_key: str | None = None
     wait: float = DEFAULT_WAIT_SECONDS
     keeps_copies: bool = True
     """Whether it keeps its audition, latest diff and model, to replace damaged stored ones."""
@@ -56,6 +60,9 @@ class ClientOptions:
         return self.share_samples or self.shareable is not None
 
     def __post_init__(self) -> None:
+        check_fingerprint(self.coordinator_key, "--coordinator-key")
+        if self.state and self.states:
+            raise InputError("--state is one folder, and --states is a folder of them. Give one.")
         if self.shareable is not None and self.data is None:
             raise InputError(
                 "--shareable goes with --data. For a leased shard, use --share-samples."

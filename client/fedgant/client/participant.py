@@ -5,6 +5,7 @@ from functools import partial
 
 from torch import Tensor
 
+from fedgant.client import signatures
 from fedgant.client.collecting import PulledReport
 from fedgant.client.compressing import DiffCompressor
 from fedgant.client.connection import Connection, Offer, TaskFeed
@@ -24,6 +25,7 @@ from fedgant.client.validation import check_task, may_train
 from fedgant.common import logs
 from fedgant.common.documents.evaluation import Evaluation
 from fedgant.common.documents.receipt import Receipt
+from fedgant.common.documents.statement import Subject, sha256_of_figures
 from fedgant.common.errors import FedgantError
 from fedgant.common.files import sha256
 from fedgant.common.metrics import chosen_metric
@@ -97,6 +99,8 @@ class Participant:
         task = pb.Task()
         while (task := self._feed.next_after(task)).kind != pb.Task.COLLECT:
             if task.kind == pb.Task.ABANDON:
+                signatures.catch_up(self._receipt, self._connection)
+                self._folder.save_receipt(self._receipt)
                 self._connection.leave()
                 raise RunFailedError(f"The run has failed. {task.reason}")
             check_task(task, self._plan, self._is_late, bool(self._held_out))
@@ -156,12 +160,16 @@ class Participant:
     def _submit_counts(self) -> None:
         if self._summary:
             content = self._summary.read()
-            if self._is_accepted("The summary", self._connection.submit_summary(content)):
+            verdict = self._connection.submit_summary(content)
+            self._keep(verdict, "evidence", sha256(content))
+            if self._is_accepted("The summary", verdict):
                 self._receipt.evidence_sha256 = sha256(content)
         elif self._plan.evidence in ("samples", "none"):
             data, classes = self._trainer.data, len(self._plan.images.classes)
             histogram = self._budget.class_counts(data) if self._budget else data.histogram(classes)
-            if self._is_accepted("The histogram", self._connection.submit_histogram(histogram)):
+            verdict = self._connection.submit_histogram(histogram)
+            self._keep(verdict, "class-counts", sha256_of_figures(histogram))
+            if self._is_accepted("The histogram", verdict):
                 self._receipt.histogram = histogram
         self._folder.save_receipt(self._receipt)
 
@@ -169,11 +177,14 @@ class Participant:
         if self._plan.evidence == "samples" and (samples := self._trainer.samples_to_send()):
             content = encode_samples(samples)
             groups = class_groups(samples, len(self._plan.images.classes))
-            if self._is_accepted(
-                "The sample batch", self._connection.submit_samples(content, groups)
-            ):
-                self._receipt.evidence_sha256 = sha256(content)
-                self._folder.save_receipt(self._receipt)
+            verdict = self._connection.submit_samples(content, groups)
+            self._keep(verdict, "evidence", digest := sha256(content))
+            if self._is_accepted("The sample batch", verdict):
+                self._receipt.evidence_sha256 = digest
+            self._folder.save_receipt(self._receipt)
+
+    def _keep(self, verdict: pb.Verdict, kind: str, sent: str) -> None:
+        signatures.keep_acknowledgement(self._receipt, verdict, Subject(kind, self._name), sent)
 
     def _evaluate(self, task: pb.Task) -> None:
         held_out = self._held_out
@@ -232,10 +243,13 @@ class Participant:
             _logger.warning(f"{_title(task)}: {damage}{', so this client trains again' * trains}.")
             outgoing = make_again()
             verdict = self._push(task, outgoing)
+        subject = Subject.of_diff(self._name, task.round)
+        taken = signatures.keep_acknowledgement(self._receipt, verdict, subject, outgoing.sha256)
+        if taken and taken in self._receipt.sent[task.round]:
+            self._receipt.diffs_sha256[task.round] = taken
+        self._folder.save_receipt(self._receipt)
         if self._is_accepted(f"{_title(task)}: the diff", verdict):
             _logger.info(f"{_title(task)}: the coordinator has the diff.")
-            self._receipt.diffs_sha256[task.round] = outgoing.sha256
-            self._folder.save_receipt(self._receipt)
         # A masked round may ask again, and takes no other diff. The masker drops it.
         if not task.masking_stage:
             self._folder.drop_unsent()
@@ -294,6 +308,8 @@ class Participant:
 
     def _collect(self, task: pb.Task) -> None:
         report = self._shared.report.get(self._connection.pull_report)
+        if signature := self._signature_of(report):
+            self._folder.save_signature(signature)
         parts, layout = report.parts, self._puller.pull(task.model, "none")
         own, currency, evaluation = parts.entry_of(self._name), parts.currency, parts.evaluation
         self._receipt.model_sha256 = self._save_results(task, self._puller.read(layout), report)
@@ -316,6 +332,14 @@ class Participant:
             _logger.info(line)
         model = "This site's own model" if self._trainer.local else "The final model"
         _logger.info(f"{model}, the report and the receipt are in {self._folder.path}")
+
+    def _signature_of(self, report: PulledReport) -> str | None:
+        lines = signatures.catch_up(self._receipt, self._connection)
+        try:
+            return signatures.report_signature(self._receipt, lines, report.sha256)
+        except signatures.UnprovenError:
+            self._folder.save_receipt(self._receipt)
+            raise
 
     def _save_results(self, task: pb.Task, model: Tensors, report: PulledReport) -> str:
         """Returns the hash that the run's own model.safetensors must have."""

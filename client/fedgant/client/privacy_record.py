@@ -160,7 +160,7 @@ class RunBudget:
         entry, root = new_entry(plan, options, data), record_folder()
         # The count is needed to join, so the place cannot depend on the name that is given then.
         own = sha256(f"{plan.run_id} {options.name} {data[0].sha256}".encode())[:16]
-        marks = (options.state or default_run_path(plan.run_id)) / f"answered-{own}"
+        marks = (options.state or default_run_path(plan.run_id, options.states)) / f"answered-{own}"
         try:
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
             # Two runs that start at once must count each other.

@@ -9,6 +9,7 @@ from fedgant.client.privacy_record import RunBudget
 from fedgant.client.private_tests import PrivateTests
 from fedgant.client.pulling import Puller
 from fedgant.client.shared_model import SharedModel, explaining_failure
+from fedgant.client.signatures import keep_acknowledgement
 from fedgant.client.state_folder import DamagedDiffError, Outgoing, StateFolder
 from fedgant.client.training.folds import FoldTrainer
 from fedgant.client.training.local_layers import LocalLayers
@@ -17,6 +18,7 @@ from fedgant.client.validation import InvalidResponseError
 from fedgant.common import logs
 from fedgant.common.config.settings import scored_metric
 from fedgant.common.documents.receipt import FoldReports, Receipt
+from fedgant.common.documents.statement import Subject
 from fedgant.common.evaluation.fold_reports import FoldReport
 from fedgant.common.seeds import derive_seed
 from fedgant.common.tensors.bundles import bundled, capacity, model_in, names_in
@@ -81,7 +83,7 @@ class Retrainer:
             verdict = self._send(task, self._make_once(task))
         if task.kind == pb.Task.TEST and verdict.outcome in (verdict.ACCEPTED, verdict.DUPLICATE):
             self._receipt.fold_reports[task.bundle].is_taken = True
-            self._folder.save_receipt(self._receipt)
+        self._folder.save_receipt(self._receipt)
         self._folder.drop_unsent()
         return verdict
 
@@ -95,7 +97,11 @@ class Retrainer:
             if outgoing.sha256 not in sent:
                 sent.append(outgoing.sha256)
             self._folder.save_receipt(self._receipt)
-        return self._connection.submit_retraining(task, outgoing)
+        verdict = self._connection.submit_retraining(task, outgoing)
+        step = pb.Task.Kind.Name(task.kind), task.fold, task.bundle, task.round
+        subject = Subject.of_retraining(self._receipt.name, *step)
+        keep_acknowledgement(self._receipt, verdict, subject, outgoing.sha256)
+        return verdict
 
     def _make_once(self, task: pb.Task) -> Outgoing:
         if self._budget and task.kind == pb.Task.SOLO:

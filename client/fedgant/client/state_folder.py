@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from pydantic import TypeAdapter, ValidationError
 
 from fedgant.common.documents.receipt import Receipt
+from fedgant.common.documents.receipt_file import ReceiptWriter, load_receipt
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.files import (
     Content,
@@ -69,18 +70,23 @@ def _write_over(path: Path, pieces: Iterable[bytes | memoryview]) -> str:
     return digest.hexdigest()
 
 
-def default_run_path(run_id: str) -> Path:
-    return DEFAULT_PARENT / (file_stem(run_id) or "run")
+def default_run_path(run_id: str, parent: Path | None = None) -> Path:
+    return (parent or DEFAULT_PARENT) / (file_stem(run_id) or "run")
 
 
-def default_state_path(run_id: str, name: str) -> Path:
-    return default_run_path(run_id) / f"{file_stem(name) or 'client'}-{sha256(name.encode())[:6]}"
+def default_state_path(run_id: str, name: str, parent: Path | None = None) -> Path:
+    return (
+        default_run_path(run_id, parent)
+        / f"{file_stem(name) or 'client'}-{sha256(name.encode())[:6]}"
+    )
 
 
 class StateFolder:
     """The folder in which a client keeps what must survive a restart, and its results."""
 
-    def __init__(self, path: Path, run_id: str, keeps_copies: bool = True) -> None:
+    def __init__(
+        self, path: Path, run_id: str, keeps_copies: bool = True, shows_receipt: bool = False
+    ) -> None:
         self.path = path
         self._keeps_copies = keeps_copies
         self._run_id = run_id
@@ -96,7 +102,9 @@ class StateFolder:
         self._unsent_note = path / "unsent.json"
         self._model = path / "model.safetensors"
         self._report = path / "report.json"
+        self._signature = path / "report.sig"
         self._receipt = path / "receipt.json"
+        self._receipt_writer = ReceiptWriter(self._receipt, secret=not shows_receipt)
 
     @property
     def _copies(self) -> list[Path]:
@@ -112,7 +120,12 @@ class StateFolder:
                     f"{self.path} holds another run's results. Choose another --state."
                 )
             write_atomically(self._owner, self._run_id.encode())
-            yield self
+            try:
+                yield self
+            finally:
+                # The log has it all, and an error here would hide the client's own.
+                with suppress(OSError):
+                    self._receipt_writer.close()
 
     def ticket(self, name: str | None) -> str:
         """Derives the ticket that identifies this client's calls.
@@ -131,8 +144,8 @@ class StateFolder:
         )
         if self._receipt.exists():
             try:
-                kept = Receipt.model_validate_json(self._receipt.read_bytes())
-            except ValidationError:
+                kept = load_receipt(self._receipt)
+            except ValueError:
                 kept = None
             if not kept or sha256(kept.terms.encode()) != kept.terms_sha256:
                 raise InputError(f"{self._receipt} is damaged. Move it away, and rejoin.")
@@ -147,8 +160,11 @@ class StateFolder:
         return receipt
 
     def save_receipt(self, receipt: Receipt) -> None:
-        content = f"{receipt.model_dump_json(indent=2)}\n".encode()
-        write_atomically(self._receipt, content, secret=True)
+        self._receipt_writer.save(receipt)
+
+    def save_signature(self, line: str) -> None:
+        """Saves the coordinator's statement on the report. The receipt has it too."""
+        write_atomically(self._signature, f"{line}\n".encode())
 
     def hold_unsent(
         self,

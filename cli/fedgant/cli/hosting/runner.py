@@ -5,6 +5,7 @@ import contextlib
 import shlex
 import socket
 from collections.abc import Callable, Coroutine, Iterator, Sequence
+from dataclasses import replace
 
 from fedgant.cli.hosting.listeners import Listeners
 from fedgant.cli.output.outcome import print_model_warnings, print_outcome, report_if_readable
@@ -18,6 +19,7 @@ from fedgant.common.errors import FedgantError
 from fedgant.common.models.devices import describe_device
 from fedgant.common.text import counted, listed
 from fedgant.common.wire.network import Address
+from fedgant.server.access.signing import run_fingerprint
 from fedgant.server.coordinator import Coordinator
 from fedgant.server.listener import Listener
 from fedgant.server.startup.cost import announcement, describe_auditions, warning_of_few_steps
@@ -73,6 +75,8 @@ class Runner:
             logs, bound = self.folder.clients, listener.address
             state = coordinator.ledger.state
             options = clients.options(state, self._preparation.data_root, bound, device, logs)
+            key = run_fingerprint(self.folder)
+            options = [replace(one, coordinator_key=key) for one in options]
             clients.check_data_is_unchanged(state, self.folder.path)
             stack.enter_context(self._saying_how_to_resume(coordinator))
             self._print_run(coordinator)
@@ -129,6 +133,7 @@ class Runner:
             f"{counted(federation.clients, 'client')}, {counted(federation.rounds, 'round')}"
         )
         say(f"The coordinator runs on {describe_device(self._preparation.classifier.device)}")
+        say(f"It signs with the key {run_fingerprint(self.folder)}")
         if settings.scoring.has_auditions and not self._resumed:
             say(describe_auditions(settings))
             plan, sizes = state.charter.plan, state.charter.shard_sizes
