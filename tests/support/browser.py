@@ -1,6 +1,11 @@
-"""Reading report.html in a browser's tab."""
+"""Reading a page in a browser's tab."""
 
+import contextlib
+import shutil
 from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
 
 from fedgant.server.presentation.files import write_page_or_warn
 from support.reports import folder_with
@@ -8,6 +13,17 @@ from support.reports import folder_with
 STICKING_OUT = """() => [...document.querySelectorAll("body *")]
     .filter(e => e.getBoundingClientRect().right > innerWidth && !e.closest(".wide"))
     .map(e => e.outerHTML.slice(0, 80))"""
+
+
+@contextlib.contextmanager
+def chromium():
+    if not (program := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH, which .ci/run installs")
+    with (
+        sync_playwright() as playwright,
+        contextlib.closing(playwright.chromium.launch(executable_path=program)) as browser,
+    ):
+        yield browser
 
 
 def visit(tab, file):

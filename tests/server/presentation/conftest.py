@@ -1,15 +1,9 @@
-import contextlib
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
+
+from support.browser import chromium
 
 
 @pytest.fixture(scope="module")
 def tab():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on the PATH, which .ci/run installs")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        with contextlib.closing(browser):
-            yield browser.new_page(viewport={"width": 375, "height": 700})
+    with chromium() as browser:
+        yield browser.new_page(viewport={"width": 375, "height": 700})
