@@ -97,7 +97,7 @@ def test_an_export_holds_no_secret_no_image_and_no_clients_model():
     assert {path.name for path in files} == {
         *("model.safetensors", "report.json", "rounds.csv", "contributions.csv", "record.json"),
         *("labels.safetensors", "logits-1.safetensors", "logits-2.safetensors"),
-        *("report.html", "report.xlsx", "accuracy.png", "loss.png"),
+        *("report.html", "report.xlsx", "report.sig", "accuracy.png", "loss.png"),
     }
     everything = b"".join(path.read_bytes() for path in files)
     clients = RunFolder(RUN).store.load().clients.values()
@@ -129,7 +129,7 @@ def test_any_changed_or_missing_file_is_named():
         "coordinator.log",
         "server.pem",
         "server.lock",
-        *("signing-key.pem", "signing-key.lock", "key-fingerprint", "report.sig"),
+        *("signing-key.pem", "signing-key.lock", "key-fingerprint"),
         "events.out.tfevents.fedgant",
         *(file.name for file in RunFolder(RUN).presentation),
     )
@@ -593,7 +593,7 @@ def test_a_failure_in_scoring_loses_nothing(monkeypatch, logged):
     assert "Scoring failed (ValueError: no such layer). Nothing is lost" in output
     assert Path("failed/model.safetensors").exists()
     # Nor does a failure in drawing the result.
-    monkeypatch.setattr(presentation, "render_page", lambda *_: 1 / 0)
+    monkeypatch.setattr(presentation, "render_page", lambda *_, **__: 1 / 0)
     score_again(Path("failed"), [], MODEL, "cpu")
     assert "Cannot draw the result in failed (ZeroDivisionError" in logged[-1]
     assert report_of("failed")["official"]

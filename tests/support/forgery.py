@@ -50,7 +50,8 @@ def forge_a_report_to_match(path):
         record, logits, record.score(logits, read_reports(folder, record.state)), files
     )
     folder.report.write_bytes(encode_report(report))
-    for file in folder.presentation:
+    # Unsigned, since a signature would give the forger away before any other check could.
+    for file in (*folder.presentation, folder.signature):
         file.unlink(missing_ok=True)
     folder.contributions_table.write_bytes(contributions_table(report).encode())
     folder.rounds_table.write_bytes(rounds_table(report).encode())
@@ -69,4 +70,4 @@ def forge_a_run_to_match(path):
         store.executemany("INSERT INTO events (json) VALUES (?)", rows)
     for file in folder.clients.glob("*/receipt.json"):
         with editing(file) as receipt:
-            receipt["report_sha256"] = file_sha256(folder.report)
+            receipt |= {"report_sha256": file_sha256(folder.report), "signed": [], "key": None}

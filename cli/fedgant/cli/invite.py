@@ -18,6 +18,7 @@ from fedgant.common.text import counted, listed
 from fedgant.common.wire.invite import SUFFIX, Role
 from fedgant.common.wire.network import Address
 from fedgant.server.access import invites
+from fedgant.server.access.signing import run_fingerprint
 from fedgant.server.logic.state import State
 from fedgant.server.storage.folders import RunFolder
 from fedgant.server.storage.lookup import folder_to_manage
@@ -67,6 +68,7 @@ def write_invite(path: Path, options: InviteOptions) -> None:
     if options.expires:
         expiry = Expiry.of(options.expires)
         say(expiry.with_fix(name) if options.read_only else expiry.with_cost(name))
+    say(f"It pins the run's signing key, {run_fingerprint(folder)}")
     if state and not options.read_only:
         _warn_about_seats(folder, state, note, name)
     _explain_serving(folder, note, is_live, options)

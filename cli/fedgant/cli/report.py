@@ -5,6 +5,7 @@ from pathlib import Path
 from fedgant.cli.output.terminal import say
 from fedgant.common.errors import InputError
 from fedgant.common.text import listed
+from fedgant.server.access.signing import sign_report
 from fedgant.server.presentation.files import gallery_of, present_again, write_page_or_warn
 from fedgant.server.presentation.tensorboard import has_tensorboard, write_events
 from fedgant.server.storage.folders import RunFolder
@@ -22,6 +23,8 @@ def present_folder(path: Path) -> None:
         if folder.holds_run:
             advice = "Finish the run first. Until then, `fedgant compare` plots its rounds so far"
         raise InputError(f"There is no report.json in {folder.path}. {advice}.")
+    if folder.holds_run and folder.key_fingerprint.exists():
+        sign_report(folder, folder.store.load())
     gallery = gallery_of(folder)
     present_again(folder, gallery)
     written = [file.name for file in folder.presentation if file.exists()]

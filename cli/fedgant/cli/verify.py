@@ -8,6 +8,7 @@ import torch
 from fedgant.cli.hosting.jobs import coordinator_threads
 from fedgant.cli.output.terminal import say
 from fedgant.cli.score import compare_with_first
+from fedgant.cli.signatures import Document, Signatures, other_reports
 from fedgant.common.config.user_code import is_factory
 from fedgant.common.documents.receipt import Receipt
 from fedgant.common.errors import InputError
@@ -18,19 +19,33 @@ from fedgant.server.audit.presentation import check_presentation
 from fedgant.server.audit.rerun import Rerun, rerun
 from fedgant.server.audit.trust import images_on_trust, taken_on_trust
 from fedgant.server.audit.verify import Verified, require_none, verify_arithmetic
+from fedgant.server.presentation.files import signer_of
 from fedgant.server.presentation.free_riders import describe_check
 from fedgant.server.report.build import scored_event
 from fedgant.server.startup.initial_model import rebuild_model
 from fedgant.server.storage.folders import ResultsFolder, RunFolder
 
 
-def verify_folder(path: Path, receipt_paths: Sequence[Path], model: str | None) -> None:
+def verify_folder(
+    path: Path,
+    receipt_paths: Sequence[Path],
+    model: str | None,
+    reports: Sequence[Path] = (),
+    key: str | None = None,
+) -> None:
     kept = [receipts.read_receipt(receipt) for receipt in receipt_paths]
+    documents = [Document.of_result(result := ResultsFolder(path)), *other_reports(reports)]
+    signatures = Signatures([*documents, *map(Document.of_receipt, receipt_paths, kept)], key)
+    signatures.raise_if_cheated()
     verified = _check_evidence(path)
     for receipt in kept:
         _check_receipt(verified.in_full, receipt, kept)
     found = _check_logits(verified, model)
+    signatures.require_sound()
     unchecked = [*_unconfirmed_generator(verified, found), *_check_presentation(verified)]
+    signatures.describe()
+    if signatures.leave_unsigned(result.report):
+        unchecked.append(result.signature)
     _name_trusted(taken_on_trust(verified.in_full, found, kept))
     for other in RunFolder(path).rescorings():
         say()
@@ -132,6 +147,11 @@ def _check_presentation(verified: Verified) -> list[Path]:
     """Checks the page and the workbook, and returns those that exist but could not be checked."""
     path, verdicts = verified.folder.path, check_presentation(verified)
     remedy = f"This makes it anew: fedgant report {path}"
+    if "unsigned" in verdicts.values():
+        advice = "In the run's folder, `fedgant report` writes it again"
+        require_none(
+            path, [f"report.sig is missing, and the page says that it is signed. {advice}"]
+        )
     changed = (file.name for file, verdict in verdicts.items() if verdict == "changed")
     require_none(
         path, (f"{n} has changed: it is not what the report gives. {remedy}" for n in changed)
@@ -177,6 +197,8 @@ def _check_receipt(verified: Verified, receipt: Receipt, given: Sequence[Receipt
 def export_folder(path: Path, target: Path) -> None:
     export.check_target(target)
     _check_logits(verified := _check_evidence(path), None)
+    signatures = Signatures([Document.of_result(verified.folder)], None)
+    signatures.require_sound()
     gallery = export.exported_gallery(verified)
     export.export(verified, gallery, target)
     if gallery:
@@ -186,5 +208,9 @@ def export_folder(path: Path, target: Path) -> None:
         say("The export holds no secret, no image, shared or generated, and no client's model.")
     if verified.record.stated:
         say("Nor does it hold a client's class counts, or the tests that would show them.")
+    if key := signer_of(verified.folder):
+        say(f"Its report is signed with the key {key}")
+    else:
+        say("Its report is UNSIGNED, so it proves nothing to a third party.", "yellow")
     say(f"The page to read and sign is {ResultsFolder(target).page}")
     say(f"Exported to {target}. Anyone can check it with: fedgant verify {target}", "bold")

@@ -26,7 +26,7 @@ from fedgant.common.files import rename_durably
 from fedgant.common.models.classifier import Classifier
 from fedgant.common.plan import ImageSpec
 from fedgant.common.tensors.state_dicts import load_weights
-from fedgant.server.access.signing import refuse_second_report, sign_report
+from fedgant.server.access.signing import refuse_second_report, run_fingerprint, sign_report
 from fedgant.server.evaluation.final import final_evaluation
 from fedgant.server.logic.events import RunScored, RunStarted
 from fedgant.server.logic.retraining import is_unfinished
@@ -72,6 +72,8 @@ class Scorer:
     def make_result(
         self, target: ResultsFolder, scoring: ScoringSettings, official: bool
     ) -> RunScored:
+        # Only the first result is signed, and only once the store has it.
+        key = run_fingerprint(self.run) if target.path == self.run.path else None
         with _explaining_failure(self.run):
             charter, history = self.run.store.read()
             state = replay(charter, history)
@@ -100,7 +102,7 @@ class Scorer:
                 record, evaluation, reports = members_record(record, scores), None, {}
                 scores = record.score(None, reports)
             report, report_sha256 = _write(target, record, scores, evaluation, reports)
-        present_or_warn(target, report, report_sha256, state)
+        present_or_warn(target, report, report_sha256, state, key)
         return scored_event(report, scoring.enabled)
 
     def _figures(self, state: State) -> ModelEvaluation | None:

@@ -131,7 +131,10 @@ def test_secrets_are_for_their_owner_alone_and_are_written_nowhere_else():
     assert token not in output + repr(destination)
     files = [path for path in Path().rglob("*") if path.is_file()]
     assert [path for path in files if token.encode() in path.read_bytes()] == [file]
-    assert [path.name for path in files if b"PRIVATE KEY" in path.read_bytes()] == ["server.pem"]
+    assert {path.name for path in files if b"PRIVATE KEY" in path.read_bytes()} == {
+        "server.pem",
+        "signing-key.pem",
+    }
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -208,6 +208,20 @@ def join(
             help="Keeps the summary, receipt and results. Default: under fedgant-client/.",
         ),
     ] = None,
+    states: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Where state folders are made and found, without --state."
+        ),
+    ] = None,
+    coordinator_key: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FINGERPRINT",
+            help="Refuse a coordinator that signs with another key. Default: the invite's, or "
+            "else the first one seen.",
+        ),
+    ] = None,
     wait: Annotated[
         str, typer.Option(metavar="DURATION", help="How long to wait for the coordinator to start.")
     ] = "2m",
@@ -243,6 +257,8 @@ def join(
             epochs=epochs,
             device=device,
             state=state,
+            states=states,
+            coordinator_key=coordinator_key,
             wait=seconds,
         )
         from fedgant.cli.report import present_to_client

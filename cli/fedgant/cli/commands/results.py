@@ -55,18 +55,40 @@ def score(
 
 
 def verify(
-    folder: Results,
+    folder: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[DIR]", help="A run folder, or an export. Without one, only signatures."
+        ),
+    ] = None,
     receipt: Annotated[
         list[Path] | None,
         typer.Option(metavar="FILE", help="A client's receipt.json to check. May be repeated."),
     ] = None,
+    report: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="DIR", help="A folder with a signed report to compare with. May be repeated."
+        ),
+    ] = None,
+    key: Annotated[
+        str | None,
+        typer.Option(metavar="FINGERPRINT", help="The coordinator's key, which must have signed."),
+    ] = None,
     model: Model = None,
 ) -> None:
-    """Recompute a report from its evidence, and name anything that has changed."""
+    """Recompute a report from its evidence, check the signatures, and name what is wrong."""
     with as_command():
+        from fedgant.common.names import check_fingerprint
+
+        check_fingerprint(key, "--key")
+        from fedgant.cli.signatures import verify_signatures
         from fedgant.cli.verify import verify_folder
 
-        verify_folder(folder, receipt or [], model)
+        if folder:
+            verify_folder(folder, receipt or [], model, report or [], key)
+        else:
+            verify_signatures(receipt or [], report or [], key)
 
 
 def export(

@@ -165,7 +165,7 @@ def read_report_signature(file: Path) -> Signed | None:
     """The statement in a report.sig, if there is such a file."""
     try:
         with file.open(encoding="ascii", errors="replace") as content:
-            signed = Signed.read(content.read(_MAX_LINE_BYTES).strip())
+            signed = Signed.read(content.read(_MAX_LINE_BYTES).removesuffix("\n"))
     except FileNotFoundError:
         return None
     if signed.subject != REPORT:

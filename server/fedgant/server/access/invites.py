@@ -13,6 +13,7 @@ from fedgant.common.text import listed
 from fedgant.common.wire.invite import Invite, Role, read_invite
 from fedgant.common.wire.network import Address
 from fedgant.server.access import certificates
+from fedgant.server.access.signing import run_fingerprint
 from fedgant.server.storage.folders import RunFolder
 from fedgant.server.storage.invite_list import Invitee, hash_token
 
@@ -61,7 +62,7 @@ def invite(
         if not tls_ca:
             authority = certificates.run_key_pair(folder.server_key).chain
         server_name = None if tls_ca else certificates.SERVER_NAME
-        content, invitee = _issue(name, role, address, server_name, authority)
+        content, invitee = _issue(folder, name, role, address, server_name, authority)
         # The file comes first, so that no name is taken by an invite that nobody holds.
         write_atomically(output, f"{content.model_dump_json(indent=2)}\n".encode(), secret=True)
         if role == "client":
@@ -86,14 +87,21 @@ def _replace_withdrawn(invitees: list[Invitee], name: str, folder: RunFolder) ->
 def invite_workers(folder: RunFolder, names: Sequence[str], address: Address) -> dict[str, Invite]:
     """Issues invites for the clients of `fedgant run` on other machines, replacing earlier ones."""
     authority = certificates.run_key_pair(folder.server_key).chain
-    issued = [_issue(n, "client", address, certificates.SERVER_NAME, authority) for n in names]
+    issued = [
+        _issue(folder, n, "client", address, certificates.SERVER_NAME, authority) for n in names
+    ]
     with folder.worker_invite_list.editing() as invitees:
         invitees[:] = [invitee for _, invitee in issued]
     return {content.name: content for content, _ in issued}
 
 
 def _issue(
-    name: str, role: Role, address: Address, server_name: str | None, authority: bytes | None
+    folder: RunFolder,
+    name: str,
+    role: Role,
+    address: Address,
+    server_name: str | None,
+    authority: bytes | None,
 ) -> tuple[Invite, Invitee]:
     content = Invite(
         fedgant_invite=1,
@@ -103,6 +111,7 @@ def _issue(
         token=secrets.token_urlsafe(32),
         server_name=server_name,
         authority=authority.decode() if authority else None,
+        key=run_fingerprint(folder),
     )
     return content, Invitee(
         name=name,

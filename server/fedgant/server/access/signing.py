@@ -50,7 +50,8 @@ def run_key(folder: RunFolder) -> Ed25519PrivateKey:
             if not (folder.signing_key.exists() or folder.key_fingerprint.exists()):
                 write(_new_key())
             line = f"{fingerprint_of(_read_key(folder).public_key())}\n"
-            write_atomically(folder.key_fingerprint, line.encode())
+            owner = folder.signing_key.stat().st_uid
+            write_atomically(folder.key_fingerprint, line.encode(), owner=owner)
     key = _read_key(folder)
     if folder.key_fingerprint.read_bytes().strip() != fingerprint_of(key.public_key()).encode():
         raise _unusable(folder, f"does not have the fingerprint in {folder.key_fingerprint}")

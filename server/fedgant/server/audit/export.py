@@ -31,8 +31,9 @@ def export(verified: Verified, gallery: Gallery | None, target: Path) -> None:
     source, target = verified.folder, target.resolve()
     # An existing target may be a mount point, which cannot be replaced or written beside.
     draft = (target if target.exists() else target.parent) / f"export-{uuid.uuid4().hex}.partial"
+    signature = [source.signature] if source.signature.exists() else []
     try:
-        for file in {*source.results, *public_files(source, verified.record)}:
+        for file in {*source.results, *public_files(source, verified.record), *signature}:
             copy = draft / source.name_of(file)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)

@@ -11,15 +11,19 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from fedgant.common.files import file_sha256
+from fedgant.common.names import FINGERPRINT
 from fedgant.server.audit.figures import Figures, page_figures, workbook_figures
 from fedgant.server.audit.verify import Verified
 from fedgant.server.presentation.advice import ByReader
-from fedgant.server.presentation.files import EDITION_PATTERN, edition, workbook_edition
+from fedgant.server.presentation.files import EDITION_PATTERN, edition, signer_of, workbook_edition
 from fedgant.server.presentation.page.gallery import gallery_in, is_made_from
 from fedgant.server.presentation.page.render import render_page
 from fedgant.server.presentation.workbook.render import render_workbook
 
-Soundness = Literal["sound", "sound but for its images", "absent", "of another edition", "changed"]
+Soundness = Literal[
+    "sound", "sound but for its images", "absent", "of another edition", "changed", "unsigned"
+]
+"""The last is a page that names a signing key, beside a report that has no signature."""
 Content = TypeVar("Content")
 
 _MOST_BYTES = 256 << 20
@@ -43,7 +47,11 @@ def _check_page(verified: Verified) -> Soundness:
     stated, gallery = _edition_in(page), gallery_in(page, verified.record.state)
     if not stated or (gallery and max(gallery.strips) >= len(report.images.classes)):
         return "changed"
-    drawn = render_page(report, digest, gallery, stated)
+    # A result of an earlier release may have been signed after its page was drawn.
+    named = {*re.findall(rf'"hash">({FINGERPRINT})<', page)}
+    if named - {key := signer_of(folder)}:
+        return "changed" if key else "unsigned"
+    drawn = render_page(report, digest, gallery, stated, key=key if named else None)
     if page != drawn and stated != edition() and report.date is None:
         drawn = render_page(report, digest, gallery, stated, labels_may_clash=True)
     if page != drawn:

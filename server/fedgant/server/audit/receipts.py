@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fedgant.common.documents.receipt import AUDITION_TEST, FINAL_TEST, Receipt
-from fedgant.common.documents.strict_json import RepeatedKeyError, parse_json
+from fedgant.common.documents.receipt_file import load_receipt
+from fedgant.common.documents.strict_json import RepeatedKeyError
 from fedgant.common.errors import InputError
 from fedgant.common.files import file_sha256, sha256
 from fedgant.server.audit.differences import differences
@@ -13,15 +14,12 @@ from fedgant.server.logic.events import AUDITION
 from fedgant.server.logic.state import State
 from fedgant.server.scoring.bundle_reports import tested_bundles
 
-_MAX_BYTES = 1 << 25
-
 
 def read_receipt(path: Path) -> Receipt:
     """Reads a receipt from its file, or from a client's state folder."""
     file = path / "receipt.json" if path.is_dir() else path
     try:
-        with file.open("rb") as content:
-            receipt = Receipt.model_validate(parse_json(content.read(_MAX_BYTES)))
+        receipt = load_receipt(file)
         if sha256(receipt.terms.encode()) == receipt.terms_sha256:
             return receipt
         cause = "its terms have changed, since they do not have their hash"

@@ -151,6 +151,8 @@ def _read_report(folder: ResultsFolder) -> dict[str, Any]:
         raise InputError(
             f"{folder.path} is a client's folder, which lacks the evidence. Get an export from the "
             f"coordinator, and run: fedgant verify EXPORT --receipt {folder.path / 'receipt.json'}"
+            f"\nThis checks only its signatures: fedgant verify --receipt {folder.path} --report "
+            f"{folder.path}"
         )
     if not folder.report.is_file():
         if folder.record.exists():

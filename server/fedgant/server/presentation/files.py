@@ -3,7 +3,7 @@
 import hashlib
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import xlsxwriter
@@ -11,6 +11,7 @@ import xlsxwriter
 from fedgant.common import logs, metrics, text
 from fedgant.common.documents import evaluation, report, status
 from fedgant.common.documents.report import Report, read_report
+from fedgant.common.documents.statement import BadSignatureError, read_report_signature
 from fedgant.common.documents.status import added_curves
 from fedgant.common.errors import FedgantError, explained
 from fedgant.common.files import file_sha256, write_atomically
@@ -29,10 +30,14 @@ EDITION_PATTERN = "fedgant edition [0-9a-f]{16}"
 
 
 def present(
-    folder: ResultsFolder, report: Report, report_sha256: str, gallery: Gallery | None
+    folder: ResultsFolder,
+    report: Report,
+    report_sha256: str,
+    gallery: Gallery | None,
+    key: str | None,
 ) -> None:
     with _drawing(folder):
-        _write_page(folder, report, report_sha256, gallery)
+        _write_page(folder, report, report_sha256, gallery, key)
         write_atomically(
             folder.workbook, render_workbook(report, report_sha256, workbook_edition())
         )
@@ -41,7 +46,18 @@ def present(
 
 def present_again(folder: ResultsFolder, gallery: Gallery | None) -> None:
     """Draws the page, workbook and curves from the folder's report.json, which may be anybody's."""
-    present(folder, read_report(folder.report), file_sha256(folder.report), gallery)
+    present(
+        folder, read_report(folder.report), file_sha256(folder.report), gallery, signer_of(folder)
+    )
+
+
+def signer_of(folder: ResultsFolder) -> str | None:
+    """The fingerprint of the key that has signed this very report, if any has."""
+    with suppress(BadSignatureError):
+        signed = read_report_signature(folder.signature)
+        if signed and signed.sha256 == file_sha256(folder.report):
+            return signed.key
+    return None
 
 
 def _write_curves(folder: ResultsFolder, report: Report) -> None:
@@ -68,11 +84,11 @@ def gallery_of(folder: ResultsFolder) -> Gallery | None:
 
 
 def present_or_warn(
-    folder: ResultsFolder, report: Report, report_sha256: str, state: State
+    folder: ResultsFolder, report: Report, report_sha256: str, state: State, key: str | None
 ) -> None:
     """Draws a result that is already written. If drawing fails, it only logs a warning."""
     with _warning_of_failure():
-        present(folder, report, report_sha256, _gallery(folder, state))
+        present(folder, report, report_sha256, _gallery(folder, state), key)
 
 
 def write_page_or_warn(path: Path) -> Path | None:
@@ -82,7 +98,9 @@ def write_page_or_warn(path: Path) -> Path | None:
     """
     folder = ResultsFolder(path)
     with _warning_of_failure(), _drawing(folder):
-        _write_page(folder, read_report(folder.report), file_sha256(folder.report), None)
+        _write_page(
+            folder, read_report(folder.report), file_sha256(folder.report), None, signer_of(folder)
+        )
         return folder.page
     return None
 
@@ -103,9 +121,13 @@ def _gallery(folder: ResultsFolder, state: State) -> Gallery | None:
 
 
 def _write_page(
-    folder: ResultsFolder, report: Report, report_sha256: str, gallery: Gallery | None
+    folder: ResultsFolder,
+    report: Report,
+    report_sha256: str,
+    gallery: Gallery | None,
+    key: str | None,
 ) -> None:
-    page = render_page(report, report_sha256, gallery, edition()).encode()
+    page = render_page(report, report_sha256, gallery, edition(), key=key).encode()
     write_atomically(folder.page, page, secret=bool(gallery and gallery.is_confidential))
 
 

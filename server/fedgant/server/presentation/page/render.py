@@ -41,9 +41,11 @@ def render_page(
     gallery: Gallery | None,
     made_by: str,
     labels_may_clash: bool = False,
+    key: str | None = None,
 ) -> str:
     """A report without a date keeps the very page that earlier releases drew, and so verifies in
     full. Only `labels_may_clash` is needed for that, since they could give two names one label.
+    `key` is the fingerprint of the one that signs the report.
     """
     ranking, is_earlier = Ranking.of(report.clients), report.date is None
     explained = ranking.ranked[: _MOST_EXPLAINED_EARLIER if is_earlier else _MOST_EXPLAINED]
@@ -73,6 +75,7 @@ def render_page(
         report=report,
         report_sha256=report_sha256,
         edition=made_by,
+        signing_key=key,
         style=style,
         style_sha256=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
         settings=settings,
