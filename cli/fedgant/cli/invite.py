@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from fedgant.cli.amend import say_what_it_costs, shut_out, warn_of_lost_quorum
 from fedgant.cli.output.suggestions import as_argument, join_choices, join_line, serve_line
 from fedgant.cli.output.terminal import say
 from fedgant.common.config.loader import load_settings
@@ -123,7 +124,8 @@ def _warn_about_seats(
     if name not in state.clients and len(invited | state.clients.keys()) > seats:
         say(
             f"The run has {counted(seats, 'seat')} (federation.clients), and more clients than "
-            "that have joined or been invited. Whoever comes last is refused.",
+            "that have joined or been invited. Whoever comes last is refused, unless "
+            "`fedgant amend` adds a seat.",
             "yellow",
         )
     if uninvited := _uninvited_clients(folder, state, note):
@@ -203,15 +205,20 @@ def renew_invite(path: Path, name: str, expires: datetime | None) -> None:
 
 def revoke_invite(path: Path, name: str) -> None:
     folder = folder_to_manage(path)
+    invited = {invitee.name for invitee in folder.invite_list.invitees()}
+    state = folder.store.load() if folder.holds_run else None
+    if state and name not in invited and (name in state.clients or not invited):
+        shut_out(folder, name)
+        return
     invites.revoke(folder, name)
     say(f"The invite of {name} no longer works, not even for a call in flight.")
     attendance = folder.invite_list.attendance(connected=None)
     if name not in attendance.withdrawn:
         return
-    state = folder.store.load() if folder.holds_run else None
     if state and name in state.clients:
-        say("Its accepted diffs stay. A new invite under the same name gives it its seat back.")
+        say_what_it_costs(state, name)
+        say("A new invite under the same name gives it its seat back.")
     if not (state and state.rounds):
         say("Round 1 will not wait for it. To keep its seat, make the next invite at once.")
-    if state and attendance.seats_left(state) < (quorum := attendance.quorum(state)):
-        say(f"A round needs {quorum}, and cannot get them now. Invite again, or stop.", "yellow")
+    if state:
+        warn_of_lost_quorum(folder, state, attendance.under(state))

@@ -74,6 +74,8 @@ def _check_evidence(path: Path) -> Verified:
         f"The figures of {counted(len(report.clients), 'client')} and "
         f"{counted(len(report.rounds), 'round')} follow from the evidence."
     )
+    for amendment in report.amendments:
+        say(f"{amendment.at}  {amendment.describe()}")
     if verified.whole:
         say(f"So does {verified.whole.folder.report}, which has the class counts that it hides.")
     elif verified.record.stated:
@@ -188,8 +190,12 @@ def _check_receipt(verified: Verified, receipt: Receipt, given: Sequence[Receipt
     retrained = ""
     if state.retraining and not receipts.retraining_without_receipt(state, receipt.name, [receipt]):
         retrained = " its solo models, its reports on the retrained ones,"
+    amendments = ""
+    if state.amendments:
+        made = counted(len(state.amendments), "amendment")
+        amendments = f" {len(receipt.amendments or ())} of the {made},"
     say(
-        f"The receipt of {receipt.name} agrees. It covers the terms, {covered} "
+        f"The receipt of {receipt.name} agrees. It covers the terms,{amendments} {covered} "
         f"of its {counted(len(on_record), 'diff')} on record,{retrained} and {report}."
     )
 

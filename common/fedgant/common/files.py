@@ -14,6 +14,10 @@ Content = bytes | Iterable[bytes | memoryview]
 """A file's content, whole or in pieces."""
 
 
+class InUseError(InputError):
+    """Another process holds a folder's lock."""
+
+
 def pieces_of(content: Content) -> Iterable[bytes | memoryview]:
     return [content] if isinstance(content, bytes) else content
 
@@ -107,18 +111,20 @@ def rename_durably(source: Path, target: Path) -> None:
 
 
 @contextmanager
-def exclusive(lock_path: Path, folder: Path, user: str, flag: str) -> Iterator[None]:
+def exclusive(
+    lock_path: Path, folder: Path, user: str, flag: str, patience: float = 1
+) -> Iterator[None]:
     """Locks `folder` against any other `user`. `flag` names the folder in the error message."""
     # Every command imports this module, and few of them lock anything.
     import filelock
 
-    # The timeout outlasts another process that only looks at the lock.
-    lock = filelock.FileLock(lock_path, timeout=1, thread_local=False)
+    # The default patience outlasts another process that only looks at the lock.
+    lock = filelock.FileLock(lock_path, timeout=patience, thread_local=False)
     try:
         lock_path.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except filelock.Timeout:
-        raise InputError(
+        raise InUseError(
             f"Another {user} is using {folder}. Stop it, or choose another {flag}."
         ) from None
     except OSError as error:

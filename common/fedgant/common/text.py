@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from decimal import Decimal
 
 
@@ -65,6 +66,12 @@ def parse_duration(text: object) -> float:
     if not match or float(match[1]) == 0:
         raise ValueError(f"{text!r} is not a duration; give seconds above 0, or 90s, 10m or 1h")
     return float(match[1]) * _SECONDS[match[2]]
+
+
+def utc(moment: float) -> str:
+    """A Unix time as in 2027-01-04T10:15:00Z."""
+    latest = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
+    return datetime.fromtimestamp(min(moment, latest), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def format_duration(seconds: float) -> str:

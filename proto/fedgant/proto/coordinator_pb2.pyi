@@ -129,6 +129,7 @@ class GetPlanResponse(google.protobuf.message.Message):
     METRIC_FIELD_NUMBER: builtins.int
     TAKES_FEWER_SAMPLES_FIELD_NUMBER: builtins.int
     STATEMENT_FIELD_NUMBER: builtins.int
+    ROUNDS_FIELD_NUMBER: builtins.int
     plan_json: builtins.str
     """The run id, class list, image shape and training settings, as JSON."""
     terms_json: builtins.str
@@ -141,6 +142,8 @@ class GetPlanResponse(google.protobuf.message.Message):
     """A sample batch may have fewer images than the plan asks for. Earlier releases reject that."""
     statement: builtins.str
     """The signed statement on the terms, which shows the run's key. Earlier releases sign nothing."""
+    rounds: builtins.int
+    """The number of rounds, as amended. The plan and the terms keep the first."""
     def __init__(
         self,
         *,
@@ -150,8 +153,9 @@ class GetPlanResponse(google.protobuf.message.Message):
         metric: builtins.str = ...,
         takes_fewer_samples: builtins.bool = ...,
         statement: builtins.str = ...,
+        rounds: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["auditions_closed", b"auditions_closed", "metric", b"metric", "plan_json", b"plan_json", "statement", b"statement", "takes_fewer_samples", b"takes_fewer_samples", "terms_json", b"terms_json"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["auditions_closed", b"auditions_closed", "metric", b"metric", "plan_json", b"plan_json", "rounds", b"rounds", "statement", b"statement", "takes_fewer_samples", b"takes_fewer_samples", "terms_json", b"terms_json"]) -> None: ...
 
 global___GetPlanResponse = GetPlanResponse
 
@@ -223,6 +227,7 @@ class JoinRequest(google.protobuf.message.Message):
     EVALUATES_FIELD_NUMBER: builtins.int
     EVIDENCE_FIELD_NUMBER: builtins.int
     MAX_SAMPLES_FIELD_NUMBER: builtins.int
+    MAX_ROUNDS_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     ticket: builtins.str
     """A random string that the client makes up. It identifies this process in later calls."""
@@ -240,6 +245,10 @@ class JoinRequest(google.protobuf.message.Message):
     """
     max_samples: builtins.int
     """With `samples`, from 1: it takes the place of the plan's samples_per_client, if it is lower."""
+    max_rounds: builtins.int
+    """The most rounds that it does, should the operator raise their number. 0, as from an earlier
+    release, is the plan's. A client that allows fewer than the run has is refused.
+    """
     @property
     def own_data(self) -> global___JoinRequest.OwnData:
         """Absent to lease a shard of the run's data set."""
@@ -255,9 +264,10 @@ class JoinRequest(google.protobuf.message.Message):
         evaluates: builtins.bool = ...,
         evidence: builtins.str = ...,
         max_samples: builtins.int = ...,
+        max_rounds: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["own_data", b"own_data"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["evaluates", b"evaluates", "evidence", b"evidence", "max_samples", b"max_samples", "name", b"name", "only_if_seated", b"only_if_seated", "own_data", b"own_data", "run_id", b"run_id", "ticket", b"ticket"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["evaluates", b"evaluates", "evidence", b"evidence", "max_rounds", b"max_rounds", "max_samples", b"max_samples", "name", b"name", "only_if_seated", b"only_if_seated", "own_data", b"own_data", "run_id", b"run_id", "ticket", b"ticket"]) -> None: ...
 
 global___JoinRequest = JoinRequest
 
@@ -536,10 +546,13 @@ class NextTaskRequest(google.protobuf.message.Message):
     TICKET_FIELD_NUMBER: builtins.int
     KNOWN_FIELD_NUMBER: builtins.int
     CAN_RESEND_FIELD_NUMBER: builtins.int
+    AMENDMENTS_KNOWN_FIELD_NUMBER: builtins.int
     ACTIVITY_FIELD_NUMBER: builtins.int
     ticket: builtins.str
     can_resend: builtins.bool
     """The client answers `wanted`. Without this, the coordinator does not wait for it to."""
+    amendments_known: builtins.int
+    """How many amendments the client has. If given, the call also answers once there are more."""
     @property
     def known(self) -> global___Task:
         """The last answer, if there was one."""
@@ -554,10 +567,12 @@ class NextTaskRequest(google.protobuf.message.Message):
         ticket: builtins.str = ...,
         known: global___Task | None = ...,
         can_resend: builtins.bool = ...,
+        amendments_known: builtins.int | None = ...,
         activity: global___Activity | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["activity", b"activity", "known", b"known"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["activity", b"activity", "can_resend", b"can_resend", "known", b"known", "ticket", b"ticket"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_amendments_known", b"_amendments_known", "activity", b"activity", "amendments_known", b"amendments_known", "known", b"known"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_amendments_known", b"_amendments_known", "activity", b"activity", "amendments_known", b"amendments_known", "can_resend", b"can_resend", "known", b"known", "ticket", b"ticket"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_amendments_known", b"_amendments_known"]) -> typing.Literal["amendments_known"] | None: ...
 
 global___NextTaskRequest = NextTaskRequest
 
@@ -601,6 +616,7 @@ class NextTaskResponse(google.protobuf.message.Message):
     TASK_FIELD_NUMBER: builtins.int
     WANTED_FIELD_NUMBER: builtins.int
     UNSCORED_FIELD_NUMBER: builtins.int
+    AMENDMENTS_FIELD_NUMBER: builtins.int
     wanted: builtins.str
     """The SHA-256 of a file that this client once sent or pulled. Answer with ResendFile."""
     unscored: builtins.bool
@@ -609,15 +625,20 @@ class NextTaskResponse(google.protobuf.message.Message):
     """
     @property
     def task(self) -> global___Task: ...
+    @property
+    def amendments(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Amendment]:
+        """All of the run's, if there are more than `amendments_known`."""
+
     def __init__(
         self,
         *,
         task: global___Task | None = ...,
         wanted: builtins.str = ...,
         unscored: builtins.bool = ...,
+        amendments: collections.abc.Iterable[global___Amendment] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["task", b"task"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["task", b"task", "unscored", b"unscored", "wanted", b"wanted"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["amendments", b"amendments", "task", b"task", "unscored", b"unscored", "wanted", b"wanted"]) -> None: ...
 
 global___NextTaskResponse = NextTaskResponse
 
@@ -1621,6 +1642,7 @@ class RunStatus(google.protobuf.message.Message):
     WARNINGS_FIELD_NUMBER: builtins.int
     CURRENCY_FIELD_NUMBER: builtins.int
     METHOD_FIELD_NUMBER: builtins.int
+    AMENDMENTS_FIELD_NUMBER: builtins.int
     AWAITED_FIELD_NUMBER: builtins.int
     AWAITED_TO_FIELD_NUMBER: builtins.int
     SECONDS_LEFT_FIELD_NUMBER: builtins.int
@@ -1642,7 +1664,7 @@ class RunStatus(google.protobuf.message.Message):
     """Why the run failed."""
     total_clients: builtins.int
     total_rounds: builtins.int
-    """Fewer than federation.rounds, once the run has been told to stop."""
+    """As amended. Fewer than federation.rounds, once the run has been told to stop."""
     deadline: builtins.str
     """When the wait in `waiting_for` ends at the latest, in UTC, as in 2027-01-04T10:15:00Z."""
     metric: builtins.str
@@ -1697,6 +1719,10 @@ class RunStatus(google.protobuf.message.Message):
         """Once the run is done: what is wrong with its model, in words. Show these first."""
 
     @property
+    def amendments(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Amendment]:
+        """What the operator has changed since the run began, oldest first."""
+
+    @property
     def awaited(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The clients that `waiting_for` is about, and what they are to do, as in `report in round 3`."""
 
@@ -1729,6 +1755,7 @@ class RunStatus(google.protobuf.message.Message):
         warnings: collections.abc.Iterable[builtins.str] | None = ...,
         currency: builtins.str | None = ...,
         method: builtins.str = ...,
+        amendments: collections.abc.Iterable[global___Amendment] | None = ...,
         awaited: collections.abc.Iterable[builtins.str] | None = ...,
         awaited_to: builtins.str = ...,
         seconds_left: builtins.float | None = ...,
@@ -1743,7 +1770,7 @@ class RunStatus(google.protobuf.message.Message):
         losses_hidden_by: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_currency", b"_currency", "_deadline", b"_deadline", "_error", b"_error", "_kept_round", b"_kept_round", "_progress", b"_progress", "_seconds_left", b"_seconds_left", "currency", b"currency", "deadline", b"deadline", "error", b"error", "kept_round", b"kept_round", "progress", b"progress", "seconds_left", b"seconds_left"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_currency", b"_currency", "_deadline", b"_deadline", "_error", b"_error", "_kept_round", b"_kept_round", "_progress", b"_progress", "_seconds_left", b"_seconds_left", "alerts", b"alerts", "awaited", b"awaited", "awaited_to", b"awaited_to", "brief", b"brief", "clients", b"clients", "contributions", b"contributions", "currency", b"currency", "deadline", b"deadline", "error", b"error", "ignored", b"ignored", "kept_round", b"kept_round", "losses_hidden_by", b"losses_hidden_by", "may_end_sooner", b"may_end_sooner", "method", b"method", "metric", b"metric", "notes", b"notes", "phase", b"phase", "progress", b"progress", "round_sites", b"round_sites", "rounds", b"rounds", "run_id", b"run_id", "seconds_left", b"seconds_left", "seconds_left_omits", b"seconds_left_omits", "total_clients", b"total_clients", "total_rounds", b"total_rounds", "unattended", b"unattended", "view", b"view", "viewer", b"viewer", "waiting_for", b"waiting_for", "warnings", b"warnings"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_currency", b"_currency", "_deadline", b"_deadline", "_error", b"_error", "_kept_round", b"_kept_round", "_progress", b"_progress", "_seconds_left", b"_seconds_left", "alerts", b"alerts", "amendments", b"amendments", "awaited", b"awaited", "awaited_to", b"awaited_to", "brief", b"brief", "clients", b"clients", "contributions", b"contributions", "currency", b"currency", "deadline", b"deadline", "error", b"error", "ignored", b"ignored", "kept_round", b"kept_round", "losses_hidden_by", b"losses_hidden_by", "may_end_sooner", b"may_end_sooner", "method", b"method", "metric", b"metric", "notes", b"notes", "phase", b"phase", "progress", b"progress", "round_sites", b"round_sites", "rounds", b"rounds", "run_id", b"run_id", "seconds_left", b"seconds_left", "seconds_left_omits", b"seconds_left_omits", "total_clients", b"total_clients", "total_rounds", b"total_rounds", "unattended", b"unattended", "view", b"view", "viewer", b"viewer", "waiting_for", b"waiting_for", "warnings", b"warnings"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_currency", b"_currency"]) -> typing.Literal["currency"] | None: ...
     @typing.overload
@@ -1784,6 +1811,73 @@ class Alert(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["clients", b"clients", "kind", b"kind", "text", b"text"]) -> None: ...
 
 global___Alert = Alert
+
+@typing.final
+class Amendment(google.protobuf.message.Message):
+    """It has `changes`, or else the name of a client in `revoked` or `readmitted`."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class Change(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        BEFORE_FIELD_NUMBER: builtins.int
+        AFTER_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        """A setting's, such as federation.quorum."""
+        before: builtins.float
+        """A timeout is in seconds. A quorum that is absent is a majority."""
+        after: builtins.float
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            before: builtins.float | None = ...,
+            after: builtins.float | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["_after", b"_after", "_before", b"_before", "after", b"after", "before", b"before"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["_after", b"_after", "_before", b"_before", "after", b"after", "before", b"before", "key", b"key"]) -> None: ...
+        @typing.overload
+        def WhichOneof(self, oneof_group: typing.Literal["_after", b"_after"]) -> typing.Literal["after"] | None: ...
+        @typing.overload
+        def WhichOneof(self, oneof_group: typing.Literal["_before", b"_before"]) -> typing.Literal["before"] | None: ...
+
+    AT_FIELD_NUMBER: builtins.int
+    PHASE_FIELD_NUMBER: builtins.int
+    ROUND_FIELD_NUMBER: builtins.int
+    CHANGES_FIELD_NUMBER: builtins.int
+    REVOKED_FIELD_NUMBER: builtins.int
+    READMITTED_FIELD_NUMBER: builtins.int
+    at: builtins.str
+    """In UTC, as in 2027-01-04T10:15:00Z."""
+    phase: builtins.str
+    """joining, training or scoring."""
+    round: builtins.int
+    """How many rounds had begun."""
+    revoked: builtins.str
+    readmitted: builtins.str
+    @property
+    def changes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Amendment.Change]: ...
+    def __init__(
+        self,
+        *,
+        at: builtins.str = ...,
+        phase: builtins.str = ...,
+        round: builtins.int = ...,
+        changes: collections.abc.Iterable[global___Amendment.Change] | None = ...,
+        revoked: builtins.str | None = ...,
+        readmitted: builtins.str | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_readmitted", b"_readmitted", "_revoked", b"_revoked", "readmitted", b"readmitted", "revoked", b"revoked"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_readmitted", b"_readmitted", "_revoked", b"_revoked", "at", b"at", "changes", b"changes", "phase", b"phase", "readmitted", b"readmitted", "revoked", b"revoked", "round", b"round"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_readmitted", b"_readmitted"]) -> typing.Literal["readmitted"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_revoked", b"_revoked"]) -> typing.Literal["revoked"] | None: ...
+
+global___Amendment = Amendment
 
 @typing.final
 class IgnoredPush(google.protobuf.message.Message):
@@ -1864,7 +1958,7 @@ class ClientStatus(google.protobuf.message.Message):
     audition: builtins.str
     """pending, done, rejected or missed. Absent in a run without scores."""
     revoked: builtins.bool
-    """Its invite has been revoked."""
+    """The operator has shut it out, or revoked its invite."""
     alone: builtins.float
     """The run's metric on its held-out images: of its audition model, and of the final model."""
     joint: builtins.float

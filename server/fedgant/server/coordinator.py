@@ -22,6 +22,7 @@ from fedgant.server.aggregation.class_weights import balanced_weights
 from fedgant.server.aggregation.divergence import DivergedError
 from fedgant.server.aggregation.masked_sum import UnmaskingError, roster_weights
 from fedgant.server.aggregation.round import RoundCloser
+from fedgant.server.amend_requests import POLL_SECONDS, take_requests
 from fedgant.server.evaluation.pooling import close_evaluation
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.live.log import RunLog
@@ -114,6 +115,16 @@ class Coordinator:
         self.ledger.clock.keep_ticking()
         self._apply_stop_request()
         self.ledger.record(events.RunStarted(at=self.ledger.now()))
+        self._keep_taking_amendments()
+
+    def _keep_taking_amendments(self) -> None:
+        """Apart from the run's steps, since one of those may take minutes."""
+        ledger = self.ledger
+        try:
+            take_requests(ledger.folder, lambda: ledger.state, ledger.record, ledger.now)
+        except (FedgantError, OSError) as error:
+            self.note_fault(error)
+        asyncio.get_running_loop().call_later(POLL_SECONDS, self._keep_taking_amendments)
 
     def timeout(self, seconds: float) -> AbstractAsyncContextManager[None]:
         return self.ledger.clock.timeout(seconds)
@@ -237,6 +248,7 @@ class Coordinator:
         self._looked_at = time.thread_time()
         self._apply_stop_request()
         self.ledger.follow_system_clock()
+        self.ledger.follow_invites()
         attendance = self.ledger.attendance()
         if self.log.note_attendance(attendance):
             self.ledger.notify()

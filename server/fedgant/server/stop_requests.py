@@ -25,15 +25,15 @@ def request_stop(folder: RunFolder, at_once: bool) -> State:
         )
     if not early_stop(state, at_once):
         return state
-    if folder.is_in_use():
-        # Only the coordinator writes to its store. It looks here before every step.
-        write_atomically(folder.stop_request, _AT_ONCE if at_once else b"")
-        state = folder.store.load()
-        return apply(state, stop) if (stop := early_stop(state, at_once)) else state
-    with folder.claimed():
-        if stop := early_stop(folder.store.load(), at_once):
-            folder.store.append(stop)
-    return folder.store.load()
+    with folder.unless_in_use() as is_free:
+        if is_free:
+            if stop := early_stop(folder.store.load(), at_once):
+                folder.store.append(stop)
+            return folder.store.load()
+    # Only the coordinator writes to its store. It looks here before every step.
+    write_atomically(folder.stop_request, _AT_ONCE if at_once else b"")
+    state = folder.store.load()
+    return apply(state, stop) if (stop := early_stop(state, at_once)) else state
 
 
 def apply_stop_request(folder: RunFolder, state: State, record: Callable[[Event], None]) -> None:

@@ -104,13 +104,36 @@ def renew(
 
 def revoke(
     folder: Managed,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Whose invite it is.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A client, or an invited watcher.")],
+    undo: Annotated[
+        bool, typer.Option("--undo", help="Let a client without an invite back in.")
+    ] = False,
 ) -> None:
-    """Withdraw an invite, at once."""
+    """Withdraw an invite, or shut out a client that has none, at once."""
     with as_command():
+        from fedgant.cli.amend import readmit
         from fedgant.cli.invite import revoke_invite
 
-        revoke_invite(folder, name)
+        (readmit if undo else revoke_invite)(folder, name)
+
+
+def amend(
+    folder: Managed,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="One of federation.quorum, federation.round_timeout, audition.timeout, "
+            "federation.clients and federation.rounds. May be repeated.",
+        ),
+    ] = None,
+) -> None:
+    """Change the quorum, deadlines, seats or rounds of a live or stopped run."""
+    with as_command():
+        from fedgant.cli.amend import amend_run
+
+        amend_run(folder, assignments or [])
 
 
 def stop(
@@ -126,4 +149,4 @@ def stop(
         stop_run(folder, now)
 
 
-COMMANDS = (status, invite, renew, revoke, stop)
+COMMANDS = (status, invite, renew, revoke, amend, stop)

@@ -66,6 +66,7 @@ class ProgressDisplay:
             elif client.solo in ("rejected", "missed"):
                 yield f"{client.name} will not be scored: its solo models were {client.solo}"
         yield from views.ignored_lines(status)
+        yield from (f"{made.at}  {made.describe()}" for made in status.amendments)
         for round_ in status.rounds[self._rounds_told :]:
             yield from views.rejection_lines(round_)
             if round_.state == "done":

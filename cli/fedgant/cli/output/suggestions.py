@@ -1,11 +1,17 @@
 """Command lines for a user to copy."""
 
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
 from fedgant.common.config.settings import Settings
 from fedgant.common.config.user_code import is_factory
+from fedgant.common.documents.amendment import AUDITION_TIMEOUT, QUORUM, ROUND_TIMEOUT
 from fedgant.common.wire.network import Address
+from fedgant.server.logic.amendable import Values
+from fedgant.server.logic.attendance import Attendance
+from fedgant.server.logic.state import State
+from fedgant.server.storage.lookup import amend_words
 from fedgant.server.storage.serve_command import ServeCommand
 
 
@@ -34,6 +40,33 @@ def join_choices(settings: Settings | None) -> str:
 def _has_unmasked_audition(settings: Settings) -> bool:
     privacy = settings.privacy
     return privacy.secure_aggregation and settings.scoring.has_auditions and not privacy.epsilon
+
+
+def amend_line(folder: Path, values: Values) -> str:
+    return shlex.join(["fedgant", "amend", as_argument(folder), *amend_words(values)])
+
+
+def ways_on(folder: Path, state: State, attendance: Attendance) -> Iterator[str]:
+    """The commands that would let a failed run go on, when it is resumed."""
+    settings, round_ = state.settings, state.open_round
+    if not state.rounds:
+        key, timeout = AUDITION_TIMEOUT, settings.audition.timeout
+        have, silent = attendance.members(state), []
+    elif state.has_all_rounds or (round_ and round_.stage == "training"):
+        key, timeout = ROUND_TIMEOUT, settings.federation.round_timeout
+        have = len(round_.answered) if round_ else 0
+        silent = [name for name in round_.picked if round_.awaits(name)] if round_ else []
+        silent = [name for name in silent if not attendance.is_revoked(name)]
+    else:
+        return
+    if have and not settings.privacy.secure_aggregation:
+        yield f"To go on with fewer clients, first run: {amend_line(folder, {QUORUM: have})}"
+        if silent:
+            revoke = shlex.join(["fedgant", "revoke", as_argument(folder), "--", silent[0]])
+            revoke = revoke if silent[0].startswith("-") else revoke.replace(" -- ", " ", 1)
+            yield f"To wait no more for a client that is gone, also run: {revoke}"
+    if silent or not round_:
+        yield f"To give the clients more time, first run: {amend_line(folder, {key: 2 * timeout})}"
 
 
 def join_line(target: str, settings: Settings | None, data_root: Path | None = None) -> str:

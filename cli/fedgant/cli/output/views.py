@@ -31,6 +31,9 @@ def print_status(status: RunStatus, report: Report | None = None) -> None:
         say(progress_line(status.progress))
     if status.error:
         say(status.error)
+    # A finished run's notes tell of them.
+    for amendment in status.amendments if status.phase != "done" else ():
+        say(f"{amendment.at}  {amendment.describe()}")
     if status.rounds:
         _print_rounds(status)
     print_ignored(status)

@@ -73,7 +73,7 @@ def _settings_of(
     assignments: Sequence[str],
     defaults: Mapping[str, Any] | None,
 ) -> Settings:
-    overrides = dict(map(_parse_assignment, assignments))
+    overrides = dict(map(parse_assignment, assignments))
     spellings = {}
     if tutorial.is_tutorial(config):
         flat = {key: overrides.pop(key) for key in tutorial.FLAT_KEYS if key in overrides}
@@ -85,9 +85,14 @@ def _settings_of(
     return settings
 
 
-def _check_scoring(settings: Settings, origin: str) -> None:
+def problems_across(settings: Settings) -> list[str]:
+    """Where settings that are each valid do not go together."""
     checks = compression, scaffold, scoring_checks, privacy_checks
-    if found := [problem for check in checks for problem in check.problems_with(settings)]:
+    return [problem for check in checks for problem in check.problems_with(settings)]
+
+
+def _check_scoring(settings: Settings, origin: str) -> None:
+    if found := problems_across(settings):
         raise InputError("\n  ".join([f"{origin} has {counted(len(found), 'problem')}:", *found]))
     for warning in scoring_checks.warnings_about(settings):
         _logger.warning(f"Warning: {warning}")
@@ -95,7 +100,7 @@ def _check_scoring(settings: Settings, origin: str) -> None:
 
 def revise_scoring(settings: Settings, assignments: Sequence[str]) -> Settings:
     """A finished run's settings, with changes to those that act after the rounds."""
-    overrides = dict(map(_parse_assignment, assignments))
+    overrides = dict(map(parse_assignment, assignments))
     revised = _validate(_merge(settings.model_dump(mode="json"), overrides), "--set", {}, None)
     before, after = (dict(by_key(s.model_dump(mode="json"))) for s in (settings, revised))
     for key in after:
@@ -162,7 +167,7 @@ def default_config(assignments: Sequence[str]) -> Path | None:
 
     It is the demo's, unless --set chooses other data, which the demo's uneven split would skew.
     """
-    data = _merge(dict(map(_parse_assignment, assignments))).get("data")
+    data = _merge(dict(map(parse_assignment, assignments))).get("data")
     if isinstance(data, dict) and (
         str(data.get("name", "demo")).lower() != "demo" or any(map(data.get, CUSTOM_KEYS))
     ):
@@ -200,7 +205,7 @@ def _as_plain(value: Any) -> object:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def _parse_assignment(assignment: str) -> tuple[str, Any]:
+def parse_assignment(assignment: str) -> tuple[str, Any]:
     key, equals, value = assignment.partition("=")
     if not (key and equals):
         raise InputError(f"--set {assignment} is not KEY=VALUE, as in --set federation.rounds=3.")

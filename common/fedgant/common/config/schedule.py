@@ -6,8 +6,9 @@ from fedgant.common.config.settings import TrainingSettings
 
 
 def scheduled_lr(settings: TrainingSettings, number: int, rounds: int) -> float:
+    """`rounds` is the planned number. Any that an amendment adds have the final rate."""
     first, last = settings.lr, settings.final_lr or settings.lr / 10
-    progress = (number - 1) / max(rounds - 1, 1)
+    progress = (min(number, rounds) - 1) / max(rounds - 1, 1)
     return {
         "constant": first,
         "linear": first + (last - first) * progress,

@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel
 
+from fedgant.common.documents.amendment import Amendment
 from fedgant.common.documents.spending import Spending
 
 
@@ -54,6 +55,8 @@ class Receipt(BaseModel):
     """By the number of each bundle that it was asked to test."""
     privacy: Spending | None = None
     """What it spends, in a private run."""
+    amendments: list[Amendment] | None = None
+    """Those that it was told of. None from a release that takes no notice of them."""
     model_sha256: str | None = None
     report_sha256: str | None = None
     """The report holds the hash of every other file of the final record."""

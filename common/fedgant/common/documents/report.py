@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from pydantic import Field, ValidationError, model_validator
 
+from fedgant.common.documents.amendment import Amendment
 from fedgant.common.documents.evaluation import Evaluation, ReportPart
 from fedgant.common.documents.spending import Spending
 from fedgant.common.documents.status import RoundStatus
@@ -142,7 +143,9 @@ class Report(ReportPart):
     terms_sha256: str | None = None
     """Of the settings that the clients joined under."""
     settings: dict[str, Any]
-    """As in the config, less the coordinator's paths."""
+    """As the clients joined under them, less the coordinator's paths."""
+    amendments: tuple[Amendment, ...] = Field(default=(), exclude_if=lambda given: not given)
+    """What the operator changed on the way. A report without any lacks the key."""
     images: ImageFormat
     rounds: tuple[RoundStatus, ...]
     clients: tuple[ClientResult, ...]

@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from fedgant.common.documents.amendment import Amendment
 from fedgant.common.metrics import ACCURACY, LOSS, METRICS, ChosenMetric, Curve, chosen_metric
 from fedgant.common.names import natural_order
 from fedgant.common.text import format_duration
@@ -212,6 +213,7 @@ class RunStatus(_Message):
     warnings: tuple[str, ...] = ()
     currency: str | None = None
     method: str = "votes"
+    amendments: tuple[Amendment, ...] = ()
     awaited: tuple[str, ...] = ()
     awaited_to: str = ""
     seconds_left: float | None = None

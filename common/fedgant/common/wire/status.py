@@ -5,6 +5,7 @@ from collections.abc import Generator
 
 import grpc
 from google.protobuf import json_format
+from google.protobuf.message import Message
 from pydantic import ValidationError
 
 from fedgant.common.documents.status import RunStatus
@@ -20,8 +21,11 @@ def to_message(status: RunStatus) -> pb.RunStatus:
 
 
 def from_message(message: pb.RunStatus) -> RunStatus:
-    fields = json_format.MessageToDict(message, preserving_proto_field_name=True)
-    return RunStatus.model_validate(fields)
+    return RunStatus.model_validate(fields_of(message))
+
+
+def fields_of(message: Message) -> dict[str, object]:
+    return json_format.MessageToDict(message, preserving_proto_field_name=True)
 
 
 _ANSWER_SECONDS = 10.0

@@ -25,6 +25,9 @@ Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 INVITED_NAME: ContextVar[str | None] = ContextVar("INVITED_NAME")
 """Who makes the current call, by its credential. None on a plaintext listener."""
 
+SEAT_CHECK: ContextVar[Callable[[], None]] = ContextVar("SEAT_CHECK", default=lambda: None)
+"""Raises once the current call's client is shut out. A handler sets it, by the ticket."""
+
 _LARGE_BYTES = 1 << 16
 _Code = grpc.StatusCode
 _CODES = {
@@ -117,16 +120,16 @@ class Gate(grpc.aio.ServerInterceptor):
             messages, parse = aiter(raw), handler.request_deserializer
             while (message := await self._next_message(messages)) is not None:
                 await self._yield_after_chunk(message)
-                self._policy.authenticate(call)
+                self._check_again(call)
                 if call.is_health and len(message) > limits.MAX_LABEL_LENGTH:
                     raise InputError("There is no service with so long a name.")
                 yield parse(message)
                 if handler.stream_unary:
                     parse = partial(parse_upload, parse=handler.request_deserializer)
-            self._policy.authenticate(call)
+            self._check_again(call)
 
         async def respond(response: Any) -> None:
-            self._policy.authenticate(call)
+            self._check_again(call)
             await context.write(response)
             await self._yield_after_chunk(response)
 
@@ -144,6 +147,10 @@ class Gate(grpc.aio.ServerInterceptor):
         async with aclosing(responses):
             async for response in responses:
                 await respond(response)
+
+    def _check_again(self, call: Call) -> None:
+        self._policy.authenticate(call)
+        SEAT_CHECK.get()()
 
     async def _yield_after_chunk(self, message: Message | bytes) -> None:
         """Lets one chunk through in each pass of the event loop, to keep status calls quick."""

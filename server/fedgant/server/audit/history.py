@@ -11,6 +11,7 @@ from fedgant.common.text import listed
 from fedgant.server.aggregation.class_weights import balanced_weights
 from fedgant.server.audit.differences import differences
 from fedgant.server.logic import events
+from fedgant.server.logic.amendments import problems_with, what_is_new
 from fedgant.server.logic.events import AUDITION, Event
 from fedgant.server.logic.outliers import find_enormous
 from fedgant.server.logic.retraining import due_coalitions, is_unfinished
@@ -52,6 +53,13 @@ def history_problems(record: RunRecord) -> Iterator[str]:
 def _broken_rule(state: State, event: Event) -> str | None:
     federation, round_, number = state.settings.federation, state.open_round, len(state.rounds)
     match event:
+        case events.SettingsAmended() | events.ClientRevoked() | events.ClientReadmitted():
+            if found := problems_with(state, event):
+                return f"it has an amendment that the run could not take. {' '.join(found)}"
+            if what_is_new(state, event) != event:
+                return "it has an amendment that changes nothing"
+        case events.ClientJoined() | events.DiffAccepted() if event.name in state.revoked:
+            return f"{event.name} takes part while it is shut out"
         case events.ClientJoined() if len({*state.clients, event.name}) > federation.clients:
             return f"{event.name} joins, and the run's {federation.clients} seats are taken"
         case events.HistogramReceived() if state.charter.plan.images.task == "single-label":
@@ -66,6 +74,8 @@ def _broken_rule(state: State, event: Event) -> str | None:
             drawn = pick_clients(state.clients, federation.picks, state.settings.seed, number + 1)
             if round_:
                 return f"round {number + 1} opens before round {number} has closed"
+            if number >= state.total_rounds:
+                return f"round {number + 1} opens, and the run has {state.total_rounds}"
             if wrong := sorted({*event.picked} ^ {*drawn}):
                 return f"round {number + 1} differs from the seed's draw in {listed(wrong)}"
         case events.StandInsPicked():

@@ -122,6 +122,7 @@ def receipt_problems(
             yield f"{subject}: what is here differs from {whose}{aside}"
     yield from (f"{line}, and {whose} says otherwise" for line in _other_tests(verified, receipt))
     yield from _other_retraining(state, receipt, given)
+    yield from _other_amendments(state, receipt)
     if (
         receipt.report_sha256 == file_sha256(verified.folder.report)
         and not verified.report.official
@@ -136,6 +137,20 @@ def receipt_problems(
                 f"Round {number} has a diff that {whose} says was never sent. If {receipt.name} "
                 "also ran with another state folder, give that receipt too"
             )
+
+
+def _other_amendments(state: State, receipt: Receipt) -> Iterator[str]:
+    """A client hears of each amendment no later than of its next task."""
+    if (heard := receipt.amendments) is None:
+        return
+    for number, told in enumerate(heard):
+        if state.amendments[number : number + 1] != (told,):
+            yield f"The record lacks what {receipt.name} was told: {told.describe()}"
+            return
+    latest = max(receipt.sent, default=0)
+    for made in state.amendments[len(heard) :]:
+        if receipt.report_sha256 or made.round < latest:
+            yield f"The record has what {receipt.name} was never told: {made.describe()}"
 
 
 def _other_tests(verified: Verified, receipt: Receipt) -> Iterator[str]:

@@ -46,6 +46,10 @@ def taken_on_trust(
     )
     if state.total_rounds < state.settings.federation.rounds:
         lines.append(f"That the run had to end after round {state.total_rounds}.")
+    if state.amendments:
+        lines.append(
+            f"That the operator had cause for {counted(len(state.amendments), 'amendment')}."
+        )
     if state.kept_round != state.rounds_done and not retrains:
         lines.append(f"That round {state.kept_round} made the best model, which steered GANT.")
     if verified.record.scoring.weigh_by_count and not retrains:
@@ -142,6 +146,9 @@ def _lost_credit(state: State, name: str, own: Sequence[Receipt]) -> Iterator[st
     if retrains and client.rounds_before:
         yield f"That {name} joined only after round {client.rounds_before} had begun."
     missed = [r for r in state.rounds if name in r.picked and name not in r.diffs]
+    barred = {r.number for r in missed if name in r.shut_out and name not in r.rejections}
+    if barred:
+        yield f"That {name} had to be shut out of {_rounds(sorted(barred))}."
     asked = {number for receipt in own for number in receipt.sent}
     sent = {number for receipt in own for number, files in receipt.sent.items() if files}
     unaware = [r.number for r in missed if name in r.stand_ins and r.number not in asked]
@@ -150,7 +157,7 @@ def _lost_credit(state: State, name: str, own: Sequence[Receipt]) -> Iterator[st
         yield f"That {name} was called to stand in for {_rounds(unaware)}, and did not.{aside}"
     if enormous := [r.number for r in missed if name in r.excluded]:
         yield f"That the diff of {name} was enormous in {_rounds(enormous)}."
-    if rest := [r.number for r in missed if r.number not in {*unaware, *enormous}]:
+    if rest := [r.number for r in missed if r.number not in {*unaware, *enormous, *barred}]:
         tried = sorted(sent.intersection(rest))
         aside = f" Its receipt says that it sent one in {_rounds(tried)}." if tried else ""
         yield f"That no usable diff of {name} arrived in time in {_rounds(rest)}.{aside}"

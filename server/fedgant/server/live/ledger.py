@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from fedgant.common.wire.network import SILENCE_SECONDS
 from fedgant.server.live.clock import ServingClock
+from fedgant.server.logic.amendments import due_to_invites
 from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.events import (
     BundleAveraged,
@@ -100,6 +101,12 @@ class Ledger:
             self._epoch += drift
             self.record(DeadlinesMoved(seconds=drift, at=now + drift))
 
+    def follow_invites(self) -> None:
+        """Records which seated clients have had their invites revoked, or have got new ones."""
+        invited = self.folder.invite_list.attendance(connected=None)
+        for event in due_to_invites(self.state, invited, self.now()):
+            self.record(event)
+
     def record(self, event: Event) -> None:
         """Stores an event, and then applies it. It is on disk before anybody can see its effect."""
         if isinstance(event, RoundClosed):
@@ -112,6 +119,9 @@ class Ledger:
         self.state = after
         for observer in self.observers:
             observer(event, before, after)
+        if len(after.amendments) > len(before.amendments):
+            while self._tasks_changed:
+                self._tasks_changed.popitem()[1].set()
         # An event that names a client changes the task of no other.
         names = [name] if (name := getattr(event, "name", None)) else list(self._tasks_changed)
         for name in names:
@@ -126,7 +136,7 @@ class Ledger:
             self._bytes_down += size
 
     def attendance(self) -> Attendance:
-        attendance = self.folder.invite_list.attendance(self.presence.connected())
+        attendance = self.folder.invite_list.attendance(self.presence.connected()).under(self.state)
         if attendance.withdrawn - self._withdrawn:
             self._withdrawn_at = self.clock.seconds()
         self._withdrawn = attendance.withdrawn
@@ -150,7 +160,7 @@ class Ledger:
         await _wait_for(self._changed, within)
 
     async def task_changed(self, name: str, within: float) -> None:
-        """Returns when this client's task changes, or after `within` seconds.
+        """Returns when this client's task changes or the run is amended, or after `within` seconds.
 
         Waking every client at every change would take time in the square of their number.
         """

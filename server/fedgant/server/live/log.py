@@ -227,6 +227,8 @@ def _describe(event: events.Event, before: State, after: State) -> str:
             return f"A file of bundle {event.number} is damaged, so it is trained again"
         case events.RetrainingEnded():
             return f"{'Told to stop: the' if event.is_cut_short else 'The'} retraining is over"
+        case events.SettingsAmended() | events.ClientRevoked() | events.ClientReadmitted():
+            return f"Amended: the operator has {after.amendments[-1].what}"
         case events.RunStopped(cause="patience"):
             why = (
                 "metric has ceased to rise"

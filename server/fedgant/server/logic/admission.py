@@ -33,6 +33,8 @@ class Applicant:
     evaluates: bool = False
     """It has held-out images."""
     choice: Choice | None = None
+    max_rounds: int = 0
+    """As in `ClientJoined`."""
 
 
 @dataclass(frozen=True)
@@ -59,14 +61,17 @@ def admit(state: State, applicant: Applicant, attendance: Attendance) -> ClientJ
         raise RefusalError(RefusalKind.INVALID, "A run with privacy.epsilon takes no samples.")
     # A call can wait here for a seat's holder to fall silent, and be revoked meanwhile.
     if applicant.name and attendance.is_revoked(applicant.name):
-        raise RefusalError(
-            RefusalKind.UNKNOWN_CALLER, f"The invite of {applicant.name} has been revoked."
-        )
+        raise shut_out(applicant.name)
     if applicant.name and attendance.has_expired(applicant.name):
         expiry = attendance.expiries[applicant.name]
         raise RefusalError(RefusalKind.EXPIRED, expiry.with_fix(applicant.name))
+    _check_rounds(state, applicant.max_rounds)
     if earlier := existing_seat(state, applicant, attendance):
         return _rejoin(earlier, applicant, attendance, bool(state.settings.privacy.epsilon))
+    if applicant.name not in attendance.expected:
+        for name in sorted(state.revoked):
+            if _is_known_as(state.clients[name], applicant):
+                raise shut_out(name)
     if own_data:
         _check_size(state, own_data.samples, applicant.choice)
     if applicant.name in state.clients:
@@ -89,11 +94,38 @@ def admit(state: State, applicant: Applicant, attendance: Attendance) -> ClientJ
     full = RefusalError(
         RefusalKind.FULL,
         f"The run already has its {seats}{held}. To get back in, use the same --name and data as "
-        "before; to have more, raise federation.clients in a new run.",
+        "before. For more seats, the operator raises federation.clients, with `fedgant amend` or "
+        "in a new run.",
     )
     if not shard_holders:
         raise full
     return Contested(frozenset(client.name for client in shard_holders), full)
+
+
+def shut_out(name: str) -> RefusalError:
+    return RefusalError(
+        RefusalKind.UNKNOWN_CALLER, f"The seat of {name} has been revoked. Ask the run's operator."
+    )
+
+
+def _check_rounds(state: State, allowed: int) -> None:
+    rounds, planned = state.total_rounds, state.charter.plan.rounds
+    # Collecting the results is no part of any round.
+    if state.scores or rounds <= (allowed or planned):
+        return
+    raise RefusalError(
+        RefusalKind.INVALID,
+        f"This run has {counted(rounds, 'round')}, and --max-rounds is {allowed}. Raise it, or ask "
+        "the operator for fewer rounds."
+        if allowed
+        else f"The operator has raised this run from {counted(planned, 'round')} to {rounds}, and "
+        "this client's fedgant is too old to follow that. Upgrade it.",
+    )
+
+
+def _is_known_as(client: Client, applicant: Applicant) -> bool:
+    same_data = applicant.own_data and applicant.own_data.fingerprint == client.fingerprint
+    return bool(same_data) or client.ticket_hash == applicant.ticket_hash
 
 
 def _open_to_all(state: State, attendance: Attendance) -> list[Client]:
@@ -132,11 +164,7 @@ def existing_seat(state: State, applicant: Applicant, attendance: Attendance) ->
         # Beginning again would spend its epsilon twice.
         may_change &= not state.settings.privacy.epsilon
         return None if client and may_change and not _has_data_of(client, applicant) else client
-    for client in _open_to_all(state, attendance):
-        same_data = applicant.own_data and applicant.own_data.fingerprint == client.fingerprint
-        if same_data or client.ticket_hash == applicant.ticket_hash:
-            return client
-    return None
+    return next((c for c in _open_to_all(state, attendance) if _is_known_as(c, applicant)), None)
 
 
 def _rejoin(
@@ -200,6 +228,7 @@ def _seat_of(client: Client, applicant: Applicant) -> ClientJoined:
         samples=client.samples,
         shard=client.shard,
         fingerprint=client.fingerprint,
+        max_rounds=applicant.max_rounds,
         evaluates=applicant.evaluates,
         choice=applicant.choice,
     )
@@ -213,6 +242,7 @@ def _new_seat(state: State, applicant: Applicant, attendance: Attendance) -> Cli
             ticket_hash=applicant.ticket_hash,
             samples=own_data.samples,
             fingerprint=own_data.fingerprint,
+            max_rounds=applicant.max_rounds,
             evaluates=applicant.evaluates,
             choice=applicant.choice,
         )
@@ -223,6 +253,7 @@ def _new_seat(state: State, applicant: Applicant, attendance: Attendance) -> Cli
         ticket_hash=applicant.ticket_hash,
         samples=sizes[shard],
         shard=shard,
+        max_rounds=applicant.max_rounds,
         evaluates=applicant.evaluates,
         choice=applicant.choice,
     )

@@ -1,7 +1,7 @@
 """Who is there and who may come. It is known only to a live coordinator, and is never stored."""
 
 from collections.abc import Mapping, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from fedgant.common.expiry import Expiry
@@ -18,7 +18,7 @@ class Attendance:
     expected: tuple[str, ...] = ()
     """The clients with a valid invite, in the order of their invites."""
     reserved: Set[str] = frozenset()
-    """Every name that has had an invite."""
+    """Every name that has had an invite, or is shut out."""
     withdrawn: Set[str] = frozenset()
     """The revoked clients in whose place nobody has been invited since."""
     may_be_replaced: bool = False
@@ -29,8 +29,15 @@ class Attendance:
     """Of the invites that have one. A client whose invite has expired is only away."""
 
     @cached_property
-    def _revoked(self) -> set[str]:
+    def revoked(self) -> set[str]:
         return set(self.reserved).difference(self.expected)
+
+    def under(self, state: State) -> "Attendance":
+        """With the clients that the run has shut out, of which the list of invites may not know."""
+        if not (shut_out := state.revoked - self.reserved):
+            return self
+        connected = self.connected and self.connected - shut_out
+        return replace(self, connected=connected, reserved=self.reserved | shut_out)
 
     def is_connected(self, name: str) -> bool:
         return name in (self.connected or ())
@@ -39,7 +46,7 @@ class Attendance:
         return self.connected is not None and name not in self.connected
 
     def is_revoked(self, name: str) -> bool:
-        return name in self._revoked
+        return name in self.revoked
 
     def has_expired(self, name: str) -> bool:
         return name in self.expiries and self.expiries[name].stage == "past"
@@ -55,7 +62,7 @@ class Attendance:
 
     def members(self, state: State) -> int:
         """How many clients have joined and are not revoked."""
-        return len(state.clients) - len(self._revoked & state.clients.keys())
+        return len(state.clients) - len(self.revoked & state.clients.keys())
 
     def seats_left(self, state: State) -> int:
         """The run's seats, less those of the revoked."""

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from fedgant.common.documents.amendment import Value
 from fedgant.common.documents.spending import Spending
 from fedgant.common.documents.status import Contribution
 from fedgant.common.metrics import MetricValues
@@ -93,6 +94,8 @@ class ClientJoined(Record):
     """It has held-out images."""
     choice: Choice | None = None
     """What it sends, if the run leaves the evidence to each client."""
+    max_rounds: int = Field(default=0, exclude_if=lambda most: not most)
+    """The most rounds that it does. 0 is the planned number, which older clients keep to."""
 
 
 class TermsRefused(Record):
@@ -371,6 +374,32 @@ class RetrainingEnded(Record):
     """The operator has ended it, and an open bundle is dropped."""
 
 
+class SettingsAmended(Record):
+    """The operator has changed these settings, all at once. The terms stay as they are."""
+
+    kind: Literal["settings-amended"] = "run-amended"
+    values: dict[str, Value]
+    """The new ones, by key."""
+    at: float
+
+
+class ClientRevoked(Record):
+    """The operator has shut out a client that had joined, whether or not it had an invite."""
+
+    kind: Literal["client-revoked"] = "client-revoked"
+    name: str
+    at: float
+
+
+class ClientReadmitted(Record):
+    kind: Literal["client-readmitted"] = "client-readmitted"
+    name: str
+    at: float
+
+
+AmendingEvent = SettingsAmended | ClientRevoked | ClientReadmitted
+
+
 class RunStopped(Record):
     """The run ends early. An open round past `last_round` is dropped."""
 
@@ -438,6 +467,7 @@ Event = Annotated[
     | BundleClosed
     | BundleDropped
     | RetrainingEnded
+    | AmendingEvent
     | RunStopped
     | RunScored
     | ResultsCollected

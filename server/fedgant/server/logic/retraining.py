@@ -57,8 +57,8 @@ def next_step(state: State, now: float, attendance: Attendance) -> Step:
     if bundle := retraining.open_bundle:
         return _during_bundle(state, bundle, now, attendance)
     if not retraining.members:
-        federation = state.settings.federation
-        timeout = federation.round_timeout * federation.rounds * state.settings.scoring.folds
+        rounds = state.charter.plan.rounds
+        timeout = state.settings.federation.round_timeout * rounds * state.settings.scoring.folds
         owing = [name for name in sorted(state.clients) if owes_solo(state, name)]
         if wait := _wait(
             state, owing, "train alone", retraining.opened_at, timeout, now, attendance

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
+from fedgant.common.documents.amendment import AUDITION_TIMEOUT
 from fedgant.common.seeds import derive_seed
 from fedgant.common.text import counted, format_duration, listed
 from fedgant.server.logic import masking, retraining
@@ -151,11 +152,13 @@ def _while_joining(state: State, now: float, attendance: Attendance) -> Step:
     if owing := [name for name in owing if not attendance.is_revoked(name)]:
         awaited.append(f"{named(owing, attendance)} to {duty}")
     if (short := quorum - members - absent) > 0:
-        awaited.append(f"{counted(short, 'new invite')}, since the quorum is {quorum}")
+        wanted = counted(short, "new invite" if attendance.withdrawn else "more client")
+        awaited.append(f"{wanted}, since the quorum is {quorum}")
     # Round 1 would close the auditions to whoever is about to be invited.
     if attendance.may_be_replaced and not awaited:
         awaited.append("a few seconds, in case the revoked invite is replaced")
-    if awaited and now < (deadline := deadline_from(state, state.started_at, timeout)):
+    deadline = deadline_from(state, state.started_at, timeout, AUDITION_TIMEOUT)
+    if awaited and now < deadline:
         refusals = _refusals(state, lambda name: name in owing or absent > 0, attendance)
         return Wait(", and for ".join(awaited) + refusals, deadline)
     if members < quorum:

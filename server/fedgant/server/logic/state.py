@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from fedgant.common.config.settings import Settings
+from fedgant.common.documents.amendment import Amendment, Change
 from fedgant.common.documents.spending import Spending
 from fedgant.common.documents.status import Phase, RoundStage
 from fedgant.common.metrics import Mean, MetricValues
@@ -71,6 +72,8 @@ class Client:
     choice: Choice | None = None
     """What it sends, if the run leaves the evidence to each client."""
     spending: Spending | None = None
+    max_rounds: int = 0
+    """As in `ClientJoined`."""
 
     @property
     def withholds_evidence(self) -> bool:
@@ -133,6 +136,10 @@ class Round:
     """With secure aggregation. The next two are then known only as these means."""
     train_loss: float | None = None
     client_accuracy: float | None = None
+    shut_out: frozenset[str] = frozenset()
+    """The clients that were revoked at some time while it took diffs."""
+    cut_timeout: float | None = None
+    """Its shortest timeout in that time, if an amendment had put that below the terms'."""
 
     @property
     def answered(self) -> Collection[str]:
@@ -188,6 +195,11 @@ class State:
     balanced_weights: tuple[float, ...] = ()
     final_tests: SiteTests | None = None
     retraining: Retraining | None = None
+    amendments: tuple[Amendment, ...] = ()
+    amended_settings: Settings | None = None
+    timeout_changes: tuple[tuple[float, Change], ...] = ()
+    """Those since the deadlines last began again, each with its time."""
+    revoked: frozenset[str] = frozenset()
     stopped_after: int | None = None
     stopped_by: str | None = None
     is_hurried: bool = False
@@ -203,7 +215,8 @@ class State:
 
     @property
     def settings(self) -> Settings:
-        return self.charter.settings
+        """As amended. The charter has those that the clients joined under."""
+        return self.amended_settings or self.charter.settings
 
     @property
     def open_round(self) -> Round | None:
@@ -223,12 +236,21 @@ class State:
         return self.stopped_after or self.settings.federation.rounds
 
     @property
+    def has_all_rounds(self) -> bool:
+        return self.rounds_done == self.total_rounds
+
+    @property
     def phase(self) -> Phase:
         if self.failure:
             return "failed"
         if self.scores:
             return "done"
-        if self.rounds_done == self.total_rounds:
+        return self.phase_reached
+
+    @property
+    def phase_reached(self) -> Phase:
+        """How far an unfinished run has come, whether or not it has failed there."""
+        if self.has_all_rounds:
             return "scoring"
         return "training" if self.rounds else "joining"
 

@@ -1,7 +1,6 @@
 """A run's state as the status that people and programs read."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from statistics import fmean
 
 from fedgant.common.documents.status import (
@@ -14,6 +13,7 @@ from fedgant.common.documents.status import (
     RunStatus,
 )
 from fedgant.common.names import natural_order
+from fedgant.common.text import utc
 from fedgant.server.logic import retraining
 from fedgant.server.logic.attendance import UNKNOWN, Attendance
 from fedgant.server.logic.events import AUDITION, StoredSums
@@ -33,7 +33,7 @@ def run_status(
     earlier: RunStatus | None = None,
 ) -> RunStatus:
     """A run's status. Only the last round can change, so an `earlier` status lends the rest."""
-    step = next_step(state, now, attendance)
+    step = next_step(state, now, attendance := attendance.under(state))
     closed = earlier.rounds[:-1] if earlier else ()
     recent = [round_status(state, round_) for round_ in state.rounds[len(closed) :]]
     if recent and is_evaluating(state):
@@ -46,7 +46,7 @@ def run_status(
         run_id=state.charter.plan.run_id,
         phase=state.phase,
         waiting_for=_waiting_for(state, step),
-        deadline=_utc(step.until) if isinstance(step, Wait) else None,
+        deadline=utc(step.until) if isinstance(step, Wait) else None,
         error=state.failure,
         total_clients=state.settings.federation.clients,
         metric=state.settings.evaluation.metric,
@@ -64,6 +64,7 @@ def run_status(
         warnings=state.scores.warnings if state.scores else (),
         currency=state.settings.scoring.currency,
         method=state.settings.scoring.method,
+        amendments=state.amendments,
     )
     return status if state.settings.privacy.show_class_counts else _without_counts(status)
 
@@ -118,11 +119,6 @@ def _ignored(state: State) -> Iterator[IgnoredPush]:
             yield IgnoredPush(name=client.name, round=AUDITION, reason=reason)
     for (name, number, _), reason in state.ignored.items():
         yield IgnoredPush(name=name, round=number, reason=reason)
-
-
-def _utc(moment: float) -> str:
-    latest = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
-    return datetime.fromtimestamp(min(moment, latest), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _waiting_for(state: State, step: Step | None) -> str:

@@ -100,7 +100,8 @@ def task_for(state: State, name: str) -> Task:
         return Task("COUNT" if owes_counts(state, name) else "WAIT")
     weights = state.training_weights
     if owes_audition(state, name):
-        most = state.settings.max_audition_epochs
+        # By the terms, so that all auditions are equally long, whenever their clients come.
+        most = state.charter.settings.max_audition_epochs
         return Task("AUDITION", AUDITION, state.model, class_weights=weights, max_epochs=most)
     start = state.charter.initial_model
     if owes_solo(state, name):
@@ -152,6 +153,8 @@ def _exclusion(state: State, name: str) -> str:
 
 def screen_diff(state: State, name: str, round_number: int, base_model: str) -> Verdict | None:
     """Why this diff cannot count, whatever it holds. None if it can."""
+    if name in state.revoked:
+        return Verdict("STALE", "the operator had shut it out")
     client = state.clients[name]
     if round_number == AUDITION:
         rejection = client.audition_rejection

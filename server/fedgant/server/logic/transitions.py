@@ -6,8 +6,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import assert_never
 
+from fedgant.common.documents.amendment import TIMEOUTS, Amendment, Change
+from fedgant.common.errors import InputError
 from fedgant.common.limits import MOST_CHANGES
+from fedgant.common.text import utc
 from fedgant.server.logic import events, retraining_state
+from fedgant.server.logic.amendable import amendable_values, amended
 from fedgant.server.logic.events import AUDITION, Event
 from fedgant.server.logic.masking_state import Masking
 from fedgant.server.logic.retraining_state import Retraining
@@ -30,7 +34,8 @@ def apply(state: State, event: Event) -> State:
             client = new if event.afresh else state.clients.get(event.name, new)
             state = replace(state, refusals=tuple(r for r in state.refusals if r.name != new.name))
             client = replace(client, evaluates=client.evaluates or event.evaluates)
-            return _with_client(state, replace(client, ticket_hash=event.ticket_hash))
+            client = replace(client, ticket_hash=event.ticket_hash, max_rounds=event.max_rounds)
+            return _with_client(state, client)
         case events.TermsRefused():
             return replace(state, refusals=(*state.refusals, event))
         case events.SpendingDeclared():
@@ -58,7 +63,7 @@ def apply(state: State, event: Event) -> State:
             opened = Round(len(state.rounds) + 1, event.picked, state.model, event.at)
             if state.settings.privacy.secure_aggregation:
                 opened = replace(opened, masking=Masking())
-            return replace(state, rounds=(*state.rounds, opened))
+            return _marking_open_round(replace(state, rounds=(*state.rounds, opened)))
         case (
             events.MaskingAnswered()
             | events.RosterFixed()
@@ -127,6 +132,8 @@ def apply(state: State, event: Event) -> State:
         case events.RetrainingEnded():
             ended = retraining_state.end(_retraining(state), event.is_cut_short)
             return replace(state, retraining=ended)
+        case events.SettingsAmended() | events.ClientRevoked() | events.ClientReadmitted():
+            return _marking_open_round(_amend(state, event))
         case events.RunStopped():
             is_news = event.last_round != state.stopped_after
             return replace(
@@ -180,7 +187,7 @@ def _start(state: State, now: float) -> State:
         state = _with_tests(state, replace(tests, opened_at=now))
     if state.retraining:
         state = replace(state, retraining=state.retraining.with_clock(now))
-    return replace(state, started_at=now, returned_at=-math.inf, failure=None)
+    return replace(state, started_at=now, returned_at=-math.inf, failure=None, timeout_changes=())
 
 
 def _move_deadlines(state: State, event: events.DeadlinesMoved) -> State:
@@ -196,7 +203,42 @@ def _move_deadlines(state: State, event: events.DeadlinesMoved) -> State:
     if state.retraining:
         state = replace(state, retraining=state.retraining.with_clock(moved=by))
     returned_at = event.at if by >= _LONG_ABSENCE_SECONDS else state.returned_at + by
+    state = replace(state, timeout_changes=tuple((at + by, c) for at, c in state.timeout_changes))
     return replace(state, started_at=state.started_at + by, returned_at=returned_at)
+
+
+def _amend(state: State, event: events.AmendingEvent) -> State:
+    entry = functools.partial(
+        Amendment, at=utc(event.at), phase=state.phase_reached, round=len(state.rounds)
+    )
+    match event:
+        case events.ClientRevoked(name=name):
+            made, state = entry(revoked=name), replace(state, revoked=state.revoked | {name})
+        case events.ClientReadmitted(name=name):
+            made, state = entry(readmitted=name), replace(state, revoked=state.revoked - {name})
+        case events.SettingsAmended():
+            try:
+                settings = amended(state.settings, event.values)
+            except InputError as error:
+                raise ValueError(f"no run can have this amendment: {error}") from None
+            old, new = amendable_values(state.settings), amendable_values(settings)
+            keys = (key for key in new if key in event.values)
+            made = entry(changes=tuple(Change(key=k, before=old[k], after=new[k]) for k in keys))
+            timed = ((event.at, change) for change in made.changes if change.key in TIMEOUTS)
+            state = replace(
+                state, amended_settings=settings, timeout_changes=(*state.timeout_changes, *timed)
+            )
+    return replace(state, amendments=(*state.amendments, made))
+
+
+def _marking_open_round(state: State) -> State:
+    """Notes on a round that takes diffs how the amendments may keep a client from sending one."""
+    if not (state.amendments and (round_ := state.open_round) and round_.stage == "training"):
+        return state
+    agreed = state.charter.settings.federation.round_timeout
+    least = min(round_.cut_timeout or agreed, state.settings.federation.round_timeout)
+    cut, shut_out = least if least < agreed else None, round_.shut_out | state.revoked
+    return _with_round(state, replace(round_, shut_out=shut_out, cut_timeout=cut))
 
 
 def _accept(state: State, event: events.DiffAccepted) -> State:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from fedgant.common.documents.amendment import ROUND_TIMEOUT
 from fedgant.common.text import listed
 from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.state import State
@@ -19,10 +20,28 @@ class Wait:
     until: float
 
 
-def deadline_from(state: State, start: float, timeout: float) -> float:
+def deadline_from(state: State, start: float, timeout: float, key: str = ROUND_TIMEOUT) -> float:
+    """When a wait ends. `timeout` is the setting of this `key`, or a multiple of that."""
+    start = _start_as_amended(state, start, timeout, key)
     # However often the coordinator is away, the time to reconnect is added only once.
     latest = start + timeout + min(timeout, RECONNECT_SECONDS)
     return min(max(start + timeout, reconnected_by(state, timeout)), latest)
+
+
+def _start_as_amended(state: State, start: float, timeout: float, key: str) -> float:
+    """A timeout that is lowered during a wait counts from then, if that ends the wait sooner.
+
+    So no client loses its work without notice.
+    """
+    changes = [(at, c) for at, c in state.timeout_changes if c.key == key and at > start]
+    if not changes:
+        return start
+    multiple = timeout / (changes[-1][1].after or timeout)
+    end = start + multiple * (changes[0][1].before or 0)
+    for at, change in changes:
+        length = multiple * (change.after or 0)
+        end = max(start + length, min(end, at + length))
+    return end - timeout
 
 
 def reconnected_by(state: State, timeout: float) -> float:

@@ -9,7 +9,7 @@ from pathlib import Path
 import xlsxwriter
 
 from fedgant.common import logs, metrics, text
-from fedgant.common.documents import evaluation, report, status
+from fedgant.common.documents import amendment, evaluation, report, status
 from fedgant.common.documents.report import Report, read_report
 from fedgant.common.documents.statement import BadSignatureError, read_report_signature
 from fedgant.common.documents.status import added_curves
@@ -159,7 +159,8 @@ def edition(*library_versions: str) -> str:
     here = Path(__file__).parent
     own = sorted(file for file in here.rglob("*") if file.suffix in (".py", ".html", ".css"))
     borrowed = [
-        Path(str(module.__file__)) for module in (evaluation, metrics, report, status, text)
+        Path(str(module.__file__))
+        for module in (amendment, evaluation, metrics, report, status, text)
     ]
     digest = hashlib.sha256(repr(library_versions).encode())
     for file in [*own, *borrowed]:

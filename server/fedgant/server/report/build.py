@@ -29,7 +29,7 @@ def build_report(
     `files` has the hash of the model and of each file of evidence, by its name.
     """
     state, plan = record.state, record.charter.plan
-    settings = state.settings.model_copy(update={"scoring": record.scoring})
+    settings = record.charter.settings.model_copy(update={"scoring": record.scoring})
     if record.method >= METHOD_WITH_VALUES:
         scores = _naming_rounds(state, scores)
     notes = scores.notes if record.official else (Notice.of("unofficial"), *scores.notes)
@@ -42,6 +42,7 @@ def build_report(
         model_sha256=record.model_sha256,
         terms_sha256=sha256(record.charter.terms.encode()),
         settings=public_settings(settings, only_stored=True),
+        amendments=state.amendments,
         images=ImageFormat(**plan.images.model_dump()),
         rounds=tuple(round_status(state, round_) for round_ in state.rounds),
         clients=tuple(

@@ -9,11 +9,12 @@ from typing import get_args, get_origin
 from pydantic import BaseModel, Field, ValidationError
 
 from fedgant.common.config.settings import ScoringSettings
+from fedgant.common.documents.amendment import Amendment
 from fedgant.common.documents.evaluation import Evaluation
 from fedgant.common.documents.report import Report
 from fedgant.common.errors import FedgantError
 from fedgant.server.logic import events
-from fedgant.server.logic.events import Event, Record
+from fedgant.server.logic.events import AmendingEvent, Event, Record
 from fedgant.server.logic.state import Charter, State
 from fedgant.server.logic.terms import public_settings, terms_of
 from fedgant.server.logic.transitions import replay
@@ -107,6 +108,8 @@ class RunRecord(Record):
                 yield f"{where}, and claims fields that came later"
         elif lacking := sorted({*_CAME_WITH_CODES.split()} - fields):
             yield f"{where}, and claims to be older than {lacking[0]}"
+        if self.state.amendments and not _amendment_fields() <= fields:
+            yield "evidence/record.json has amendments, and claims to be older than those"
         lacks_head_start = self.findings and self.findings.head_start is None
         if self.method >= _METHOD_WITH_HEAD_START and lacks_head_start:
             yield f"{where}, and lacks findings.head_start"
@@ -132,6 +135,7 @@ def make_record(
     generated: Generated | None = None,
     shared_sha256: str | None = None,
 ) -> RunRecord:
+    is_amended = any(isinstance(event, AmendingEvent) for event in history)
     return RunRecord(
         method=CURRENT_METHOD,
         fedgant_version=version("fedgant"),
@@ -144,7 +148,10 @@ def make_record(
         evaluation=evaluation,
         generated=generated or {},
         shared_sha256=shared_sha256,
-        added_fields=_added_fields(),
+        # Without those, a release that knows no amendments can still read this record.
+        added_fields=tuple(
+            f for f in _added_fields() if is_amended or f not in _amendment_fields()
+        ),
     )
 
 
@@ -161,6 +168,10 @@ def read_record(path: Path) -> RunRecord:
 def _added_fields() -> tuple[str, ...]:
     first = {prefix + name for prefix, names in _FIRST_FIELDS.items() for name in names.split()}
     return tuple(field for field in _fields_in(Report, "") if field not in first)
+
+
+def _amendment_fields() -> set[str]:
+    return {"amendments", *_fields_in(Amendment, "amendments.")}
 
 
 def _fields_in(annotation: object, prefix: str) -> Iterator[str]:

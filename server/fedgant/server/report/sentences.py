@@ -10,8 +10,9 @@ edited: its new words are added to `_REWORDED`.
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from fedgant.common.documents.amendment import Amendment
 from fedgant.common.documents.report import Notice
-from fedgant.common.text import counted, listed, rounds_named
+from fedgant.common.text import counted, format_duration, listed, rounds_named
 
 
 def _not_credited(
@@ -108,6 +109,38 @@ def _from_few_samples(images: Mapping[str, int], groups: Mapping[str, int]) -> s
     )
 
 
+def _amended(first: Sequence[object], count: int) -> str:
+    told = " ".join(Amendment.model_validate(one).describe() for one in first)
+    rest = f" The report lists {count - len(first):,} more." if count > len(first) else ""
+    return f"This run was changed after it had begun. {told}{rest}"
+
+
+def _had_it_done(in_rounds: Sequence[int], parts: Sequence[float]) -> str:
+    if not parts:
+        return ""
+    return (
+        f" Had it done {'that round' if len(in_rounds) == 1 else 'those rounds'}, {parts[1]:.0%} "
+        f"of its contribution would count, and not {parts[0]:.0%}. Ask the operator why before "
+        "paying."
+    )
+
+
+def _shut_out(when: str, is_back: bool, in_rounds: Sequence[int], parts: Sequence[float]) -> str:
+    back = ", and later let it back in" if is_back else ""
+    missed = f" Meanwhile it missed {rounds_named(in_rounds)}." if in_rounds else ""
+    return f"The operator shut it out {when}{back}.{missed}{_had_it_done(in_rounds, parts)}"
+
+
+def _cut(agreed: float, least: float) -> str:
+    return f"from {format_duration(agreed)} to as little as {format_duration(least)}"
+
+
+_SHORTENED = {
+    "start": "It was not ready for round 1, and the operator had cut the time to join",
+    "retraining": "It missed some of the work that measures the shares, and the operator had cut "
+    "the time for a round",
+}
+
 _COPIED = {
     "joint": "When groups of members trained again, its work held more of the joint model",
     "others": "When groups of members trained again, its work held more of other members' models",
@@ -140,6 +173,14 @@ _FLAGS: dict[str, Callable[..., str]] = {
     "joined-late": lambda before, rounds: (
         f"It joined after {rounds_named(range(1, before + 1))} had begun, so its contribution "
         f"counts for {rounds - before} of the {counted(rounds, 'round')}."
+    ),
+    "shut-out": _shut_out,
+    "missed-shortened-rounds": lambda agreed, least, in_rounds, parts: (
+        f"It missed {rounds_named(in_rounds)}, for which the operator had cut the time "
+        f"{_cut(agreed, least)}.{_had_it_done(in_rounds, parts)}"
+    ),
+    "missed-shortened-step": lambda step, agreed, least: (
+        f"{_SHORTENED[step]} {_cut(agreed, least)}. Ask the operator why before paying."
     ),
     "tests-missed": lambda: (
         "It was absent for some of the tests that measure the shares. What could not be measured "
@@ -175,6 +216,11 @@ _NOTES: dict[str, Callable[..., str]] = {
     "unofficial": lambda: (
         "This result is unofficial: it was not made with the scoring settings and method that the "
         "clients joined under."
+    ),
+    "amended": _amended,
+    "retrained-as-planned": lambda planned, rounds: (
+        f"The shares were measured by training for the planned {counted(planned, 'round')}, and "
+        f"the joint model had {rounds:,}."
     ),
     "stopped-early": lambda last, planned, patience: (
         f"The run stopped early, after round {last} of {planned}, since its loss had not improved "

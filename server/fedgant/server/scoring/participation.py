@@ -12,6 +12,7 @@ from fedgant.server.aggregation.aggregators import COUNT_CAP, capped_counts
 from fedgant.server.free_riders.checks import Credit, credit_of
 from fedgant.server.free_riders.copying import copying_of
 from fedgant.server.logic.state import Client, State
+from fedgant.server.scoring.amendments import flags_on_amendments
 from fedgant.server.scoring.auditions import auditions_of, earlier_flags, flags_on_length
 
 
@@ -48,7 +49,7 @@ def client_histories(state: State, must_converge: bool = False) -> list[ClientHi
     if must_converge:
         on_length, undertrained = earlier_flags(auditions), set()
     else:
-        on_length = flags_on_length(auditions, state.settings.max_audition_epochs)
+        on_length = flags_on_length(auditions, state.charter.settings.max_audition_epochs)
         undertrained = {name for name, own in auditions.items() if own.is_undertrained}
     histories = []
     for name, weight in zip(names, weighed, strict=True):
@@ -57,6 +58,7 @@ def client_histories(state: State, must_converge: bool = False) -> list[ClientHi
         if copied := copying_of(state, name):
             credit = replace(credit, uncopied=copied.kept)
             flags.append(Notice.of("copied-model", source=copied.source, kept=copied.kept))
+        flags += flags_on_amendments(state, name, credit)
         if capped[name]:
             least = float(min(capped[name].values()))
             figures = {"samples": client.samples, "least": least, "cap": COUNT_CAP}

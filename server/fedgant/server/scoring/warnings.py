@@ -13,6 +13,7 @@ from fedgant.common.names import natural_order
 from fedgant.server.logic.early_stopping import watches_the_metric
 from fedgant.server.logic.outliers import oversized
 from fedgant.server.logic.state import State
+from fedgant.server.scoring.amendments import notes_on_amendments
 from fedgant.server.scoring.measurements import Findings, Logits, SharedCounts
 from fedgant.server.scoring.participation import ClientHistory
 from fedgant.server.scoring.valuation import Valuation
@@ -37,6 +38,7 @@ _ROUGH = 0.5
 
 def notes_on_rounds(state: State) -> Iterator[Notice]:
     federation, last = state.settings.federation, state.total_rounds
+    yield from notes_on_amendments(state)
     if state.settings.training.local_layers:
         yield Notice.of("local-layers")
         if state.settings.scoring.enabled:

@@ -3,9 +3,10 @@
 import dataclasses
 import itertools
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Any, TypeAlias
 
+from fedgant.common.documents.amendment import Amendment
 from fedgant.common.documents.spending import Spending
 from fedgant.common.documents.statement import Subject
 from fedgant.common.errors import InputError
@@ -77,6 +78,7 @@ class Servicer(CoordinatorServicer):
             metric=state.settings.evaluation.metric,
             takes_fewer_samples=True,
             statement=self._statements.on_terms,
+            rounds=state.total_rounds,
         )
 
     async def RefuseTerms(
@@ -120,10 +122,16 @@ class Servicer(CoordinatorServicer):
 
     async def NextTask(self, request: pb.NextTaskRequest, context: Context) -> pb.NextTaskResponse:
         name = self._identify(request.ticket)
+
+        def unheard() -> Sequence[Amendment]:
+            made, is_asked = self._ledger.state.amendments, request.HasField("amendments_known")
+            return made if is_asked and len(made) > request.amendments_known else ()
+
         task = await self._sessions.next_task(
-            name, is_known=lambda task: _task_message(task) == request.known
+            name, is_known=lambda task: _task_message(task) == request.known and not unheard()
         )
         return pb.NextTaskResponse(
+            amendments=[pb.Amendment(**amendment.model_dump()) for amendment in unheard()],
             task=_task_message(task),
             wanted=self._restorer.wanted_from(name, request.can_resend),
             unscored=is_unscored(self._ledger.state, name),
@@ -280,7 +288,12 @@ def _applicant(request: pb.JoinRequest, invited_name: str | None) -> Applicant:
         own_data = DataOffer(offered.samples, offered.fingerprint, offered.name_hint)
     name = request.name or invited_name
     return Applicant(
-        hash_ticket(request.ticket), name, own_data, request.evaluates, _choice(request)
+        hash_ticket(request.ticket),
+        name,
+        own_data,
+        request.evaluates,
+        _choice(request),
+        request.max_rounds,
     )
 
 

@@ -3,11 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 
 from fedgant.common.files import sha256
 from fedgant.common.wire.network import HEARTBEAT_SECONDS
+from fedgant.server.access.gate import SEAT_CHECK
 from fedgant.server.live.ledger import Ledger
-from fedgant.server.logic.admission import Applicant, Contested, admit
+from fedgant.server.logic.admission import Applicant, Contested, admit, shut_out
 from fedgant.server.logic.events import ResultsCollected, TermsRefused
 from fedgant.server.logic.refusal import RefusalError, RefusalKind
 from fedgant.server.logic.state import Client
@@ -68,11 +70,18 @@ class Sessions:
                 "The coordinator no longer knows this client: another process has taken its seat, "
                 "or another run has started. Join again if that was not meant.",
             )
+        self._check_not_revoked(name)
+        SEAT_CHECK.set(partial(self._check_not_revoked, name))
         return name
+
+    def _check_not_revoked(self, name: str) -> None:
+        if name in self._ledger.state.revoked:
+            raise shut_out(name)
 
     async def join(self, applicant: Applicant) -> Client:
         asked_at = self._ledger.clock.seconds()
         while True:
+            self._ledger.follow_invites()
             seat = admit(self._ledger.state, applicant, self._ledger.attendance())
             if not isinstance(seat, Contested):
                 break
@@ -82,7 +91,11 @@ class Sessions:
         # A client that repeats its call has nothing new to record.
         held = self._ledger.state.clients.get(seat.name)
         has_refused = any(refusal.name == seat.name for refusal in self._ledger.state.refusals)
-        if not held or seat.afresh or held.ticket_hash != seat.ticket_hash or has_refused:
+        is_same = held and (held.ticket_hash, held.max_rounds) == (
+            seat.ticket_hash,
+            seat.max_rounds,
+        )
+        if not is_same or seat.afresh or has_refused:
             self._ledger.record(seat)
         self._names[seat.ticket_hash] = seat.name
         self._presence.note_alive(seat.name)

@@ -1,14 +1,17 @@
 """Where everything lies in a result's folder and in a run folder, and who may write there."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from fedgant.common.files import close_to_others, exclusive, is_locked
+from fedgant.common.files import InUseError, close_to_others, exclusive, is_locked
 from fedgant.common.metrics import METRICS, Metric
 from fedgant.server.storage.blobs import Blobs
 from fedgant.server.storage.invite_list import InviteList
 from fedgant.server.storage.store import Store
+
+_EDIT_SECONDS = 30.0
+"""How long a coordinator that starts waits for a command that is adding an event."""
 
 
 class ResultsFolder:
@@ -100,6 +103,12 @@ class RunFolder(ResultsFolder):
         places = [results, parent.parent] if parent.name == "rescored" else [results]
         return next((run for run in map(cls, places) if run.holds_run), None)
 
+    def amend_request(self, name: str) -> Path:
+        return self.path / "state" / f"amend-{name}"
+
+    def amend_requests(self, suffix: str) -> list[Path]:
+        return sorted(self.path.glob(f"state/amend-*{suffix}"))
+
     def rescorings(self) -> list[ResultsFolder]:
         numbered = [path for path in self.rescored.glob("*") if path.name.isdecimal()]
         return [ResultsFolder(path) for path in sorted(numbered, key=lambda path: int(path.name))]
@@ -118,10 +127,29 @@ class RunFolder(ResultsFolder):
         """Keeps other coordinators out. A reader, even a suspended one, cannot prevent that."""
         lock = self._lock_path
         # No reader touches this first lock, so it makes replacing the second one safe.
-        with exclusive(lock.with_name("claim"), self.path, "coordinator", "--out"):
+        with self._claim(patience=1 if self.is_in_use() else _EDIT_SECONDS):
             if self.is_in_use() is False and is_locked(lock, shared=False):
                 lock.unlink()
             with exclusive(lock, self.path, "coordinator", "--out"):
                 self.blobs.prepare()
                 close_to_others([*self.path.glob("state/files/*"), *self.confidential])
                 yield
+
+    @contextmanager
+    def unless_in_use(self) -> Iterator[bool]:
+        """Yields whether the store may be added to, for a moment.
+
+        The folder does not count as in use meanwhile, so a coordinator that starts still finds its
+        run here, and waits.
+        """
+        with ExitStack() as stack:
+            is_free = False
+            if not self.is_in_use():
+                with suppress(InUseError):
+                    stack.enter_context(self._claim(patience=0))
+                    is_free = not self.is_in_use()
+            yield is_free
+
+    def _claim(self, patience: float) -> AbstractContextManager[None]:
+        lock = self._lock_path.with_name("claim")
+        return exclusive(lock, self.path, "coordinator", "--out", patience)

@@ -3,7 +3,8 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -11,9 +12,12 @@ from pathlib import Path
 from fedgant.common import logs
 from fedgant.common.config.loader import by_key
 from fedgant.common.config.settings import Settings
+from fedgant.common.documents.amendment import AMENDABLE
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.text import listed
-from fedgant.server.logic.state import Charter, State
+from fedgant.server.logic.amendable import Values, amendable_values, amended
+from fedgant.server.logic.amendments import values_so_far
+from fedgant.server.logic.state import State
 from fedgant.server.storage.folders import RunFolder
 
 _logger = logs.get_logger(__name__)
@@ -65,10 +69,11 @@ def choose_folder(parent: Path, settings: Settings, sites: Sequence[str]) -> Run
     passed_over = []
     for folder, state in _unfinished_below(parent):
         if folder.is_in_use() is False:
-            if not (changed := differences(state.charter, settings, sites)):
+            if not (changed := differences(state, settings, sites)):
                 return folder
             passed_over.append(
-                f"Not resuming {folder.path}, whose settings differ: {listed(changed, 3)}"
+                f"Not resuming {folder.path}, whose settings differ: "
+                f"{listed(changed.values(), 3)}{_how_to_amend(folder, settings, changed, '. ')}"
             )
     if passed_over:
         _logger.info(passed_over[0])
@@ -91,19 +96,42 @@ def check_folder(
             f"{folder.path} holds a finished run, which is never overwritten. Choose another "
             f"--out, or see its results with: fedgant status {folder.path}"
         )
-    if changed := differences(state.charter, settings, sites):
+    if changed := differences(state, settings, sites):
         heading = (
             f"{folder.path} holds a run with other settings. Restore them to resume it, or choose "
             "another --out."
         )
-        raise InputError("\n  ".join([heading, *changed]))
+        advice = "" if state.scores else _how_to_amend(folder, settings, changed, "\n")
+        raise InputError("\n  ".join([heading, *changed.values()]) + advice)
 
 
-def differences(charter: Charter, settings: Settings, sites: Sequence[str]) -> list[str]:
-    before = dict(by_key(charter.settings.model_dump(mode="json")), **{"--data": charter.sites})
+def amend_words(values: Values) -> list[str]:
+    """The arguments of `fedgant amend` that give these values."""
+    texts = {key: "null" if value is None else f"{value:.12g}" for key, value in values.items()}
+    return [word for key, text in texts.items() for word in ("--set", f"{key}={text}")]
+
+
+def _how_to_amend(folder: RunFolder, settings: Settings, changed: Iterable[str], lead: str) -> str:
+    if not {*changed} <= AMENDABLE.keys():
+        return ""
+    wanted = {key: value for key, value in amendable_values(settings).items() if key in changed}
+    command = shlex.join(["fedgant", "amend", str(folder.path), *amend_words(wanted)])
+    return f"{lead}To go on with that run under the new values, first run: {command}"
+
+
+def as_begun(state: State, settings: Settings) -> Settings:
+    """Settings that resume this run, with the values of its terms in place of any amended ones."""
+    return amended(settings, next(values_so_far(state))) if state.amendments else settings
+
+
+def differences(state: State, settings: Settings, sites: Sequence[str]) -> dict[str, str]:
+    """A line for each key. An amendable one may have any value that it has had in this run."""
+    charter = state.charter
+    before = dict(by_key(state.settings.model_dump(mode="json")), **{"--data": charter.sites})
     now = dict(by_key(settings.model_dump(mode="json")), **{"--data": tuple(sites)})
     # The data may move. What it holds is checked when it is loaded.
     free = {"data.root"}
+    free |= {k for values in values_so_far(state) for k in values if values[k] == now[k]}
     if not charter.terms:
         # Format 1 had other defaults for these, which such a run keeps.
         sections = {
@@ -112,8 +140,8 @@ def differences(charter: Charter, settings: Settings, sites: Sequence[str]) -> l
         }
         free |= {k for k, s in sections.items() if k.rpartition(".")[2] not in s.model_fields_set}
     shown = partial(json.dumps, ensure_ascii=False)
-    return [
-        f"{key}: was {shown(before.get(key))}, is now {shown(now.get(key))}"
+    return {
+        key: f"{key}: was {shown(before.get(key))}, is now {shown(now.get(key))}"
         for key in before | now
         if before.get(key) != now.get(key) and key not in free
-    ]
+    }

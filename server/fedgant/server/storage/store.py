@@ -144,6 +144,8 @@ class Store:
                     state = apply(state, event)
             except LookupError:
                 raise self._damaged("it lacks a record") from None
+            except ValueError as error:
+                raise self._damaged(str(error)) from None
             yield state
 
     def read(self, after: int = 0) -> tuple[Charter, list[Event]]:

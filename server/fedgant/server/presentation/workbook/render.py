@@ -84,6 +84,8 @@ def render_workbook(report: Report, report_sha256: str, made_by: str) -> bytes:
         if reasons := [[c.name, c.reason] for c in ranking.ranked if c.reason]:
             Sheet(book, "Why", [CLIENT, Column("Reason", width=120)], reasons)
         _add_rounds(book, report)
+        if report.amendments:
+            _add_amendments(book, report)
         add_quality(book, report)
         _add_classes(book, report, ranking.ranked)
         columns = Column("About", width=20), Column("This result", width=110)
@@ -159,6 +161,23 @@ def _add_rounds(book: Workbook, report: Report) -> None:
                 rounds.worksheet.insert_chart(rounds.height + 2, 7 * place, chart)
             else:
                 rounds.worksheet.insert_chart(1 + _CHART_ROWS * place, rounds.width + 1, chart)
+
+
+def _add_amendments(book: Workbook, report: Report) -> None:
+    columns = [
+        Column("Time, UTC", width=22),
+        Column("Amendment", width=70),
+        Column("Setting", width=26),
+        *(Column(heading, "General") for heading in ("Before", "After")),
+        CLIENT,
+    ]
+    rows: list[list[Cell]] = []
+    for made in report.amendments:
+        told: list[Cell] = [made.at, made.describe()]
+        rows += [[*told, change.key, change.before, change.after, None] for change in made.changes]
+        if name := made.revoked or made.readmitted:
+            rows.append([*told, None, None, None, name])
+    Sheet(book, "Amendments", columns, rows)
 
 
 def _round_row(round_: RoundStatus, curves: Iterable[Curve]) -> list[Cell]:
