@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 import grpc
 from zlib_ng import zlib_ng
 
+from fedgant.client.amendments import Amendments
 from fedgant.client.retries import Retrier, SupersededError
 from fedgant.client.sent_log import Hashed, SentLog
 from fedgant.client.state_folder import Outgoing
@@ -50,6 +51,8 @@ class Offer:
     takes_fewer_samples: bool = False
     statement: str = ""
     """Its signed statement on the terms. Empty if its release signs nothing."""
+    rounds: int = 0
+    """As amended. 0 from a release without amendments."""
 
 
 class SharedChannel:
@@ -103,7 +106,7 @@ class Connection:
         response = self._retrier.call(lambda: self._stub.GetPlan(request, self._plan_seconds))
         plan = read_plan(response.plan_json)
         facts = response.auditions_closed, response.metric, response.takes_fewer_samples
-        return Offer(plan, response.terms_json, *facts, response.statement)
+        return Offer(plan, response.terms_json, *facts, response.statement, response.rounds)
 
     def refuse_terms(self, name: str | None, setting: str) -> None:
         """Tells the coordinator why this client will not come. It tries only once."""
@@ -119,6 +122,7 @@ class Connection:
         only_if_seated: bool = False,
         evaluates: bool = False,
         choice: Choice | None = None,
+        max_rounds: int = 0,
     ) -> pb.JoinResponse:
         request = pb.JoinRequest(
             run_id=run_id,
@@ -127,14 +131,17 @@ class Connection:
             own_data=own_data,
             only_if_seated=only_if_seated,
             evaluates=evaluates,
+            max_rounds=max_rounds,
             **(choice.model_dump() if choice else {}),
         )
         seat = self._retrier.call(lambda: self._stub.Join(request, _CALL_SECONDS))
         self._chunk_bytes = chunks.within_bounds(seat.chunk_bytes)
         return seat
 
-    def next_task(self, known: pb.Task) -> pb.NextTaskResponse:
-        request = pb.NextTaskRequest(ticket=self.ticket, known=known, can_resend=True)
+    def next_task(self, known: pb.Task, amendments_known: int = 0) -> pb.NextTaskResponse:
+        request = pb.NextTaskRequest(
+            ticket=self.ticket, known=known, amendments_known=amendments_known, can_resend=True
+        )
         timeout = HEARTBEAT_SECONDS + _CALL_SECONDS
 
         def attempt() -> pb.NextTaskResponse:
@@ -374,8 +381,9 @@ def _append(
 class TaskFeed:
     """The client's current task, kept fresh by a thread whose calls are also the heartbeat."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, amendments: Amendments) -> None:
         self._connection = connection
+        self.amendments = amendments
         self._task = pb.Task()
         self.is_unscored = False
         self.on_wanted: Callable[[str], None] = lambda _: None
@@ -407,7 +415,8 @@ class TaskFeed:
     def _follow(self) -> None:
         while not self._error:
             try:
-                response = self._connection.next_task(self._task)
+                response = self._connection.next_task(self._task, len(self.amendments.heard))
+                self.amendments.hear(response.amendments)
                 self.is_unscored, self._task = response.unscored, response.task
                 if response.wanted:
                     self.on_wanted(response.wanted)

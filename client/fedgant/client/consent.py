@@ -161,6 +161,15 @@ def has_unmasked_audition(plan: Plan) -> bool:
     return plan.privacy.secure_aggregation and plan.evidence != "none" and not plan.privacy.epsilon
 
 
+def check_rounds(rounds: int, options: ClientOptions) -> None:
+    if options.max_rounds and rounds > options.max_rounds:
+        raise TermsRefusedError(
+            f"This run has {rounds:,} rounds, and --max-rounds is {options.max_rounds:,}. "
+            f"{_UNSENT} Raise it, or ask the coordinator to lower federation.rounds.",
+            "federation.rounds",
+        )
+
+
 def check_training_step(plan: Plan, options: ClientOptions) -> None:
     if plan.training.class_weights and options.training_step:
         raise TermsRefusedError(

@@ -190,6 +190,7 @@ class Disclosure:
     def remarks(self) -> Iterator[str]:
         plan, shows_counts = self.plan, self.plan.privacy.show_class_counts
         yield from self._on_evidence()
+        yield self._on_rounds()
         if self._is_private:
             yield (
                 "All of that together is differentially private for each image, at epsilon "
@@ -221,6 +222,14 @@ class Disclosure:
                 f"It holds out about {plan.holdout:.0%} of each class, so those counts nearly give "
                 "its true class counts, in spite of the noise."
             )
+
+    def _on_rounds(self) -> str:
+        planned = f"The run is planned with {counted(self.plan.rounds, 'round')}"
+        if self._is_private:
+            return f"{planned}, and cannot get more."
+        if most := self.options.max_rounds:
+            return f"{planned}. Its operator can add more, but this client does at most {most:,}."
+        return f"{planned}. Its operator can add more, unless --max-rounds sets a limit."
 
     def _on_evidence(self) -> Iterator[str]:
         plan = self.plan

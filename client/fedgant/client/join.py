@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from fedgant.client import consent, signatures
+from fedgant.client.amendments import Amendments, most_rounds
 from fedgant.client.connection import Connection, Offer, TaskFeed
 from fedgant.client.disclosure import Disclosure
 from fedgant.client.evidence import KeptSummary
@@ -115,6 +116,7 @@ def _take_part(
     choice = consent.choose_evidence(whole_plan := offer.plan, options)
     offer = replace(offer, plan=(plan := whole_plan.narrowed(choice)))
     consent.check_privacy(plan, options)
+    consent.check_rounds(offer.rounds or plan.rounds, options)
     consent.check_secure_aggregation(plan, options, offer.is_late)
     consent.check_training_step(plan, options)
     consent.check_retraining(plan, offer.metric, options)
@@ -162,7 +164,7 @@ def _take_part(
         check_seat(seat, options.name)
         log = logs.current()
         log.round, log.client = 0, seat.name
-        feed = TaskFeed(connection)
+        feed = TaskFeed(connection, Amendments(plan, options.max_rounds))
         if not folder:
             path = default_state_path(plan.run_id, seat.name, options.states)
             folder = claim(path)
@@ -275,6 +277,7 @@ def _take_seat(
     budget: RunBudget | None,
 ) -> pb.JoinResponse:
     ask = partial(connection.join, plan.run_id, options.name, evaluates=evaluates, choice=choice)
+    ask = partial(ask, max_rounds=most_rounds(plan, options.max_rounds))
     if isinstance(data, LeasedData):
         return ask(None)
     kept = _kept_summary(plan, data.images, options, budget)

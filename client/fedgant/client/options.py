@@ -35,6 +35,8 @@ class ClientOptions:
     """The only images that the sample batch may have."""
     share_models: bool = False
     max_samples: int | None = None
+    max_rounds: int | None = None
+    """None takes as many as the run has, now or once it is amended."""
     max_epsilon: float | None = None
     require_epsilon: float | None = None
     max_total_epsilon: float | None = None
@@ -84,3 +86,5 @@ class ClientOptions:
                 raise InputError(f"--{flag}-epsilon is {limit}. Give a number above 0, such as 3.")
         if self.max_samples is not None and self.max_samples < 1:
             raise InputError(f"--max-samples is {self.max_samples}. Give a number from 1 up.")
+        if self.max_rounds is not None and self.max_rounds < 1:
+            raise InputError(f"--max-rounds is {self.max_rounds}. Give a number from 1 up.")

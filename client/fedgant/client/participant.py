@@ -97,13 +97,13 @@ class Participant:
 
     def work(self) -> None:
         task = pb.Task()
-        while (task := self._feed.next_after(task)).kind != pb.Task.COLLECT:
+        while (task := self._next_task(task)).kind != pb.Task.COLLECT:
             if task.kind == pb.Task.ABANDON:
                 signatures.catch_up(self._receipt, self._connection)
                 self._folder.save_receipt(self._receipt)
                 self._connection.leave()
                 raise RunFailedError(f"The run has failed. {task.reason}")
-            check_task(task, self._plan, self._is_late, bool(self._held_out))
+            check_task(task, self._plan, self._is_late, bool(self._held_out), self._trainer.rounds)
             if self._masker:
                 self._masker.check(task)
             self._say_if_unscored()
@@ -123,6 +123,18 @@ class Participant:
         if self._masker:
             self._masker.forget_secrets()
         self._collect(task)
+
+    def _next_task(self, finished: pb.Task) -> pb.Task:
+        """Waits for it, and notes the amendments that have come with it or before."""
+        try:
+            return self._feed.next_after(finished)
+        finally:
+            amendments, kept = self._feed.amendments, self._receipt.amendments or []
+            self._trainer.rounds = amendments.rounds
+            # What it was told before a restart stays, even if the coordinator has dropped it.
+            self._receipt.amendments = kept + list(amendments.heard[len(kept) :])
+            if len(self._receipt.amendments) > len(kept):
+                self._folder.save_receipt(self._receipt)
 
     def _carry_out(self, task: pb.Task) -> None:
         match task.kind:
@@ -257,7 +269,7 @@ class Participant:
             return
         if task.kind == pb.Task.AUDITION:
             _logger.info("Waiting for round 1, which starts when every client has auditioned.")
-        elif task.round == self._plan.rounds and not self._held_out:
+        elif task.round == self._feed.amendments.rounds and not self._held_out:
             _logger.info("Waiting for the results.")
 
     def _push(self, task: pb.Task, outgoing: Outgoing) -> pb.Verdict:

@@ -110,8 +110,13 @@ def read_frozen(names: Sequence[str], model: nn.Module) -> frozenset[str]:
     return frozen
 
 
-def check_task(task: pb.Task, plan: Plan, is_late: bool, evaluates: bool = False) -> None:
-    """Refuses a task outside the plan, so that the client sends no more than it told its user."""
+def check_task(
+    task: pb.Task, plan: Plan, is_late: bool, evaluates: bool = False, rounds: int = 0
+) -> None:
+    """Refuses a task outside the plan, so that the client sends no more than it told its user.
+
+    `rounds` is their number as amended. A coalition always has the plan's.
+    """
     if task.kind == pb.Task.AUDITION and (plan.evidence == "none" or task.round):
         raise InvalidResponseError("task", "it asks for an audition that the run does not have")
     if task.kind == pb.Task.AUDITION and is_late:
@@ -124,8 +129,9 @@ def check_task(task: pb.Task, plan: Plan, is_late: bool, evaluates: bool = False
     if is_bundle and not (task.bundle and 0 < len(task.slots) == len({*task.slots})):
         raise InvalidResponseError("task", "it names no proper bundle of models")
     has_round = task.kind in (pb.Task.TRAIN, pb.Task.EVALUATE, pb.Task.RETRAIN)
-    if has_round and not 1 <= task.round <= plan.rounds:
-        raise InvalidResponseError("task", f"it asks for round {task.round} of {plan.rounds}")
+    most = plan.rounds if is_bundle else rounds or plan.rounds
+    if has_round and not 1 <= task.round <= most:
+        raise InvalidResponseError("task", f"it asks for round {task.round} of {most}")
     is_masked = plan.privacy.secure_aggregation and task.kind == pb.Task.TRAIN
     if is_masked and task.masking_stage not in STAGES:
         raise InvalidResponseError("task", "it asks for a diff without masks")

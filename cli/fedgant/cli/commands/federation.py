@@ -164,6 +164,12 @@ def join(
         int | None,
         typer.Option(metavar="N", min=1, help="Refuse a run that asks for more of your images."),
     ] = None,
+    max_rounds: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, help="Refuse a run with more rounds, and let nobody add any past N."
+        ),
+    ] = None,
     max_epsilon: Annotated[
         float | None,
         typer.Option(metavar="E", help="Refuse a private summary at a higher epsilon. Default: 8."),
@@ -247,6 +253,7 @@ def join(
             shareable=shareable,
             share_models=share_models,
             max_samples=max_samples,
+            max_rounds=max_rounds,
             max_epsilon=max_epsilon,
             require_epsilon=require_epsilon,
             max_total_epsilon=max_total_epsilon,

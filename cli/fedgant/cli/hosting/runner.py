@@ -10,7 +10,13 @@ from dataclasses import replace
 from fedgant.cli.hosting.listeners import Listeners
 from fedgant.cli.output.outcome import print_model_warnings, print_outcome, report_if_readable
 from fedgant.cli.output.progress import ProgressDisplay
-from fedgant.cli.output.suggestions import as_argument, invite_line, join_choices, join_line
+from fedgant.cli.output.suggestions import (
+    as_argument,
+    invite_line,
+    join_choices,
+    join_line,
+    ways_on,
+)
 from fedgant.cli.output.terminal import TERMINAL, say
 from fedgant.cli.workers.backends import Workers
 from fedgant.cli.workers.local_clients import LocalClients
@@ -132,6 +138,8 @@ class Runner:
             f"{self.folder.path}: {settings.model} on {settings.data.name} data{split}, "
             f"{counted(federation.clients, 'client')}, {counted(federation.rounds, 'round')}"
         )
+        for amendment in state.amendments:
+            say(amendment.describe())
         say(f"The coordinator runs on {describe_device(self._preparation.classifier.device)}")
         say(f"It signs with the key {run_fingerprint(self.folder)}")
         if settings.scoring.has_auditions and not self._resumed:
@@ -168,10 +176,11 @@ class Runner:
         state = coordinator.ledger.state
         if state.failure:
             kept = f"The last good model is {self.folder.model}. " if state.rounds_done else ""
-            advice = "The same command tries again from here, and other settings need a new run."
+            ways = [*ways_on(self.folder.path, state, coordinator.ledger.attendance())]
             if state.rounds_done:
                 stop = shlex.join(["fedgant", "stop", as_argument(self.folder.path)])
-                advice += f" To end with the finished rounds and score those, first run: {stop}"
+                ways.append(f"To end with the finished rounds and score those, first run: {stop}")
+            advice = "\n  ".join(["The same command tries again from here.", *ways])
             raise FedgantError(f"{state.failure}\n{kept}{advice}")
 
 

@@ -74,6 +74,8 @@ class Trainer:
     ) -> None:
         """Sets up training. A base model may lack the `frozen` tensors once the model has them."""
         self.plan = plan
+        self.rounds = plan.rounds
+        """As amended. The learning rate keeps to the plan's."""
         self.seed = derive_seed(plan.seed, "client", name)
         self.classifier = classifier
         self.data = data
@@ -135,7 +137,7 @@ class Trainer:
         before_step: Callable[[], None],
         correction: Tensors | None = None,
     ) -> Trained:
-        label, rows = f"Round {number}/{self.plan.rounds}", torch.arange(len(self.data))
+        label, rows = f"Round {number}/{self.rounds}", torch.arange(len(self.data))
         settings = self.round_settings(number)
         return self._train(label, number, base, rows, settings, before_step, None, correction)
 
