@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PROTO_BIN := .venv-proto/bin
 
-.PHONY: demo test test-docker lint format stubs check-stubs docs status
+.PHONY: demo test test-docker test-services lint format stubs check-stubs docs status
 
 demo: .venv/installed
 	$(BIN)/fedgant run
@@ -12,6 +12,9 @@ test: .venv/installed-dev
 
 test-docker: .venv/installed-dev
 	$(BIN)/pytest -m docker
+
+test-services: .venv/installed-dev
+	$(BIN)/pytest -m services
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -13,6 +13,7 @@ _CLONE_NEWNET = 0x40000000
 class Host:
     def __init__(self, title):
         self.title, self._name = title, f"fedgant-{os.getpid()}-{title}"
+        self.path = Path("/run/netns", self._name)
 
     @contextlib.contextmanager
     def existing(self):
@@ -40,7 +41,7 @@ class Host:
 
     def enter(self):
         """Moves the calling thread into the namespace."""
-        with Path("/run/netns", self._name).open() as namespace:
+        with self.path.open() as namespace:
             if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
                 raise OSError(ctypes.get_errno(), "setns")
 

@@ -60,12 +60,12 @@ def open_folder():
 
 
 @contextlib.contextmanager
-def daemon(command, **options):
+def daemon(command, ending=signal.SIGTERM, **options):
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, **options) as process:
         try:
             yield process
         finally:
-            process.terminate()
+            process.send_signal(ending)
 
 
 def await_port(host, port):
