@@ -58,11 +58,15 @@ def line_chart(
     styles = {curve: "test" if curve == metric.on_test_data else "own" for curve in metric.curves}
     if not (values := _values(styles, rounds)):
         return None
-    highest = 1 if metric.is_fraction else max(*values, 1e-6)
-    step = _round_step(highest / 5)
-    ticks = [step * number for number in range(math.ceil(highest / step) + 1)]
-    labels = {format(tick, ".0%" if metric.is_fraction else "g"): tick for tick in ticks}
+    labels = even_ticks(0, 1, ".0%") if metric.is_fraction else even_ticks(0, max(values))
     return _by_round(metric.title, metric, styles, rounds, labels, kept)
+
+
+def even_ticks(lowest: float, highest: float, spec: str = "g") -> dict[str, float]:
+    highest = max(highest, 1e-6)
+    step = _round_step((highest - lowest) / 5)
+    numbers = range(math.floor(lowest / step), math.ceil(highest / step) + 1)
+    return {format(step * number, spec): step * number for number in numbers}
 
 
 def chosen_charts(
