@@ -377,7 +377,7 @@ class RetrainingEnded(Record):
 class SettingsAmended(Record):
     """The operator has changed these settings, all at once. The terms stay as they are."""
 
-    kind: Literal["settings-amended"] = "run-amended"
+    kind: Literal["settings-amended"] = "settings-amended"
     values: dict[str, Value]
     """The new ones, by key."""
     at: float
