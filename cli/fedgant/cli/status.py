@@ -140,10 +140,10 @@ def _run_in(path: Path) -> "RunFolder":
 
 def _from_folder(path: Path) -> Generator[RunStatus, None, None]:
     from fedgant.server.logic.attendance import UNKNOWN
-    from fedgant.server.logic.status import run_status
+    from fedgant.server.logic.status import History, run_status
 
     folder = _run_in(path)
-    last, states = None, folder.store.follow()
+    last, states, history = None, folder.store.follow(), History()
     while not (last and last.is_over):
         if last:
             time.sleep(_FOLDER_POLL_SECONDS)
@@ -151,7 +151,7 @@ def _from_folder(path: Path) -> Generator[RunStatus, None, None]:
         # Only the operator may read the invites.
         with contextlib.suppress(PermissionError):
             attendance = folder.invite_list.attendance(connected=None)
-        status = run_status(next(states), time.time(), attendance, earlier=last)
+        status = run_status(next(states), time.time(), attendance, history=history)
         if not status.is_over and folder.is_in_use() is False:
             waiting_for = "a coordinator: none is running, and the same command resumes the run"
             status = status.model_copy(

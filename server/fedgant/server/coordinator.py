@@ -140,11 +140,12 @@ class Coordinator:
     async def drive(self) -> None:
         """Takes step after step, and returns when the run is done or has failed."""
         ledger = self.ledger
-        while step := await self._next_step():
-            try:
-                await self._take(step)
-            except DamagedFileError as damage:
-                await self._restorer.restore(damage.digest)
+        with self.status.shared_with_the_folder():
+            while step := await self._next_step():
+                try:
+                    await self._take(step)
+                except DamagedFileError as damage:
+                    await self._restorer.restore(damage.digest)
         if ledger.state.settings.privacy.secure_aggregation:
             # A round that was dropped, or a late answer, must leave no share behind.
             ledger.folder.blobs.prune(files_needed(ledger.state))

@@ -28,6 +28,28 @@ def fields_of(message: Message) -> dict[str, object]:
     return json_format.MessageToDict(message, preserving_proto_field_name=True)
 
 
+def change_between(before: RunStatus, after: RunStatus) -> RunStatus | None:
+    """`after`, less the clients and rounds that `before` has too. None if it has lost a round."""
+    if len(after.rounds) < len(before.rounds):
+        return None
+    # Only the last round can change.
+    kept = max(len(before.rounds) - 1, 0)
+    last = slice(kept, kept + 1)
+    if (before.rounds[last], before.round_sites[last]) == (
+        after.rounds[last],
+        after.round_sites[last],
+    ):
+        kept += 1
+    known = {client.name: client for client in before.clients}
+    return after.model_copy(
+        update={
+            "clients": tuple(c for c in after.clients if c != known.get(c.name)),
+            "rounds": after.rounds[kept:],
+            "round_sites": after.round_sites[kept:],
+        }
+    )
+
+
 _ANSWER_SECONDS = 10.0
 
 

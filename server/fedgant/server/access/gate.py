@@ -24,6 +24,8 @@ Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
 INVITED_NAME: ContextVar[str | None] = ContextVar("INVITED_NAME")
 """Who makes the current call, by its credential. None on a plaintext listener."""
+MEMBER: ContextVar[str | None] = ContextVar("MEMBER")
+"""The same, but None for a read-only invite too. A member is shown less of the others."""
 
 SEAT_CHECK: ContextVar[Callable[[], None]] = ContextVar("SEAT_CHECK", default=lambda: None)
 """Raises once the current call's client is shut out. A handler sets it, by the ticket."""
@@ -90,6 +92,7 @@ class Gate(grpc.aio.ServerInterceptor):
         try:
             invitee = self._policy.authenticate(call)
             INVITED_NAME.set(name := invitee.name if invitee else None)
+            MEMBER.set(name if invitee and invitee.role == "client" else None)
             with self._policy.permit(invitee, call):
                 if not handler:
                     await context.abort(_Code.UNIMPLEMENTED, "There is no such method.")

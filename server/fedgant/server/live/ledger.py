@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from fedgant.common.wire.network import SILENCE_SECONDS
 from fedgant.server.live.clock import ServingClock
+from fedgant.server.live.contacts import Contacts
 from fedgant.server.logic.amendments import due_to_invites
 from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.events import (
@@ -78,6 +79,7 @@ class Ledger:
         self._epoch = time.time()
         """The Unix time at which the clock would have read 0, had it never stood still."""
         self.presence = Presence(self.clock)
+        self.contacts = Contacts(self.clock)
         self._withdrawn = folder.invite_list.attendance(None).withdrawn
         self._withdrawn_at = -math.inf
         self.observers: list[Observer] = []

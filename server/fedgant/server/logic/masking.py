@@ -10,7 +10,7 @@ from fedgant.server.logic import events
 from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.early_stopping import failed_round
 from fedgant.server.logic.state import Round, State
-from fedgant.server.logic.waiting import Wait, deadline_from, deadline_of, named
+from fedgant.server.logic.waiting import Wait, deadline_from, deadline_of, wait_for
 
 DUTIES: Mapping[rules.Stage, str] = {
     "keys": "train and send keys",
@@ -71,7 +71,7 @@ def after_the_roster(
 
     duty = DUTIES[masking.stage]
     if awaited := [*filter(is_awaited, silent)]:
-        return Wait(f"{named(awaited, attendance)} to {duty} in round {round_.number}", deadline)
+        return wait_for(awaited, f"{duty} in round {round_.number}", deadline, attendance)
     if has_enough:
         is_last = masking.stage == rules.STAGES[-1]
         return events.RoundSealed() if is_last else events.MaskingAdvanced(at=now)

@@ -15,7 +15,7 @@ from fedgant.server.logic.events import BundleClosed, RetrainingEnded, RunFailed
 from fedgant.server.logic.retraining_state import Bundle
 from fedgant.server.logic.state import State
 from fedgant.server.logic.tasks import is_unscored, owes_solo, round_of
-from fedgant.server.logic.waiting import Wait, deadline_from, deadline_of, named
+from fedgant.server.logic.waiting import Wait, deadline_from, deadline_of, wait_for
 
 _ATTEMPTS = 3
 """A fold takes on at most this many times its planned coalitions, however clients come and go."""
@@ -97,7 +97,7 @@ def _wait(
     deadline = deadline_from(state, since, timeout)
     deadlines = {name: _deadline_of(state, name, deadline, attendance) for name in names}
     if awaited := [name for name in names if now < deadlines[name]]:
-        return Wait(f"{named(awaited, attendance)} to {duty}", max(deadlines.values()))
+        return wait_for(awaited, duty, max(deadlines.values()), attendance)
     if _is_everyone_away(state, attendance) and not all(map(attendance.is_revoked, names)):
         within = format_duration(state.settings.federation.round_timeout)
         return RunFailed(

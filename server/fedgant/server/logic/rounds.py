@@ -23,7 +23,14 @@ from fedgant.server.logic.events import (
 from fedgant.server.logic.outliers import find_enormous
 from fedgant.server.logic.state import Round, SiteTests, State
 from fedgant.server.logic.tasks import owes_audition, owes_counts, owes_solo
-from fedgant.server.logic.waiting import Wait, deadline_from, deadline_of, named, reconnected_by
+from fedgant.server.logic.waiting import (
+    Wait,
+    deadline_from,
+    deadline_of,
+    named,
+    reconnected_by,
+    wait_for,
+)
 
 
 @dataclass(frozen=True)
@@ -160,7 +167,10 @@ def _while_joining(state: State, now: float, attendance: Attendance) -> Step:
     deadline = deadline_from(state, state.started_at, timeout, AUDITION_TIMEOUT)
     if awaited and now < deadline:
         refusals = _refusals(state, lambda name: name in owing or absent > 0, attendance)
-        return Wait(", and for ".join(awaited) + refusals, deadline)
+        unseated = attendance.unseated(state) if absent else []
+        duties = ["join"] * bool(absent) + [duty] * bool(owing)
+        reason = ", and for ".join(awaited) + refusals
+        return Wait(reason, deadline, (*unseated, *owing), " and ".join(duties))
     if members < quorum:
         revoked = ", not counting the revoked," if members < len(state.clients) else ""
         return RunFailed(
@@ -191,9 +201,9 @@ def _during_round(state: State, round_: Round, now: float, attendance: Attendanc
         return StandInsPicked(picked=stand_ins, at=now)
     if awaited := in_time if lacking > 0 else likely:
         duty = masking.DUTIES["keys"] if round_.masking else "report"
-        reason = f"{named(awaited, attendance)} to {duty} in round {round_.number}"
-        reason += _refusals(state, awaited.__contains__, attendance)
-        return Wait(reason, max(silent[name] for name in awaited))
+        until = max(silent[name] for name in awaited)
+        refusals = _refusals(state, awaited.__contains__, attendance)
+        return wait_for(awaited, f"{duty} in round {round_.number}", until, attendance, refusals)
     if exclusion := masking.find_mismatch(round_) or find_enormous(state, round_):
         return exclusion
     if lacking <= 0:
@@ -217,7 +227,7 @@ def _during_tests(state: State, tests: SiteTests, now: float, attendance: Attend
     deadlines = {name: deadline_of(state, name, deadline, timeout, attendance) for name in silent}
     if awaited := [name for name in deadlines if now < deadlines[name]]:
         model = "the final model" if tests.is_final else f"the model of round {tests.round}"
-        return Wait(f"{named(awaited, attendance)} to test {model}", max(deadlines.values()))
+        return wait_for(awaited, f"test {model}", max(deadlines.values()), attendance)
     return PoolSums(tests)
 
 

@@ -1,86 +1,156 @@
 """A run's state as the status that people and programs read."""
 
 from collections.abc import Iterator
-from statistics import fmean
+from itertools import islice
 
 from fedgant.common.documents.status import (
+    MOST_NAMES_IN_BRIEF,
     AuditionStage,
     ClientStatus,
     IgnoredPush,
     Progress,
     Rejection,
+    RoundSites,
     RoundStatus,
     RunStatus,
 )
 from fedgant.common.names import natural_order
 from fedgant.common.text import utc
-from fedgant.server.logic import retraining
+from fedgant.server.logic import retraining, site_losses, time_left
+from fedgant.server.logic.alerts import find_alerts
 from fedgant.server.logic.attendance import UNKNOWN, Attendance
 from fedgant.server.logic.events import AUDITION, StoredSums
+from fedgant.server.logic.observations import UNOBSERVED, Contact, Observations
 from fedgant.server.logic.rounds import Step, is_evaluation_due, next_step
 from fedgant.server.logic.state import Client, Round, State
 from fedgant.server.logic.tasks import is_unscored, owes_audition, owes_counts, owes_solo
 from fedgant.server.logic.waiting import Wait
 
-_ROUNDS_TO_EXTRAPOLATE = 5
+_MOST_IGNORED_IN_BRIEF = 100
+
+
+class History:
+    """The rounds' part of one status after another. Each round that is over is worked out once."""
+
+    def __init__(self, brief: bool = False) -> None:
+        self.brief = brief
+        self.rounds: list[RoundStatus] = []
+        self.sites: list[RoundSites] = []
+        self.losses: dict[str, float] = {}
+        """Each site's, from the latest finished round that has one."""
+        self.far: dict[str, site_losses.Far] = {}
+        """The sites for which that loss was far from the others'."""
+        self._finished = 0
+
+    def catch_up(self, state: State) -> None:
+        # Only the last round can change, or be dropped.
+        kept = max(min(len(self.rounds), len(state.rounds)) - 1, 0)
+        del self.rounds[kept:], self.sites[kept:]
+        for round_ in state.rounds[kept:]:
+            shown, losses = shown_round(state, round_), site_losses.losses_in(state, round_)
+            self.rounds.append(_in_brief(shown) if self.brief else shown)
+            self.sites.append(_round_sites(shown, losses))
+            if self._finished < round_.number <= state.rounds_done:
+                self._finished = round_.number
+                self.losses |= losses
+                self.far = {name: kind for name, kind in self.far.items() if name not in losses}
+                # In round 1, a site with many images is simply further ahead.
+                self.far |= site_losses.far_from_the_others(losses) if round_.number > 1 else {}
 
 
 def run_status(
     state: State,
     now: float,
     attendance: Attendance = UNKNOWN,
-    scoring: Progress | None = None,
-    earlier: RunStatus | None = None,
+    observed: Observations = UNOBSERVED,
+    history: History | None = None,
 ) -> RunStatus:
-    """A run's status. Only the last round can change, so an `earlier` status lends the rest."""
-    step = next_step(state, now, attendance := attendance.under(state))
-    closed = earlier.rounds[:-1] if earlier else ()
-    recent = [round_status(state, round_) for round_ in state.rounds[len(closed) :]]
-    if recent and is_evaluating(state):
-        # A stage of its own would make the status unreadable to earlier releases.
-        recent[-1] = recent[-1].model_copy(update={"state": "aggregating"})
+    """A run's status, as its operator sees it. The `history` decides whether it is brief."""
+    step, history = (
+        next_step(state, now, attendance := attendance.under(state)),
+        history or History(),
+    )
+    history.catch_up(state)
+    wait = step if isinstance(step, Wait) and not observed.wait else None
+    awaited = tuple(sorted(wait.names, key=natural_order)) if wait else ()
     is_best_kept = state.settings.evaluation.keep == "best"
     final_sums = state.final_sums()
     is_being_scored = state.phase == "scoring" and not retraining.is_unfinished(state)
+    progress = observed.scoring if is_being_scored else _progress(state, now, wait, observed)
+    seconds_left = progress.seconds_left if progress else None
+    follows = time_left.what_follows(state, progress) if progress else ""
     status = RunStatus(
         run_id=state.charter.plan.run_id,
         phase=state.phase,
-        waiting_for=_waiting_for(state, step),
-        deadline=utc(step.until) if isinstance(step, Wait) else None,
+        waiting_for=observed.wait or _waiting_for(state, step),
+        deadline=utc(wait.until) if wait else None,
         error=state.failure,
         total_clients=state.settings.federation.clients,
         metric=state.settings.evaluation.metric,
         total_rounds=state.total_rounds,
-        progress=scoring if is_being_scored else _progress(state, now),
+        progress=progress,
         clients=tuple(
-            _client_status(state, state.clients[name], attendance, final_sums.get(name))
+            _client_status(
+                state,
+                state.clients[name],
+                attendance,
+                final_sums.get(name),
+                observed.contacts.get(name),
+                history.losses.get(name),
+            )
             for name in sorted(state.clients, key=natural_order)
         ),
-        rounds=(*closed, *recent),
+        rounds=tuple(history.rounds),
+        round_sites=tuple(history.sites),
         contributions=state.scores.contributions if state.scores else (),
         notes=state.scores.notes if state.scores else (),
-        ignored=tuple(_ignored(state)),
+        ignored=tuple(ignored_pushes(state, history.brief)),
         kept_round=(is_best_kept and state.kept_round) or None,
         warnings=state.scores.warnings if state.scores else (),
         currency=state.settings.scoring.currency,
         method=state.settings.scoring.method,
+        awaited=awaited,
+        awaited_to=wait.duty if wait else "",
+        seconds_left=seconds_left,
+        seconds_left_omits="" if seconds_left is None else follows,
+        may_end_sooner=state.phase == "training" and bool(state.settings.federation.patience),
+        losses_hidden_by=site_losses.hidden_by(state.settings.privacy),
+        view="full",
+        brief=history.brief,
         amendments=state.amendments,
     )
-    return status if state.settings.privacy.show_class_counts else _without_counts(status)
+    deadline = wait.until if wait else None
+    alerts = find_alerts(status, state, now, deadline, attendance, observed, history.far)
+    return status.model_copy(update={"alerts": alerts})
 
 
-def _without_counts(status: RunStatus) -> RunStatus:
-    """Leaves out each figure on the clients' images, as report/hidden_counts.py does."""
-    of_clients = dict.fromkeys(("classes", "alone", "joint"))
-    of_rounds: dict[str, object] = {
-        **dict.fromkeys(("train_loss", "client_accuracy", "held_out")),
-        "held_out_by_site": {},
-    }
-    return status.model_copy(
-        update={
-            "clients": tuple(client.model_copy(update=of_clients) for client in status.clients),
-            "rounds": tuple(round_.model_copy(update=of_rounds) for round_ in status.rounds),
-        }
+def shown_round(state: State, round_: Round) -> RoundStatus:
+    """A round as the status has it, which is not always as the coordinator's own log does."""
+    changes: dict[str, object] = {}
+    if round_.number == len(state.rounds) and is_evaluating(state):
+        # A stage of its own would make the status unreadable to earlier releases.
+        changes["state"] = "aggregating"
+    if not state.settings.privacy.show_class_counts:
+        # Each figure on the clients' images goes, as in report/hidden_counts.py.
+        changes |= dict.fromkeys(("train_loss", "client_accuracy", "held_out"))
+        changes["held_out_by_site"] = {}
+    return round_status(state, round_).model_copy(update=changes)
+
+
+def _in_brief(round_: RoundStatus) -> RoundStatus:
+    empty: dict[str, object] = {"picked": (), "reported": (), "held_out_by_site": {}}
+    long = (key for key in empty if len(getattr(round_, key)) > MOST_NAMES_IN_BRIEF)
+    return round_.model_copy(update={key: empty[key] for key in long})
+
+
+def _round_sites(round_: RoundStatus, losses: dict[str, float]) -> RoundSites:
+    return RoundSites(
+        round=round_.round,
+        picked=len(round_.picked),
+        reported=len(round_.reported),
+        train_loss=site_losses.in_order(losses) if len(losses) <= MOST_NAMES_IN_BRIEF else {},
+        spread=site_losses.spread_of(losses),
+        held_out_spread=site_losses.spread_of(round_.held_out_by_site),
     )
 
 
@@ -110,15 +180,19 @@ def round_status(state: State, round_: Round) -> RoundStatus:
     )
 
 
-def _ignored(state: State) -> Iterator[IgnoredPush]:
-    for client in state.clients.values():
+def ignored_pushes(
+    state: State, brief: bool = False, only_round: int | None = None
+) -> Iterator[IgnoredPush]:
+    for client in () if only_round else state.clients.values():
         if client.audition_rejection:
             yield IgnoredPush(name=client.name, round=AUDITION, reason=client.audition_rejection)
         if client.solo_rejection:
             reason = f"its solo model was rejected: {client.solo_rejection}"
             yield IgnoredPush(name=client.name, round=AUDITION, reason=reason)
-    for (name, number, _), reason in state.ignored.items():
-        yield IgnoredPush(name=name, round=number, reason=reason)
+    skipped = max(len(state.ignored) - _MOST_IGNORED_IN_BRIEF, 0) if brief else 0
+    for (name, number, _), reason in islice(state.ignored.items(), skipped, None):
+        if only_round in (None, number):
+            yield IgnoredPush(name=name, round=number, reason=reason)
 
 
 def _waiting_for(state: State, step: Step | None) -> str:
@@ -137,7 +211,9 @@ def _waiting_for(state: State, step: Step | None) -> str:
     return "the next round to start"
 
 
-def _progress(state: State, now: float) -> Progress | None:
+def _progress(
+    state: State, now: float, wait: Wait | None, observed: Observations
+) -> Progress | None:
     federation = state.settings.federation
     if state.phase == "joining":
         duties = owes_counts, owes_audition, owes_solo
@@ -145,31 +221,52 @@ def _progress(state: State, now: float) -> Progress | None:
         return Progress(label="Clients ready", done=ready, total=federation.clients)
     if state.phase != "training":
         return retraining.progress(state) if state.phase == "scoring" else None
-    seconds_left = None
-    recent = state.rounds[: state.rounds_done][-_ROUNDS_TO_EXTRAPOLATE:]
-    if recent:
-        typical = fmean(round_.duration or 0 for round_ in recent)
-        spent = now - state.open_round.opened_at if state.open_round else 0
-        seconds_left = typical * (state.total_rounds - state.rounds_done) - min(spent, typical)
+    seconds_left = time_left.rounds_left(state, now, wait, observed)
     return Progress(
         label="Rounds", done=state.rounds_done, total=state.total_rounds, seconds_left=seconds_left
     )
 
 
 def _client_status(
-    state: State, client: Client, attendance: Attendance, joint: StoredSums | None
+    state: State,
+    client: Client,
+    attendance: Attendance,
+    joint: StoredSums | None,
+    contact: Contact | None,
+    loss: float | None,
 ) -> ClientStatus:
+    is_shown, doing = (
+        state.settings.privacy.show_class_counts,
+        _doing(state, client.name, attendance, contact),
+    )
+    histogram = client.histogram if is_shown else None
     return ClientStatus(
         name=client.name,
         samples=client.samples,
-        classes=sum(count > 0 for count in client.histogram) if client.histogram else None,
+        classes=sum(count > 0 for count in histogram) if histogram else None,
         connected=None if attendance.connected is None else attendance.is_connected(client.name),
         revoked=attendance.is_revoked(client.name),
         audition=_audition_stage(state, client) if state.settings.scoring.has_auditions else None,
-        alone=client.alone.value if client.alone and client.audition else None,
-        joint=joint.value if joint else None,
+        alone=client.alone.value if client.alone and client.audition and is_shown else None,
+        joint=joint.value if joint and is_shown else None,
         solo=_solo_stage(state, client) if state.settings.scoring.retrains else None,
+        state=doing,
+        device=contact.device if contact else None,
+        images_per_second=contact.images_per_second if contact else None,
+        task_progress=contact.progress if contact and contact.state == doing else None,
+        last_contact=utc(contact.at) if contact else None,
+        train_loss=loss,
     )
+
+
+def _doing(state: State, name: str, attendance: Attendance, contact: Contact | None) -> str:
+    if attendance.is_revoked(name):
+        return "revoked"
+    if name in state.collected:
+        return "finished"
+    if attendance.is_away(name):
+        return "away"
+    return contact.state if contact and not state.failure else ""
 
 
 def _solo_stage(state: State, client: Client) -> AuditionStage:

@@ -1,7 +1,7 @@
 """Waiting for clients: until when, and how the status names them."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 from fedgant.common.documents.amendment import ROUND_TIMEOUT
 from fedgant.common.text import listed
@@ -18,6 +18,15 @@ class Wait:
 
     reason: str
     until: float
+    names: tuple[str, ...] = field(default=(), compare=False)
+    duty: str = field(default="", compare=False)
+    """These two repeat parts of the reason, for programs."""
+
+
+def wait_for(
+    names: Sequence[str], duty: str, until: float, attendance: Attendance, but: str = ""
+) -> Wait:
+    return Wait(f"{named(names, attendance)} to {duty}{but}", until, tuple(names), duty)
 
 
 def deadline_from(state: State, start: float, timeout: float, key: str = ROUND_TIMEOUT) -> float:

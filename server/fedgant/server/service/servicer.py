@@ -14,10 +14,10 @@ from fedgant.common.limits import MAX_FINGERPRINT_LENGTH, MAX_LABEL_LENGTH
 from fedgant.common.names import check_name
 from fedgant.common.plan import Choice
 from fedgant.common.wire import chunks
-from fedgant.common.wire.status import to_message
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorServicer
-from fedgant.server.access.gate import INVITED_NAME, Context
+from fedgant.server.access.gate import INVITED_NAME, MEMBER, Context
+from fedgant.server.live.contacts import Stated
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.live.status_feed import StatusFeed
 from fedgant.server.logic.admission import Applicant, DataOffer, existing_seat
@@ -58,8 +58,7 @@ class Servicer(CoordinatorServicer):
         self._submissions = submissions
         self._masking = MaskingRelay(ledger)
         self._statements = Statements(ledger)
-        self._status = status
-        self._streams = StatusStreams(status)
+        self._streams = StatusStreams(ledger, status)
         self._downloads = downloads
         self._restorer = restorer
 
@@ -127,8 +126,9 @@ class Servicer(CoordinatorServicer):
             made, is_asked = self._ledger.state.amendments, request.HasField("amendments_known")
             return made if is_asked and len(made) > request.amendments_known else ()
 
+        stated = Stated(**{field.name: value for field, value in request.activity.ListFields()})
         task = await self._sessions.next_task(
-            name, is_known=lambda task: _task_message(task) == request.known and not unheard()
+            name, lambda task: _task_message(task) == request.known and not unheard(), stated
         )
         return pb.NextTaskResponse(
             amendments=[pb.Amendment(**amendment.model_dump()) for amendment in unheard()],
@@ -251,21 +251,16 @@ class Servicer(CoordinatorServicer):
     async def GetStatus(
         self, request: pb.GetStatusRequest, context: Context
     ) -> pb.GetStatusResponse:
-        if not request.HasField("round"):
-            return pb.GetStatusResponse(status=self._streams.now())
-        status = self._status.now().only_round(request.round)
-        if not status.rounds:
-            raise RefusalError(RefusalKind.NOT_HELD, f"Round {request.round} has not started.")
-        return pb.GetStatusResponse(status=to_message(status))
+        return pb.GetStatusResponse(status=self._streams.now(request, MEMBER.get()))
 
     def WatchStatus(self, request: pb.WatchStatusRequest, context: Context) -> AsyncIterator[Any]:
-        return self._streams.watch()
+        return self._streams.watch(request.changes, MEMBER.get())
 
     async def GetContributions(
         self, request: pb.GetContributionsRequest, context: Context
     ) -> pb.GetContributionsResponse:
         self._require_done()
-        status = self._streams.now()
+        status = self._streams.now(pb.GetStatusRequest(brief=True), None)
         return pb.GetContributionsResponse(contributions=status.contributions, notes=status.notes)
 
     def _require_done(self) -> None:

@@ -8,6 +8,7 @@ from functools import partial
 from fedgant.common.files import sha256
 from fedgant.common.wire.network import HEARTBEAT_SECONDS
 from fedgant.server.access.gate import SEAT_CHECK
+from fedgant.server.live.contacts import Stated
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.logic.admission import Applicant, Contested, admit, shut_out
 from fedgant.server.logic.events import ResultsCollected, TermsRefused
@@ -110,13 +111,16 @@ class Sessions:
         if has_room and is_news and name not in self._presence.connected():
             self._ledger.record(refusal)
 
-    async def next_task(self, name: str, is_known: Callable[[Task], bool]) -> Task:
+    async def next_task(self, name: str, is_known: Callable[[Task], bool], stated: Stated) -> Task:
         self._presence.note_alive(name)
+        contacts = self._ledger.contacts
+        contacts.note_heartbeat(name, stated, self._ledger.now())
         is_crowd = self._ledger.state.settings.federation.clients > MANY_CLIENTS
         held_for = HEARTBEAT_SECONDS * (2 if is_crowd else 1) + self._presence.extra_seconds
         deadline = time.monotonic() + held_for
         try:
             while is_known(task := task_for(self._ledger.state, name)):
+                contacts.note_task(name, task)
                 if (left := deadline - time.monotonic()) <= 0:
                     break
                 await self._ledger.task_changed(name, within=left)
@@ -125,6 +129,7 @@ class Sessions:
             self._presence.note_lost(name)
             self._ledger.notify()
             raise
+        contacts.note_task(name, task)
         return task
 
     def leave(self, name: str) -> None:

@@ -83,6 +83,7 @@ class RunFolder(ResultsFolder):
         self.signing_key = path / "state" / "access" / "signing-key.pem"
         self.key_fingerprint = path / "state" / "key-fingerprint"
         self.serving = path / "state" / "serving.json"
+        self.live_file = path / "state" / "live.json"
         self.stop_request = path / "state" / "stop"
         self.purge_mark = path / "state" / "purged"
         self._lock_path = path / "state" / "lock"

@@ -1,0 +1,69 @@
+"""Each site's own training loss, which the pooled one can hide."""
+
+from collections.abc import Mapping
+from statistics import median
+from typing import Literal
+
+from fedgant.common.config.privacy import PrivacySettings
+from fedgant.common.documents.status import Spread
+from fedgant.common.names import natural_order
+from fedgant.server.logic.state import Round, State
+
+Far = Literal["high-loss", "low-loss"]
+
+_HIGH_RATIO = 10
+_LOW_RATIO = 1000
+"""A site with few classes often has a hundredth of the others' loss, and nothing is wrong."""
+_LEAST_GAP = 0.5
+"""Between two small losses, a ratio says nothing."""
+
+
+def hidden_by(privacy: PrivacySettings) -> str:
+    """The key of the setting that hides these losses, or an empty string."""
+    if privacy.epsilon:
+        return "privacy.epsilon"
+    if privacy.secure_aggregation:
+        return "privacy.secure_aggregation"
+    return "" if privacy.show_class_counts else "privacy.show_class_counts"
+
+
+def losses_in(state: State, round_: Round, only: str = "") -> dict[str, float]:
+    if hidden_by(state.settings.privacy):
+        return {}
+    names = round_.diffs.keys() & {only} if only else round_.diffs
+    return {name: loss for name in names for loss in round_.diffs[name].epoch_losses[-1:]}
+
+
+def in_order(figures: Mapping[str, float]) -> dict[str, float]:
+    return {name: figures[name] for name in sorted(figures, key=natural_order)}
+
+
+def spread_of(figures: Mapping[str, float]) -> Spread | None:
+    if len(figures) < 2:
+        return None
+    ranked = sorted(zip(figures.values(), figures, strict=True))
+    (lowest, lowest_site), (highest, highest_site) = ranked[0], ranked[-1]
+    return Spread(
+        lowest=lowest,
+        median=median(value for value, _ in ranked),
+        highest=highest,
+        lowest_site=lowest_site,
+        highest_site=highest_site,
+        sites=len(ranked),
+    )
+
+
+def far_from_the_others(losses: Mapping[str, float]) -> dict[str, Far]:
+    """The sites whose loss is far from the median of the other sites'."""
+    ranked = sorted(losses.values())
+    # A training step of the user's own may have a loss that is not a distance from zero.
+    if len(ranked) < 2 or ranked[0] < 0:
+        return {}
+    above_the_lowest, below_the_highest = median(ranked[1:]), median(ranked[:-1])
+    high = max(below_the_highest * _HIGH_RATIO, below_the_highest + _LEAST_GAP)
+    low = min(above_the_lowest / _LOW_RATIO, above_the_lowest - _LEAST_GAP)
+    return {
+        name: "high-loss" if loss > high else "low-loss"
+        for name, loss in losses.items()
+        if not low <= loss <= high
+    }
