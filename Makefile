@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PROTO_BIN := .venv-proto/bin
 
-.PHONY: demo test test-docker test-services lint format stubs check-stubs docs status
+.PHONY: demo test test-docker test-services test-kubernetes lint format stubs check-stubs docs status
 
 demo: .venv/installed
 	$(BIN)/fedgant run
@@ -15,6 +15,9 @@ test-docker: .venv/installed-dev
 
 test-services: .venv/installed-dev
 	$(BIN)/pytest -m services
+
+test-kubernetes: .venv/installed-dev
+	$(BIN)/pytest -m kubernetes
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -89,6 +89,15 @@ def _move(host, variables):
     os.environ.update(variables)
 
 
+def squid_command(folder, outside):
+    """Sets up in `folder` a squid that finds NAME at the address `outside`."""
+    digest = subprocess.check_output(["openssl", "passwd", "-apr1", PASSWORD], text=True)
+    (folder / "passwords").write_text(f"nurse:{digest}")
+    (folder / "hosts").write_text(f"{outside} {NAME}\n")
+    (folder / "squid.conf").write_text(_SQUID.format(folder=folder))
+    return "squid", "-N", "-n", f"fedgant{os.getpid()}", "-f", folder / "squid.conf"
+
+
 @contextlib.contextmanager
 def network():
     """The gateway forwards no packets, and only its squid knows the outside's name."""
@@ -99,12 +108,7 @@ def network():
         gateway.wire_to(site, f"{PROXY}/24", "10.61.1.2/24")
         gateway.wire_to(outside, "10.61.2.1/24", f"{OUTSIDE}/24")
         folder = stack.enter_context(open_folder())
-        digest = subprocess.check_output(["openssl", "passwd", "-apr1", PASSWORD], text=True)
-        (folder / "passwords").write_text(f"nurse:{digest}")
-        (folder / "hosts").write_text(f"{OUTSIDE} {NAME}\n")
-        (folder / "squid.conf").write_text(_SQUID.format(folder=folder))
-        squid = "squid", "-N", "-n", f"fedgant{os.getpid()}", "-f", folder / "squid.conf"
-        stack.enter_context(daemon(gateway.inside(squid), cwd=folder))
+        stack.enter_context(daemon(gateway.inside(squid_command(folder, OUTSIDE)), cwd=folder))
         await_port(gateway, 3128)
         yield SimpleNamespace(site=site, gateway=gateway, outside=outside, folder=folder)
 
