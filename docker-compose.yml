@@ -40,7 +40,15 @@ services:
     working_dir: /
     environment:
       RUN_AS: ${RUN_AS:-1000:1000}
-    entrypoint: [sh, -c, 'chgrp "$${RUN_AS#*:}" /runs && chmod g+rwx /runs']
+    # The replicas begin their logs in one closed file, which an earlier RUN_AS may have made.
+    entrypoint:
+      - sh
+      - -ec
+      - |
+        mkdir -p /runs/clients
+        chgrp "$${RUN_AS#*:}" /runs /runs/clients
+        chmod g+rwx /runs /runs/clients
+        chown -fh "$$RUN_AS" /runs/clients/sent.log || true
     volumes: [*runs]
 
   coordinator:
@@ -75,7 +83,7 @@ services:
   client:
     <<: *fedgant
     command: >-
-      join coordinator:50051 --state /state --share-samples --share-models
+      join coordinator:50051 --states /state --share-samples --share-models
       ${DATA:+--data-root /data} ${MODEL:+--model $MODEL}
     deploy:
       replicas: ${CLIENTS:-4}
@@ -86,8 +94,8 @@ services:
     volumes:
       - *data
       - downloads:/cache
-    # A replica may get another shard next time, so it keeps nothing. The results are in ./runs.
-    tmpfs: ["/state:mode=1777"]
+      # A replica may get another shard next time, so its state folder goes by run and shard.
+      - ./runs/clients:/state
     depends_on:
       coordinator: { condition: service_healthy }
 

@@ -17,8 +17,6 @@ RUN python -c "import tomllib; print(*tomllib.load(open('/src/pyproject.toml', '
     && pip install --requirement /tmp/requirements.txt
 
 COPY . /src
-# /state is a tmpfs in Compose. When a container restarts, older runc gives that the mode of the
-# folder beneath it (https://github.com/opencontainers/runc/pull/3916).
 RUN pip install --no-deps /src \
     && useradd --uid 1000 --create-home fedgant \
     && install --directory --mode 1777 /runs /cache /state

@@ -474,7 +474,7 @@ def test_a_client_that_the_record_lacks_is_contradicted_only_if_it_sent_somethin
         receipt |= {"name": "late", "diffs_sha256": {}, "sent": {}, "evidence_sha256": None}
     assert "The record has no client for the receipt of 'late'" in refusal()
     with editing(file) as receipt:
-        receipt["histogram"] = None
+        receipt |= {"histogram": None, "signed": [receipt["signed"][0], receipt["signed"][-1]]}
     verify()
 
 

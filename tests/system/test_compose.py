@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -79,7 +80,7 @@ def test_up_again_with_more_as_many_and_fewer_clients(monkeypatch):
         status = subprocess.check_output(["make", "status"], text=True)
         assert f"shard-{clients}" in status
         assert f"shard-{clients + 1}" not in status
-    closed = {path.name for path in Path("runs").glob("*/*") if not path.stat().st_mode & 0o004}
+    closed = {path.name for path in Path("runs").glob("2*/*") if not path.stat().st_mode & 0o004}
     assert closed == {"coordinator.log"}
 
 
@@ -110,6 +111,34 @@ def test_clients_wait_for_a_killed_coordinator_and_up_resumes(monkeypatch):
             assert "Resuming" in second.output
     (report,) = map(json.loads, reports())
     assert {len(round_["reported"]) for round_ in report["rounds"]} == {2}
+
+
+def test_replicas_keep_their_receipts_through_a_kill_and_after_down(monkeypatch):
+    monkeypatch.setenv("CLIENTS", "2")
+
+    def receipts():
+        return sorted(Path("runs/clients").glob("*/shard-*/receipt.json"))
+
+    with started("compose", "up", program="docker") as up:
+        wait_for_rounds(up)
+        eventually(lambda: all(" kind=diff " in file.read_text() for file in receipts()), PATIENCE)
+        compose("kill", "client")
+        before = [json.loads(file.read_text()) for file in receipts()]
+        compose("start", "client")
+        up.process.wait(PATIENCE)
+    compose("down", "--volumes")
+    (run,) = Path("runs").glob("2*")
+    key = (run / "state/key-fingerprint").read_text().strip()
+    for file, earlier in zip(receipts(), before, strict=True):
+        assert file.stat().st_mode & 0o004
+        assert all(folder.stat().st_mode & 0o001 for folder in file.parents[:3])
+        assert earlier["sent"].items() < json.loads(file.read_text())["sent"].items()
+    given = [f"--receipt={file}" for file in receipts()]
+    output = fedgant("verify", *given, f"--report={run}", f"--key={key}")
+    assert output.count("has signed for the terms") == 2
+    fedgant("export", run, "handout")
+    output = fedgant("verify", "handout", *given, f"--key={key}")
+    assert len(re.findall(r"agrees. It covers the terms, (\d+) of its \1 diffs", output)) == 2
 
 
 def published_beyond_loopback():

@@ -155,7 +155,7 @@ def test_nothing_that_a_member_gets_has_a_count_or_an_exact_figure_of_a_site(rec
     readable = exported - {EXPORT / "model.safetensors"}
     assert {file.name for file in readable} == {
         *("report.json", "report.html", "report.xlsx", "record.json"),
-        *("rounds.csv", "contributions.csv"),
+        *("rounds.csv", "contributions.csv", "report.sig"),
     }
     for file in (*readable, Path("answers.json"), *Path("states").glob("*/report.json")):
         assert found_in(file, secrets) == set(), file

@@ -22,6 +22,7 @@ from fedgant.server.storage.folders import ResultsFolder
 
 _MOST_SHOWN = 20
 _SEVERAL = {
+    "amendment": "{count} amendments",
     "diff": "the diffs of {client} in {rounds}",
     "test": "the tests by {client} in {rounds}",
     "solo": "{count} solo models of {client}",
@@ -127,11 +128,14 @@ class Signatures:
         signers = [{(s.key, s.run_id) for s in one.statements} for one in self._documents]
         return any(signers) and not set.intersection(*filter(None, signers))
 
-    def leave_unsigned(self, report: Path) -> bool:
-        """Whether a key has signed some of these documents, and not this report."""
+    @property
+    def exist(self) -> bool:
+        return bool(self._statements)
+
+    def sign(self, report: Path) -> bool:
+        """Whether any of the documents has a statement on this very report."""
         digest = file_sha256(report)
-        is_signed = any((s.subject, s.sha256) == (REPORT, digest) for s in self._statements)
-        return self.are_apart or (bool(self._statements) and not is_signed)
+        return any((s.subject, s.sha256) == (REPORT, digest) for s in self._statements)
 
     def _about_the_key(self) -> Iterator[str]:
         if self._statements and not self._key:

@@ -18,7 +18,7 @@ from fedgant.server.audit import export, receipts, sources
 from fedgant.server.audit.presentation import check_presentation
 from fedgant.server.audit.rerun import Rerun, rerun
 from fedgant.server.audit.trust import images_on_trust, taken_on_trust
-from fedgant.server.audit.verify import Verified, require_none, verify_arithmetic
+from fedgant.server.audit.verify import MismatchError, Verified, require_none, verify_arithmetic
 from fedgant.server.presentation.files import signer_of
 from fedgant.server.presentation.free_riders import describe_check
 from fedgant.server.report.build import scored_event
@@ -44,7 +44,8 @@ def verify_folder(
     signatures.require_sound()
     unchecked = [*_unconfirmed_generator(verified, found), *_check_presentation(verified)]
     signatures.describe()
-    if signatures.leave_unsigned(result.report):
+    is_signed = signatures.sign(result.report)
+    if signatures.are_apart or (signatures.exist and not is_signed):
         unchecked.append(result.signature)
     _name_trusted(taken_on_trust(verified.in_full, found, kept))
     for other in RunFolder(path).rescorings():
@@ -59,7 +60,8 @@ def verify_folder(
     verdict = "Verified" if verified.report.official else "Verified as an UNOFFICIAL result"
     if unchecked:
         verdict += f", APART FROM {listed(map(str, unchecked))}"
-    say(f"{verdict}. This proves the arithmetic, and not that the coordinator was honest.", "bold")
+    proven = "the arithmetic and who has signed it" if is_signed else "the arithmetic"
+    say(f"{verdict}. This proves {proven}, and not that the coordinator was honest.", "bold")
 
 
 def _check_evidence(path: Path) -> Verified:
@@ -183,7 +185,9 @@ def _check_receipt(verified: Verified, receipt: Receipt, given: Sequence[Receipt
     if receipts.came_after_the_rounds(verified, receipt):
         say(f"{receipt.name} sent nothing, and has no share. Its receipt holds this very report.")
         return
-    require_none(verified.folder.path, receipts.receipt_problems(verified, receipt, given))
+    if problems := list(receipts.receipt_problems(verified, receipt, given)):
+        caveat = "This rests on the receipt's own word. No signature proves it to a third party."
+        raise MismatchError(verified.folder.path, [caveat, *problems])
     on_record = receipts.diffs_on_record(state, receipt.name)
     covered = len(on_record) - len(receipts.diffs_without_receipt(state, receipt.name, [receipt]))
     report = "this very report" if receipt.report_sha256 else "no report, since it collected none"

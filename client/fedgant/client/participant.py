@@ -99,8 +99,6 @@ class Participant:
         task = pb.Task()
         while (task := self._next_task(task)).kind != pb.Task.COLLECT:
             if task.kind == pb.Task.ABANDON:
-                signatures.catch_up(self._receipt, self._connection)
-                self._folder.save_receipt(self._receipt)
                 self._connection.leave()
                 raise RunFailedError(f"The run has failed. {task.reason}")
             check_task(task, self._plan, self._is_late, bool(self._held_out), self._trainer.rounds)
@@ -127,14 +125,18 @@ class Participant:
     def _next_task(self, finished: pb.Task) -> pb.Task:
         """Waits for it, and notes the amendments that have come with it or before."""
         try:
-            return self._feed.next_after(finished)
+            task = self._feed.next_after(finished)
         finally:
             amendments, kept = self._feed.amendments, self._receipt.amendments or []
             self._trainer.rounds = amendments.rounds
             # What it was told before a restart stays, even if the coordinator has dropped it.
             self._receipt.amendments = kept + list(amendments.heard[len(kept) :])
-            if len(self._receipt.amendments) > len(kept):
+            if is_amended := len(self._receipt.amendments) > len(kept):
                 self._folder.save_receipt(self._receipt)
+        if is_amended or task.kind == pb.Task.ABANDON:
+            signatures.catch_up(self._receipt, self._connection)
+            self._folder.save_receipt(self._receipt)
+        return task
 
     def _carry_out(self, task: pb.Task) -> None:
         match task.kind:

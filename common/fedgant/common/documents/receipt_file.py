@@ -4,10 +4,11 @@ Each line of receipt.log has the hash of the receipt.json that it changes, so a 
 has left behind a newer receipt.json is passed over.
 """
 
-import json
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import to_json
 
 from fedgant.common.documents.receipt import Receipt
 from fedgant.common.documents.strict_json import parse_json
@@ -34,7 +35,7 @@ class ReceiptWriter:
         if changes is None or self._size < max(_SHORT_BYTES, self._logged):
             self._write_whole(fields)
         else:
-            self._append(f"{self._digest} {json.dumps(changes)}\n".encode())
+            self._append(b"%s %s\n" % (self._digest.encode(), to_json(changes)))
         self._saved = fields
 
     def close(self) -> None:
@@ -43,7 +44,7 @@ class ReceiptWriter:
             self._write_whole(self._saved)
 
     def _write_whole(self, fields: dict[str, Any]) -> None:
-        content = f"{json.dumps(fields, indent=2, ensure_ascii=False)}\n".encode()
+        content = to_json(fields, indent=2) + b"\n"
         write_atomically(self._path, content, secret=self._secret)
         self._digest, self._size, self._logged = sha256(content), len(content), 0
         self._log.unlink(missing_ok=True)

@@ -13,6 +13,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
+from fedgant.common.documents.amendment import Amendment
 from fedgant.common.documents.spending import Spending
 from fedgant.common.errors import FedgantError
 from fedgant.common.files import sha256
@@ -31,6 +32,7 @@ _LINE = re.compile(
 _WORDS = {
     "terms": "the terms",
     "report": "the report",
+    "amendment": "amendment {part}",
     "images": "the number of images of {client}",
     "budget": "the privacy budget of {client}",
     "class-counts": "the class counts of {client}",
@@ -58,7 +60,7 @@ class Subject:
     client: str = ""
     round: int = 0
     part: int = 0
-    """The fold or the bundle, from 1."""
+    """The fold, the bundle or the amendment, from 1."""
 
     @classmethod
     def of_diff(cls, client: str, number: int) -> Self:
@@ -159,6 +161,10 @@ def sha256_of_figures(figures: Iterable[float]) -> str:
 def sha256_of_budget(spending: Spending) -> str:
     """Its fields are named here, since a new one must not change what an old run has signed."""
     return sha256_of_figures([spending.epsilon, spending.delta, spending.steps])
+
+
+def sha256_of_amendment(amendment: Amendment) -> str:
+    return sha256(f"{amendment.at} {amendment.describe()}".encode())
 
 
 def read_report_signature(file: Path) -> Signed | None:

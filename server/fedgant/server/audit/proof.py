@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from fedgant.common.documents.report import Report, read_report
-from fedgant.common.documents.statement import REPORT, TERMS, Signed, Subject
+from fedgant.common.documents.statement import REPORT, TERMS, Signed, Subject, sha256_of_amendment
 from fedgant.common.errors import FedgantError
 from fedgant.common.files import file_sha256
 from fedgant.server.audit.verify import refusing_malformed
@@ -39,7 +39,7 @@ class Findings:
 
 def examine(statements: Sequence[Signed], results: Sequence[ResultsFolder]) -> list[Findings]:
     """Compares only what has the same key and run, since anyone can sign with a key of its own."""
-    reports = {file_sha256(one.report): one for one in results if one.report.is_file()}
+    reports = {one: file_sha256(one.report) for one in results if one.report.is_file()}
     groups: dict[tuple[str, str], list[Signed]] = {}
     for signed in dict.fromkeys(statements):
         groups.setdefault((signed.key, signed.run_id), []).append(signed)
@@ -48,9 +48,17 @@ def examine(statements: Sequence[Signed], results: Sequence[ResultsFolder]) -> l
         findings = Findings(key, run_id, list(_told_two_ways(group)))
         taken = [signed for signed in group if signed.subject not in (TERMS, REPORT)]
         known = [signed for signed in taken if signed.subject.is_known]
-        for digest in {signed.sha256 for signed in group if signed.subject == REPORT}:
-            if result := reports.get(digest):
-                _compare(known, result, findings)
+        digests = {signed.sha256 for signed in group if signed.subject == REPORT}
+        dropped = {
+            subject: result.report
+            for result, digest in reports.items()
+            if known and digest in digests
+            for subject in _left_out(known, result, findings)
+        }
+        findings.proofs += (
+            f"It has signed for {subject}, and has signed {report}, which leaves that out"
+            for subject, report in dropped.items()
+        )
         findings.unchecked = {*taken} - findings.found
         found.append(findings)
     return found
@@ -67,21 +75,16 @@ def _told_two_ways(group: Sequence[Signed]) -> Iterator[str]:
             yield f"It has signed {len(digests)} different {what}, with the SHA-256 {listing}"
 
 
-def _compare(taken: Sequence[Signed], result: ResultsFolder, findings: Findings) -> None:
+def _left_out(taken: Sequence[Signed], result: ResultsFolder, findings: Findings) -> list[Subject]:
+    dropped: list[Signed] = []
     # What cannot be read proves nothing. It may be a later release's.
     with suppress(FedgantError), refusing_malformed(result.path):
-        report = read_report(result.report) if taken else None
-        if not report:
-            return
+        report = read_report(result.report)
+        dropped += _compare_with_report(taken, report)
         named = report.files.get(result.name_of(result.record))
         if result.record.is_file() and file_sha256(result.record) == named:
-            dropped = _compare_with_record(taken, read_record(result.record), findings)
-        else:
-            dropped = _compare_with_report(taken, report)
-        findings.proofs += (
-            f"It has signed for {subject}, and has signed {result.report}, which leaves that out"
-            for subject in dict.fromkeys(signed.subject for signed in dropped)
-        )
+            dropped += _compare_with_record(taken, read_record(result.record), findings)
+    return [signed.subject for signed in dropped]
 
 
 def _compare_with_record(
@@ -124,8 +127,12 @@ def _compare_with_report(taken: Sequence[Signed], report: Report) -> list[Signed
         for round_ in report.rounds
     }
 
-    def is_left_out(subject: Subject) -> bool:
+    amendments = set(enumerate(map(sha256_of_amendment, report.amendments), 1))
+
+    def is_left_out(signed: Signed) -> bool:
+        if (subject := signed.subject).kind == "amendment":
+            return (subject.part, signed.sha256) not in amendments
         names = answered.get(subject.round, clients) if subject.kind == "diff" else clients
         return subject.client not in names
 
-    return [signed for signed in taken if is_left_out(signed.subject)]
+    return [signed for signed in taken if is_left_out(signed)]

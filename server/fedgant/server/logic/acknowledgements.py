@@ -6,15 +6,21 @@ and is not found by the same rules in the record has been dropped. A rule must n
 
 from collections.abc import Iterable
 
-from fedgant.common.documents.statement import Subject, sha256_of_budget, sha256_of_figures
+from fedgant.common.documents.statement import (
+    Subject,
+    sha256_of_amendment,
+    sha256_of_budget,
+    sha256_of_figures,
+)
 from fedgant.server.logic import events
 from fedgant.server.logic.events import Event
+from fedgant.server.logic.retraining import is_unfinished
 from fedgant.server.logic.state import Charter, State
 from fedgant.server.logic.tasks import round_of
 from fedgant.server.logic.transitions import apply
 
 Taken = tuple[Subject, str]
-"""Something that a client has sent, and its hash."""
+"""Something that a client has sent, or an amendment, and its hash."""
 
 
 class Acknowledgements:
@@ -31,7 +37,7 @@ class Acknowledgements:
     def observe(self, event: Event, before: State, after: State) -> None:
         if isinstance(event, events.ClientJoined) and event.afresh:
             self.latest = {s: held for s, held in self.latest.items() if s.client != event.name}
-        if taken := _acknowledged(before, event):
+        if taken := _acknowledged(event, before) or _amended(before, after):
             subject, digest = taken
             self.latest[subject] = digest
             self._by_client.setdefault(subject.client, {})[taken] = None
@@ -40,13 +46,23 @@ class Acknowledgements:
         return taken in self._by_client.get(taken[0].client, ())
 
     def of(self, name: str) -> list[Taken]:
+        """With no name, the amendments."""
         return list(self._by_client.get(name, ()))
 
 
-def _acknowledged(state: State, event: Event) -> Taken | None:
+def _amended(before: State, after: State) -> Taken | None:
+    """One that comes while the result is made is too late for the record."""
+    if (number := len(after.amendments)) > len(before.amendments) and (
+        before.rounds_done < before.total_rounds or before.open_tests or is_unfinished(before)
+    ):
+        return Subject("amendment", part=number), sha256_of_amendment(after.amendments[-1])
+    return None
+
+
+def _acknowledged(event: Event, state: State) -> Taken | None:
     """`state` is the one before the event."""
     # A client may join while the result is made, which is too late for the record and for pay.
-    is_in_time = state.phase in ("joining", "training")
+    is_in_time = state.rounds_done < state.total_rounds
     match event:
         case events.ClientJoined() if is_in_time:
             return Subject("images", event.name), sha256_of_figures([event.samples])

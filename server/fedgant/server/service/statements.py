@@ -24,6 +24,8 @@ class Statements:
         return "" if digest is None else self._signer.sign(subject, digest)
 
     def all_for(self, name: str) -> Iterator[str]:
-        yield from (self._signer.sign(*taken) for taken in self._taken.of(name))
+        yield from (
+            self._signer.sign(*taken) for taken in self._taken.of("") + self._taken.of(name)
+        )
         if (state := self._ledger.state).scores:
             yield self._signer.sign(REPORT, report_sha256(self._ledger.folder, state))
