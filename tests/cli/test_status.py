@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from fedgant.cli.status import statuses
+from fedgant.cli.following import open_source
 from fedgant.common.errors import InputError
-from fedgant.common.wire import status as wire
+from fedgant.common.wire import watching
 from fedgant.server.storage.folders import RunFolder
 from support.states import new_run
 
@@ -18,7 +18,7 @@ def _a_run_and_a_pretend_network(monkeypatch):
         return [name]
 
     monkeypatch.setattr(socket, "getaddrinfo", look_up)
-    monkeypatch.setattr(wire, "ask", lambda target: f"dialled {target}")
+    monkeypatch.setattr(watching, "get", lambda target, **_: f"dialled {target}")
     with (folder := RunFolder(Path("runs/hospitals"))).claimed():
         folder.store.create(new_run().charter)
 
@@ -26,15 +26,15 @@ def _a_run_and_a_pretend_network(monkeypatch):
 @pytest.mark.parametrize("slip", ["hospitals", "hospitls", "runs/hospital", "hospitals.2"])
 def test_a_slip_in_a_folders_name_is_not_dialled(slip):
     with pytest.raises(InputError, match=f"no folder {slip}. Did you mean runs/hospitals"):
-        statuses(slip)
+        open_source(slip)
 
 
 @pytest.mark.parametrize("name", ["first", "20261227"])
 def test_a_name_of_neither_a_folder_nor_a_host_is_not_dialled(name):
     with pytest.raises(InputError, match=f"no folder {name}. Give .* as in {name}:50051"):
-        statuses(name)
+        open_source(name)
 
 
 @pytest.mark.parametrize("host", ["coordinator", "hospitals:50051", "a.example.org", "[::1]"])
 def test_a_host_is_dialled(host):
-    assert statuses(host) == f"dialled {host}"
+    assert open_source(host).now() == f"dialled {host}"

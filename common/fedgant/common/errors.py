@@ -18,6 +18,10 @@ class InputError(FedgantError):
     exit_code = 2
 
 
+class UnreachableError(FedgantError):
+    """A run's status is not to be had now, and may be later."""
+
+
 def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 

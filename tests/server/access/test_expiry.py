@@ -9,7 +9,7 @@ from pathlib import Path
 import grpc
 import pytest
 
-from fedgant.cli.status import statuses
+from fedgant.cli.following import open_source
 from fedgant.client import retries
 from fedgant.common.errors import InputError
 from fedgant.common.expiry import parse_expiry
@@ -86,7 +86,7 @@ def test_an_expiry_ends_open_calls_and_keeps_the_seat():
         with pytest.raises(InputError, match=REFUSAL):
             take_part(north)
         with pytest.raises(InputError, match=REFUSAL):
-            next(statuses(str(next(Path().glob("*.invite")))))
+            open_source(str(next(Path().glob("*.invite")))).now()
         with pytest.raises(grpc.RpcError, match="seats kept for north"):
             served.seat("east")
         assert "(invited: north (invite expired))" in served.status().waiting_for

@@ -12,7 +12,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from benchmarks.faults.middlebox import Middlebox
-from fedgant.cli.status import statuses
+from fedgant.cli.following import open_source
 from fedgant.common.errors import InputError
 from fedgant.common.wire.invite import read_invite
 from fedgant.common.wire.network import Address
@@ -42,7 +42,7 @@ def phase_seen_with(folder, address, tls_ca=None):
     invite(
         folder, f"watcher {len(folder.invite_list.invitees())}", "watcher", address, FILE, tls_ca
     )
-    return next(statuses(str(FILE))).phase
+    return open_source(str(FILE)).now().phase
 
 
 IPV6 = pytest.param("::1", marks=pytest.mark.skipif(not has_ipv6(), reason="no IPv6"))

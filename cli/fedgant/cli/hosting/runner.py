@@ -109,11 +109,11 @@ class Runner:
     async def _drive(self, coordinator: Coordinator, display: ProgressDisplay) -> None:
         async def show_progress() -> None:
             with display:
-                async for status in coordinator.status.changes():
+                async for status in coordinator.status.changes(brief=True):
                     display.show(status)
 
         await _together(coordinator.drive(), show_progress())
-        status = coordinator.status.now()
+        status = coordinator.status.now(brief=True)
         if status.phase == "done":
             print_model_warnings(status.warnings)
             print_outcome(status, report_if_readable(self.folder.report))

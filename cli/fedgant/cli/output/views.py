@@ -1,6 +1,6 @@
 """A run's status as tables and lines."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 
 from rich.filesize import decimal
 
@@ -8,12 +8,13 @@ from fedgant.cli.output.outcome import print_model_warnings, print_outcome
 from fedgant.cli.output.terminal import print_table, say
 from fedgant.common.documents.report import Report
 from fedgant.common.documents.status import (
+    Alert,
     ClientStatus,
     Progress,
     RoundStatus,
     RunStatus,
 )
-from fedgant.common.metrics import ACCURACY, LOSS, METRICS, ChosenMetric, chosen_metric
+from fedgant.common.metrics import ACCURACY, LOSS, METRICS, chosen_metric
 from fedgant.common.names import natural_order
 from fedgant.common.text import figure, format_duration
 
@@ -23,12 +24,15 @@ _MOST_ROUNDS_BY_SITE = 8
 def print_status(status: RunStatus, report: Report | None = None) -> None:
     say(f"Run {status.run_id}: {status.phase}", style="bold")
     print_model_warnings(status.warnings)
+    print_alerts(status.alerts)
     if status.waiting_for:
         say(f"Waiting for {status.waiting_for}")
     if status.deadline:
         say(f"That wait ends by {status.deadline}")
     if status.progress:
         say(progress_line(status.progress))
+    if status.time_left and (status.seconds_left_omits or status.may_end_sooner):
+        say(f"Time left in the run: {status.time_left}")
     if status.error:
         say(status.error)
     # A finished run's notes tell of them.
@@ -56,6 +60,11 @@ def print_round(status: RunStatus) -> None:
         say(f"{'Still awaited' if round_.state == 'training' else 'Missed'}: {', '.join(silent)}")
     if round_.client_accuracy is not None:
         say(f"Accuracy on the reporters' own data, before it: {round_.client_accuracy:.1%}")
+
+
+def print_alerts(alerts: Iterable[Alert]) -> None:
+    for alert in alerts:
+        say(f"Warning: {alert.text}", style="yellow")
 
 
 def print_ignored(status: RunStatus) -> None:
@@ -105,29 +114,36 @@ def _print_rounds(status: RunStatus) -> None:
             tested: metric.format(round_.value(metric.on_test_data)),
             **{m.title: m.format(round_.value(m.on_test_data)) for m in others},
             "Train loss": LOSS.format(round_.train_loss),
+            "At the clients": sites.spread.loss_range if sites.spread else None,
             "Time": None if round_.duration is None else format_duration(round_.duration),
             "Moved": decimal(round_.bytes_up + round_.bytes_down),
         }
-        for round_ in status.rounds
+        for round_, sites in zip(status.rounds, status.round_sites, strict=True)
     )
     for round_ in status.rounds:
         for line in rejection_lines(round_):
             say(line, style="yellow")
-    _print_held_out_by_site(status.rounds, metric)
+    losses = {sites.round: sites.train_loss for sites in status.round_sites}
+    _print_by_site("Train loss", losses, lambda loss: figure(loss, ".3g"))
+    held_out = {round_.round: round_.held_out_by_site for round_ in status.rounds}
+    _print_by_site(metric.on_held_out.heading, held_out, metric.format)
 
 
-def _print_held_out_by_site(rounds: Sequence[RoundStatus], metric: ChosenMetric) -> None:
-    tested = [round_ for round_ in rounds if round_.held_out_by_site]
-    shown = tested[-_MOST_ROUNDS_BY_SITE:]
-    if not (names := {name for round_ in shown for name in round_.held_out_by_site}):
+def _print_by_site(
+    title: str,
+    by_round: Mapping[int, Mapping[str, float]],
+    format_: Callable[[float | None], str | None],
+) -> None:
+    numbers = [number for number, figures in by_round.items() if figures]
+    shown = numbers[-_MOST_ROUNDS_BY_SITE:]
+    if not (names := {name for number in shown for name in by_round[number]}):
         return
     rows = (
-        {"Client": name}
-        | {str(r.round): metric.format(r.held_out_by_site.get(name)) for r in shown}
+        {"Client": name} | {str(number): format_(by_round[number].get(name)) for number in shown}
         for name in sorted(names, key=natural_order)
     )
-    print_table(rows, ["Client"], f"{metric.on_held_out.heading} at each client, by round")
-    if len(shown) < len(tested):
+    print_table(rows, ["Client"], f"{title} at each client, by round")
+    if len(shown) < len(numbers):
         say("--round N shows an earlier round.")
 
 
@@ -140,6 +156,10 @@ def _print_clients(status: RunStatus) -> None:
             "Audition": client.audition,
             "Solo models": client.solo,
             "Connected": _connected(client),
+            "State": None if client.revoked else client.doing,
+            "Device": client.device,
+            "Speed": client.speed,
+            "Last contact": client.last_contact,
         }
         for client in status.clients
     )
@@ -152,4 +172,5 @@ def _connected(client: ClientStatus) -> str | None:
 
 
 def _print_table(entries: Iterable[dict[str, str | None]]) -> None:
-    print_table(entries, text_columns=("Client", "State", "Audition", "Solo models", "Connected"))
+    words = "Client", "State", "Audition", "Solo models", "Connected", "Device", "Last contact"
+    print_table(entries, text_columns=words)

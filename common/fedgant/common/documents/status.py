@@ -1,7 +1,8 @@
 """A run's status. The fields are explained in coordinator.proto, whose messages mirror these."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import median
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -82,6 +83,25 @@ class Spread(_Message):
     highest_site: str
     sites: int
 
+    @classmethod
+    def of(cls, figures: Mapping[str, float]) -> Self | None:
+        if len(figures) < 2:
+            return None
+        ranked = sorted(zip(figures.values(), figures, strict=True))
+        (lowest, lowest_site), (highest, highest_site) = ranked[0], ranked[-1]
+        return cls(
+            lowest=lowest,
+            median=median(value for value, _ in ranked),
+            highest=highest,
+            lowest_site=lowest_site,
+            highest_site=highest_site,
+            sites=len(ranked),
+        )
+
+    @property
+    def loss_range(self) -> str:
+        return f"{self.lowest:.3g} to {self.highest:.3g}"
+
 
 class RoundSites(_Message):
     """What the status has of a round beyond `RoundStatus`, which the report shows every member."""
@@ -132,27 +152,32 @@ class RoundStatus(_Message):
         value: float | None = getattr(self, curve.field)
         return value
 
-    def summary(self, total_rounds: int, metric: str = ACCURACY.name) -> str:
+    def summary(
+        self, total_rounds: int, metric: str = ACCURACY.name, sites: RoundSites | None = None
+    ) -> str:
         """The line for a round that has closed. The run's `metric` takes the place of accuracy."""
-        chosen = chosen_metric(metric)
+        chosen, train_loss = chosen_metric(metric), LOSS.format(self.train_loss)
+        if sites and sites.spread:
+            train_loss = f"{train_loss} ({sites.spread.loss_range})"
+        counts = (sites.reported, sites.picked) if sites else (len(self.reported), len(self.picked))
         figures = {
             chosen.label: chosen.format(self.value(chosen.on_test_data)),
             **{m.label: m.format(self.value(m.on_test_data)) for m in METRICS if m is not ACCURACY},
-            "train loss": LOSS.format(self.train_loss),
-            "reported": f"{len(self.reported)}/{len(self.picked)}",
+            "train loss": train_loss,
+            "reported": "/".join(map(str, counts)),
             "in": format_duration(self.duration or 0),
         }
         parts = (f"{label} {text}" for label, text in figures.items() if text)
         return "  ".join([self._title(total_rounds), *parts])
 
-    def held_out_summary(self, total_rounds: int, metric: str) -> str:
+    def held_out_summary(self, total_rounds: int, metric: str, spread: Spread | None = None) -> str:
         """The line for a round whose model the clients have tested on their held-out images."""
         chosen, sites = chosen_metric(metric), self.held_out_by_site
         pooled = chosen.format(self.held_out) or "not defined"
         line = f"{self._title(total_rounds)}  held-out {chosen.label} {pooled}"
-        if len(sites) > _MOST_SITES_IN_A_LINE:
-            span = chosen.format_interval((min(sites.values()), max(sites.values())))
-            return f"{line}  ({span} at {len(sites):,} clients)"
+        if (spread := spread or Spread.of(sites)) and spread.sites > _MOST_SITES_IN_A_LINE:
+            span = chosen.format_interval((spread.lowest, spread.highest))
+            return f"{line}  ({span} at {spread.sites:,} clients)"
         each = (f"{name} {chosen.format(sites[name])}" for name in sorted(sites, key=natural_order))
         return f"{line}  ({', '.join(each)})" if sites else line
 

@@ -1,19 +1,17 @@
-"""A run's status over the network: as a message, and asking a coordinator for it."""
+"""A run's status as a message, whole or as a change."""
 
 import math
-from collections.abc import Generator
 
-import grpc
 from google.protobuf import json_format
 from google.protobuf.message import Message
 from pydantic import ValidationError
 
-from fedgant.common.documents.status import RunStatus
-from fedgant.common.errors import FedgantError, InputError
-from fedgant.common.wire.channel import Destination
-from fedgant.common.wire.failures import is_outage
+from fedgant.common.documents.status import RoundSites, RunStatus
+from fedgant.common.errors import FedgantError
+from fedgant.common.names import natural_order
 from fedgant.proto import coordinator_pb2 as pb
-from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
+
+_UNREADABLE = "The coordinator sent a status that this fedgant cannot read. Install its version."
 
 
 def to_message(status: RunStatus) -> pb.RunStatus:
@@ -34,12 +32,10 @@ def change_between(before: RunStatus, after: RunStatus) -> RunStatus | None:
         return None
     # Only the last round can change.
     kept = max(len(before.rounds) - 1, 0)
-    last = slice(kept, kept + 1)
-    if (before.rounds[last], before.round_sites[last]) == (
-        after.rounds[last],
-        after.round_sites[last],
-    ):
-        kept += 1
+    was, is_now = (
+        (s.rounds[kept : kept + 1], s.round_sites[kept : kept + 1]) for s in (before, after)
+    )
+    kept += bool(before.rounds) and was == is_now
     known = {client.name: client for client in before.clients}
     return after.model_copy(
         update={
@@ -50,51 +46,51 @@ def change_between(before: RunStatus, after: RunStatus) -> RunStatus | None:
     )
 
 
-_ANSWER_SECONDS = 10.0
+def read_status(message: pb.RunStatus, only_round: int | None = None) -> RunStatus:
+    status = _read(message)
+    if not status.round_sites:
+        # An earlier release sends none, and nor does a stream that all members share.
+        counts = (
+            RoundSites(round=round_.round, picked=len(round_.picked), reported=len(round_.reported))
+            for round_ in status.rounds
+        )
+        status = status.model_copy(update={"round_sites": tuple(counts)})
+    return _coherent(status, only_round or 1)
 
 
-def read_status(message: pb.RunStatus) -> RunStatus:
+def read_change(before: RunStatus, message: pb.RunStatus) -> RunStatus:
+    """Undoes `change_between`."""
+    change = _read(message)
+    kept = change.rounds[0].round - 1 if change.rounds else len(before.rounds)
+    clients = {client.name: client for client in (*before.clients, *change.clients)}
+    names = sorted(clients, key=natural_order) if len(clients) > len(before.clients) else clients
+    whole = {
+        "clients": tuple(clients[name] for name in names),
+        "rounds": before.rounds[:kept] + change.rounds,
+        "round_sites": before.round_sites[:kept] + change.round_sites,
+    }
+    return _coherent(change.model_copy(update=whole), 1)
+
+
+def _read(message: pb.RunStatus) -> RunStatus:
     try:
         status = from_message(message)
     except ValidationError:
-        status = None
-    if not (status and _is_coherent(status)):
-        raise FedgantError(
-            "The coordinator sent a status that this fedgant cannot read. Install its version."
-        )
+        raise FedgantError(_UNREADABLE) from None
+    seconds = [status.seconds_left, *(round_.duration for round_ in status.rounds)]
+    seconds += [status.progress.seconds_left] if status.progress else []
+    if not all(math.isfinite(figure or 0) for figure in seconds):
+        raise FedgantError(_UNREADABLE)
     return status
 
 
-def _is_coherent(status: RunStatus) -> bool:
-    seconds = [round_.duration for round_ in status.rounds]
-    seconds += [status.progress.seconds_left] if status.progress else []
-    return (
-        [round_.round for round_ in status.rounds] == list(range(1, len(status.rounds) + 1))
-        and (status.phase != "done" or bool(status.rounds))
+def _coherent(status: RunStatus, first_round: int) -> RunStatus:
+    numbers = [*range(first_round, first_round + len(status.rounds))]
+    if not (
+        [round_.round for round_ in status.rounds] == numbers
+        and [sites.round for sites in status.round_sites] == numbers
+        and (status.rounds or (status.phase != "done" and first_round == 1))
         and {entry.name for entry in status.contributions} <= {c.name for c in status.clients}
-        and all(math.isfinite(figure or 0) for figure in seconds)
-    )
-
-
-def ask(target: str) -> Generator[RunStatus, None, None]:
-    coordinator = Destination.parse(target)
-    answered, address = False, coordinator.address
-    try:
-        with coordinator.open_channel() as channel:
-            stub = CoordinatorStub(channel)
-            # A call with a deadline first, so that a silent address is not waited on for ever.
-            first = stub.GetStatus(pb.GetStatusRequest(), _ANSWER_SECONDS)
-            answered = True
-            yield (last := read_status(first.status))
-            if not last.is_over:
-                for response in stub.WatchStatus(pb.WatchStatusRequest()):
-                    if (status := read_status(response.status)) != last:
-                        yield (last := status)
-    except grpc.RpcError as error:
-        if error.code() == grpc.StatusCode.UNAUTHENTICATED and not is_outage(error):
-            raise InputError(error.details()) from None
-        if answered:
-            raise FedgantError(f"The coordinator at {address} has gone away.") from None
-        advice = coordinator.explain_unreachable(error)
-        advice += " For a run that has ended, give its folder."
-        raise coordinator.mismatch(error) or FedgantError(advice) from None
+    ):
+        raise FedgantError(_UNREADABLE)
+    return status

@@ -17,8 +17,9 @@ from fedgant.server.logic.early_stopping import watches_the_metric
 from fedgant.server.logic.masking import DUTIES
 from fedgant.server.logic.members import notes_on_owners
 from fedgant.server.logic.outliers import oversized
+from fedgant.server.logic.site_losses import losses_in
 from fedgant.server.logic.state import State
-from fedgant.server.logic.status import round_status
+from fedgant.server.logic.status import round_sites, round_status
 from fedgant.server.logic.tasks import is_unscored, round_of
 from fedgant.server.logic.variates import is_running_away
 from fedgant.server.report.sentences import sentence
@@ -199,13 +200,8 @@ def _describe(event: events.Event, before: State, after: State) -> str:
             return f"{model} {'accepted' if event.sums else 'rejected'}"
         case events.EvaluationClosed() if after.final_tests:
             return f"The final model was tested by {counted(len(after.final_tests.sums), 'client')}"
-        case events.EvaluationClosed():
-            tested = round_status(after, after.rounds[-1])
-            return tested.held_out_summary(after.total_rounds, after.settings.evaluation.metric)
-        case events.RoundClosed():
-            return round_status(after, after.rounds[-1]).summary(
-                after.total_rounds, after.settings.evaluation.metric
-            )
+        case events.EvaluationClosed() | events.RoundClosed():
+            return _describe_round(after, is_tested=isinstance(event, events.EvaluationClosed))
         case events.SoloReceived():
             return f"Solo model accepted for fold {event.fold + 1}"
         case events.SoloRejected():
@@ -247,6 +243,14 @@ def _describe(event: events.Event, before: State, after: State) -> str:
         case events.RunFailed():
             return f"The run has failed. {event.reason}"
     assert_never(event)
+
+
+def _describe_round(state: State, is_tested: bool) -> str:
+    round_, metric = round_status(state, state.rounds[-1]), state.settings.evaluation.metric
+    if is_tested:
+        return round_.held_out_summary(state.total_rounds, metric)
+    sites = round_sites(round_, losses_in(state, state.rounds[-1]))
+    return round_.summary(state.total_rounds, metric, sites)
 
 
 def _describe_masking(event: events.MaskingEvent, after: State) -> str:

@@ -5,7 +5,6 @@ from statistics import median
 from typing import Literal
 
 from fedgant.common.config.privacy import PrivacySettings
-from fedgant.common.documents.status import Spread
 from fedgant.common.names import natural_order
 from fedgant.server.logic.state import Round, State
 
@@ -36,21 +35,6 @@ def losses_in(state: State, round_: Round, only: str = "") -> dict[str, float]:
 
 def in_order(figures: Mapping[str, float]) -> dict[str, float]:
     return {name: figures[name] for name in sorted(figures, key=natural_order)}
-
-
-def spread_of(figures: Mapping[str, float]) -> Spread | None:
-    if len(figures) < 2:
-        return None
-    ranked = sorted(zip(figures.values(), figures, strict=True))
-    (lowest, lowest_site), (highest, highest_site) = ranked[0], ranked[-1]
-    return Spread(
-        lowest=lowest,
-        median=median(value for value, _ in ranked),
-        highest=highest,
-        lowest_site=lowest_site,
-        highest_site=highest_site,
-        sites=len(ranked),
-    )
 
 
 def far_from_the_others(losses: Mapping[str, float]) -> dict[str, Far]:

@@ -13,6 +13,7 @@ from fedgant.common.documents.status import (
     RoundSites,
     RoundStatus,
     RunStatus,
+    Spread,
 )
 from fedgant.common.names import natural_order
 from fedgant.common.text import utc
@@ -49,7 +50,7 @@ class History:
         for round_ in state.rounds[kept:]:
             shown, losses = shown_round(state, round_), site_losses.losses_in(state, round_)
             self.rounds.append(_in_brief(shown) if self.brief else shown)
-            self.sites.append(_round_sites(shown, losses))
+            self.sites.append(round_sites(shown, losses))
             if self._finished < round_.number <= state.rounds_done:
                 self._finished = round_.number
                 self.losses |= losses
@@ -143,14 +144,14 @@ def _in_brief(round_: RoundStatus) -> RoundStatus:
     return round_.model_copy(update={key: empty[key] for key in long})
 
 
-def _round_sites(round_: RoundStatus, losses: dict[str, float]) -> RoundSites:
+def round_sites(round_: RoundStatus, losses: dict[str, float]) -> RoundSites:
     return RoundSites(
         round=round_.round,
         picked=len(round_.picked),
         reported=len(round_.reported),
         train_loss=site_losses.in_order(losses) if len(losses) <= MOST_NAMES_IN_BRIEF else {},
-        spread=site_losses.spread_of(losses),
-        held_out_spread=site_losses.spread_of(round_.held_out_by_site),
+        spread=Spread.of(losses),
+        held_out_spread=Spread.of(round_.held_out_by_site),
     )
 
 
