@@ -17,7 +17,7 @@ _logger = logs.get_logger(__name__)
 
 def most_rounds(plan: Plan, max_rounds: int | None) -> int:
     """The most that this client does. A private run's budget covers only the planned ones."""
-    return plan.rounds if plan.privacy.epsilon else min(max_rounds or MAX_ROUNDS, MAX_ROUNDS)
+    return min(max_rounds or MAX_ROUNDS, plan.rounds if plan.privacy.epsilon else MAX_ROUNDS)
 
 
 class Amendments:
@@ -32,7 +32,7 @@ class Amendments:
     def rounds(self) -> int:
         """The run's number of rounds, as far as this client allows."""
         given = [c.after for one in self.heard for c in one.changes if c.key == ROUNDS and c.after]
-        return min(int(given[-1]) if given else self._plan.rounds, self._most)
+        return min(max(int(given[-1]), 1) if given else self._plan.rounds, self._most)
 
     def hear(self, messages: Sequence[pb.Amendment]) -> None:
         """Takes the whole list, which is sent whenever it has grown."""

@@ -42,6 +42,8 @@ class Disclosure:
     images_held: int | None
     is_late: bool = False
     metric: str = ""
+    rounds: int = 0
+    """Their number as amended, if that is known."""
 
     def lines(self) -> Iterator[str]:
         for item in self.items():
@@ -224,9 +226,9 @@ class Disclosure:
             )
 
     def _on_rounds(self) -> str:
-        planned = f"The run is planned with {counted(self.plan.rounds, 'round')}"
+        planned = f"The run has {counted(self.rounds or self.plan.rounds, 'round')}"
         if self._is_private:
-            return f"{planned}, and cannot get more."
+            return f"{planned}, and this client never does more than {self.plan.rounds:,}."
         if most := self.options.max_rounds:
             return f"{planned}. Its operator can add more, but this client does at most {most:,}."
         return f"{planned}. Its operator can add more, unless --max-rounds sets a limit."

@@ -148,7 +148,8 @@ def _take_part(
         held = len(data.images) if isinstance(data, SiteData) else None
         how = "over TLS" if invite else "unencrypted"
         _logger.info(f"The coordinator at {options.coordinator.address} will get, {how}:")
-        for line in Disclosure(allowed, options, held, offer.is_late, offer.metric).lines():
+        disclosure = Disclosure(allowed, options, held, offer.is_late, offer.metric, offer.rounds)
+        for line in disclosure.lines():
             _logger.info(line)
         if choice:
             _logger.info(consent.other_choices(whole_plan, choice))

@@ -25,7 +25,7 @@ from fedgant.server.storage.folders import RunFolder
 
 ANSWER_SECONDS = 15.0
 """How long a request holds. So one whose command was killed cannot take effect days later."""
-POLL_SECONDS = 0.1
+POLL_SECONDS = 0.2
 
 _ASKED, _TAKEN, _ANSWERED = ".asked", ".taken", ".answered"
 _LEFTOVER_SECONDS = 3600.0
@@ -93,7 +93,7 @@ def take_requests(
 ) -> None:
     """Answers each request. It is for the one process that may write to the store."""
     # One that a killed process had taken comes first, since it may be stored already.
-    for file in [*folder.amend_requests(_TAKEN), *folder.amend_requests(_ASKED)]:
+    for file in folder.amend_requests(_TAKEN, _ASKED):
         try:
             taken = file.replace(file.with_suffix(_TAKEN))
         except FileNotFoundError:
@@ -134,7 +134,7 @@ def _due(folder: RunFolder, file: Path, state: State) -> AmendingEvent | None:
 
 def _delete_leftovers(folder: RunFolder) -> None:
     """Those of commands that were killed."""
-    for file in [*folder.amend_requests(_ANSWERED), *folder.amend_requests(".partial")]:
+    for file in folder.amend_requests(_ANSWERED, ".partial"):
         with contextlib.suppress(FileNotFoundError):
             if file.stat().st_mtime < time.time() - _LEFTOVER_SECONDS:
                 file.unlink()

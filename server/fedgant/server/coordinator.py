@@ -120,8 +120,14 @@ class Coordinator:
     def _keep_taking_amendments(self) -> None:
         """Apart from the run's steps, since one of those may take minutes."""
         ledger = self.ledger
+
+        def now() -> float:
+            # After the host has slept, the report must still give the true time.
+            ledger.follow_system_clock()
+            return ledger.now()
+
         try:
-            take_requests(ledger.folder, lambda: ledger.state, ledger.record, ledger.now)
+            take_requests(ledger.folder, lambda: ledger.state, ledger.record, now)
         except (FedgantError, OSError) as error:
             self.note_fault(error)
         asyncio.get_running_loop().call_later(POLL_SECONDS, self._keep_taking_amendments)

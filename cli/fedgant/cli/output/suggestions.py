@@ -62,9 +62,9 @@ def ways_on(folder: Path, state: State, attendance: Attendance) -> Iterator[str]
     if have and not settings.privacy.secure_aggregation:
         yield f"To go on with fewer clients, first run: {amend_line(folder, {QUORUM: have})}"
         if silent:
-            revoke = shlex.join(["fedgant", "revoke", as_argument(folder), "--", silent[0]])
-            revoke = revoke if silent[0].startswith("-") else revoke.replace(" -- ", " ", 1)
-            yield f"To wait no more for a client that is gone, also run: {revoke}"
+            name = ["--", silent[0]] if silent[0].startswith("-") else [silent[0]]
+            revoke = shlex.join(["fedgant", "revoke", as_argument(folder), *name])
+            yield f"To wait no more for a client that is gone for good, also run: {revoke}"
     if silent or not round_:
         yield f"To give the clients more time, first run: {amend_line(folder, {key: 2 * timeout})}"
 

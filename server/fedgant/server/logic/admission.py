@@ -65,7 +65,7 @@ def admit(state: State, applicant: Applicant, attendance: Attendance) -> ClientJ
     if applicant.name and attendance.has_expired(applicant.name):
         expiry = attendance.expiries[applicant.name]
         raise RefusalError(RefusalKind.EXPIRED, expiry.with_fix(applicant.name))
-    _check_rounds(state, applicant.max_rounds)
+    check_rounds(state, applicant.max_rounds)
     if earlier := existing_seat(state, applicant, attendance):
         return _rejoin(earlier, applicant, attendance, bool(state.settings.privacy.epsilon))
     if applicant.name not in attendance.expected:
@@ -108,7 +108,8 @@ def shut_out(name: str) -> RefusalError:
     )
 
 
-def _check_rounds(state: State, allowed: int) -> None:
+def check_rounds(state: State, allowed: int) -> None:
+    """Refuses a client whose `max_rounds` is below the run's number."""
     rounds, planned = state.total_rounds, state.charter.plan.rounds
     # Collecting the results is no part of any round.
     if state.scores or rounds <= (allowed or planned):

@@ -1,6 +1,6 @@
 """Which amendments a run can take. `fedgant verify` holds a record to the same rules."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from fedgant.common.config.settings import FederationSettings
 from fedgant.common.documents.amendment import AUDITION_TIMEOUT, QUORUM, ROUNDS, SEATS
@@ -144,21 +144,28 @@ def _against_rounds(state: State, new: FederationSettings) -> str | None:
             f"with privacy.epsilon each client's noise is set for {counted(planned, 'round')}, "
             "and more would spend more than its budget"
         )
-    present = sorted(state.clients.keys() - state.revoked)
-    limits = {name: state.clients[name].max_rounds for name in present}
-    causes = []
-    if old := [name for name in present if not limits[name] and new.rounds > planned]:
-        causes.append(f"the fedgant of {listed(old)} is too old for more than {planned}")
-    if capped := [name for name in present if 0 < limits[name] < new.rounds]:
-        each = listed(f"{limits[name]} at {name}" for name in capped)
-        causes.append(f"--max-rounds is {each}")
-    if causes:
-        fixes = ["an upgrade"] * bool(old) + ["a higher --max-rounds"] * bool(capped)
-        return (
-            f"{', and '.join(causes)}. Have each join again after {' or '.join(fixes)}, which "
-            "costs it nothing, or go on without it by `fedgant revoke`"
+    return _over_the_limits(state, state.clients.keys() - state.revoked, new.rounds)
+
+
+def _over_the_limits(state: State, names: Iterable[str], rounds: int) -> str | None:
+    """Says which of these clients would not do so many rounds, if any."""
+    planned = state.charter.plan.rounds
+    limits = {name: state.clients[name].max_rounds for name in sorted(names)}
+    causes, fixes = [], []
+    if old := [name for name, most in limits.items() if not most and rounds > planned]:
+        causes.append(
+            f"{listed(old)} joined under a fedgant too old for more than {planned} rounds"
         )
-    return None
+        fixes.append("this fedgant on both sides")
+    if capped := [f"{most} at {name}" for name, most in limits.items() if 0 < most < rounds]:
+        causes.append(f"--max-rounds is {listed(capped)}")
+        fixes.append("a higher --max-rounds")
+    if not causes:
+        return None
+    return (
+        f"{', and '.join(causes)}. Such a client can join again with {' or '.join(fixes)}, which "
+        "costs it nothing"
+    )
 
 
 def _against_audition_timeout(state: State, new: FederationSettings) -> str | None:

@@ -20,7 +20,7 @@ from fedgant.server.access.gate import INVITED_NAME, MEMBER, Context
 from fedgant.server.live.contacts import Stated
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.live.status_feed import StatusFeed
-from fedgant.server.logic.admission import Applicant, DataOffer, existing_seat
+from fedgant.server.logic.admission import Applicant, DataOffer, check_rounds, existing_seat
 from fedgant.server.logic.refusal import RefusalError, RefusalKind
 from fedgant.server.logic.tasks import Task, Verdict, is_unscored, owes_audition
 from fedgant.server.logic.terms import terms_of
@@ -121,6 +121,8 @@ class Servicer(CoordinatorServicer):
 
     async def NextTask(self, request: pb.NextTaskRequest, context: Context) -> pb.NextTaskResponse:
         name = self._identify(request.ticket)
+        # It may have been shut out when the rounds were raised, and be back without a new Join.
+        check_rounds(self._ledger.state, self._ledger.state.clients[name].max_rounds)
 
         def unheard() -> Sequence[Amendment]:
             made, is_asked = self._ledger.state.amendments, request.HasField("amendments_known")
