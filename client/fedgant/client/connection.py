@@ -23,6 +23,7 @@ from fedgant.client.validation import InvalidResponseError, read_plan
 from fedgant.common import logs
 from fedgant.common.documents.spending import Spending
 from fedgant.common.errors import FedgantError
+from fedgant.common.expiry import Expiry
 from fedgant.common.files import open_to_overwrite
 from fedgant.common.limits import MAX_RECEIPT_BYTES, MAX_REPORT_BYTES
 from fedgant.common.plan import Choice, Plan
@@ -31,6 +32,8 @@ from fedgant.common.wire.channel import Destination
 from fedgant.common.wire.network import HEARTBEAT_SECONDS, SILENCE_SECONDS
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
+
+_logger = logs.get_logger(__name__)
 
 _CALL_SECONDS = 2 * SILENCE_SECONDS
 """For calls that move little data. Join may wait out another client's silence."""
@@ -89,6 +92,8 @@ class Connection:
         self._retrier = Retrier(coordinator, wait, shared.turn)
         self._plan_seconds = min(wait, _CALL_SECONDS)
         self._heartbeat: grpc.Future[pb.NextTaskResponse] | None = None
+        self._invite = coordinator.invite
+        self._expiry: Expiry | None = None
         self.ticket = secrets.token_hex(16)
 
     def close(self) -> None:
@@ -156,6 +161,17 @@ class Connection:
             return call.result()
 
         return self._retrier.call(attempt, in_turn=False)
+
+    def note_expiry(self, seconds: int) -> None:
+        """Says when the invite expires: at first, as that draws near, and after a renewal."""
+        expiry = Expiry.from_unix(seconds) if seconds else None
+        if not self._invite or expiry == self._expiry:
+            return
+        self._expiry, name = expiry, self._invite.name
+        if expiry and expiry.stage != "far":
+            _logger.warning(f"Warning: {expiry.with_cost(name)}")
+        else:
+            _logger.info(expiry.describe(name) if expiry else "The invite no longer expires.")
 
     def pull_model(
         self,
@@ -417,6 +433,7 @@ class TaskFeed:
             try:
                 response = self._connection.next_task(self._task, len(self.amendments.heard))
                 self.amendments.hear(response.amendments)
+                self._connection.note_expiry(response.invite_expires)
                 self.is_unscored, self._task = response.unscored, response.task
                 if response.wanted:
                     self.on_wanted(response.wanted)

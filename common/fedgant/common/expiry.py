@@ -13,6 +13,7 @@ NEVER = "never"
 
 _WARNING = timedelta(days=3)
 """Long enough to span a weekend."""
+_LAST_SECOND = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC).timestamp()
 _FORMS = (
     "Give a duration such as 30d or 12h, a day such as 2031-03-01 (which ends at midnight UTC), a "
     f"time with its zone such as 2031-03-01T18:00+01:00 or 2031-03-01T17:00Z, or {NEVER}."
@@ -30,6 +31,10 @@ class Expiry:
     def of(cls, at: datetime) -> Self:
         left = at - datetime.now(UTC)
         return cls(at, "past" if left <= timedelta() else "near" if left <= _WARNING else "far")
+
+    @classmethod
+    def from_unix(cls, seconds: int) -> Self:
+        return cls.of(datetime.fromtimestamp(min(seconds, _LAST_SECOND), UTC))
 
     @property
     def iso(self) -> str:

@@ -15,7 +15,8 @@ Status codes, for every call:
   FAILED_PRECONDITION  The ticket or run id is not current, or the run has not got that far.
   NOT_FOUND            The round or model is not held.
   DATA_LOSS            An upload was damaged, cut short or stalled. Send it again.
-  UNAUTHENTICATED      The token is missing, unknown or revoked.
+  UNAUTHENTICATED      The token is missing, unknown, revoked or expired. Expiry adds the trailer
+                       `fedgant-invite: expired`, and a renewal ends it.
   PERMISSION_DENIED    The call is not for a watcher, or it is made under another's name.
   UNAVAILABLE          The coordinator is away, or the caller has too many calls in flight. Wait,
                        then repeat the call: all are safe to repeat.
@@ -616,6 +617,7 @@ class NextTaskResponse(google.protobuf.message.Message):
     TASK_FIELD_NUMBER: builtins.int
     WANTED_FIELD_NUMBER: builtins.int
     UNSCORED_FIELD_NUMBER: builtins.int
+    INVITE_EXPIRES_FIELD_NUMBER: builtins.int
     AMENDMENTS_FIELD_NUMBER: builtins.int
     wanted: builtins.str
     """The SHA-256 of a file that this client once sent or pulled. Answer with ResendFile."""
@@ -623,6 +625,8 @@ class NextTaskResponse(google.protobuf.message.Message):
     """The run has scores, and this client will get none: what it trained alone was rejected, or came
     too late.
     """
+    invite_expires: builtins.int
+    """When the caller's invite expires, in seconds of Unix time. 0 is never."""
     @property
     def task(self) -> global___Task: ...
     @property
@@ -635,10 +639,11 @@ class NextTaskResponse(google.protobuf.message.Message):
         task: global___Task | None = ...,
         wanted: builtins.str = ...,
         unscored: builtins.bool = ...,
+        invite_expires: builtins.int = ...,
         amendments: collections.abc.Iterable[global___Amendment] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["task", b"task"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["amendments", b"amendments", "task", b"task", "unscored", b"unscored", "wanted", b"wanted"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["amendments", b"amendments", "invite_expires", b"invite_expires", "task", b"task", "unscored", b"unscored", "wanted", b"wanted"]) -> None: ...
 
 global___NextTaskResponse = NextTaskResponse
 

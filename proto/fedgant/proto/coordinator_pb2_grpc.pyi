@@ -15,7 +15,8 @@ Status codes, for every call:
   FAILED_PRECONDITION  The ticket or run id is not current, or the run has not got that far.
   NOT_FOUND            The round or model is not held.
   DATA_LOSS            An upload was damaged, cut short or stalled. Send it again.
-  UNAUTHENTICATED      The token is missing, unknown or revoked.
+  UNAUTHENTICATED      The token is missing, unknown, revoked or expired. Expiry adds the trailer
+                       `fedgant-invite: expired`, and a renewal ends it.
   PERMISSION_DENIED    The call is not for a watcher, or it is made under another's name.
   UNAVAILABLE          The coordinator is away, or the caller has too many calls in flight. Wait,
                        then repeat the call: all are safe to repeat.

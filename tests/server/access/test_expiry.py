@@ -112,7 +112,17 @@ def test_a_renewal_in_mid_run_costs_the_client_nothing():
         assert [list(round_.reported) for round_ in served.status().rounds] == [
             ["north", "south"]
         ] * 2
-    assert "Warning: The invite of north expires on" in served.folder.log.read_text()
+    for log in (served.folder.log.read_text(), "\n".join(lines)):
+        assert "Warning: The invite of north expires on" in log
+        assert "no longer expires" in log
+
+
+def test_a_round_that_fails_for_an_expiry_says_so():
+    changes = {"federation.clients": 1, "federation.round_timeout": 1}
+    with coordinator(changes) as served:
+        served.seat_invited("north")
+        renew(served.folder, "north", PAST)
+        assert "north: the invite has expired" in eventually(lambda: served.status().error)
 
 
 def test_a_client_waits_for_a_renewal_no_longer_than_for_a_coordinator(monkeypatch):

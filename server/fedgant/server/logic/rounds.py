@@ -212,6 +212,8 @@ def _during_round(state: State, round_: Round, now: float, attendance: Attendanc
     if silent:
         within = f"federation.round_timeout ({format_duration(timeout)})"
         causes.append(f"{listed(silent)}: nothing within {within}")
+    if expired := list(filter(attendance.has_expired, silent)):
+        causes.append(f"{listed(expired)}: the invite has expired, and `fedgant renew` extends it")
     heading = (
         f"Round {round_.number} has {counted(len(round_.answered), 'usable diff')}, and its quorum "
         f"is {quorum}."

@@ -132,10 +132,12 @@ class Servicer(CoordinatorServicer):
         task = await self._sessions.next_task(
             name, lambda task: _task_message(task) == request.known and not unheard(), stated
         )
+        expires = self._ledger.folder.invite_list.expiry_of(name)
         return pb.NextTaskResponse(
             amendments=[pb.Amendment(**amendment.model_dump()) for amendment in unheard()],
             task=_task_message(task),
             wanted=self._restorer.wanted_from(name, request.can_resend),
+            invite_expires=int(expires.timestamp()) if expires else 0,
             unscored=is_unscored(self._ledger.state, name),
         )
 

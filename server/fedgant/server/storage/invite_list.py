@@ -6,6 +6,7 @@ Commands change the list while a coordinator reads it, so the file is always who
 import os
 from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +83,7 @@ class InviteList:
         self._version: object = None
         self._invitees: tuple[Invitee, ...] = ()
         self._by_hash: dict[str, Invitee] = {}
+        self._expiries: dict[str, datetime | None] = {}
 
     def invitees(self) -> tuple[Invitee, ...]:
         """The current invitees, oldest first. It costs one `stat` unless the file has changed."""
@@ -98,6 +100,7 @@ class InviteList:
                     f"{self.path} is damaged. Restore it, or delete it and invite everyone again."
                 ) from None
             self._version, self._by_hash = version, {i.token_sha256: i for i in self._invitees}
+            self._expiries = {i.name: i.expires for i in self._invitees if not i.revoked}
         return self._invitees
 
     def valid(self) -> list[Invitee]:
@@ -113,6 +116,9 @@ class InviteList:
         expired = {name for name, expiry in expiries.items() if expiry.stage == "past"}
         present = None if connected is None else connected - revoked - expired
         return Attendance(present, expected, reserved, withdrawn, expiries=expiries)
+
+    def expiry_of(self, name: str) -> datetime | None:
+        return self._expiries.get(name) if self.invitees() else None
 
     def holder_of(self, token: str) -> Invitee | None:
         self.invitees()
