@@ -24,7 +24,7 @@ from fedgant.client.resending import Resender
 from fedgant.client.sent_log import SentLog
 from fedgant.client.shareable_batch import Shareable, settle_batch
 from fedgant.client.shared_model import SharedModel
-from fedgant.client.state_folder import StateFolder, default_state_path
+from fedgant.client.state_folder import StateFolder, default_state_path, has_results
 from fedgant.client.training.loop import warn_about_precision
 from fedgant.client.training.private import PrivateSgd
 from fedgant.client.training.trainer import Trainer
@@ -48,6 +48,9 @@ from fedgant.proto import coordinator_pb2 as pb
 
 _logger = logs.get_logger(__name__)
 
+_FINISHED_WAIT_SECONDS = 10.0
+"""A coordinator that is still there may be waiting to hear that the client has its results."""
+
 
 def join(options: ClientOptions, shared: SharedModel | None = None) -> Path:
     """Takes part in a run, and gives the state folder, which then holds the results."""
@@ -59,6 +62,9 @@ def join(options: ClientOptions, shared: SharedModel | None = None) -> Path:
         require_shareable(options.shareable)
     check_device(options.device)
     peers = read_peers(options.peers, options.name) if options.peers else None
+    finished = _finished_state(options)
+    if finished:
+        options = replace(options, wait=min(options.wait, _FINISHED_WAIT_SECONDS))
     sent = SentLog(options.coordinator, options.state, options.states)
     # In a context of its own, since it stamps its lines once it has a name.
     with (
@@ -67,7 +73,16 @@ def join(options: ClientOptions, shared: SharedModel | None = None) -> Path:
     ):
         shared.stopping.add_done_callback(lambda _: connection.close())
         try:
-            return _take_part(connection, _get_offer(connection, options), options, shared, peers)
+            offer = _get_offer(connection, options)
+        except FedgantError:
+            if not finished:
+                raise
+            _logger.info(f"This client has its results already, in {finished}")
+            if options.on_results:
+                options.on_results(finished)
+            return finished
+        try:
+            return _take_part(connection, offer, options, shared, peers)
         except consent.TermsRefusedError as refusal:
             connection.refuse_terms(options.name, refusal.setting)
             _say_where_the_log_is(sent)
@@ -81,6 +96,17 @@ def join(options: ClientOptions, shared: SharedModel | None = None) -> Path:
                 "client keeps its seat and its credit. If no GPU is large enough, a new run needs "
                 "a lower training.batch_size."
             ) from None
+
+
+def _finished_state(options: ClientOptions) -> Path | None:
+    """--state, if it has the results of the invite's run.
+
+    A service that starts again after the coordinator has gone must end well, and not try for ever.
+    """
+    invite, state = options.coordinator.invite, options.state
+    if invite and invite.key and state and has_results(state, invite.name, invite.key):
+        return state
+    return None
 
 
 def _say_where_the_log_is(log: SentLog) -> None:

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 DEFAULT_PARENT = Path("fedgant-client")
 
+_MODEL, _REPORT, _RECEIPT = "model.safetensors", "report.json", "receipt.json"
 _NOTE = TypeAdapter(tuple[list[object], str, list[float], float])
 
 
@@ -81,6 +82,15 @@ def default_state_path(run_id: str, name: str, parent: Path | None = None) -> Pa
     )
 
 
+def has_results(path: Path, name: str, key: str) -> bool:
+    """Whether a state folder has all that this client gets from the run with this signing key."""
+    with suppress(OSError, ValueError):
+        receipt = load_receipt(path / _RECEIPT)
+        is_whole = (path / _MODEL).exists() and file_sha256(path / _REPORT) == receipt.report_sha256
+        return is_whole and (receipt.name, receipt.key) == (name, key)
+    return False
+
+
 class StateFolder:
     """The folder in which a client keeps what must survive a restart, and its results."""
 
@@ -100,10 +110,10 @@ class StateFolder:
         self._audition = path / "audition-diff"
         self.audition_logits = path / "audition-logits"
         self._unsent_note = path / "unsent.json"
-        self._model = path / "model.safetensors"
-        self._report = path / "report.json"
+        self._model = path / _MODEL
+        self._report = path / _REPORT
         self._signature = path / "report.sig"
-        self._receipt = path / "receipt.json"
+        self._receipt = path / _RECEIPT
         self._receipt_writer = ReceiptWriter(self._receipt, secret=not shows_receipt)
 
     @property
