@@ -2,12 +2,14 @@
 
 import gc
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from fedgant.cli.commands.shared import (
+    DASHBOARD_ADDRESS,
     Assignments,
     Config,
     Device,
@@ -39,6 +41,13 @@ def run(
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Place the workers on this Ray cluster.")
     ] = None,
+    dashboard: Annotated[
+        bool, typer.Option("--dashboard", help="Show the run as a web page, until Ctrl-C.")
+    ] = False,
+    dashboard_listen: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help=f"The same, but not on {DASHBOARD_ADDRESS}."),
+    ] = None,
 ) -> None:
     """Run a coordinator and its clients."""
     with as_command():
@@ -48,7 +57,13 @@ def run(
         options = HostOptions(config, assignments or [], out, runs, device)
         sites = named(data or [])
         clients = LocalClients(sites, validation=paired(sites, validation or []))
-        in_foreground(running(options, clients, workers, ray))
+        hosted = partial(running, options, clients, workers, ray)
+        if dashboard or dashboard_listen:
+            from fedgant.cli.dashboard.command import beside_run
+
+            in_foreground(beside_run(dashboard_listen or DASHBOARD_ADDRESS, hosted))
+        else:
+            in_foreground(hosted())
 
 
 def serve(

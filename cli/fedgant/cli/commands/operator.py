@@ -5,19 +5,23 @@ from typing import Annotated
 
 import typer
 
-from fedgant.cli.commands.shared import Managed, as_command
+from fedgant.cli.commands.shared import DASHBOARD_ADDRESS, Managed, as_command
 
 _WHEN = "A duration (30d), a day in UTC (2031-03-01), a time with its zone, or never."
 
 
+_Target = Annotated[
+    str,
+    typer.Argument(
+        metavar="ADDRESS|INVITE|DIR",
+        help="A coordinator's HOST:PORT, an invite, a run folder, or a folder of runs.",
+    ),
+]
+_LOCAL_COORDINATOR = "127.0.0.1:50051"
+
+
 def status(
-    target: Annotated[
-        str,
-        typer.Argument(
-            metavar="ADDRESS|INVITE|DIR",
-            help="A coordinator's HOST:PORT, an invite, a run folder, or a folder of runs.",
-        ),
-    ] = "127.0.0.1:50051",
+    target: _Target = _LOCAL_COORDINATOR,
     round_number: Annotated[
         int | None, typer.Option("--round", metavar="N", min=1, help="Show one round in full.")
     ] = None,
@@ -33,6 +37,33 @@ def status(
         from fedgant.cli.status import show_status
 
         show_status(target, round_number, watch, as_json)
+
+
+def dashboard(
+    target: _Target = _LOCAL_COORDINATOR,
+    listen: Annotated[
+        str,
+        typer.Option(metavar="HOST:PORT", help="Where to serve the page. It has no password."),
+    ] = DASHBOARD_ADDRESS,
+    hosts: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--allow-host", metavar="NAME", help="Also answer under this name. May be repeated."
+        ),
+    ] = None,
+    state: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Your client's state folder, for its copy of the report."),
+    ] = None,
+    exit_when_done: Annotated[
+        bool, typer.Option("--exit-when-done", help="End when the run is done or has failed.")
+    ] = False,
+) -> None:
+    """Show a run as a live, read-only web page."""
+    with as_command():
+        from fedgant.cli.dashboard.command import show_dashboard
+
+        show_dashboard(target, listen, hosts or [], state, exit_when_done)
 
 
 def invite(
@@ -149,4 +180,4 @@ def stop(
         stop_run(folder, now)
 
 
-COMMANDS = (status, invite, renew, revoke, amend, stop)
+COMMANDS = (status, dashboard, invite, renew, revoke, amend, stop)

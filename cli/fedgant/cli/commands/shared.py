@@ -41,6 +41,7 @@ Validations = Annotated[
     list[Path] | None,
     typer.Option(metavar="PATH", help="A site's held-out images. One for each --data, in order."),
 ]
+DASHBOARD_ADDRESS = "127.0.0.1:8050"
 Managed = Annotated[Path, typer.Argument(metavar="DIR", help="The coordinator's run folder.")]
 Results = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder, or an export.")]
 

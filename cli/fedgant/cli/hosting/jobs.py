@@ -114,8 +114,13 @@ def serving(
 
 @contextmanager
 def running(
-    options: HostOptions, clients: LocalClients, count: int | None, ray: str | None
+    options: HostOptions,
+    clients: LocalClients,
+    count: int | None,
+    ray: str | None,
+    dashboard: str | None = None,
 ) -> Iterator[Job]:
+    """`dashboard` is the address of a page that shows the run."""
     sites = len(clients.sites)
     settings = options.settings(
         {"data.name": "custom", "federation.clients": sites} if sites else {}
@@ -141,7 +146,7 @@ def running(
             settings, own, note, clients, allow_finished=False, handover=workers.handover
         ) as runner,
     ):
-        work = partial(runner.run_with_clients, clients, options.device, workers)
+        work = partial(runner.run_with_clients, clients, options.device, workers, dashboard)
         yield Job(runner.folder.path, work)
 
 

@@ -73,7 +73,9 @@ class Runner:
         coordinator.finish()
         self._raise_if_failed(coordinator)
 
-    async def run_with_clients(self, clients: LocalClients, device: str, workers: Workers) -> None:
+    async def run_with_clients(
+        self, clients: LocalClients, device: str, workers: Workers, dashboard: str | None
+    ) -> None:
         coordinator = Coordinator(self.folder, self._preparation, clients_outlive=False)
         coordinator.start()
         async with contextlib.AsyncExitStack() as stack:
@@ -88,6 +90,11 @@ class Runner:
             self._print_run(coordinator)
             say(f"It listens on {bound}{', with TLS' if listener.trust == 'invited' else ''}")
             say(f"Starting {counted(workers.count, 'worker')} for the clients, with logs in {logs}")
+            if dashboard:
+                say(f"The dashboard is at {dashboard}", "bold")
+            else:
+                watch = shlex.join(["fedgant", "dashboard", as_argument(self.folder.path)])
+                say(f"To watch it in a browser, run: {watch}")
             pools = [options[index :: workers.count] for index in range(workers.count)]
             await _together(
                 self._drive(coordinator, ProgressDisplay()), workers.run(pools, self.folder)

@@ -1,0 +1,1 @@
+"""`fedgant dashboard`: a live, read-only page of a run's status."""

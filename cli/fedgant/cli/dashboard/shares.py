@@ -1,0 +1,34 @@
+"""A finished run's result, with all that qualifies it."""
+
+from dataclasses import dataclass
+
+from fedgant.cli.dashboard.view import Page, View
+from fedgant.cli.output.outcome import closing_line
+from fedgant.common.documents.report import ClientResult, Report
+from fedgant.common.documents.status import Contribution, RunStatus
+from fedgant.server.presentation.quality import Quality
+from fedgant.server.presentation.ranking import Ranking
+
+PAGE_SIZE = 25
+
+
+@dataclass(frozen=True)
+class Shares:
+    summary: str
+    ranking: Ranking
+    page: Page[ClientResult]
+
+    @classmethod
+    def of(cls, status: RunStatus, report: Report | None, view: View) -> "Shares":
+        ranking = Ranking.of([*map(_as_result, status.contributions)])
+        summary = closing_line(status, Quality.of(report) if report else None)
+        return cls(summary, ranking, Page.of(ranking.ranked, view.shares, PAGE_SIZE))
+
+
+def _as_result(entry: Contribution) -> ClientResult:
+    """The report's form of it, as far as the ranking reads that."""
+    intervals = {
+        key: ends if len(ends := getattr(entry, key)) == 2 else None
+        for key in ("share_interval", "payout_interval")
+    }
+    return ClientResult.model_construct(**vars(entry) | intervals)
