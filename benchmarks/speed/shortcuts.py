@@ -11,7 +11,7 @@ import torch
 from benchmarks.running import fedgant_command
 from benchmarks.scores.tables import print_table
 from benchmarks.speed import contenders, rounds
-from fedgant.client import connection, state_folder
+from fedgant.client import state_folder, transfers
 from fedgant.client.training import loop
 from fedgant.common.config.settings import TrainingSettings
 from fedgant.common.data.images import Images
@@ -74,7 +74,7 @@ def _use_new_files():
         path.unlink(missing_ok=True)
         return path.open("wb")
 
-    connection.open_to_overwrite = state_folder.open_to_overwrite = open_anew
+    transfers.open_to_overwrite = state_folder.open_to_overwrite = open_anew
 
 
 SHORTCUTS = {

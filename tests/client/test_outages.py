@@ -165,7 +165,7 @@ def test_a_diff_goes_in_the_coordinators_chunks_and_in_small_ones_after_a_stall(
     stalling.sizes = []
     with stalling.listening() as address:
         take_part(address, data=site, model=model, epochs=1)
-    assert stalling.sizes == [first, 1 << 19]
+    assert stalling.sizes == [first, 1 << 16]
 
 
 def test_before_its_diff_goes_a_client_waits_for_the_disk_for_its_receipt_alone(site, monkeypatch):

@@ -15,6 +15,7 @@ from fedgant.common.tensors.compression import SCALES
 from fedgant.common.tensors.layout import Layout, UnusableError, read_tensors
 from fedgant.common.tensors.sparse import RESULT, as_result, with_changes
 from fedgant.common.tensors.state_dicts import Tensors, sha256_of, stream
+from fedgant.common.wire.resume_note import ResumeNote
 
 _logger = logs.get_logger(__name__)
 
@@ -41,6 +42,7 @@ def catch_up(
     if RESULT not in bundle or bundle[RESULT].dtype != ours.dtype or not bundle[RESULT].equal(ours):
         _logger.warning("The changes do not give the coordinator's model, so it is pulled whole.")
         return None
+    ResumeNote(folder.pulled).drop()
     with open_to_overwrite(folder.pulled) as file:
         file.writelines(stream(held))
         file.truncate()

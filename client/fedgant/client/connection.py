@@ -1,30 +1,26 @@
 """The coordinator's calls, as plain methods that survive outages, and the heartbeat."""
 
 import contextlib
-import hashlib
-import io
-import itertools
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import grpc
-from zlib_ng import zlib_ng
 
 from fedgant.client.amendments import Amendments
 from fedgant.client.retries import Retrier, SupersededError
-from fedgant.client.sent_log import Hashed, SentLog
+from fedgant.client.sent_log import SentLog
 from fedgant.client.state_folder import Outgoing
+from fedgant.client.transfers import Transfers
 from fedgant.client.validation import InvalidResponseError, read_plan
 from fedgant.common import logs
 from fedgant.common.documents.spending import Spending
 from fedgant.common.errors import FedgantError
 from fedgant.common.expiry import Expiry
-from fedgant.common.files import open_to_overwrite
 from fedgant.common.limits import MAX_RECEIPT_BYTES, MAX_REPORT_BYTES
 from fedgant.common.plan import Choice, Plan
 from fedgant.common.wire import chunks
@@ -87,9 +83,8 @@ class Connection:
         self.log, self._turn = log, shared.turn
         self._stub = CoordinatorStub(self._channel)
         self._pull = chunks.pull_model_call(self._channel)
-        self._push = chunks.push_diff_call(self._channel)
-        self._chunk_bytes = chunks.CHUNK_BYTES
         self._retrier = Retrier(coordinator, wait, shared.turn)
+        self._transfers = Transfers(self._channel, self._retrier, self._get_uploads)
         self._plan_seconds = min(wait, _CALL_SECONDS)
         self._heartbeat: grpc.Future[pb.NextTaskResponse] | None = None
         self._invite = coordinator.invite
@@ -140,7 +135,7 @@ class Connection:
             **(choice.model_dump() if choice else {}),
         )
         seat = self._retrier.call(lambda: self._stub.Join(request, _CALL_SECONDS))
-        self._chunk_bytes = chunks.within_bounds(seat.chunk_bytes)
+        self._transfers.note_seat(seat)
         return seat
 
     def next_task(self, known: pb.Task, amendments_known: int = 0) -> pb.NextTaskResponse:
@@ -189,56 +184,21 @@ class Connection:
         request = pb.PullModelRequest(
             ticket=self.ticket, model=model, compressed=compressed, without_frozen=without_frozen
         )
-        return self._download(
-            request, model if not (compressed or without_frozen) else "", limit, target, needs_hash
-        )
+        known = "" if compressed or without_frozen else model
+        return self._transfers.download(self._pull, request, limit, target, known, needs_hash)
 
     def pull_correction(self, task: pb.Task, limit: int, target: Path) -> None:
         request = pb.PullModelRequest(ticket=self.ticket, model=task.model, correction=task.round)
-        self._download(request, "", limit, target)
+        self._transfers.download(self._pull, request, limit, target)
 
     def pull_changes(self, model: str, held: str, limit: int, target: Path) -> None:
         request = pb.PullModelRequest(ticket=self.ticket, model=model, changes_since=held)
-        self._download(request, "", limit, target)
+        self._transfers.download(self._pull, request, limit, target)
 
-    def _download(
-        self,
-        request: pb.PullModelRequest,
-        known: str,
-        limit: int,
-        target: Path,
-        needs_hash: bool = True,
-    ) -> str:
-        """Checks the file against the `known` hash or, with none, the one that comes with it."""
-
-        def attempt() -> str:
-            digest, expected = hashlib.sha256(), known or request.model
-            crc32, expected_crc32 = 0, None
-            with open_to_overwrite(target) as file:
-                for part in self._pull(request):
-                    if isinstance(part, pb.PullModelResponse) and not file.tell():
-                        expected = known or part.sha256 or expected
-                        if part.HasField("file_crc32") and not needs_hash:
-                            expected_crc32 = part.file_crc32
-                    data = _append("model", part.chunk, file, limit)
-                    if expected_crc32 is None:
-                        digest.update(data)
-                    crc32 = zlib_ng.crc32_combine(crc32, part.chunk.crc32, len(data))
-                file.truncate()
-            if crc32 != expected_crc32 and digest.hexdigest() != expected:
-                raise chunks.DamagedTransferError("does not match its hash")
-            return expected
-
-        return self._retrier.call(attempt)
-
-    def pull_report(self) -> bytes:
-        def attempt() -> bytes:
-            file = io.BytesIO()
-            for part in self._stub.PullReport(pb.PullReportRequest(ticket=self.ticket)):
-                _append("report", part.chunk, file, MAX_REPORT_BYTES)
-            return file.getvalue()
-
-        return self._retrier.call(attempt)
+    def pull_report(self, target: Path) -> bytes:
+        request = pb.PullReportRequest(ticket=self.ticket)
+        self._transfers.download(self._stub.PullReport, request, MAX_REPORT_BYTES, target)
+        return target.read_bytes()
 
     def pull_statements(self) -> list[str]:
         def attempt() -> list[str]:
@@ -257,22 +217,10 @@ class Connection:
             run_id=run_id,
             round=task.round,
             base_model=task.model,
-            size=outgoing.diff.stat().st_size,
             epoch_losses=outgoing.epoch_losses,
             base_accuracy=outgoing.base_accuracy,
         )
-        attempts = itertools.count()
-
-        def attempt() -> pb.PushDiffResponse:
-            size = self._chunk_bytes
-            # It may have lain on the disk all through an outage, or the link may be very slow.
-            if next(attempts):
-                outgoing.check()
-                size = chunks.CHUNK_BYTES
-            requests = chunks.push_requests(header, outgoing.diff, size)
-            return self._push(Hashed(requests, outgoing.sha256, bool(task.masking_stage)))
-
-        return self._retrier.call(attempt).verdict
+        return self._transfers.upload(header, outgoing, bool(task.masking_stage))
 
     def get_masking(self, task: pb.Task) -> pb.GetMaskingResponse:
         request = pb.GetMaskingRequest(
@@ -297,9 +245,9 @@ class Connection:
 
     def resend(self, digest: str, content: BinaryIO) -> pb.Verdict:
         """Sends a file that the coordinator has asked for. An empty one says that there is none."""
-        size = content.seek(0, io.SEEK_END)
-        header = pb.ResendFileRequest.Header(ticket=self.ticket, sha256=digest, size=size)
-        return self._upload(self._stub.ResendFile, pb.ResendFileRequest, header, content)
+        header = pb.ResendFileRequest.Header(ticket=self.ticket, sha256=digest)
+        # Read once, since the client may write its next diff or model over the file meanwhile.
+        return self._transfers.upload(header, content.read())
 
     def declare_spending(self, spending: Spending) -> pb.Verdict:
         request = pb.DeclareSpendingRequest(ticket=self.ticket, **spending.model_dump())
@@ -313,56 +261,25 @@ class Connection:
         ).verdict
 
     def submit_samples(self, content: bytes, class_groups: Sequence[int] = ()) -> pb.Verdict:
-        header = pb.SubmitSamplesRequest.Header(
-            ticket=self.ticket, size=len(content), class_groups=class_groups
-        )
-        return self._upload(self._stub.SubmitSamples, pb.SubmitSamplesRequest, header, content)
+        header = pb.SubmitSamplesRequest.Header(ticket=self.ticket, class_groups=class_groups)
+        return self._transfers.upload(header, content)
 
     def submit_summary(self, content: bytes) -> pb.Verdict:
-        header = pb.SubmitSummaryRequest.Header(ticket=self.ticket, size=len(content))
-        return self._upload(self._stub.SubmitSummary, pb.SubmitSummaryRequest, header, content)
+        header = pb.SubmitSummaryRequest.Header(ticket=self.ticket)
+        return self._transfers.upload(header, content)
 
     def submit_sums(self, task: pb.Task, content: bytes, gain: Sequence[float]) -> pb.Verdict:
         header = pb.SubmitSumsRequest.Header(
-            ticket=self.ticket,
-            size=len(content),
-            round=task.round,
-            final=task.final,
-            gain_interval=gain,
+            ticket=self.ticket, round=task.round, final=task.final, gain_interval=gain
         )
-        return self._upload(self._stub.SubmitSums, pb.SubmitSumsRequest, header, content)
+        return self._transfers.upload(header, content)
 
     def submit_retraining(self, task: pb.Task, outgoing: Outgoing) -> pb.Verdict:
-        size = outgoing.diff.stat().st_size
-        header = pb.SubmitRetrainingRequest.Header(ticket=self.ticket, size=size, task=task)
-        with outgoing.diff.open("rb") as file:
-            call, request = self._stub.SubmitRetraining, pb.SubmitRetrainingRequest
-            return self._upload(call, request, header, file, outgoing)
+        header = pb.SubmitRetrainingRequest.Header(ticket=self.ticket, task=task)
+        return self._transfers.upload(header, outgoing)
 
-    def _upload(
-        self,
-        call: Callable[..., Any],
-        request: Callable[..., object],
-        header: object,
-        content: bytes | BinaryIO,
-        outgoing: Outgoing | None = None,
-    ) -> pb.Verdict:
-        """Sends a header and then a file's chunks, from the start at each attempt."""
-
-        def parts() -> Iterator[object]:
-            file = io.BytesIO(content) if isinstance(content, bytes) else content
-            file.seek(0)
-            yield request(header=header)
-            yield from (request(chunk=chunk) for chunk in chunks.split(file))
-
-        def attempt() -> Any:
-            if not outgoing:
-                return call(parts())
-            outgoing.check()
-            return call(Hashed(parts(), outgoing.sha256))
-
-        verdict: pb.Verdict = self._retrier.call(attempt).verdict
-        return verdict
+    def _get_uploads(self) -> pb.GetUploadsResponse:
+        return self._stub.GetUploads(pb.GetUploadsRequest(ticket=self.ticket), _CALL_SECONDS)
 
     def leave(self) -> None:
         """Tells the coordinator that this client is leaving. It gives up after a short wait."""
@@ -381,17 +298,6 @@ class Connection:
                 if error.code() != grpc.StatusCode.UNAVAILABLE:
                     return
                 time.sleep(0.2)
-
-
-def _append(
-    subject: str, chunk: pb.Chunk | chunks.Chunk, file: BinaryIO, limit: int
-) -> bytes | memoryview:
-    data = chunks.verified(chunk)
-    if file.tell() + len(data) > limit:
-        hint = "; if the run has its own model, check --model" if subject == "model" else ""
-        raise InvalidResponseError(subject, f"it is larger than the {limit:,} bytes expected{hint}")
-    file.write(data)
-    return data
 
 
 class TaskFeed:

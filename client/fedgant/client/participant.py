@@ -321,7 +321,8 @@ class Participant:
         return False
 
     def _collect(self, task: pb.Task) -> None:
-        report = self._shared.report.get(self._connection.pull_report)
+        pull = partial(self._connection.pull_report, self._folder.pulled_report)
+        report = self._shared.report.get(pull)
         if signature := self._signature_of(report):
             self._folder.save_signature(signature)
         parts, layout = report.parts, self._puller.pull(task.model, "none")

@@ -1,5 +1,6 @@
 """Repeating calls through outages. gRPC's own retries buffer too little for an upload."""
 
+import math
 import random
 import threading
 import time
@@ -26,6 +27,7 @@ OUTAGE_SECONDS = 30 * 60.0
 
 _MAX_PAUSE_SECONDS = 2.0
 _MAX_DAMAGED_TRANSFERS = 5
+_UNSTEADY_SECONDS = 600.0
 _LONGEST_ATTEMPT_SECONDS = 60.0
 """The most that one attempt adds to an outage. Beyond that, a transfer was getting through, or this
 process was stopped."""
@@ -57,10 +59,21 @@ class Retrier:
         self._in_outage = False
         self._causes: set[str] = set()
         """Those of this outage that the log has named."""
+        self._failed_at = self._progressed_at = -math.inf
         self._closed = threading.Event()
 
     def close(self) -> None:
         self._closed.set()
+
+    @property
+    def is_unsteady(self) -> bool:
+        """Whether a call has failed lately, on a link that had been working."""
+        return time.monotonic() - self._failed_at < _UNSTEADY_SECONDS
+
+    def note_progress(self) -> None:
+        """Says that a transfer has got further, so that every call's patience starts again."""
+        self._progressed_at = time.monotonic()
+        self._note_contact()
 
     def call(self, attempt: Callable[[], Result], in_turn: bool = True) -> Result:
         failures, damaged, waited, failed_at = 0, 0, 0.0, None
@@ -69,6 +82,10 @@ class Retrier:
                 with self._turn if in_turn else nullcontext():
                     result = attempt()
             except (grpc.RpcError, DamagedTransferError) as error:
+                if self._has_connected:
+                    self._failed_at = time.monotonic()
+                if failed_at and self._progressed_at > failed_at:
+                    failures, waited, failed_at = 0, 0.0, None
                 if isinstance(error, DamagedTransferError) or error.code() == _Code.DATA_LOSS:
                     if (damaged := damaged + 1) == _MAX_DAMAGED_TRANSFERS:
                         raise FedgantError("Transfers keep arriving damaged.") from None

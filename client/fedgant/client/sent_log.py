@@ -1,6 +1,5 @@
 """A client's log of all that it sends. It sits on the channel, so that no call can go around it."""
 
-import hashlib
 import itertools
 import json
 import threading
@@ -96,6 +95,7 @@ ROUTINE = {
     "NextTask": "A heartbeat, which asks for its next task",
     "PullModel": "A request for a model",
     "GetMasking": "A request for the other clients' keys or shares",
+    "GetUploads": "A request for how much of its uploads has arrived",
     "PullReport": "A request for the report",
     "PullStatements": "A request for the coordinator's signed statements",
     "GetStatus": "A request for the status",
@@ -105,11 +105,11 @@ ROUTINE = {
 """These hold nothing about the site's data. Each is logged once an hour, and otherwise counted."""
 
 
-class Hashed(Iterator[Any]):
-    """An upload's requests, with the hash of its file. Any other upload is read and hashed here."""
+class Masked(Iterator[Any]):
+    """The requests of an upload whose file is masked, which its header does not say."""
 
-    def __init__(self, requests: Iterator[Any], digest: str, is_masked: bool = False) -> None:
-        self._requests, self.digest, self.is_masked = requests, digest, is_masked
+    def __init__(self, requests: Iterator[Any]) -> None:
+        self._requests = requests
 
     def __next__(self) -> Any:
         return next(self._requests)
@@ -164,21 +164,12 @@ class SentLog(
     def _on_upload(self, *arguments: Any, **_: Any) -> Any:
         continuation, details, requests = arguments
         method = details.method.rpartition("/")[2]
-        taken = [next(requests)]
-        header = _parsed(method, taken[0]).header
-        if isinstance(requests, Hashed):
-            size, digest = header.size, requests.digest
-        else:
-            taken += requests
-            size, hashing = 0, hashlib.sha256()
-            for data in (_parsed(method, part).chunk.data for part in taken):
-                size += len(data)
-                hashing.update(data)
-            digest = hashing.hexdigest()
+        first = next(requests)
+        header = _parsed(method, first).header
+        how = ", masked" * isinstance(requests, Masked)
         with self._writing:
-            is_masked = isinstance(requests, Hashed) and requests.is_masked
-            self._note(method, header, size, digest, ", masked" * is_masked)
-        return continuation(details, itertools.chain(taken, requests))
+            self._note(method, header, header.size, header.start.sha256, how, header.start.offset)
+        return continuation(details, itertools.chain([first], requests))
 
     intercept_unary_unary = intercept_unary_stream = _on_request
     intercept_stream_unary = intercept_stream_stream = _on_upload
@@ -194,12 +185,15 @@ class SentLog(
         self._count(method)
         return True
 
-    def _note(self, method: str, message: Message, size: int, digest: str, how: str = "") -> None:
+    def _note(
+        self, method: str, message: Message, size: int, digest: str, how: str = "", offset: int = 0
+    ) -> None:
         words = ROUTINE.get(method) or WORDS.get(method, f"A message of the kind {method}")
         words = (words if isinstance(words, str) else words(message)) + how
         fields = json.dumps(_shown(message), ensure_ascii=False)
         is_again = method not in ROUTINE and self._last == (words, digest)
-        self._write(words + " (again)" * is_again, str(size), digest, fields)
+        end = f" (resumed at byte {offset:,})" if offset else " (again)" * is_again
+        self._write(words + end, str(size), digest, fields)
         if method not in ROUTINE:
             self._last = words, digest
 
@@ -224,8 +218,8 @@ class SentLog(
             ) from None
 
 
-def _parsed(method: str, part: Message | bytes) -> Any:
-    return getattr(pb, f"{method}Request").FromString(part) if isinstance(part, bytes) else part
+def _parsed(method: str, part: bytes) -> Any:
+    return getattr(pb, f"{method}Request").FromString(part)
 
 
 def _shown(value: Any) -> object:

@@ -25,6 +25,7 @@ from fedgant.common.files import (
     write_atomically,
 )
 from fedgant.common.names import file_stem
+from fedgant.common.wire.resume_note import ResumeNote
 from fedgant.proto import coordinator_pb2 as pb
 
 if TYPE_CHECKING:
@@ -105,6 +106,7 @@ class StateFolder:
         self.pulled = path / "pulled-model"
         self.correction = path / "pulled-correction"
         self.changes = path / "pulled-changes"
+        self.pulled_report = path / "pulled-report"
         self._unsent = path / "unsent-diff"
         self._masked = path / "masked-diff"
         self._audition = path / "audition-diff"
@@ -129,6 +131,10 @@ class StateFolder:
                 raise InputError(
                     f"{self.path} holds another run's results. Choose another --state."
                 )
+            if not is_ours:
+                # A request names the file that was last pulled, and those are another run's.
+                for file in (self.pulled, self.correction, self.changes, self.pulled_report):
+                    ResumeNote(file).drop()
             write_atomically(self._owner, self._run_id.encode())
             try:
                 yield self
@@ -225,11 +231,10 @@ class StateFolder:
         A busy client does not call this, since writing over its files is faster.
         """
         self.drop_unsent()
-        self.correction.unlink(missing_ok=True)
-        self.changes.unlink(missing_ok=True)
-        if not self._keeps_copies:
-            for file in self._copies:
-                file.unlink(missing_ok=True)
+        copies = () if self._keeps_copies else self._copies
+        for file in (self.correction, self.changes, self.pulled_report, *copies):
+            ResumeNote(file).drop()
+            file.unlink(missing_ok=True)
 
     def save_results(self, report: "PulledReport", own_model: Content | None = None) -> None:
         """Saves the report and the final model, which is the site's own or the one last pulled."""

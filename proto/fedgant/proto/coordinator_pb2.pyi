@@ -60,6 +60,28 @@ class Chunk(google.protobuf.message.Message):
 global___Chunk = Chunk
 
 @typing.final
+class Position(google.protobuf.message.Message):
+    """A place in a file."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SHA256_FIELD_NUMBER: builtins.int
+    OFFSET_FIELD_NUMBER: builtins.int
+    sha256: builtins.str
+    """Of the whole file, in hexadecimal."""
+    offset: builtins.int
+    """The number of bytes before the place."""
+    def __init__(
+        self,
+        *,
+        sha256: builtins.str = ...,
+        offset: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["offset", b"offset", "sha256", b"sha256"]) -> None: ...
+
+global___Position = Position
+
+@typing.final
 class Verdict(google.protobuf.message.Message):
     """What became of a submission. Being late or rejected is an answer, not an error: carry on."""
 
@@ -282,6 +304,7 @@ class JoinResponse(google.protobuf.message.Message):
     EVIDENCE_SETTLED_FIELD_NUMBER: builtins.int
     FROZEN_FIELD_NUMBER: builtins.int
     CHUNK_BYTES_FIELD_NUMBER: builtins.int
+    UPLOADS_FIELD_NUMBER: builtins.int
     name: builtins.str
     seat: builtins.int
     """The order of arrival, from 0. Clients use it to spread over a host's GPUs."""
@@ -295,6 +318,10 @@ class JoinResponse(google.protobuf.message.Message):
     def frozen(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The tensors of the state dict that never change. Leave them out of each diff, or send zeros."""
 
+    @property
+    def uploads(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Position]:
+        """As GetUploads gives them, for a client that has restarted."""
+
     def __init__(
         self,
         *,
@@ -304,9 +331,10 @@ class JoinResponse(google.protobuf.message.Message):
         evidence_settled: builtins.bool = ...,
         frozen: collections.abc.Iterable[builtins.str] | None = ...,
         chunk_bytes: builtins.int = ...,
+        uploads: collections.abc.Iterable[global___Position] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_shard", b"_shard", "shard", b"shard"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_shard", b"_shard", "chunk_bytes", b"chunk_bytes", "evidence_settled", b"evidence_settled", "frozen", b"frozen", "name", b"name", "seat", b"seat", "shard", b"shard"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_shard", b"_shard", "chunk_bytes", b"chunk_bytes", "evidence_settled", b"evidence_settled", "frozen", b"frozen", "name", b"name", "seat", b"seat", "shard", b"shard", "uploads", b"uploads"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_shard", b"_shard"]) -> typing.Literal["shard"] | None: ...
 
 global___JoinResponse = JoinResponse
@@ -657,6 +685,8 @@ class PullModelRequest(google.protobuf.message.Message):
     WITHOUT_FROZEN_FIELD_NUMBER: builtins.int
     CORRECTION_FIELD_NUMBER: builtins.int
     CHANGES_SINCE_FIELD_NUMBER: builtins.int
+    HELD_FIELD_NUMBER: builtins.int
+    SMALL_CHUNKS_FIELD_NUMBER: builtins.int
     ticket: builtins.str
     model: builtins.str
     compressed: builtins.bool
@@ -671,6 +701,12 @@ class PullModelRequest(google.protobuf.message.Message):
     """With `compression.model: sparse`, the SHA-256 of the published model that the client holds, to
     pull the changes since. A file with no tensors means that the model is to be pulled whole.
     """
+    small_chunks: builtins.bool
+    """Asks for chunks of 64 KiB, of which a cut loses less."""
+    @property
+    def held(self) -> global___Position:
+        """How much the client has of a file. If that is the file asked for, only the rest is sent."""
+
     def __init__(
         self,
         *,
@@ -680,8 +716,11 @@ class PullModelRequest(google.protobuf.message.Message):
         without_frozen: builtins.bool = ...,
         correction: builtins.int = ...,
         changes_since: builtins.str = ...,
+        held: global___Position | None = ...,
+        small_chunks: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["changes_since", b"changes_since", "compressed", b"compressed", "correction", b"correction", "model", b"model", "ticket", b"ticket", "without_frozen", b"without_frozen"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["held", b"held"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["changes_since", b"changes_since", "compressed", b"compressed", "correction", b"correction", "held", b"held", "model", b"model", "small_chunks", b"small_chunks", "ticket", b"ticket", "without_frozen", b"without_frozen"]) -> None: ...
 
 global___PullModelRequest = PullModelRequest
 
@@ -692,12 +731,19 @@ class PullModelResponse(google.protobuf.message.Message):
     CHUNK_FIELD_NUMBER: builtins.int
     SHA256_FIELD_NUMBER: builtins.int
     FILE_CRC32_FIELD_NUMBER: builtins.int
+    OFFSET_FIELD_NUMBER: builtins.int
+    SIZE_FIELD_NUMBER: builtins.int
     sha256: builtins.str
     """In the first response: of the whole file, in hexadecimal. For a whole, exact model: `model`."""
     file_crc32: builtins.int
     """With it, for a stored file: its CRC-32, from when the coordinator hashed it. Checking this finds
     accidents, and is ten times as fast. Check the hash of any model that a receipt names.
     """
+    offset: builtins.int
+    """Also in the first response: where the chunks start, and the size of the whole file. If those
+    are the same, there is no chunk. A coordinator of an earlier release gives neither.
+    """
+    size: builtins.int
     @property
     def chunk(self) -> global___Chunk: ...
     def __init__(
@@ -706,9 +752,11 @@ class PullModelResponse(google.protobuf.message.Message):
         chunk: global___Chunk | None = ...,
         sha256: builtins.str = ...,
         file_crc32: builtins.int | None = ...,
+        offset: builtins.int = ...,
+        size: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_file_crc32", b"_file_crc32", "chunk", b"chunk", "file_crc32", b"file_crc32"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_file_crc32", b"_file_crc32", "chunk", b"chunk", "file_crc32", b"file_crc32", "sha256", b"sha256"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_file_crc32", b"_file_crc32", "chunk", b"chunk", "file_crc32", b"file_crc32", "offset", b"offset", "sha256", b"sha256", "size", b"size"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_file_crc32", b"_file_crc32"]) -> typing.Literal["file_crc32"] | None: ...
 
 global___PullModelResponse = PullModelResponse
@@ -728,6 +776,7 @@ class PushDiffRequest(google.protobuf.message.Message):
         SIZE_FIELD_NUMBER: builtins.int
         EPOCH_LOSSES_FIELD_NUMBER: builtins.int
         BASE_ACCURACY_FIELD_NUMBER: builtins.int
+        START_FIELD_NUMBER: builtins.int
         ticket: builtins.str
         run_id: builtins.str
         round: builtins.int
@@ -742,6 +791,12 @@ class PushDiffRequest(google.protobuf.message.Message):
         def epoch_losses(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
             """The mean training loss of each epoch. With privacy.epsilon, this and the next are not sent."""
 
+        @property
+        def start(self) -> global___Position:
+            """Which file this is, and where in it the chunks start: at 0, or no later than GetUploads says.
+            The whole file must then have that hash. Without this, a cut upload is not kept.
+            """
+
         def __init__(
             self,
             *,
@@ -752,8 +807,10 @@ class PushDiffRequest(google.protobuf.message.Message):
             size: builtins.int = ...,
             epoch_losses: collections.abc.Iterable[builtins.float] | None = ...,
             base_accuracy: builtins.float = ...,
+            start: global___Position | None = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["base_accuracy", b"base_accuracy", "base_model", b"base_model", "epoch_losses", b"epoch_losses", "round", b"round", "run_id", b"run_id", "size", b"size", "ticket", b"ticket"]) -> None: ...
+        def HasField(self, field_name: typing.Literal["start", b"start"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["base_accuracy", b"base_accuracy", "base_model", b"base_model", "epoch_losses", b"epoch_losses", "round", b"round", "run_id", b"run_id", "size", b"size", "start", b"start", "ticket", b"ticket"]) -> None: ...
 
     HEADER_FIELD_NUMBER: builtins.int
     CHUNK_FIELD_NUMBER: builtins.int
@@ -1118,6 +1175,7 @@ class SubmitSamplesRequest(google.protobuf.message.Message):
         TICKET_FIELD_NUMBER: builtins.int
         SIZE_FIELD_NUMBER: builtins.int
         CLASS_GROUPS_FIELD_NUMBER: builtins.int
+        START_FIELD_NUMBER: builtins.int
         ticket: builtins.str
         size: builtins.int
         """Of the whole file, in bytes."""
@@ -1125,14 +1183,20 @@ class SubmitSamplesRequest(google.protobuf.message.Message):
         def class_groups(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
             """For each class, how many groups its images in the batch come from. Empty without groups."""
 
+        @property
+        def start(self) -> global___Position:
+            """As in PushDiffRequest."""
+
         def __init__(
             self,
             *,
             ticket: builtins.str = ...,
             size: builtins.int = ...,
             class_groups: collections.abc.Iterable[builtins.int] | None = ...,
+            start: global___Position | None = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["class_groups", b"class_groups", "size", b"size", "ticket", b"ticket"]) -> None: ...
+        def HasField(self, field_name: typing.Literal["start", b"start"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["class_groups", b"class_groups", "size", b"size", "start", b"start", "ticket", b"ticket"]) -> None: ...
 
     HEADER_FIELD_NUMBER: builtins.int
     CHUNK_FIELD_NUMBER: builtins.int
@@ -1179,16 +1243,23 @@ class SubmitSummaryRequest(google.protobuf.message.Message):
 
         TICKET_FIELD_NUMBER: builtins.int
         SIZE_FIELD_NUMBER: builtins.int
+        START_FIELD_NUMBER: builtins.int
         ticket: builtins.str
         size: builtins.int
         """Of the whole file, in bytes."""
+        @property
+        def start(self) -> global___Position:
+            """As in PushDiffRequest."""
+
         def __init__(
             self,
             *,
             ticket: builtins.str = ...,
             size: builtins.int = ...,
+            start: global___Position | None = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["size", b"size", "ticket", b"ticket"]) -> None: ...
+        def HasField(self, field_name: typing.Literal["start", b"start"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["size", b"size", "start", b"start", "ticket", b"ticket"]) -> None: ...
 
     HEADER_FIELD_NUMBER: builtins.int
     CHUNK_FIELD_NUMBER: builtins.int
@@ -1238,6 +1309,7 @@ class SubmitSumsRequest(google.protobuf.message.Message):
         ROUND_FIELD_NUMBER: builtins.int
         FINAL_FIELD_NUMBER: builtins.int
         GAIN_INTERVAL_FIELD_NUMBER: builtins.int
+        START_FIELD_NUMBER: builtins.int
         ticket: builtins.str
         size: builtins.int
         """Of the whole file, in bytes."""
@@ -1248,6 +1320,10 @@ class SubmitSumsRequest(google.protobuf.message.Message):
         def gain_interval(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
             """With `final`: the ends of the 95% interval of the metric's gain over the audition model."""
 
+        @property
+        def start(self) -> global___Position:
+            """As in PushDiffRequest."""
+
         def __init__(
             self,
             *,
@@ -1256,8 +1332,10 @@ class SubmitSumsRequest(google.protobuf.message.Message):
             round: builtins.int = ...,
             final: builtins.bool = ...,
             gain_interval: collections.abc.Iterable[builtins.float] | None = ...,
+            start: global___Position | None = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["final", b"final", "gain_interval", b"gain_interval", "round", b"round", "size", b"size", "ticket", b"ticket"]) -> None: ...
+        def HasField(self, field_name: typing.Literal["start", b"start"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["final", b"final", "gain_interval", b"gain_interval", "round", b"round", "size", b"size", "start", b"start", "ticket", b"ticket"]) -> None: ...
 
     HEADER_FIELD_NUMBER: builtins.int
     CHUNK_FIELD_NUMBER: builtins.int
@@ -1305,6 +1383,7 @@ class SubmitRetrainingRequest(google.protobuf.message.Message):
         TICKET_FIELD_NUMBER: builtins.int
         SIZE_FIELD_NUMBER: builtins.int
         TASK_FIELD_NUMBER: builtins.int
+        START_FIELD_NUMBER: builtins.int
         ticket: builtins.str
         size: builtins.int
         """Of the whole file, in bytes."""
@@ -1312,15 +1391,20 @@ class SubmitRetrainingRequest(google.protobuf.message.Message):
         def task(self) -> global___Task:
             """The one that this answers."""
 
+        @property
+        def start(self) -> global___Position:
+            """As in PushDiffRequest."""
+
         def __init__(
             self,
             *,
             ticket: builtins.str = ...,
             size: builtins.int = ...,
             task: global___Task | None = ...,
+            start: global___Position | None = ...,
         ) -> None: ...
-        def HasField(self, field_name: typing.Literal["task", b"task"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["size", b"size", "task", b"task", "ticket", b"ticket"]) -> None: ...
+        def HasField(self, field_name: typing.Literal["start", b"start", "task", b"task"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["size", b"size", "start", b"start", "task", b"task", "ticket", b"ticket"]) -> None: ...
 
     HEADER_FIELD_NUMBER: builtins.int
     CHUNK_FIELD_NUMBER: builtins.int
@@ -1368,19 +1452,26 @@ class ResendFileRequest(google.protobuf.message.Message):
         TICKET_FIELD_NUMBER: builtins.int
         SHA256_FIELD_NUMBER: builtins.int
         SIZE_FIELD_NUMBER: builtins.int
+        START_FIELD_NUMBER: builtins.int
         ticket: builtins.str
         sha256: builtins.str
         """As `wanted` gave it."""
         size: builtins.int
         """Of the whole file, in bytes."""
+        @property
+        def start(self) -> global___Position:
+            """As in PushDiffRequest."""
+
         def __init__(
             self,
             *,
             ticket: builtins.str = ...,
             sha256: builtins.str = ...,
             size: builtins.int = ...,
+            start: global___Position | None = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["sha256", b"sha256", "size", b"size", "ticket", b"ticket"]) -> None: ...
+        def HasField(self, field_name: typing.Literal["start", b"start"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["sha256", b"sha256", "size", b"size", "start", b"start", "ticket", b"ticket"]) -> None: ...
 
     HEADER_FIELD_NUMBER: builtins.int
     CHUNK_FIELD_NUMBER: builtins.int
@@ -1418,7 +1509,7 @@ class ResendFileResponse(google.protobuf.message.Message):
 global___ResendFileResponse = ResendFileResponse
 
 @typing.final
-class PullReportRequest(google.protobuf.message.Message):
+class GetUploadsRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     TICKET_FIELD_NUMBER: builtins.int
@@ -1430,6 +1521,49 @@ class PullReportRequest(google.protobuf.message.Message):
     ) -> None: ...
     def ClearField(self, field_name: typing.Literal["ticket", b"ticket"]) -> None: ...
 
+global___GetUploadsRequest = GetUploadsRequest
+
+@typing.final
+class GetUploadsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    UPLOADS_FIELD_NUMBER: builtins.int
+    @property
+    def uploads(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Position]:
+        """The end of what has arrived, for each file."""
+
+    def __init__(
+        self,
+        *,
+        uploads: collections.abc.Iterable[global___Position] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["uploads", b"uploads"]) -> None: ...
+
+global___GetUploadsResponse = GetUploadsResponse
+
+@typing.final
+class PullReportRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TICKET_FIELD_NUMBER: builtins.int
+    HELD_FIELD_NUMBER: builtins.int
+    SMALL_CHUNKS_FIELD_NUMBER: builtins.int
+    ticket: builtins.str
+    small_chunks: builtins.bool
+    @property
+    def held(self) -> global___Position:
+        """Both as in PullModelRequest."""
+
+    def __init__(
+        self,
+        *,
+        ticket: builtins.str = ...,
+        held: global___Position | None = ...,
+        small_chunks: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["held", b"held"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["held", b"held", "small_chunks", b"small_chunks", "ticket", b"ticket"]) -> None: ...
+
 global___PullReportRequest = PullReportRequest
 
 @typing.final
@@ -1437,15 +1571,25 @@ class PullReportResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     CHUNK_FIELD_NUMBER: builtins.int
+    OFFSET_FIELD_NUMBER: builtins.int
+    SIZE_FIELD_NUMBER: builtins.int
+    SHA256_FIELD_NUMBER: builtins.int
+    offset: builtins.int
+    """In the first response, as in PullModelResponse."""
+    size: builtins.int
+    sha256: builtins.str
     @property
     def chunk(self) -> global___Chunk: ...
     def __init__(
         self,
         *,
         chunk: global___Chunk | None = ...,
+        offset: builtins.int = ...,
+        size: builtins.int = ...,
+        sha256: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["chunk", b"chunk"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["chunk", b"chunk"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["chunk", b"chunk", "offset", b"offset", "sha256", b"sha256", "size", b"size"]) -> None: ...
 
 global___PullReportResponse = PullReportResponse
 

@@ -89,6 +89,11 @@ class CoordinatorStub(object):
                 request_serializer=fedgant_dot_proto_dot_coordinator__pb2.ResendFileRequest.SerializeToString,
                 response_deserializer=fedgant_dot_proto_dot_coordinator__pb2.ResendFileResponse.FromString,
                 )
+        self.GetUploads = channel.unary_unary(
+                '/fedgant.v1.Coordinator/GetUploads',
+                request_serializer=fedgant_dot_proto_dot_coordinator__pb2.GetUploadsRequest.SerializeToString,
+                response_deserializer=fedgant_dot_proto_dot_coordinator__pb2.GetUploadsResponse.FromString,
+                )
         self.PullReport = channel.unary_stream(
                 '/fedgant.v1.Coordinator/PullReport',
                 request_serializer=fedgant_dot_proto_dot_coordinator__pb2.PullReportRequest.SerializeToString,
@@ -244,6 +249,14 @@ class CoordinatorServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetUploads(self, request, context):
+        """How much has arrived of this client's uploads that were cut, so that it can resume them. A
+        coordinator of an earlier release answers UNIMPLEMENTED, and takes uploads from byte 0 only.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def PullReport(self, request, context):
         """report.json, once the run is done.
         """
@@ -366,6 +379,11 @@ def add_CoordinatorServicer_to_server(servicer, server):
                     servicer.ResendFile,
                     request_deserializer=fedgant_dot_proto_dot_coordinator__pb2.ResendFileRequest.FromString,
                     response_serializer=fedgant_dot_proto_dot_coordinator__pb2.ResendFileResponse.SerializeToString,
+            ),
+            'GetUploads': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetUploads,
+                    request_deserializer=fedgant_dot_proto_dot_coordinator__pb2.GetUploadsRequest.FromString,
+                    response_serializer=fedgant_dot_proto_dot_coordinator__pb2.GetUploadsResponse.SerializeToString,
             ),
             'PullReport': grpc.unary_stream_rpc_method_handler(
                     servicer.PullReport,
@@ -659,6 +677,23 @@ class Coordinator(object):
         return grpc.experimental.stream_unary(request_iterator, target, '/fedgant.v1.Coordinator/ResendFile',
             fedgant_dot_proto_dot_coordinator__pb2.ResendFileRequest.SerializeToString,
             fedgant_dot_proto_dot_coordinator__pb2.ResendFileResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetUploads(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/fedgant.v1.Coordinator/GetUploads',
+            fedgant_dot_proto_dot_coordinator__pb2.GetUploadsRequest.SerializeToString,
+            fedgant_dot_proto_dot_coordinator__pb2.GetUploadsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

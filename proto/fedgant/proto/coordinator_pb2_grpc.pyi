@@ -154,6 +154,14 @@ class CoordinatorStub:
     then its chunks. A client that no longer has the file sends the header alone, with a size of 0.
     """
 
+    GetUploads: grpc.UnaryUnaryMultiCallable[
+        fedgant.proto.coordinator_pb2.GetUploadsRequest,
+        fedgant.proto.coordinator_pb2.GetUploadsResponse,
+    ]
+    """How much has arrived of this client's uploads that were cut, so that it can resume them. A
+    coordinator of an earlier release answers UNIMPLEMENTED, and takes uploads from byte 0 only.
+    """
+
     PullReport: grpc.UnaryStreamMultiCallable[
         fedgant.proto.coordinator_pb2.PullReportRequest,
         fedgant.proto.coordinator_pb2.PullReportResponse,
@@ -309,6 +317,14 @@ class CoordinatorAsyncStub:
     ]
     """A file that NextTask has named as `wanted`, since the coordinator's own is damaged: one header,
     then its chunks. A client that no longer has the file sends the header alone, with a size of 0.
+    """
+
+    GetUploads: grpc.aio.UnaryUnaryMultiCallable[
+        fedgant.proto.coordinator_pb2.GetUploadsRequest,
+        fedgant.proto.coordinator_pb2.GetUploadsResponse,
+    ]
+    """How much has arrived of this client's uploads that were cut, so that it can resume them. A
+    coordinator of an earlier release answers UNIMPLEMENTED, and takes uploads from byte 0 only.
     """
 
     PullReport: grpc.aio.UnaryStreamMultiCallable[
@@ -496,6 +512,16 @@ class CoordinatorServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[fedgant.proto.coordinator_pb2.ResendFileResponse, collections.abc.Awaitable[fedgant.proto.coordinator_pb2.ResendFileResponse]]:
         """A file that NextTask has named as `wanted`, since the coordinator's own is damaged: one header,
         then its chunks. A client that no longer has the file sends the header alone, with a size of 0.
+        """
+
+    @abc.abstractmethod
+    def GetUploads(
+        self,
+        request: fedgant.proto.coordinator_pb2.GetUploadsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[fedgant.proto.coordinator_pb2.GetUploadsResponse, collections.abc.Awaitable[fedgant.proto.coordinator_pb2.GetUploadsResponse]]:
+        """How much has arrived of this client's uploads that were cut, so that it can resume them. A
+        coordinator of an earlier release answers UNIMPLEMENTED, and takes uploads from byte 0 only.
         """
 
     @abc.abstractmethod

@@ -40,6 +40,7 @@ from fedgant.server.service.restoration import Restorer
 from fedgant.server.service.servicer import Servicer
 from fedgant.server.service.sessions import MANY_CLIENTS
 from fedgant.server.service.submissions import Submissions
+from fedgant.server.service.uploads import Uploads
 from fedgant.server.startup.preparation import Preparation
 from fedgant.server.stop_requests import apply_stop_request
 from fedgant.server.storage.blobs import DamagedFileError
@@ -104,11 +105,17 @@ class Coordinator:
             ledger, parameter_names(classifier.model), frozen, self._closer.corrections
         )
         largest_file = Layout.of_model(classifier.model, "none", set()).max_file_size
+        uploads = Uploads(ledger, self.log)
         self._restorer = Restorer(
-            ledger, self.log, self.status, largest_file + MAX_SAMPLE_BATCH_BYTES
+            ledger, uploads, self.log, self.status, largest_file + MAX_SAMPLE_BATCH_BYTES
         )
         self.servicer = Servicer(
-            ledger, self.status, Submissions(ledger, diffs, masked), downloads, self._restorer
+            ledger,
+            self.status,
+            Submissions(ledger, uploads, diffs, masked),
+            uploads,
+            downloads,
+            self._restorer,
         )
 
     def start(self) -> None:

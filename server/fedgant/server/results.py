@@ -265,6 +265,7 @@ def _make_first_result(run: RunFolder, scorer: Scorer, settings: Settings) -> Ru
                 "lack those tests for good. To wait for them, press Ctrl-C and resume the run with "
                 "the command that started it."
             )
+        run.blobs.drop_uploads()
         run.store.append(RunStarted(at=time.time()))
         scored = scorer.make_result(run, settings.scoring, official=True)
         run.store.append(scored)

@@ -5,10 +5,11 @@ it twice to read it. So the messages that carry models and diffs are framed and 
 other module knows how.
 """
 
+import io
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, NewType, TypeVar
+from typing import Any, BinaryIO, NamedTuple, NewType, TypeVar
 
 import grpc
 from google.protobuf.message import Message
@@ -18,12 +19,15 @@ from fedgant.common.errors import FedgantError
 from fedgant.proto import coordinator_pb2 as pb
 
 CHUNK_BYTES = 1 << 19
+SMALL_CHUNK_BYTES = 1 << 16
+"""For a link that has lately been cut, since a chunk that has half arrived is lost."""
 _LARGE_CHUNK_BYTES = 1 << 21
 _CHUNKS_IN_FLIGHT_BYTES = 32 << 20
 
 _UPLOAD_FIELD = pb.PushDiffRequest.CHUNK_FIELD_NUMBER
 """The requests of every upload have their chunk in this field."""
-_MODEL_FIELD = pb.PullModelResponse.CHUNK_FIELD_NUMBER
+_DOWNLOAD_FIELD = pb.PullModelResponse.CHUNK_FIELD_NUMBER
+"""The same for the responses of every download."""
 _TWO_OPENINGS = re.compile(rb"(.[\x80-\xff]{0,3}[^\x80-\xff]){2}", re.DOTALL)
 _CRC_BYTES = 4
 
@@ -83,25 +87,36 @@ def model_responses(
     file: BinaryIO, sha256: str, size: int = CHUNK_BYTES, crc32: int | None = None
 ) -> Iterator[Framed]:
     """The responses to PullModel, of which the first also has the file's hash and CRC-32."""
-    # Joined end to end, two messages are read as one.
-    rest = pb.PullModelResponse(sha256=sha256, file_crc32=crc32).SerializeToString()
-    for index, message in enumerate(_framed(file, _MODEL_FIELD, size)):
-        yield Framed(message if index else message + rest)
+    return responses(pb.PullModelResponse(sha256=sha256, file_crc32=crc32), file, size)
 
 
-def push_requests(
-    header: pb.PushDiffRequest.Header, diff: Path, size: int = CHUNK_BYTES
+def responses(
+    first: pb.PullModelResponse | pb.PullReportResponse, file: BinaryIO, size: int
 ) -> Iterator[Framed]:
-    """The requests of PushDiff, for the call that `push_diff_call` gives."""
-    yield Framed(pb.PushDiffRequest(header=header).SerializeToString())
-    with diff.open("rb") as file:
+    """A download from where the file stands. `first` has what is said of the whole file."""
+    first.offset, first.size = file.tell(), file.seek(0, io.SEEK_END)
+    file.seek(first.offset)
+    messages = _framed(file, _DOWNLOAD_FIELD, size)
+    if first.size:
+        # Joined end to end, two messages are read as one.
+        yield Framed(next(messages, b"") + first.SerializeToString())
+    yield from map(Framed, messages)
+
+
+def push_requests(header: Any, content: Path | bytes, size: int = CHUNK_BYTES) -> Iterator[Framed]:
+    """The requests of an upload, from its header's `start`, for the call of `upload_call`."""
+    request = getattr(pb, header.DESCRIPTOR.containing_type.name)
+    yield Framed(request(header=header).SerializeToString())
+    with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
+        file.seek(header.start.offset)
         yield from map(Framed, _framed(file, _UPLOAD_FIELD, size))
 
 
-def push_diff_call(channel: grpc.Channel) -> Callable[[Iterator[Framed]], pb.PushDiffResponse]:
-    """PushDiff for framed requests, which the generated stub does not take."""
-    method = "/fedgant.v1.Coordinator/PushDiff"
-    return channel.stream_unary(method, serialise, pb.PushDiffResponse.FromString)
+def upload_call(channel: grpc.Channel, header: Any) -> Callable[[Iterator[Framed]], Any]:
+    """The call that a header belongs to, for framed requests, which the stub does not take."""
+    method = header.DESCRIPTOR.containing_type.name.removesuffix("Request")
+    parse = getattr(pb, f"{method}Response").FromString
+    return channel.stream_unary(f"/fedgant.v1.Coordinator/{method}", serialise, parse)
 
 
 def pull_model_call(
@@ -110,7 +125,7 @@ def pull_model_call(
     """PullModel, with its chunks left in their messages."""
 
     def parse(message: bytes) -> pb.PullModelResponse | Part:
-        return _opened(message, _MODEL_FIELD) or pb.PullModelResponse.FromString(message)
+        return _opened(message, _DOWNLOAD_FIELD) or pb.PullModelResponse.FromString(message)
 
     return channel.unary_stream("/fedgant.v1.Coordinator/PullModel", serialise, parse)
 

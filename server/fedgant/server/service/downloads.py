@@ -58,36 +58,44 @@ class Downloads:
                 raise RefusalError(RefusalKind.NOT_HELD, "That bundle is not open to this client.")
             file, digest = await self._open_bundle(bundle.file, slots, level)
         else:
-            file, digest = await self._open(request.model, level, is_partial, request.ticket)
-        sent, crc32 = 0, self._ledger.folder.blobs.known_crc32(digest)
+            file, digest = await self._open(request, level, is_partial)
+        crc32 = self._ledger.folder.blobs.known_crc32(digest)
         with file:
-            for response in chunks.model_responses(file, digest, self.chunk_bytes, crc32):
+            sent = _skip_held(file, digest, request.held)
+            for response in chunks.model_responses(file, digest, self._size_for(request), crc32):
                 self._ledger.count_download(file.tell() - sent)
                 sent = file.tell()
                 yield response
 
-    async def report(self) -> AsyncIterator[pb.PullReportResponse]:
+    async def report(self, request: pb.PullReportRequest) -> AsyncIterator[chunks.Framed]:
         path, scores = self._ledger.folder.report, self._ledger.state.scores
-        # A client has no hash to check it by, and would take a damaged payout for its own.
-        expected = scores and scores.report_sha256
-        if expected and await asyncio.to_thread(file_sha256, path) != expected:
+        digest = await asyncio.to_thread(file_sha256, path)
+        # A client knows only the hash that comes with it, and would believe a damaged payout.
+        if scores and scores.report_sha256 and scores.report_sha256 != digest:
             raise FedgantError(
                 f"{path} has changed since it was written. Restore it from a backup, and run the "
                 "command again."
             )
         with path.open("rb") as file:
-            for chunk in chunks.split(file):
-                yield pb.PullReportResponse(chunk=chunk)
+            _skip_held(file, digest, request.held)
+            first = pb.PullReportResponse(sha256=digest)
+            for response in chunks.responses(first, file, self._size_for(request)):
+                yield response
+
+    def _size_for(self, request: pb.PullModelRequest | pb.PullReportRequest) -> int:
+        return chunks.SMALL_CHUNK_BYTES if request.small_chunks else self.chunk_bytes
 
     async def _open(
-        self, model: str, level: Compression, is_partial: bool, ticket: str
+        self, request: pb.PullModelRequest, level: Compression, is_partial: bool
     ) -> tuple[BinaryIO, str]:
+        model, ticket = request.model, request.ticket
         async with self._preparing:
             path = self._current(model)
             if level == "none" and not is_partial:
                 # Each client checks the whole file itself, and comes back if that is damaged.
                 pulls = self._pulls.get(model, set())
-                if not pulls or ticket in pulls or not path.exists():
+                is_back = ticket in pulls and request.held.sha256 != model
+                if not pulls or is_back or not path.exists():
                     await self._check(model)
                 pulls.add(ticket)
                 self._pulls = {model: pulls}
@@ -178,3 +186,9 @@ class Downloads:
         if model not in held:
             raise RefusalError(RefusalKind.NOT_HELD, "That is not the current global model.")
         return self._ledger.folder.blobs.path(model)
+
+
+def _skip_held(file: BinaryIO, digest: str, held: pb.Position) -> int:
+    """Moves past the bytes that a client has of this very file, and returns their number."""
+    is_this_file = held.sha256 == digest and held.offset <= file.seek(0, io.SEEK_END)
+    return file.seek(held.offset if is_this_file else 0)

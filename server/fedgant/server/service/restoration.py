@@ -11,11 +11,12 @@ from fedgant.server.live.status_feed import StatusFeed
 from fedgant.server.logic.events import BundleDropped, DeadlinesMoved
 from fedgant.server.logic.stored_files import bundle_with, files_of_round, holders_of
 from fedgant.server.logic.tasks import ACCEPTED, Verdict
-from fedgant.server.service.submissions import Upload, Uploads
-from fedgant.server.storage.blobs import DamagedFileError
+from fedgant.server.service.uploads import Upload, Uploads
+from fedgant.server.storage.blobs import DamagedFileError, Incoming
 
 ANSWER_SECONDS = 120.0
 """How long a client, which may be restarting, has to begin sending its copy."""
+_COPY = "copy"
 _MOST_ASKED = 8
 _POLL_SECONDS = 0.5
 
@@ -23,13 +24,15 @@ _POLL_SECONDS = 0.5
 class Restorer:
     """Asks clients for one file at a time. A copy has the same hash, so it changes no result."""
 
-    def __init__(self, ledger: Ledger, log: RunLog, status: StatusFeed, max_size: int) -> None:
+    def __init__(
+        self, ledger: Ledger, uploads: Uploads, log: RunLog, status: StatusFeed, max_size: int
+    ) -> None:
         self._ledger = ledger
         self._blobs = ledger.folder.blobs
         self._log = log
         self._status = status
         self._max_size = max_size
-        self._uploads = Uploads()
+        self._uploads = uploads
         self._wanted = ""
         self._asked: set[str] = set()
         self._sending = 0
@@ -75,18 +78,21 @@ class Restorer:
             is_copy = 0 < upload.size <= self._max_size and await self._keep(name, digest, upload)
         finally:
             self._sending -= 1
+            if digest != self._wanted:
+                self._uploads.drop_kind(_COPY)
         if digest == self._wanted:
             self._asked -= set(self._asked) if is_copy else {name}
             self._ledger.notify()
         return ACCEPTED if is_copy else Verdict("REJECTED", "it is not the wanted file")
 
     async def _keep(self, name: str, digest: str, upload: Upload) -> bool:
-        with self._blobs.incoming() as file:
-            await self._uploads.receive(name, "copy", upload, file)
+        async def judge(file: Incoming) -> bool:
             await asyncio.to_thread(file.sync)
             if file.digest == digest:
                 self._blobs.keep(file)
             return file.digest == digest
+
+        return await self._uploads.take(name, _COPY, upload, judge)
 
     async def _ask(self, digest: str, names: list[str]) -> None:
         """Waits until one has sent the file, all lack it, or their time is up."""
@@ -97,10 +103,11 @@ class Restorer:
         ended_by = begun_by + self._ledger.state.settings.federation.round_timeout
         while self._asked and clock.seconds() < (ended_by if self._sending else begun_by):
             if self._sending:
-                # An upload that is cut may start again.
+                # An upload that is cut may resume.
                 begun_by = min(clock.seconds() + ANSWER_SECONDS, ended_by)
             await self._ledger.changed(within=_POLL_SECONDS)
         self._wanted, self._asked = "", set()
+        self._uploads.drop_kind(_COPY)
         self._status.show_wait(None)
 
     async def _damage(self, digest: str) -> DamagedFileError | None:

@@ -30,7 +30,8 @@ from fedgant.server.service.restoration import Restorer
 from fedgant.server.service.sessions import Sessions, hash_ticket
 from fedgant.server.service.statements import Statements
 from fedgant.server.service.status_streams import StatusStreams
-from fedgant.server.service.submissions import Push, Submissions, Upload
+from fedgant.server.service.submissions import Push, Submissions
+from fedgant.server.service.uploads import Upload, Uploads
 
 Parts: TypeAlias = AsyncIterator[
     pb.PushDiffRequest
@@ -50,6 +51,7 @@ class Servicer(CoordinatorServicer):
         ledger: Ledger,
         status: StatusFeed,
         submissions: Submissions,
+        uploads: Uploads,
         downloads: Downloads,
         restorer: Restorer,
     ) -> None:
@@ -59,6 +61,7 @@ class Servicer(CoordinatorServicer):
         self._masking = MaskingRelay(ledger)
         self._statements = Statements(ledger)
         self._streams = StatusStreams(ledger, status)
+        self._uploads = uploads
         self._downloads = downloads
         self._restorer = restorer
 
@@ -109,6 +112,7 @@ class Servicer(CoordinatorServicer):
             evidence_settled=bool(client.evidence) or not owes_audition(state, client.name),
             frozen=sorted(self._downloads.frozen),
             chunk_bytes=self._downloads.chunk_bytes,
+            uploads=self._uploads.unfinished(client.name),
         )
 
     async def DeclareSpending(
@@ -157,7 +161,7 @@ class Servicer(CoordinatorServicer):
             base_model=header.base_model,
             epoch_losses=tuple(header.epoch_losses),
             base_accuracy=header.base_accuracy,
-            upload=Upload(header.size, _pieces(request_iterator)),
+            upload=_upload(header, request_iterator),
         )
         verdict = await self._submissions.push_diff(name, push)
         return pb.PushDiffResponse(verdict=self._signed(verdict, Subject.of_diff(name, push.round)))
@@ -188,7 +192,7 @@ class Servicer(CoordinatorServicer):
     ) -> pb.SubmitSamplesResponse:
         header = (await anext(request_iterator, pb.SubmitSamplesRequest())).header
         name = self._identify(header.ticket)
-        upload = Upload(header.size, _pieces(request_iterator))
+        upload = _upload(header, request_iterator)
         verdict = await self._submissions.submit_samples(name, upload, header.class_groups)
         return pb.SubmitSamplesResponse(verdict=self._signed(verdict, Subject("evidence", name)))
 
@@ -197,7 +201,7 @@ class Servicer(CoordinatorServicer):
     ) -> pb.SubmitSummaryResponse:
         header = (await anext(request_iterator, pb.SubmitSummaryRequest())).header
         name = self._identify(header.ticket)
-        upload = Upload(header.size, _pieces(request_iterator))
+        upload = _upload(header, request_iterator)
         verdict = await self._submissions.submit_summary(name, upload)
         return pb.SubmitSummaryResponse(verdict=self._signed(verdict, Subject("evidence", name)))
 
@@ -206,7 +210,7 @@ class Servicer(CoordinatorServicer):
     ) -> pb.SubmitSumsResponse:
         header = (await anext(request_iterator, pb.SubmitSumsRequest())).header
         name = self._identify(header.ticket)
-        upload = Upload(header.size, _pieces(request_iterator))
+        upload = _upload(header, request_iterator)
         verdict = await self._submissions.submit_sums(
             name, header.round, header.final, header.gain_interval, upload
         )
@@ -218,7 +222,7 @@ class Servicer(CoordinatorServicer):
     ) -> pb.SubmitRetrainingResponse:
         header = (await anext(request_iterator, pb.SubmitRetrainingRequest())).header
         name = self._identify(header.ticket)
-        upload = Upload(header.size, _pieces(request_iterator))
+        upload = _upload(header, request_iterator)
         task = _task_of(header.task)
         verdict = await self._submissions.submit_retraining(name, task, upload)
         subject = Subject.of_retraining(name, task.kind, task.fold, task.bundle, task.round)
@@ -229,16 +233,22 @@ class Servicer(CoordinatorServicer):
     ) -> pb.ResendFileResponse:
         header = (await anext(request_iterator, pb.ResendFileRequest())).header
         name = self._identify(header.ticket)
-        upload = Upload(header.size, _pieces(request_iterator))
+        upload = _upload(header, request_iterator)
         verdict = await self._restorer.take(name, header.sha256, upload)
         return pb.ResendFileResponse(verdict=_verdict(verdict))
 
+    async def GetUploads(
+        self, request: pb.GetUploadsRequest, context: Context
+    ) -> pb.GetUploadsResponse:
+        name = self._identify(request.ticket)
+        return pb.GetUploadsResponse(uploads=self._uploads.unfinished(name))
+
     async def PullReport(
         self, request: pb.PullReportRequest, context: Context
-    ) -> AsyncIterator[pb.PullReportResponse]:
+    ) -> AsyncIterator[Any]:
         self._identify(request.ticket)
         self._require_done()
-        async for response in self._downloads.report():
+        async for response in self._downloads.report(request):
             yield response
 
     async def PullStatements(
@@ -322,6 +332,12 @@ def _task_of(message: pb.Task) -> Task:
 
 def _verdict(verdict: Verdict) -> pb.Verdict:
     return pb.Verdict(**dataclasses.asdict(verdict))
+
+
+def _upload(header: Any, parts: Parts) -> Upload:
+    if not re.fullmatch(r"([0-9a-f]{64})?", header.start.sha256):
+        raise InputError("An upload's hash is a SHA-256 in lower-case hexadecimal.")
+    return Upload(header.size, _pieces(parts), header.start.sha256, header.start.offset)
 
 
 async def _pieces(parts: Parts) -> AsyncIterator[pb.Chunk | chunks.Chunk]:

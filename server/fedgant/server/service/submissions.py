@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncIterable, Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from safetensors.torch import load_file
@@ -12,8 +12,7 @@ from fedgant.common.privacy.summary import summary_layout
 from fedgant.common.tensors import state_dicts
 from fedgant.common.tensors.layout import Layout, UnusableError
 from fedgant.common.text import printable
-from fedgant.common.wire.chunks import Chunk, DamagedTransferError, verified
-from fedgant.proto import coordinator_pb2 as pb
+from fedgant.common.wire.chunks import DamagedTransferError
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.logic import events
 from fedgant.server.logic.events import AUDITION
@@ -31,55 +30,8 @@ from fedgant.server.logic.tasks import (
 )
 from fedgant.server.scoring.bundle_reports import decode_report, most_report_bytes
 from fedgant.server.service import validation
+from fedgant.server.service.uploads import CutUploadError, Upload, Uploads
 from fedgant.server.storage.blobs import DamagedFileError, Incoming
-
-
-@dataclass(frozen=True)
-class Upload:
-    """A file that a client is sending: its stated size, and its pieces as they arrive."""
-
-    size: int
-    pieces: AsyncIterable[pb.Chunk | Chunk]
-
-
-class Uploads:
-    """Receives uploads into files.
-
-    A client has one upload of a kind at a time, so abandoned ones cannot fill the disk.
-    """
-
-    def __init__(self) -> None:
-        self._open: dict[tuple[str, str], asyncio.Timeout] = {}
-
-    async def receive(self, name: str, kind: str, upload: Upload, file: Incoming) -> None:
-        """Leaves it to the caller to sync the file."""
-        key, cutoff = (name, kind), asyncio.timeout(None)
-        if (earlier := self._open.get(key)) and not earlier.expired():
-            earlier.reschedule(0)
-        try:
-            async with cutoff:
-                self._open[key] = cutoff
-                await _write(upload, file)
-        except TimeoutError:
-            raise DamagedTransferError("was overtaken by a newer upload") from None
-        finally:
-            if self._open.get(key) is cutoff:
-                del self._open[key]
-
-
-async def _write(upload: Upload, file: Incoming) -> None:
-    def take(chunk: pb.Chunk | Chunk) -> None:
-        data = verified(chunk)
-        if file.size + len(data) > upload.size:
-            raise DamagedTransferError(f"was longer than its stated {upload.size:,} bytes")
-        file.write(data, chunk.crc32)
-
-    async for chunk in upload.pieces:
-        # Hashing is most of an upload's cost, and threads share it among the cores.
-        await asyncio.to_thread(take, chunk)
-    if file.size < upload.size:
-        raise DamagedTransferError(f"was truncated, at {file.size:,} of {upload.size:,} bytes")
-
 
 _WORDS = {"DUPLICATE": "a duplicate", "STALE": "stale", "REJECTED": "rejected"}
 
@@ -101,13 +53,15 @@ class Submissions:
     An upload is screened before it is read and after each wait, since the run moves on.
     """
 
-    def __init__(self, ledger: Ledger, diff_layout: Layout, masked_layout: Layout) -> None:
+    def __init__(
+        self, ledger: Ledger, uploads: Uploads, diff_layout: Layout, masked_layout: Layout
+    ) -> None:
         self._ledger = ledger
         self._blobs = blobs = ledger.folder.blobs
         self._plan = ledger.state.charter.plan
         self._diff_layout = diff_layout
         self._masked_layout = masked_layout
-        self._uploads = Uploads()
+        self._uploads = uploads
         self._measuring = asyncio.Lock()
         """Lets one diff be measured at a time, since all of it is then in memory."""
         self._norm_of = functools.lru_cache(1)(
@@ -150,15 +104,7 @@ class Submissions:
             file.sync()
             self._blobs.keep(file)
 
-        if verdict := screen():
-            return verdict
-        if has_figures := not (self._plan.privacy.epsilon or is_masked):
-            validation.check_metrics(push.epoch_losses, push.base_accuracy)
-        else:
-            validation.check_not_withheld(push.upload.size)
-        layout.check_size(push.upload.size)
-        with self._blobs.incoming(reuse=True) as file:
-            await self._uploads.receive(name, "diff", push.upload, file)
+        async def judge(file: Incoming) -> Verdict:
             async with self._measuring:
                 norm, base_norm = await asyncio.to_thread(measure, file)
             if verdict := screen():
@@ -176,7 +122,16 @@ class Submissions:
                 base_norm=base_norm,
             )
             self._ledger.record(events.DiffAccepted(name=name, round=push.round, diff=diff))
-        return ACCEPTED
+            return ACCEPTED
+
+        if verdict := screen():
+            return verdict
+        if has_figures := not (self._plan.privacy.epsilon or is_masked):
+            validation.check_metrics(push.epoch_losses, push.base_accuracy)
+        else:
+            validation.check_not_withheld(push.upload.size)
+        layout.check_size(push.upload.size)
+        return await self._uploads.take(name, "diff", push.upload, judge, reuse=True)
 
     async def declare_spending(self, name: str, figures: Mapping[str, object]) -> Verdict:
         async def take() -> Verdict:
@@ -319,18 +274,19 @@ class Submissions:
         check_size: Callable[[int], None],
         check: Callable[[Incoming], events.Event],
     ) -> Verdict:
-        if verdict := screen():
-            return verdict
-        check_size(upload.size)
-        with self._blobs.incoming() as file:
-            await self._uploads.receive(name, kind, upload, file)
+        async def judge(file: Incoming) -> Verdict:
             await asyncio.to_thread(file.sync)
             received = await asyncio.to_thread(check, file)
             if verdict := screen():
                 return verdict
             self._blobs.keep(file)
             self._ledger.record(received)
-        return ACCEPTED
+            return ACCEPTED
+
+        if verdict := screen():
+            return verdict
+        check_size(upload.size)
+        return await self._uploads.take(name, kind, upload, judge)
 
     async def _judge_evidence(self, name: str, subject: str, taking: Awaitable[Verdict]) -> Verdict:
         verdict = await self._judge(name, AUDITION, subject, taking)
@@ -347,7 +303,8 @@ class Submissions:
         except UnusableError as problem:
             return Verdict("REJECTED", printable(str(problem)))
         except DamagedTransferError as damage:
-            self._ignore(name, number, f"damaged {subject}", f"its {subject} {damage.clause}")
+            if not isinstance(damage, CutUploadError):
+                self._ignore(name, number, f"damaged {subject}", f"its {subject} {damage.clause}")
             raise
 
     def _note(self, name: str, number: int, subject: str, verdict: Verdict) -> None:

@@ -3,7 +3,7 @@
 import errno
 import hashlib
 import uuid
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +12,14 @@ from typing import BinaryIO, TypeVar
 from zlib_ng import zlib_ng
 
 from fedgant.common.errors import FedgantError
-from fedgant.common.files import Content, open_to_overwrite, pieces_of, rename_durably, sync
+from fedgant.common.files import (
+    Content,
+    open_to_overwrite,
+    pieces_of,
+    read_in_pieces,
+    rename_durably,
+    sync,
+)
 
 Result = TypeVar("Result")
 
@@ -51,6 +58,21 @@ class Incoming:
         crc32 = zlib_ng.crc32(data) if crc32 is None else crc32
         self.crc32 = zlib_ng.crc32_combine(self.crc32, crc32, len(data))
         self.size += len(data)
+
+    def flush(self) -> None:
+        self._file.flush()
+
+    def resume_at(self, offset: int) -> None:
+        """Goes on after bytes that are there already. The sums then need `hash_again`."""
+        self.size = self._file.seek(offset)
+
+    def hash_again(self) -> None:
+        """Ends the file, and takes its hash and CRC-32 from what is on the disk."""
+        self.end()
+        self._hash, self.crc32 = hashlib.sha256(), 0
+        for piece in read_in_pieces(self.path):
+            self._hash.update(piece)
+            self.crc32 = zlib_ng.crc32(piece, self.crc32)
 
     def fill(self, content: Content) -> None:
         for piece in pieces_of(content):
@@ -110,17 +132,34 @@ class Blobs:
         return path
 
     @contextmanager
-    def incoming(self, reuse: bool = False) -> Iterator[Incoming]:
-        """A file to write, which is deleted at the end unless it was kept.
+    def incoming(self, reuse: bool = False, at: Path | None = None) -> Iterator[Incoming]:
+        """A file to write, which is deleted at the end unless it was kept or is `at` a given path.
 
-        With `reuse`, it is a spent diff if there is one.
+        With `reuse`, a new one is a spent diff if there is one.
         """
-        path = self._spent.pop() if reuse and self._spent else self._new_partial()
+        path = at or self._new_partial()
+        if reuse and not path.exists() and self._spent:
+            self._spent.pop().rename(path)
         try:
             with open_to_overwrite(path) as file:
                 yield Incoming(path, file)
         finally:
-            path.unlink(missing_ok=True)
+            if not at:
+                path.unlink(missing_ok=True)
+
+    def upload_path(self, name: str, kind: str) -> Path:
+        """Where a client's upload of a kind arrives. A name is never a path."""
+        return self._folder / f"upload-{_mark(name)}-{kind}.partial"
+
+    def find_uploads(self, names: Iterable[str]) -> set[tuple[str, str]]:
+        """The names and kinds that have a file at their `upload_path`, or a note beside it."""
+        owners = {_mark(name): name for name in names}
+        found = (path.name.split(".")[0].split("-") for path in self._folder.glob("upload-*-*"))
+        return {(owners[mark], kind) for _, mark, kind, *_ in found if mark in owners}
+
+    def drop_uploads(self) -> None:
+        for path in self._folder.glob("upload-*"):
+            path.unlink()
 
     def _new_partial(self) -> Path:
         return self._folder / f"{uuid.uuid4().hex}.partial"
@@ -159,7 +198,12 @@ class Blobs:
             self._spent.pop().unlink(missing_ok=True)
 
     def prepare(self) -> None:
-        """Makes the folder, and clears away uploads that a crash cut short."""
+        """Makes the folder, and clears away what a crash cut short, but for uploads."""
         self._folder.mkdir(exist_ok=True)
         for path in self._folder.glob("*.partial"):
-            path.unlink()
+            if not path.name.startswith("upload-"):
+                path.unlink()
+
+
+def _mark(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:32]
