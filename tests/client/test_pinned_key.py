@@ -80,6 +80,11 @@ def test_a_missing_or_wrong_signature_stops_the_client(changes, expected):
     assert not (STATE / "report.json").exists()
 
 
+def test_a_coordinator_that_is_replaced_by_an_older_one_stops_the_client(monkeypatch):
+    monkeypatch.setattr(Signing, "PullStatements", Impostor.PullStatements)
+    assert "it has ceased to sign" in refusal(Signing())
+
+
 def test_a_duplicate_of_another_file_is_not_noted_as_this_clients_diff():
     joined(Signing(on_diff=lambda _: SIGNER.sign(DIFF, "0" * 64), outcome="DUPLICATE"))
     assert read_receipt(STATE).diffs_sha256 == {}

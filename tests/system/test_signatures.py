@@ -43,6 +43,7 @@ SETTINGS = {
     "scoring.folds": 2,
 }
 RUN, HANDOUT, NORTH, SOUTH = RunFolder(Path("run")), Path("handout"), Path("north"), Path("south")
+SENDING = "push_diff", "submit_histogram", "submit_samples", "submit_sums", "submit_retraining"
 ODD_NAME = 'süd "x" round=9 %41'
 
 
@@ -54,22 +55,20 @@ class KilledError(Exception):
 def original(tmp_path_factory):
     """North is invited, and dies before it hears that its first diff is taken.
 
-    South comes by an address, and loses every answer to a file once, so it hears of duplicates.
+    South comes by an address, and loses each answer once, so it hears of duplicates.
     """
-    push, upload, said = Connection.push_diff, Connection._upload, {NORTH: [], SOUTH: []}
+    said = {NORTH: [], SOUTH: []}
 
-    def is_south(connection):
-        return connection.log.path.parent == SOUTH
+    def losing_answers(send):
+        def sending(connection, *arguments):
+            verdict = send(connection, *arguments)
+            if connection.log.path.parent == SOUTH:
+                return send(connection, *arguments)
+            if "kind=diff client=north round=1 " in verdict.statement:
+                raise KilledError
+            return verdict
 
-    def pushing(connection, run_id, task, *rest):
-        verdict = push(connection, run_id, task, *rest)
-        if task.round == 1 and not is_south(connection):
-            raise KilledError
-        return push(connection, run_id, task, *rest) if is_south(connection) else verdict
-
-    def uploading(connection, *arguments):
-        verdict = upload(connection, *arguments)
-        return upload(connection, *arguments) if is_south(connection) else verdict
+        return sending
 
     def join(where, state, **options):
         options |= {"share_samples": True, "share_models": True, "model": MODEL, "state": state}
@@ -81,8 +80,8 @@ def original(tmp_path_factory):
         contextlib.chdir(folder := tmp_path_factory.mktemp("signed")),
         pytest.MonkeyPatch.context() as patch,
     ):
-        patch.setattr(Connection, "push_diff", pushing)
-        patch.setattr(Connection, "_upload", uploading)
+        for name in SENDING:
+            patch.setattr(Connection, name, losing_answers(getattr(Connection, name)))
         write_npz("north.npz", 0, bag=20, sneaker=20, trouser=20)
         write_npz("south.npz", 20, bag=20, sneaker=20, trouser=20)
         with coordinator(SETTINGS) as served, ThreadPoolExecutor() as pool:
@@ -301,7 +300,7 @@ def test_an_unsigned_document_is_called_so(capsys):
     with editing(NORTH / "receipt.json") as receipt:
         del receipt["signed"], receipt["key"]
     assert refusal([NORTH]).startswith("There is no verdict")
-    assert "north is UNSIGNED" in capsys.readouterr().out
+    assert "north/receipt.json is UNSIGNED" in capsys.readouterr().out
 
 
 def test_no_command_signs_a_second_report():

@@ -17,9 +17,10 @@ from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.files import file_sha256
 from fedgant.common.text import counted, listed, rounds_named
 from fedgant.server.audit.proof import Findings, examine
-from fedgant.server.audit.receipts import read_receipt
+from fedgant.server.audit.receipts import read_receipt, receipt_file
 from fedgant.server.storage.folders import ResultsFolder
 
+REMEDY = "Where a run's folder lacks report.sig, `fedgant report` writes it again."
 _MOST_SHOWN = 20
 _SEVERAL = {
     "amendment": "{count} amendments",
@@ -42,7 +43,7 @@ class Document:
 
     @classmethod
     def of_receipt(cls, path: Path, receipt: Receipt) -> "Document":
-        statements, faults = [], []
+        statements, faults, path = [], [], receipt_file(path)
         for number, line in enumerate(receipt.signed, 1):
             try:
                 statements.append(signed := Signed.read(line))
@@ -59,7 +60,7 @@ class Document:
         try:
             signed = read_report_signature(result.signature)
         except BadSignatureError as error:
-            return cls(result.report, [], [f"report.sig is damaged: {error}"], result)
+            return cls(result.report, [], [f"report.sig is damaged: {error}. {REMEDY}"], result)
         is_other = (
             signed and result.report.is_file() and file_sha256(result.report) != signed.sha256
         )

@@ -8,7 +8,7 @@ import torch
 from fedgant.cli.hosting.jobs import coordinator_threads
 from fedgant.cli.output.terminal import say
 from fedgant.cli.score import compare_with_first
-from fedgant.cli.signatures import Document, Signatures, other_reports
+from fedgant.cli.signatures import REMEDY, Document, Signatures, other_reports
 from fedgant.common.config.user_code import is_factory
 from fedgant.common.documents.receipt import Receipt
 from fedgant.common.errors import InputError
@@ -152,9 +152,8 @@ def _check_presentation(verified: Verified) -> list[Path]:
     path, verdicts = verified.folder.path, check_presentation(verified)
     remedy = f"This makes it anew: fedgant report {path}"
     if "unsigned" in verdicts.values():
-        advice = "In the run's folder, `fedgant report` writes it again"
         require_none(
-            path, [f"report.sig is missing, and the page says that it is signed. {advice}"]
+            path, [f"report.sig is missing, and the page says that it is signed. {REMEDY}"]
         )
     changed = (file.name for file, verdict in verdicts.items() if verdict == "changed")
     require_none(
@@ -221,6 +220,7 @@ def export_folder(path: Path, target: Path) -> None:
     if key := signer_of(verified.folder):
         say(f"Its report is signed with the key {key}")
     else:
-        say("Its report is UNSIGNED, so it proves nothing to a third party.", "yellow")
+        remedy = f" {REMEDY}" * RunFolder(path).key_fingerprint.exists()
+        say(f"Its report is UNSIGNED, so it proves nothing to a third party.{remedy}", "yellow")
     say(f"The page to read and sign is {ResultsFolder(target).page}")
     say(f"Exported to {target}. Anyone can check it with: fedgant verify {target}", "bold")

@@ -203,10 +203,15 @@ class Connection:
     def pull_statements(self) -> list[str]:
         def attempt() -> list[str]:
             lines, size = list[str](), 0
-            for part in self._stub.PullStatements(pb.PullStatementsRequest(ticket=self.ticket)):
-                if (size := size + part.ByteSize()) > MAX_RECEIPT_BYTES:
-                    raise InvalidResponseError("statements", "they are more than a receipt holds")
-                lines += part.statements
+            try:
+                for part in self._stub.PullStatements(pb.PullStatementsRequest(ticket=self.ticket)):
+                    if (size := size + part.ByteSize()) > MAX_RECEIPT_BYTES:
+                        raise InvalidResponseError("statements", "no receipt holds so many")
+                    lines += part.statements
+            except grpc.RpcError as error:
+                if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+                    raise InvalidResponseError("answer", "it has ceased to sign") from None
+                raise
             return lines
 
         return self._retrier.call(attempt)

@@ -112,6 +112,6 @@ def refuse_second_report(folder: RunFolder, state: State) -> None:
         raise InputError(
             f"{folder.signature} signs a result, and {folder.store.path} is from before it, as "
             "after restoring an older backup. Going on would sign a second result, which counts "
-            "as proof of cheating. Restore the later store, or hand out the result that is here. "
-            f"If nobody has had that result, delete {folder.signature} to go on."
+            "as proof of cheating. Restore the later store. Only if nobody has had the first "
+            f"result, delete {folder.signature} to go on."
         )

@@ -15,9 +15,13 @@ from fedgant.server.logic.state import State
 from fedgant.server.scoring.bundle_reports import tested_bundles
 
 
+def receipt_file(path: Path) -> Path:
+    return path / "receipt.json" if path.is_dir() else path
+
+
 def read_receipt(path: Path) -> Receipt:
     """Reads a receipt from its file, or from a client's state folder."""
-    file = path / "receipt.json" if path.is_dir() else path
+    file = receipt_file(path)
     try:
         receipt = load_receipt(file)
         if sha256(receipt.terms.encode()) == receipt.terms_sha256:

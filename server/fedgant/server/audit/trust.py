@@ -129,8 +129,9 @@ def _without_receipts(names: Sequence[str], holders: Set[str]) -> Iterator[str]:
         yield "The settings and the budget, since no --receipt was given."
     if lacking := [name for name in names if name not in holders]:
         yield (
-            "That these clients joined, with these numbers of images, and sent what is on record. "
-            f"Their receipts were not given: {listed(lacking, _MOST_CLIENTS)}."
+            "That these clients joined, with these numbers of images, sent what is on record, and "
+            f"got this same report. Their receipts were not given: "
+            f"{listed(lacking, _MOST_CLIENTS)}."
         )
 
 
