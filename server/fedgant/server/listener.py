@@ -30,7 +30,7 @@ _SHUTDOWN_GRACE_SECONDS = 1.0
 _POLL_SECONDS = 0.1
 
 
-def check_listenable(address: Address) -> None:
+def check_listenable(address: Address, flag: str = "--listen") -> None:
     """Raises if the address cannot be listened on.
 
     It does so before any slow set-up, and with the cause, which gRPC does not give.
@@ -39,7 +39,7 @@ def check_listenable(address: Address) -> None:
     try:
         found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
-        raise InputError(f"{problem}: the host name is unknown. Check --listen.") from None
+        raise InputError(f"{problem}: the host name is unknown. Check {flag}.") from None
     failures = []
     for family, *_, socket_address in found:
         try:
@@ -50,10 +50,10 @@ def check_listenable(address: Address) -> None:
     if errno.EADDRINUSE in failures:
         raise FedgantError(
             f"{problem}: port {address.port} is in use. Stop the program that has it, or choose "
-            "another port with --listen."
+            f"another port with {flag}."
         )
     if len(failures) == len(found):
-        raise InputError(f"{problem}: {os.strerror(failures[0])}. Check --listen.")
+        raise InputError(f"{problem}: {os.strerror(failures[0])}. Check {flag}.")
 
 
 class Listener:

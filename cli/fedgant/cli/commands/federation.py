@@ -13,6 +13,7 @@ from fedgant.cli.commands.shared import (
     Assignments,
     Config,
     Device,
+    Metrics,
     Model,
     Out,
     Runs,
@@ -48,13 +49,14 @@ def run(
         str | None,
         typer.Option(metavar="HOST:PORT", help=f"The same, but not on {DASHBOARD_ADDRESS}."),
     ] = None,
+    metrics: Metrics = None,
 ) -> None:
     """Run a coordinator and its clients."""
     with as_command():
         from fedgant.cli.hosting.jobs import HostOptions, in_foreground, running
         from fedgant.cli.workers.local_clients import LocalClients, named, paired
 
-        options = HostOptions(config, assignments or [], out, runs, device)
+        options = HostOptions(config, assignments or [], out, runs, device, metrics=metrics)
         sites = named(data or [])
         clients = LocalClients(sites, validation=paired(sites, validation or []))
         hosted = partial(running, options, clients, workers, ray)
@@ -94,13 +96,14 @@ def serve(
     keep_serving: Annotated[
         bool, typer.Option("--keep-serving", help="Keep answering after the run, until Ctrl-C.")
     ] = False,
+    metrics: Metrics = None,
 ) -> None:
     """Run a coordinator, for clients to join."""
     with as_command():
         from fedgant.cli.hosting.jobs import HostOptions, in_foreground, serving
         from fedgant.cli.hosting.listeners import ListenOptions
 
-        options = HostOptions(config, assignments or [], out, runs, device)
+        options = HostOptions(config, assignments or [], out, runs, device, metrics=metrics)
         listen_options = ListenOptions(listen, insecure, listen_tls, tls_cert, tls_key)
         in_foreground(serving(options, listen_options, keep_serving))
 

@@ -34,6 +34,10 @@ Assignments = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Override a setting. May be repeated."),
 ]
 Device = Annotated[str, typer.Option(metavar="D", help="auto, cpu, cuda, cuda:N or mps.")]
+Metrics = Annotated[
+    str | None,
+    typer.Option(metavar="HOST:PORT", help="Serve Prometheus's metrics there, to anyone who asks."),
+]
 Model = Annotated[
     str | None, typer.Option(metavar="MODULE:FUNCTION", help="Your copy of the run's own model.")
 ]

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedgant.cli.hosting.listeners import ListenOptions, plan_listeners
+from fedgant.cli.hosting.listeners import ListenOptions, plan_listeners, plan_metrics
 from fedgant.cli.output.suggestions import as_argument
 from fedgant.cli.workers.backends import open_workers
 from fedgant.cli.workers.local_clients import LocalClients
@@ -44,6 +44,7 @@ class HostOptions:
     model: ModelSource | None = None
     """From Python, as is `test`. They stand in for the settings of those names."""
     test: "OwnData | None" = None
+    metrics: str | None = None
 
     def settings(self, defaults: Mapping[str, object]) -> Settings:
         chosen = [] if self.model is None else [f"model={model_name(self.model)}"]
@@ -55,6 +56,7 @@ class HostOptions:
         """These options as command-line words, less the choice of folder."""
         words = [as_argument(self.config)] if isinstance(self.config, Path) else []
         words += [word for assignment in self.assignments for word in ("--set", assignment)]
+        words += ["--metrics", self.metrics] if self.metrics else []
         return (*words, *([] if self.device == "auto" else ["--device", self.device]))
 
 
@@ -101,6 +103,7 @@ def serving(
     in_background: Callable[[Address], None] | None = None,
 ) -> Iterator[Job]:
     settings, listening = options.settings({}), plan_listeners(listen)
+    metrics = plan_metrics(options.metrics, listening)
     note = ServeCommand(
         directory=str(Path.cwd()),
         arguments=(*options.arguments(), *(["--keep-serving"] if keep_serving else [])),
@@ -108,7 +111,7 @@ def serving(
     )
     _check_out(settings, options, LocalClients(), allow_finished=keep_serving)
     with _hosting(settings, options, note, LocalClients(), keep_serving) as runner:
-        work = partial(runner.serve, listening, keep_serving, in_background)
+        work = partial(runner.serve, listening, keep_serving, in_background, metrics)
         yield Job(runner.folder.path, work)
 
 
@@ -136,6 +139,7 @@ def running(
             "folder to split among them."
         )
     clients.check_scoring(settings)
+    metrics = plan_metrics(options.metrics)
     note = ServeCommand(directory=str(Path.cwd()), arguments=(), listen=None)
     _check_out(settings, options, clients, allow_finished=False)
     # With Ray, `cuda` is about the workers' nodes, and this one may have no GPU.
@@ -146,7 +150,9 @@ def running(
             settings, own, note, clients, allow_finished=False, handover=workers.handover
         ) as runner,
     ):
-        work = partial(runner.run_with_clients, clients, options.device, workers, dashboard)
+        work = partial(
+            runner.run_with_clients, clients, options.device, workers, dashboard, metrics
+        )
         yield Job(runner.folder.path, work)
 
 

@@ -1,5 +1,6 @@
 """From the flags of `serve` to its listeners. Mistakes are found here, before any slow set-up."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,3 +51,18 @@ def plan_listeners(options: ListenOptions) -> Listeners:
     for address, _ in addresses:
         check_listenable(address)
     return Listeners(addresses, own)
+
+
+def plan_metrics(given: str | None, beside: Listeners | None = None) -> Address | None:
+    if given is None:
+        return None
+    # Without a port, an address has the coordinator's own.
+    if not re.fullmatch(r".+:\d+", given.strip()):
+        raise InputError(
+            f"--metrics needs a host and a port, such as 127.0.0.1:9464, and was given {given!r}."
+        )
+    address = Address.parse(given)
+    if address.port and beside and address.port in (taken.port for taken, _ in beside.addresses):
+        raise InputError(f"Port {address.port} is for the clients. Give --metrics another.")
+    check_listenable(address, "--metrics")
+    return address

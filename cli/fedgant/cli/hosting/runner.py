@@ -46,6 +46,7 @@ class Runner:
         listening: Listeners,
         keep_serving: bool,
         in_background: Callable[[Address], None] | None = None,
+        metrics: Address | None = None,
     ) -> None:
         """Runs the coordinator for clients that join from elsewhere.
 
@@ -58,6 +59,7 @@ class Runner:
         coordinator.start()
         async with contextlib.AsyncExitStack() as stack:
             stack.enter_context(self._saying_how_to_resume(coordinator))
+            await _serve_metrics(stack, coordinator, metrics)
             for address, trust in listening.addresses:
                 listener = Listener(coordinator, address, trust, listening.own)
                 self._print_listener(coordinator, await stack.enter_async_context(listener))
@@ -74,7 +76,12 @@ class Runner:
         self._raise_if_failed(coordinator)
 
     async def run_with_clients(
-        self, clients: LocalClients, device: str, workers: Workers, dashboard: str | None
+        self,
+        clients: LocalClients,
+        device: str,
+        workers: Workers,
+        dashboard: str | None,
+        metrics: Address | None,
     ) -> None:
         coordinator = Coordinator(self.folder, self._preparation, clients_outlive=False)
         coordinator.start()
@@ -89,6 +96,7 @@ class Runner:
             stack.enter_context(self._saying_how_to_resume(coordinator))
             self._print_run(coordinator)
             say(f"It listens on {bound}{', with TLS' if listener.trust == 'invited' else ''}")
+            await _serve_metrics(stack, coordinator, metrics)
             say(f"Starting {counted(workers.count, 'worker')} for the clients, with logs in {logs}")
             if dashboard:
                 say(f"The dashboard is at {dashboard}", "bold")
@@ -189,6 +197,17 @@ class Runner:
                 ways.append(f"To end with the finished rounds and score those, first run: {stop}")
             advice = "\n  ".join(["The same command tries again from here.", *ways])
             raise FedgantError(f"{state.failure}\n{kept}{advice}")
+
+
+async def _serve_metrics(
+    stack: contextlib.AsyncExitStack, coordinator: Coordinator, address: Address | None
+) -> None:
+    if address:
+        # A run without metrics need not wait for their library.
+        from fedgant.server.metrics_listener import MetricsListener
+
+        listener = await stack.enter_async_context(MetricsListener(coordinator, address))
+        say(f"Its metrics are at http://{listener.address}/metrics")
 
 
 def _print_site_models(clients: Sequence[ClientOptions]) -> None:

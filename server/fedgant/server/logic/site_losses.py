@@ -1,11 +1,13 @@
 """Each site's own training loss, which the pooled one can hide."""
 
+import math
 from collections.abc import Mapping
 from statistics import median
 from typing import Literal
 
 from fedgant.common.config.privacy import PrivacySettings
 from fedgant.common.names import natural_order
+from fedgant.common.plan import ImageSpec
 from fedgant.server.logic.state import Round, State
 
 Far = Literal["high-loss", "low-loss"]
@@ -13,8 +15,7 @@ Far = Literal["high-loss", "low-loss"]
 _HIGH_RATIO = 10
 _LOW_RATIO = 1000
 """A site with few classes often has a hundredth of the others' loss, and nothing is wrong."""
-_LEAST_GAP = 0.5
-"""Between two small losses, a ratio says nothing."""
+_MOST_GAP = 1.0
 
 
 def hidden_by(privacy: PrivacySettings) -> str:
@@ -37,15 +38,17 @@ def in_order(figures: Mapping[str, float]) -> dict[str, float]:
     return {name: figures[name] for name in sorted(figures, key=natural_order)}
 
 
-def far_from_the_others(losses: Mapping[str, float]) -> dict[str, Far]:
+def far_from_the_others(losses: Mapping[str, float], images: ImageSpec) -> dict[str, Far]:
     """The sites whose loss is far from the median of the other sites'."""
     ranked = sorted(losses.values())
     # A training step of the user's own may have a loss that is not a distance from zero.
     if len(ranked) < 2 or ranked[0] < 0:
         return {}
+    # Between small losses a ratio says nothing, so they must also differ by half a guess's loss.
+    gap = min(math.log(2 if images.is_multi_label else len(images.classes)) / 2, _MOST_GAP)
     above_the_lowest, below_the_highest = median(ranked[1:]), median(ranked[:-1])
-    high = max(below_the_highest * _HIGH_RATIO, below_the_highest + _LEAST_GAP)
-    low = min(above_the_lowest / _LOW_RATIO, above_the_lowest - _LEAST_GAP)
+    high = max(below_the_highest * _HIGH_RATIO, below_the_highest + gap)
+    low = min(above_the_lowest / _LOW_RATIO, above_the_lowest - gap)
     return {
         name: "high-loss" if loss > high else "low-loss"
         for name, loss in losses.items()

@@ -56,7 +56,8 @@ class History:
                 self.losses |= losses
                 self.far = {name: kind for name, kind in self.far.items() if name not in losses}
                 # In round 1, a site with many images is simply further ahead.
-                self.far |= site_losses.far_from_the_others(losses) if round_.number > 1 else {}
+                if round_.number > 1:
+                    self.far |= site_losses.far_from_the_others(losses, state.charter.plan.images)
 
 
 def run_status(
