@@ -1,7 +1,7 @@
 # CLIENTS=5 docker compose up
 #
-# docs/deployment.md explains CLIENTS, CONFIG, DATA, MODEL, STATUS_PORT, RUN_AS, TORCH and
-# TORCH_INDEX, and SEATS and TLS_PORT, with which remote clients join.
+# docs/deployment.md explains CLIENTS, CONFIG, DATA, MODEL, STATUS_PORT, DASHBOARD_PORT, RUN_AS,
+# TORCH and TORCH_INDEX, and SEATS and TLS_PORT, with which remote clients join.
 
 x-fedgant: &fedgant
   image: fedgant
@@ -96,6 +96,18 @@ services:
       - downloads:/cache
       # A replica may get another shard next time, so its state folder goes by run and shard.
       - ./runs/clients:/state
+    depends_on:
+      coordinator: { condition: service_healthy }
+
+  # The live page, at http://localhost:8050. It reads the run's folder, which has the report too.
+  dashboard:
+    <<: *fedgant
+    command: dashboard /runs --listen 0.0.0.0:${DASHBOARD_PORT:-8050} --exit-when-done
+    working_dir: /
+    ports:
+      # It has no password, so it is for this host alone.
+      - 127.0.0.1:${DASHBOARD_PORT:-8050}:${DASHBOARD_PORT:-8050}
+    volumes: [*runs]
     depends_on:
       coordinator: { condition: service_healthy }
 

@@ -38,3 +38,11 @@ def test_a_name_of_neither_a_folder_nor_a_host_is_not_dialled(name):
 @pytest.mark.parametrize("host", ["coordinator", "hospitals:50051", "a.example.org", "[::1]"])
 def test_a_host_is_dialled(host):
     assert open_source(host).now() == f"dialled {host}"
+
+
+def test_in_a_folder_of_runs_one_that_stands_still_gives_way_to_a_live_one():
+    statuses = open_source("runs").statuses(brief=True)
+    assert next(statuses).unattended
+    with (folder := RunFolder(Path("runs/second"))).claimed():
+        folder.store.create(new_run(clients=7).charter)
+        assert next(statuses).total_clients == 7

@@ -10,8 +10,10 @@ import uuid
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect
 
 from support import REPOSITORY
+from support.browser import chromium, texts
 from support.commands import FEDGANT, eventually, fedgant, free_port, started
 from support.datasets import write_folder
 
@@ -27,7 +29,8 @@ def _project(monkeypatch):
     monkeypatch.chdir("project")
     Path("runs").mkdir()
     monkeypatch.setenv("COMPOSE_PROJECT_NAME", f"fedgant-test-{uuid.uuid4().hex[:8]}")
-    monkeypatch.setenv("STATUS_PORT", str(free_port()))
+    for name in ("STATUS_PORT", "DASHBOARD_PORT"):
+        monkeypatch.setenv(name, str(free_port()))
     yield
     compose("down", "--volumes")
 
@@ -82,6 +85,24 @@ def test_up_again_with_more_as_many_and_fewer_clients(monkeypatch):
         assert f"shard-{clients + 1}" not in status
     closed = {path.name for path in Path("runs").glob("2*/*") if not path.stat().st_mode & 0o004}
     assert closed == {"coordinator.log"}
+
+
+def test_the_page_shows_the_run_and_keeps_its_result_when_up_has_ended(monkeypatch):
+    monkeypatch.setenv("CLIENTS", "2")
+    with chromium() as browser, started("compose", "up", program="docker") as up:
+        wait_for_rounds(up)
+        tab = browser.new_page()
+        tab.goto(up.expect(r"The dashboard is at (http://localhost:\d+/)")[1])
+        expect(tab.locator(".clients tbody th a")).to_have_text(
+            ["shard-1", "shard-2"], timeout=120_000
+        )
+        assert "dashboard" in finish(up)
+        expect(tab.locator("#offline")).to_contain_text("this page keeps the run's result")
+        (report,) = map(json.loads, reports())
+        assert set(texts(tab, "td.share")) == {f"{c['share']:.1%}" for c in report["clients"]}
+        with tab.expect_download() as saved:
+            tab.click("#save-report")
+        assert report["model_sha256"] in saved.value.path().read_text()
 
 
 def test_up_resumes_after_ctrl_c(monkeypatch):

@@ -153,10 +153,20 @@ class _Folder(Source):
         return status
 
     def statuses(self, brief: bool) -> Generator[RunStatus, None, None]:
+        self._turn_to_live_run()
         yield (last := self.now(brief))
         while not (last.is_over or self._closed.wait(_FOLDER_POLL_SECONDS)):
+            if last.unattended:
+                self._turn_to_live_run()
             if (status := self.now(brief)) != last:
                 yield (last := status)
+
+    def _turn_to_live_run(self) -> None:
+        """In a folder of runs, one that stands still may have been given up for another."""
+        with self._lock:
+            newest = _run_in(self._path)
+            if self._reader and newest.path != self._reader.folder.path and newest.is_in_use():
+                self._reader = None
 
 
 def open_source(target: str) -> Source:

@@ -61,17 +61,14 @@ def test_a_run_is_followed_across_a_restart_and_each_invite_shows_its_own(launch
         expect(tab.locator("h1")).to_have_text("Clients are joining")
         first, second = seat(served, mine), seat(served, other)
         report(first, 1, 0.00004)
-        report(second, 1, 1.7)
+        report(second, 1, 1.73)
         report(first, 2, 0.00004)
         expect(tab.locator("#waiting b")).to_contain_text("to report in round 2")
         assert tab.inner_text("#waiting b").startswith(other)
-        assert {"0.0000400", "1.70"} < set(texts(tab, "#loss-by-site b"))
+        assert {"0.0000400", "1.73"} < set(texts(tab, "#loss-by-site b"))
         assert tab.evaluate(STICKING_OUT) == []
         own = page_with(member, "to report in round 2")
-        assert ("0.0000400" in own, bool(re.search(r"\b1\.70?\b(?![,%\d])", _words(own)))) == (
-            True,
-            False,
-        )
+        assert ("0.0000400" in own, "1.73" in re.sub("<[^>]*>", "", own)) == (True, False)
         assert held[mine][1].invite.token not in own
         invites.revoke(served.folder, mine)
         assert "All below is from before" in page_with(member, "has been revoked")
@@ -85,10 +82,6 @@ def test_a_run_is_followed_across_a_restart_and_each_invite_shows_its_own(launch
     tab.reload()
     assert texts(tab, "h1, #lost, #report a") == ["", "The run is done"]
     assert tab.request.get(f"{tab.url}report.html").status == 404
-
-
-def _words(html):
-    return re.sub(r"<[^>]*>", " ", html)
 
 
 def test_run_offers_the_page_and_then_the_shares_and_the_report(launch, tab):

@@ -128,7 +128,8 @@ class _BySite:
     ) -> LineChart | None:
         if not (self.sites or self.spreads):
             return None
-        last = max(values[-1][0] for values in (*self.sites.values(), self.spreads) if values)
+        medians = [(number, spread.median) for number, spread in self.spreads]
+        last = max(values[-1][0] for values in (*self.sites.values(), medians) if values)
 
         def series(label: str, style: str, values: Values, is_name: bool = False) -> Series:
             number, value = values[-1]
@@ -143,7 +144,6 @@ class _BySite:
                 series(f"Highest, now {latest.highest_site}", "edge", self._edge(max), True),
                 series(f"Lowest, now {latest.lowest_site}", "edge", self._edge(min), True),
             ]
-            medians = [(number, spread.median) for number, spread in self.spreads]
             lines += [series("Median", "median", medians), *edges]
         if together:
             lines.append(series("All together", "pooled", together))

@@ -1,6 +1,7 @@
 """A finished run's result, with all that qualifies it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from fedgant.cli.dashboard.view import Page, View
 from fedgant.cli.output.outcome import closing_line
@@ -27,7 +28,7 @@ class Shares:
 
 def _as_result(entry: Contribution) -> ClientResult:
     """The report's form of it, as far as the ranking reads that."""
-    intervals = {
+    intervals: dict[str, Any] = {
         key: ends if len(ends := getattr(entry, key)) == 2 else None
         for key in ("share_interval", "payout_interval")
     }

@@ -81,6 +81,7 @@ class Site:
         chosen = view.client if view.client in names else status.viewer
         is_abridged = chosen != status.viewer and not all(r.picked for r in status.rounds)
         found = self._reports.find(status)
+        report = found.report if found else None
         return {
             "labels": _labels(names),
             "chosen": chosen,
@@ -90,7 +91,7 @@ class Site:
             "clients": ClientTable.of(status, view),
             "rounds": RoundTable.of(status, view),
             "opened": self.watcher.with_round(snapshot, view.round),
-            "shares": Shares.of(status, found and found.report, view) if snapshot.is_done else None,
+            "shares": Shares.of(status, report, view) if snapshot.is_done else None,
             "has_report": bool(found),
             "is_folder": snapshot.is_done and self.watcher.source.folder,
             "metric": chosen_metric(status.metric),
