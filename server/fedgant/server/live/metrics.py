@@ -31,9 +31,11 @@ def measure(ledger: Ledger, feed: StatusFeed) -> list[Metric]:
 
 
 def _of_the_run(status: RunStatus) -> Iterator[Metric]:
-    yield _by("run_info", "Always 1, with the run's id.", "run_id", {status.run_id: 1})
-    phases = {phase: phase == status.phase for phase in get_args(Phase)}
-    yield _by("phase", "1 for the run's phase, and 0 for the others.", "phase", phases)
+    about = "1 for the run's phase, and 0 for the others."
+    phases = GaugeMetricFamily("fedgant_phase", about, labels=["run_id", "phase"])
+    for phase in get_args(Phase):
+        phases.add_metric([status.run_id, phase], float(phase == status.phase))
+    yield phases
     yield _gauge(
         "time_left_seconds",
         "An estimate, without any scoring that has not begun.",
