@@ -1,5 +1,7 @@
 """`amend` and `revoke` against a real coordinator, and against whatever else holds its folder."""
 
+import json
+import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -66,7 +68,7 @@ def test_several_keys_apply_all_or_none_and_are_stored_before_the_answer(capsys)
     assert "has those settings already" in capsys.readouterr().out
     assert told(served.folder)[1:] == ["lowered the number of seats from 3 to 2"]
     assert "Amended: the operator has lowered the number of seats" in served.folder.log.read_text()
-    assert not served.folder.amend_requests(".asked", ".taken", ".answered")
+    assert not served.folder.amend_requests()
 
 
 def test_seats_must_fit_the_terms_of_pay_and_the_operator_hears_who_goes_unscored(capsys):
@@ -104,15 +106,26 @@ def test_a_holder_that_takes_no_amendments_is_named_and_the_request_is_withdrawn
     monkeypatch.setattr(amend_requests, "ANSWER_SECONDS", 0.3)
     with stopped.claimed(), pytest.raises(FedgantError, match=r"Nothing is changed.* an older"):
         amend("quorum=1")
-    assert not stopped.amend_requests(".asked")
+    assert not stopped.amend_requests()
 
 
-def test_the_request_of_a_command_killed_long_ago_is_not_applied(stopped):
-    event = '{"kind": "client-revoked", "name": "a", "at": 0}'
-    stopped.amend_request("old.asked").write_text(f'{{"event": {event}, "expires": 1}}')
-    stopped.amend_request("cut.taken").write_text('{"eve')
+def test_what_a_killed_command_has_left_never_overrides_a_later_one(stopped):
+    def leave(file, expires, **event):
+        request = {"event": event | {"at": 0}, "expires": expires}
+        stopped.amend_request(file).write_text(json.dumps(request))
+
+    leave("1.asked", 1, kind="client-revoked", name="a")
+    recent = f"{time.time_ns()}{'f' * 32}.asked"
+    leave(recent, time.time() + 600, kind="settings-amended", values={"federation.quorum": 2})
+    stopped.amend_request("2.taken").write_text('{"eve')
+    (half := stopped.amend_request("3.asked.partial")).touch()
+    os.utime(half, (0, 0))
     amend("quorum=1")
-    assert told(stopped) == ["changed the quorum from a majority to 1"]
+    assert told(stopped) == [
+        "changed the quorum from a majority to 2",
+        "lowered the quorum from 2 to 1",
+    ]
+    assert not half.exists()
 
 
 def test_a_coordinator_that_starts_meanwhile_waits_and_still_finds_its_run(stopped):
@@ -157,7 +170,8 @@ def test_a_client_without_an_invite_is_shut_out_of_open_calls_and_after_a_restar
         a, b = served.seat("a"), served.seat("b")
         task, resume = a.await_task("TRAIN", 1), threading.Event()
         upload = b.start_push(task, diff := b.filled(task, 0.001), resume)
-        heartbeat = served.stub.NextTask.future(pb.NextTaskRequest(ticket=b.ticket, known=task))
+        waiting = pb.NextTaskRequest(ticket=b.ticket, known=task)
+        heartbeat = served.stub.NextTask.future(waiting, timeout=8)
         revoke_invite(RUN, "b")
         resume.set()
         for call in (upload.result, heartbeat.result, lambda: b.pull(task)):

@@ -34,7 +34,8 @@ def score_again(path: Path, assignments: Sequence[str], model: str | None, devic
 
         def show(progress: Progress) -> None:
             changes = {"phase": "scoring", "progress": progress, "waiting_for": "the scores"}
-            display.show(status.model_copy(update=changes | {"clients": (), "rounds": ()}))
+            past = dict.fromkeys(("clients", "rounds", "round_sites", "amendments"), ())
+            display.show(status.model_copy(update=changes | past))
 
         where, scored = rescore(run, settings, model or settings.model, choose_device(device), show)
     print_model_warnings(scored.warnings)

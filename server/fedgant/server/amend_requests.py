@@ -28,7 +28,7 @@ ANSWER_SECONDS = 15.0
 POLL_SECONDS = 0.2
 
 _ASKED, _TAKEN, _ANSWERED = ".asked", ".taken", ".answered"
-_LEFTOVER_SECONDS = 3600.0
+_LEFTOVER_SECONDS = 60.0
 _UNCHANGED = "Nothing is changed."
 
 
@@ -41,8 +41,8 @@ def request_amendment(folder: RunFolder, event: AmendingEvent) -> tuple[State, S
     """Returns once the event is stored, with the state before and after, or says why it is not."""
     states = folder.store.follow()
     before = next(states)
-    _delete_leftovers(folder)
-    asked = folder.amend_request(uuid.uuid4().hex + _ASKED)
+    # By its name, it comes after the request of a command that was killed a moment ago.
+    asked = folder.amend_request(f"{time.time_ns()}{uuid.uuid4().hex}{_ASKED}")
     answer = asked.with_suffix(_ANSWERED)
     request = _Request(event=event, expires=time.time() + ANSWER_SECONDS)
     # Under Docker, root may amend the run of a coordinator that is not root.
@@ -93,9 +93,14 @@ def take_requests(
 ) -> None:
     """Answers each request. It is for the one process that may write to the store."""
     # One that a killed process had taken comes first, since it may be stored already.
-    for file in folder.amend_requests(_TAKEN, _ASKED):
+    for file in sorted(folder.amend_requests(), key=lambda file: file.suffix != _TAKEN):
         try:
-            taken = file.replace(file.with_suffix(_TAKEN))
+            if file.suffix not in (_ASKED, _TAKEN):
+                # An answer or half a request, which a killed command has left.
+                if file.stat().st_mtime < time.time() - _LEFTOVER_SECONDS:
+                    file.unlink()
+                continue
+            file.replace(taken := file.with_suffix(_TAKEN))
         except FileNotFoundError:
             continue
         try:
@@ -130,11 +135,3 @@ def _due(folder: RunFolder, file: Path, state: State) -> AmendingEvent | None:
     if found:
         raise InputError("\n  ".join([f"The run in {folder.path} is not amended:", *found]))
     return event
-
-
-def _delete_leftovers(folder: RunFolder) -> None:
-    """Those of commands that were killed."""
-    for file in folder.amend_requests(_ANSWERED, ".partial"):
-        with contextlib.suppress(FileNotFoundError):
-            if file.stat().st_mtime < time.time() - _LEFTOVER_SECONDS:
-                file.unlink()

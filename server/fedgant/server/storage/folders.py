@@ -107,10 +107,8 @@ class RunFolder(ResultsFolder):
     def amend_request(self, name: str) -> Path:
         return self.path / "state" / f"amend-{name}"
 
-    def amend_requests(self, *suffixes: str) -> list[Path]:
-        """The requests' files that have these suffixes, in that order."""
-        found = sorted(self._lock_path.parent.glob("amend-*"))
-        return [file for suffix in suffixes for file in found if file.suffix == suffix]
+    def amend_requests(self) -> list[Path]:
+        return sorted(self._lock_path.parent.glob("amend-*"))
 
     def rescorings(self) -> list[ResultsFolder]:
         numbered = [path for path in self.rescored.glob("*") if path.name.isdecimal()]
