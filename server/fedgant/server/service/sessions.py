@@ -121,7 +121,8 @@ class Sessions:
         try:
             while is_known(task := task_for(self._ledger.state, name)):
                 contacts.note_task(name, task)
-                if (left := deadline - time.monotonic()) <= 0:
+                left = deadline - time.monotonic()
+                if left <= 0 or name in self._ledger.state.revoked:
                     break
                 await self._ledger.task_changed(name, within=left)
         except asyncio.CancelledError:
