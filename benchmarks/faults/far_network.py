@@ -1,12 +1,18 @@
 """A TLS run between network namespaces, over a slow link with an outage and a forgetful NAT.
 
     sudo .venv/bin/python -m benchmarks.faults.far_network
+    sudo .venv/bin/python -m benchmarks.faults.far_network --drop-every 30
 
 The clients reach only the middlebox, one by IPv4 and one by IPv6, and it forwards to another port
 of the coordinator's. The same run on loopback gives the model to compare with.
+
+With --drop-every, the link drops all its connections again and again instead, and the bytes are
+compared with those of the same run on a steady link.
 """
 
+import argparse
 import contextlib
+import math
 import os
 import re
 import socket
@@ -14,15 +20,21 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.faults.middlebox import Middlebox
 from benchmarks.faults.namespaces import Host
+from benchmarks.scores.tables import print_table
+from fedgant.common.wire.resume_note import ResumeNote
 
 FEDGANT = str(Path(sys.executable).with_name("fedgant"))
 LINK = {"round_trip": 0.1, "bits_per_second": 20e6, "idle_seconds": 40}
 OUTAGE_SECONDS = 120
-PATIENCE = 1500
+PATIENCE = 3600
+OTHER_TREE_SECONDS = 600
+MOST_EXTRA = 0.1
 
 CONFIG = """
 model: resnet18
@@ -41,8 +53,16 @@ FORWARDED_PORT = 443
 
 
 class Federation:
-    def __init__(self, folder, stack):
+    def __init__(self, folder, stack, epochs=EPOCHS, tree=None):
+        """`tree` is another copy of the repository, whose code is run in place of this one's."""
         folder.mkdir()
+        self._epochs = epochs
+        self._environment = {k: v for k, v in os.environ.items() if "proxy" not in k.lower()}
+        if tree:
+            roots = (
+                tree.resolve() / root for root in ("proto", "common", "server", "client", "cli")
+            )
+            self._environment["PYTHONPATH"] = os.pathsep.join(map(str, roots))
         (folder / "config.yaml").write_text(CONFIG)
         self.folder, self._stack, self._processes = folder, stack, {}
         self._deadline = time.monotonic() + PATIENCE
@@ -50,16 +70,19 @@ class Federation:
     def start(self, coordinator, listen, hosts, addresses):
         for name, address in addresses.items():
             invite = [FEDGANT, "invite", "run", name, "--address", address]
-            subprocess.run(invite, cwd=self.folder, check=True, capture_output=True)
+            subprocess.run(
+                invite, cwd=self.folder, env=self._environment, check=True, capture_output=True
+            )
         self._start("coordinator", coordinator, f"serve config.yaml --out run --listen {listen}")
         for name, host in hosts.items():
-            self._start(name, host, f"join {name}.invite --epochs {EPOCHS[name]}")
+            self._start(name, host, f"join {name}.invite --epochs {self._epochs[name]}")
 
     def _start(self, title, host, arguments):
         command = host.inside([FEDGANT, *arguments.split(), "--device=cpu"])
-        plain = {key: value for key, value in os.environ.items() if "proxy" not in key.lower()}
         with (self.folder / f"{title}.log").open("w") as log:
-            process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log, env=plain)
+            process = subprocess.Popen(
+                command, cwd=self.folder, stdout=log, stderr=log, env=self._environment
+            )
         self._stack.callback(lambda: (process.kill(), process.wait()))
         self._processes[title] = process
 
@@ -77,17 +100,21 @@ class Federation:
     def uploaded(self):
         """The bytes of the largest upload under way."""
         with contextlib.suppress(FileNotFoundError):
-            partials = (self.folder / "run/state/files").glob("*.partial")
-            return max((file.stat().st_size for file in partials), default=0)
+            files = (self.folder / "run/state/files").glob("upload-*-diff.partial")
+            return max((ResumeNote(file).read().offset for file in files), default=0)
         return 0
 
+    def is_over(self):
+        return all(process.poll() == 0 for process in self._processes.values())
+
     def finish(self):
-        self.wait_until(lambda: all(p.poll() == 0 for p in self._processes.values()))
+        self.wait_until(self.is_over)
         return (self.folder / "run/model.safetensors").read_bytes()
 
 
-def lay_out(stack):
-    hosts = {n: stack.enter_context(Host(n).existing()) for n in ("hub", "box", *CLIENTS)}
+def lay_out(stack, number=0):
+    titles = "hub", "box", *CLIENTS
+    hosts = {title: stack.enter_context(Host(f"{title}{number}").existing()) for title in titles}
     hosts["box"].wire_to(hosts["hub"], "192.0.2.1/24", f"{COORDINATOR}/24")
     for name, address in CLIENTS.items():
         bits = 64 if ":" in address else 24
@@ -101,6 +128,12 @@ def forward(stack, host, box):
         stack.enter_context(box.listening(socket.create_server(("::", FORWARDED_PORT), **options)))
 
     host.call(listen)
+
+
+def start_far(far, hosts):
+    addresses = {n: f"{f'[{g}]' if ':' in g else g}:{FORWARDED_PORT}" for n, g in GATEWAYS.items()}
+    far.start(hosts["hub"], "0.0.0.0:50051", {name: hosts[name] for name in CLIENTS}, addresses)
+    far.wait_until(lambda: "It listens on" in far.log("coordinator"))
 
 
 def round_trip_of(connection):
@@ -124,7 +157,7 @@ def cut_off(box_host, federation):
         box_host.ip(f"route delete blackhole {address}")
 
 
-def main():
+def with_an_outage():
     with contextlib.ExitStack() as stack:
         root, hosts = Path(stack.enter_context(tempfile.TemporaryDirectory())), lay_out(stack)
         near, hub = Federation(root / "near", stack), hosts["hub"]
@@ -135,11 +168,7 @@ def main():
         box, start = Middlebox((COORDINATOR, 50051), **LINK), time.monotonic()
         forward(stack, hosts["box"], box)
         far = Federation(root / "far", stack)
-        addresses = {
-            n: f"{f'[{g}]' if ':' in g else g}:{FORWARDED_PORT}" for n, g in GATEWAYS.items()
-        }
-        far.start(hub, "0.0.0.0:50051", {name: hosts[name] for name in CLIENTS}, addresses)
-        far.wait_until(lambda: "It listens on" in far.log("coordinator"))
+        start_far(far, hosts)
         gateway = GATEWAYS["east"], FORWARDED_PORT
         with hosts["east"].call(socket.create_connection, gateway, 10) as connection:
             print(f"A round trip takes {round_trip_of(connection) * 1000:.0f} ms", flush=True)
@@ -160,6 +189,82 @@ def main():
             f"{'the same as' if is_same else 'NOT the same as'} on loopback."
         )
         return not is_same or has_retrained
+
+
+@dataclass(frozen=True)
+class Outcome:
+    seconds: float
+    drops: int
+    diffs: int
+    carried: int
+    """By the link, both ways."""
+    sent: int
+    """By the hosts, with TCP's own bytes and all that was lost in the middlebox's buffers."""
+    model: bytes | None = field(repr=False)
+
+
+def on_a_dropping_link(folder, number, period=math.inf, silently=False, tree=None):
+    with contextlib.ExitStack() as stack:
+        hosts, box = lay_out(stack, number), Middlebox((COORDINATOR, 50051), **LINK)
+        forward(stack, hosts["box"], box)
+        far = Federation(folder / str(number), stack, dict.fromkeys(CLIENTS, 1), tree)
+        start_far(far, hosts)
+        start, drops = time.monotonic(), 0
+
+        def drop_until_over():
+            nonlocal drops
+            seconds = time.monotonic() - start
+            if seconds > (drops + 1) * period:
+                box.drop(silently)
+                drops += 1
+            return far.is_over() or (tree and seconds > OTHER_TREE_SECONDS)
+
+        far.wait_until(drop_until_over)
+        outcome = Outcome(
+            time.monotonic() - start,
+            drops,
+            far.log("coordinator").count(" accepted: "),
+            box.up.carried + box.down.carried,
+            hosts["box"].received(),
+            far.finish() if far.is_over() else None,
+        )
+        print(f"Link {number + 1}: {outcome}", flush=True)
+        return outcome
+
+
+def with_drops(period, tree):
+    links = {"Steady": (), "Reset": (period,), "Forgotten": (period, True)}
+    if tree:
+        links[f"Reset, with {tree.name}"] = period, False, tree
+    with tempfile.TemporaryDirectory() as root, ThreadPoolExecutor(len(links)) as pool:
+        runs = [
+            pool.submit(on_a_dropping_link, Path(root), number, *link)
+            for number, link in enumerate(links.values())
+        ]
+        outcomes = [run.result() for run in runs]
+    steady, rows = outcomes[0], []
+    for name, one in zip(links, outcomes, strict=True):
+        sizes = (
+            f"{size / 1e6:.1f}" + f" ({size / usual - 1:+.1%})" * bool(one.model and one.drops)
+            for size, usual in ((one.carried, steady.carried), (one.sent, steady.sent))
+        )
+        model = {None: "none", steady.model: "the same"}.get(one.model, "ANOTHER")
+        rows.append([name, f"{one.seconds:.0f}", str(one.drops), str(one.diffs), *sizes, model])
+    print_table(["Link", "Seconds", "Drops", "Diffs", "MB carried", "MB sent", "Model"], rows)
+    return any(
+        one.model != steady.model or one.sent > (1 + MOST_EXTRA) * steady.sent
+        for one in outcomes[:3]
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--drop-every", type=float, metavar="SECONDS")
+    parser.add_argument("--beside", type=Path, help="another tree, to run for ten minutes")
+    arguments = parser.parse_args()
+    if arguments.drop_every:
+        return with_drops(arguments.drop_every, arguments.beside)
+    return with_an_outage()
 
 
 if __name__ == "__main__":

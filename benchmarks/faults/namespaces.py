@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import json
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -32,6 +33,11 @@ class Host:
         for host, peer, own in (self, other, address), (other, self, other_address):
             host.ip(f"address add {own} dev to-{peer.title}" + (" nodad" if ":" in own else ""))
             host.ip(f"link set to-{peer.title} up")
+
+    def received(self):
+        """The bytes of all packets that have come in from other hosts."""
+        links = json.loads(subprocess.check_output(["ip", "-n", self._name, "-j", "-s", "link"]))
+        return sum(link["stats64"]["rx"]["bytes"] for link in links if link["ifname"] != "lo")
 
     def pids(self):
         return list(map(int, subprocess.check_output(["ip", "netns", "pids", self._name]).split()))
