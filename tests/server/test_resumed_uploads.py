@@ -1,7 +1,9 @@
 """What the coordinator keeps of a cut upload, who may go on with it, and when it is deleted."""
 
+import asyncio
 import threading
 import zlib
+from contextlib import aclosing
 from pathlib import Path
 
 import grpc
@@ -10,7 +12,10 @@ import pytest
 from fedgant.common.files import sha256
 from fedgant.common.tensors.state_dicts import encode
 from fedgant.proto import coordinator_pb2 as pb
+from fedgant.server import coordinator as main_loop
+from fedgant.server.live import ledger, transfers
 from fedgant.server.service import validation
+from support import wire
 from support.commands import eventually
 from support.wire import code_of, coordinator
 
@@ -161,3 +166,38 @@ def test_a_part_is_deleted_once_its_task_is_over():
         assert (push(b, task, diff), len(litter())) == ("ACCEPTED", 2)
         a.await_task("COLLECT")
         assert (held(a), litter()) == ({}, [])
+
+
+def test_a_cut_transfer_shows_in_the_status_and_is_waited_for_at_the_end(monkeypatch):
+    def keep(*arguments, **options):
+        live.append(main_loop.Coordinator(*arguments, **options))
+        return live[0]
+
+    def awaited_after(seconds):
+        return live[0]._awaited_at_the_end(seconds)
+
+    live, model = [], "support.models:larger_than_a_message"
+    monkeypatch.setattr(wire, "Coordinator", keep)
+    with coordinator({"model": model, "federation.rounds": 1}) as served:
+        a, b, task, diff = begin(served)
+        cut(a, task, diff, 0, 3000)
+        shown = served.status().clients[0]
+        assert (shown.state, shown.task_progress) == ("uploading", 3000 / len(diff))
+        assert {one.push(task, diff) for one in (a, b)} == {"ACCEPTED"}
+        final = a.await_task("COLLECT").model
+
+        async def take_one_chunk():
+            request = pb.PullModelRequest(ticket=a.ticket, model=final)
+            async with aclosing(live[0].servicer._downloads.model(request, "a")) as responses:
+                await anext(responses)
+
+        asyncio.run(take_one_chunk())
+        assert served.status().clients[0].state == "downloading"
+        monkeypatch.setattr(ledger, "SILENCE_SECONDS", 0)
+        monkeypatch.setattr(main_loop, "RETURN_SECONDS", 0)
+        # Both have fallen silent, and may not know yet that their link has failed.
+        assert awaited_after(100) == ["a", "b"]
+        live[0].ledger.presence.note_lost("b")
+        assert [awaited_after(seconds) for seconds in (100, 4000, 4300)] == [["a"], ["a"], []]
+        monkeypatch.setattr(transfers, "RESUME_SECONDS", 0)
+        assert awaited_after(4000) == []

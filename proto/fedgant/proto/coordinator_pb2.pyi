@@ -2115,7 +2115,7 @@ class ClientStatus(google.protobuf.message.Message):
     """With retraining, its solo models: pending, done, rejected or missed."""
     state: builtins.str
     """waiting, counting, auditioning, training, masking, testing, retraining, collecting, finished,
-    away or revoked. Empty if that is not known.
+    downloading, uploading, away or revoked. Empty if that is not known.
     """
     device: builtins.str
     """These three are as its Activity states them, and absent if it states none."""

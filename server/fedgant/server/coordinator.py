@@ -47,9 +47,12 @@ from fedgant.server.storage.blobs import DamagedFileError
 from fedgant.server.storage.folders import RunFolder
 
 MAX_COLLECTION_SECONDS = 600.0
-"""The longest that the coordinator waits for connected clients to collect their results."""
+"""How long the coordinator waits for connected clients to collect their results.
+
+A download that is still moving gets federation.round_timeout more.
+"""
 RETURN_SECONDS = 60.0
-"""The same for one that is not connected, and may be restarting."""
+"""How long it waits for one that is not connected, and may be restarting."""
 
 _POLL_SECONDS = 0.5
 """Silence, a revoked invite and a request to stop all come without an event."""
@@ -288,14 +291,21 @@ class Coordinator:
     def _awaited_at_the_end(self, waited: float) -> list[str]:
         self._looked_at = time.thread_time()
         state, attendance = self.ledger.state, self.ledger.attendance()
-        staying = state.clients.keys() - state.collected - self.ledger.presence.departed
-        may_return = state.phase == "done" and waited < RETURN_SECONDS
-        return [
-            name
-            for name in sorted(staying if waited < MAX_COLLECTION_SECONDS else ())
-            if attendance.is_connected(name)
-            or (may_return and not attendance.is_given_up(state, name))
-        ]
+        presence, timeout = self.ledger.presence, state.settings.federation.round_timeout
+
+        def is_awaited(name: str) -> bool:
+            if name in attendance.transferring and not attendance.is_revoked(name):
+                return waited < MAX_COLLECTION_SECONDS + timeout
+            if waited >= MAX_COLLECTION_SECONDS:
+                return False
+            if attendance.is_connected(name):
+                return True
+            is_recent = min(waited, presence.silent_for(name)) < RETURN_SECONDS
+            may_return = is_recent or presence.may_not_have_noticed(name)
+            return state.phase == "done" and may_return and not attendance.is_given_up(state, name)
+
+        staying = state.clients.keys() - state.collected - presence.departed
+        return [*filter(is_awaited, sorted(staying))]
 
     def finish(self) -> None:
         """Marks a run that is done as finished, after which it is never resumed."""

@@ -32,6 +32,8 @@ def test_a_client_that_never_returns_costs_one_deadline():
     assert next_step(two_report(second, 2), 0, WITHOUT_C) == events.RoundSealed()
     is_back = Attendance({"a", "b", "c"})
     assert next_step(two_report(second, 2), 0, is_back) == Wait("c to report in round 2", 60)
+    is_cut_off = Attendance({"a", "b"}, transferring={"c"})
+    assert "c (not connected)" in next_step(two_report(second, 2), 0, is_cut_off).reason
 
 
 def test_a_revoked_client_is_waited_for_only_without_a_quorum():

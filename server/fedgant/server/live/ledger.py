@@ -11,6 +11,7 @@ from dataclasses import replace
 from fedgant.common.wire.network import SILENCE_SECONDS
 from fedgant.server.live.clock import ServingClock
 from fedgant.server.live.contacts import Contacts
+from fedgant.server.live.transfers import RESUME_SECONDS, Transfers
 from fedgant.server.logic.amendments import due_to_invites
 from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.events import (
@@ -62,6 +63,10 @@ class Presence:
     def silent_for(self, name: str) -> float:
         return self._clock.seconds() - self._heard_at.get(name, self._lost_at.get(name, 0))
 
+    def may_not_have_noticed(self, name: str) -> bool:
+        """Whether a client has lately fallen silent, with no sign that its connection closed."""
+        return name in self._heard_at and self.silent_for(name) < RESUME_SECONDS
+
     def all_heard_since(self, names: Iterable[str], moment: float) -> bool:
         return all(self._heard_at.get(name, moment) > moment for name in names)
 
@@ -80,6 +85,7 @@ class Ledger:
         """The Unix time at which the clock would have read 0, had it never stood still."""
         self.presence = Presence(self.clock)
         self.contacts = Contacts(self.clock)
+        self.transfers = Transfers(self.clock)
         self._withdrawn = folder.invite_list.attendance(None).withdrawn
         self._withdrawn_at = -math.inf
         self.observers: list[Observer] = []
@@ -148,6 +154,7 @@ class Ledger:
         return replace(
             attendance,
             may_be_replaced=is_recent and bool(self._withdrawn),
+            transferring=set(self.transfers.under_way(self.state)),
             long_away={name for name in away if self.presence.silent_for(name) > patience},
         )
 

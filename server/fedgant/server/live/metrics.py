@@ -10,11 +10,14 @@ from fedgant.common.documents.status import Phase, RoundStatus, RunStatus
 from fedgant.server.live.contacts import STATES
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.live.status_feed import StatusFeed
+from fedgant.server.live.transfers import Direction
 from fedgant.server.logic.alerts import KINDS, round_seconds
 from fedgant.server.logic.observations import Observations
 from fedgant.server.logic.time_left import typical_round
 
-_CLIENT_STATES = sorted({*STATES.values(), "masking", "finished", "away", "revoked", "unknown"})
+_CLIENT_STATES = sorted(
+    {*STATES.values(), *get_args(Direction), "masking", "finished", "away", "revoked", "unknown"}
+)
 _FEWEST_POOLED = 2
 
 

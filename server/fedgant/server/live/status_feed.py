@@ -5,6 +5,7 @@ import shutil
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from fedgant.common.documents.status import Progress, RunStatus
 from fedgant.server.live.ledger import Ledger
@@ -51,7 +52,12 @@ class StatusFeed:
             usage = shutil.disk_usage(self._ledger.folder.store.path)
             # Some network file systems give no size.
             disk = Disk(usage.free, usage.total) if usage.total else None
-        return Observations(self._ledger.contacts.latest, disk, self._scoring, self._wait)
+        contacts = dict(self._ledger.contacts.latest)
+        for name, transfer in self._ledger.transfers.under_way(self._ledger.state).items():
+            if contact := contacts.get(name):
+                doing, progress = transfer.direction, transfer.progress
+                contacts[name] = replace(contact, state=doing, progress=progress, ends_at=None)
+        return Observations(contacts, disk, self._scoring, self._wait)
 
     @contextmanager
     def shared_with_the_folder(self) -> Iterator[None]:

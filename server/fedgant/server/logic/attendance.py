@@ -25,6 +25,8 @@ class Attendance:
     """An invite was revoked a moment ago, which is also the first step in replacing one."""
     long_away: Set[str] = frozenset()
     """Those that have not been connected for a whole `federation.round_timeout`."""
+    transferring: Set[str] = field(default=frozenset(), compare=False)
+    """Those whose upload or download has moved lately. It may be cut at this moment."""
     expiries: Mapping[str, Expiry] = field(default_factory=dict)
     """Of the invites that have one. A client whose invite has expired is only away."""
 
@@ -82,8 +84,10 @@ class Attendance:
         """Whether to stop waiting for a client: it is revoked, or is away and missed its last turn.
 
         So a client that never returns delays the run by one deadline, and not by one in each round.
+        A link that keeps dropping while a transfer gets further is no absence.
         """
-        return self.is_revoked(name) or (self.is_away(name) and _missed_its_last_turn(state, name))
+        is_absent = self.is_away(name) and name not in self.transferring
+        return self.is_revoked(name) or (is_absent and _missed_its_last_turn(state, name))
 
 
 UNKNOWN = Attendance()

@@ -61,13 +61,15 @@ class Downloads:
             file, digest = await self._open(request, level, is_partial)
         crc32 = self._ledger.folder.blobs.known_crc32(digest)
         with file:
-            sent = _skip_held(file, digest, request.held)
+            sent, size = _skip_held(file, digest, request.held)
             for response in chunks.model_responses(file, digest, self._size_for(request), crc32):
                 self._ledger.count_download(file.tell() - sent)
-                sent = file.tell()
+                self._note_progress(name, sent := file.tell(), size)
                 yield response
 
-    async def report(self, request: pb.PullReportRequest) -> AsyncIterator[chunks.Framed]:
+    async def report(
+        self, request: pb.PullReportRequest, name: str
+    ) -> AsyncIterator[chunks.Framed]:
         path, scores = self._ledger.folder.report, self._ledger.state.scores
         digest = await asyncio.to_thread(file_sha256, path)
         # A client knows only the hash that comes with it, and would believe a damaged payout.
@@ -77,10 +79,14 @@ class Downloads:
                 "command again."
             )
         with path.open("rb") as file:
-            _skip_held(file, digest, request.held)
+            _, size = _skip_held(file, digest, request.held)
             first = pb.PullReportResponse(sha256=digest)
             for response in chunks.responses(first, file, self._size_for(request)):
+                self._note_progress(name, file.tell(), size)
                 yield response
+
+    def _note_progress(self, name: str, sent: int, size: int) -> None:
+        self._ledger.transfers.note(self._ledger.state, name, "downloading", sent, size)
 
     def _size_for(self, request: pb.PullModelRequest | pb.PullReportRequest) -> int:
         return chunks.SMALL_CHUNK_BYTES if request.small_chunks else self.chunk_bytes
@@ -188,7 +194,7 @@ class Downloads:
         return self._ledger.folder.blobs.path(model)
 
 
-def _skip_held(file: BinaryIO, digest: str, held: pb.Position) -> int:
-    """Moves past the bytes that a client has of this very file, and returns their number."""
-    is_this_file = held.sha256 == digest and held.offset <= file.seek(0, io.SEEK_END)
-    return file.seek(held.offset if is_this_file else 0)
+def _skip_held(file: BinaryIO, digest: str, held: pb.Position) -> tuple[int, int]:
+    """Moves past the bytes that a client has of this very file. Gives their number and its size."""
+    size = file.seek(0, io.SEEK_END)
+    return file.seek(held.offset if held.sha256 == digest and held.offset <= size else 0), size

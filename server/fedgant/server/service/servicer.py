@@ -246,9 +246,9 @@ class Servicer(CoordinatorServicer):
     async def PullReport(
         self, request: pb.PullReportRequest, context: Context
     ) -> AsyncIterator[Any]:
-        self._identify(request.ticket)
+        name = self._identify(request.ticket)
         self._require_done()
-        async for response in self._downloads.report(request):
+        async for response in self._downloads.report(request, name):
             yield response
 
     async def PullStatements(

@@ -13,6 +13,7 @@ from fedgant.proto import coordinator_pb2 as pb
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.live.log import RunLog
 from fedgant.server.logic.events import Event
+from fedgant.server.logic.refusal import RefusalError
 from fedgant.server.logic.state import State
 from fedgant.server.logic.tasks import Task, task_for
 from fedgant.server.storage.blobs import Incoming
@@ -88,7 +89,7 @@ class Uploads:
             async with self._overtaking(name, kind, upload):
                 await stack.enter_async_context(self._in_use[name, kind])
                 file = stack.enter_context(self._opened(name, kind, upload, reuse))
-                await _write(upload, file, note)
+                await self._write(name, upload, file, note)
             return await _uninterrupted(check_and_judge())
 
     def drop_kind(self, kind: str) -> None:
@@ -131,12 +132,33 @@ class Uploads:
             with self._blobs.incoming(reuse, self._blobs.upload_path(name, kind)) as file:
                 file.resume_at(upload.offset)
                 yield file
-        except (asyncio.CancelledError, DamagedTransferError):
+        except (asyncio.CancelledError, DamagedTransferError, RefusalError):
+            # A refusal in mid-call is for an invite, which may yet be renewed or replaced.
             may_resume = bool(note.read().offset) and task == task_for(self._ledger.state, name)
             raise
         finally:
             if not may_resume:
                 self._drop(name, kind)
+
+    async def _write(self, name: str, upload: Upload, file: Incoming, note: ResumeNote) -> None:
+        def take(chunk: pb.Chunk | Chunk) -> None:
+            data = verified(chunk)
+            if file.size + len(data) > upload.size:
+                raise DamagedTransferError(f"was longer than its stated {upload.size:,} bytes")
+            file.write(data, chunk.crc32)
+            # A file that comes in one chunk has no part to keep.
+            if upload.sha256 and len(data) < upload.size:
+                file.flush()
+                note.write(upload.sha256, file.size)
+
+        async for chunk in upload.pieces:
+            # Hashing is most of an upload's cost, and threads share it among the cores.
+            await _uninterrupted(asyncio.to_thread(take, chunk))
+            self._ledger.transfers.note(
+                self._ledger.state, name, "uploading", file.size, upload.size
+            )
+        if file.size < upload.size:
+            raise _cut(upload, f"was truncated, at {file.size:,} of {upload.size:,} bytes")
 
     def _drop_stale(self, event: Event, before: State, after: State) -> None:
         # An event that names a client changes the task of no other.
@@ -156,24 +178,6 @@ class Uploads:
 
     def _note(self, name: str, kind: str) -> ResumeNote:
         return ResumeNote(self._blobs.upload_path(name, kind))
-
-
-async def _write(upload: Upload, file: Incoming, note: ResumeNote) -> None:
-    def take(chunk: pb.Chunk | Chunk) -> None:
-        data = verified(chunk)
-        if file.size + len(data) > upload.size:
-            raise DamagedTransferError(f"was longer than its stated {upload.size:,} bytes")
-        file.write(data, chunk.crc32)
-        # A file that comes in one chunk has no part to keep.
-        if upload.sha256 and len(data) < upload.size:
-            file.flush()
-            note.write(upload.sha256, file.size)
-
-    async for chunk in upload.pieces:
-        # Hashing is most of an upload's cost, and threads share it among the cores.
-        await _uninterrupted(asyncio.to_thread(take, chunk))
-    if file.size < upload.size:
-        raise _cut(upload, f"was truncated, at {file.size:,} of {upload.size:,} bytes")
 
 
 def _cut(upload: Upload, clause: str) -> DamagedTransferError:
