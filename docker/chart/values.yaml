@@ -38,7 +38,7 @@ client:
   # Required: a Secret that has the invite under the key `invite`.
   inviteSecret: ""
   # How often a client that has failed or was deleted is started again.
-  retries: 100
+  retries: 500
 
   # Each of the rest is the flag of `fedgant join` with that name. Paths start from /data.
   data: ""

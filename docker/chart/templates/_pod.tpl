@@ -17,15 +17,15 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
 {{/*
-The pod of either role. It takes the chart's `root`, a `restartPolicy`, the `command`, the sources
-of the `files` in /etc/fedgant, and optionally more of the `container` and further `annotations`.
+The pod of either role. It takes the chart's `root`, the `command`, the sources of the `files` in
+/etc/fedgant, and optionally a `restartPolicy`, more of the `container` and further `annotations`.
 */}}
 {{- define "fedgant.pod" -}}
 {{- $values := .root.Values }}
 {{- $command := concat .command ($values.extraArgs | default list) }}
 {{- $resources := deepCopy ($values.resources | default dict) }}
 {{- if $values.paused }}
-  {{- $command = list "sleep" "infinity" }}
+  {{- $command = .command }}
   {{- $resources = dict "requests" (dict "cpu" "100m" "memory" "512Mi") }}
 {{- else if $values.gpu }}
   {{- $command = append $command "--device=cuda" }}
@@ -35,7 +35,7 @@ metadata:
   labels: {{- merge (include "fedgant.labels" .root | fromYaml) ($values.podLabels | default dict) | toYaml | nindent 4 }}
   annotations: {{- merge (.annotations | default dict) ($values.podAnnotations | default dict) | toYaml | nindent 4 }}
 spec:
-  restartPolicy: {{ .restartPolicy }}
+  restartPolicy: {{ .restartPolicy | default "Always" }}
   automountServiceAccountToken: false
   enableServiceLinks: false
   # As a container's first process, `sleep` ignores SIGTERM.
@@ -89,8 +89,8 @@ spec:
         {{- if $values.dataClaim }}
         - { name: data, mountPath: /data, readOnly: true }
         {{- end }}
-      {{- if and .container (not $values.paused) }}
-      {{- .container | nindent 6 }}
+      {{- with .container }}
+      {{- . | nindent 6 }}
       {{- end }}
   volumes:
     - name: volume
@@ -108,4 +108,21 @@ spec:
       # Without readOnly here too, Kubernetes would give every image to fsGroup.
       persistentVolumeClaim: { claimName: {{ toJson . }}, readOnly: true }
     {{- end }}
+{{- end }}
+
+{{/* Unlike a Deployment, it starts a new pod only once the old one has ended. */}}
+{{- define "fedgant.statefulSet" -}}
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: {{ .root.Release.Name | quote }}
+  labels: {{- include "fedgant.labels" .root | nindent 4 }}
+spec:
+  replicas: 1
+  serviceName: {{ .root.Release.Name | quote }}
+  # Otherwise an upgrade would never replace a pod that cannot start, as with a wrong config.
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels: {{- include "fedgant.selector" .root | nindent 6 }}
+  template: {{- include "fedgant.pod" . | nindent 4 }}
 {{- end }}

@@ -8,9 +8,9 @@
 {{- else if not (regexMatch "^[a-z][a-z0-9-]{0,49}$" .Release.Name) }}
   {{- fail "Name the release with up to 50 small letters, digits and dashes, starting with a letter" }}
 {{- else if eq .Values.role "coordinator" }}
-  {{- if not $coordinator.config }}
+  {{- if not (or $coordinator.config .Values.paused) }}
     {{- fail "A coordinator needs its config: --set-file coordinator.config=FILE" }}
-  {{- else if not (contains ":" $coordinator.config) }}
+  {{- else if and $coordinator.config (not (contains ":" $coordinator.config)) }}
     {{- fail "coordinator.config is the config's text, and not its path. Give it with --set-file" }}
   {{- else if and $coordinator.metrics.serviceMonitor (not $coordinator.metrics.enabled) }}
     {{- fail "A ServiceMonitor needs metrics: --set coordinator.metrics.enabled=true" }}

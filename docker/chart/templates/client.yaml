@@ -1,4 +1,4 @@
-{{- if eq .Values.role "client" }}
+{{- if and (eq .Values.role "client") (not .Values.paused) }}
 {{- $client := .Values.client }}
 {{- /* An upgrade starts the new pod as it stops the old one, so the new one waits for this lock. */}}
 {{- $command := list "flock" "--no-fork" (printf "/volume/.%s.lock" .Release.Name) }}
@@ -11,11 +11,8 @@
     {{- $command = append $command (print "--" (kebabcase $key) "=" $text) }}
   {{- end }}
 {{- end }}
-{{- $files := list }}
-{{- if not .Values.paused }}
-  {{- $items := list (dict "key" "invite" "path" "client.invite") }}
-  {{- $files = append $files (dict "secret" (dict "name" $client.inviteSecret "items" $items)) }}
-{{- end }}
+{{- $items := list (dict "key" "invite" "path" "client.invite") }}
+{{- $files := list (dict "secret" (dict "name" $client.inviteSecret "items" $items)) }}
 {{- $annotations := dict }}
 {{- with $client.peers }}
   {{- $command = append $command "--peers=/etc/fedgant/peers" }}

@@ -25,7 +25,7 @@ readinessProbe:
   periodSeconds: 30
 {{- end }}
 
-{{- if eq .Values.role "coordinator" }}
+{{- if and (eq .Values.role "coordinator") (not .Values.paused) }}
 {{- $coordinator := .Values.coordinator }}
 {{- $command := list "fedgant" "serve" "/etc/fedgant/config.yaml" (print "--out=" (include "fedgant.folder" .)) "--listen=0.0.0.0:50051" "--keep-serving" }}
 {{- $files := list (dict "configMap" (dict "name" .Release.Name)) }}
@@ -43,23 +43,11 @@ metadata:
   labels: {{- include "fedgant.labels" . | nindent 4 }}
 data: {{ dict "config.yaml" $coordinator.config | toJson }}
 ---
-# A StatefulSet starts a new pod only once the old one has ended. With --keep-serving, a run that is
-# done or has failed is not started over and over, and its pod is there for the operator's commands.
-apiVersion: apps/v1
-kind: StatefulSet
-metadata:
-  name: {{ .Release.Name | quote }}
-  labels: {{- include "fedgant.labels" . | nindent 4 }}
-spec:
-  replicas: 1
-  serviceName: {{ .Release.Name | quote }}
-  # Otherwise an upgrade would never replace a pod that cannot start, as with a wrong config.
-  podManagementPolicy: Parallel
-  selector:
-    matchLabels: {{- include "fedgant.selector" . | nindent 6 }}
-  template:
-    {{- $pod := dict "root" . "restartPolicy" "Always" "command" $command "files" $files }}
-    {{- $_ := set $pod "container" (include "fedgant.serving" .) }}
-    {{- $_ := set $pod "annotations" (dict "checksum/config" (toString $coordinator.config | sha256sum)) }}
-    {{- include "fedgant.pod" $pod | nindent 4 }}
+{{- /*
+With --keep-serving, a run that is done or has failed is not started over and over, and its pod is
+there for the operator's commands.
+*/}}
+{{- $pod := dict "root" . "command" $command "files" $files "container" (include "fedgant.serving" .) }}
+{{- $_ := set $pod "annotations" (dict "checksum/config" (toString $coordinator.config | sha256sum)) }}
+{{ include "fedgant.statefulSet" $pod }}
 {{- end }}

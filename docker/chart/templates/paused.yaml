@@ -1,0 +1,3 @@
+{{- if .Values.paused }}
+{{ include "fedgant.statefulSet" (dict "root" . "command" (list "sleep" "infinity") "files" list) }}
+{{- end }}
