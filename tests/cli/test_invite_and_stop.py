@@ -15,7 +15,7 @@ from fedgant.common.errors import InputError
 from fedgant.common.wire.network import Address
 from fedgant.server.storage.folders import RunFolder
 from fedgant.server.storage.serve_command import ServeCommand
-from support.commands import eventually, fedgant, free_port
+from support.commands import await_output, eventually, fedgant, free_port
 from support.datasets import write_folder
 from support.wire import coordinator
 
@@ -109,6 +109,13 @@ def test_a_run_whose_clients_die_fails_in_time_and_can_be_resumed_or_stopped(lau
     launch("score", "run").finish()
     assert json.loads(fedgant("status", "run", "--json"))["phase"] == "done"
     assert "Verified" in launch("verify", "run", "--receipt=state").finish()
+
+
+def test_a_failed_run_that_is_still_served_says_how_to_go_on(launch):
+    flags = "--listen=127.0.0.1:0", "--set=audition.timeout=0.1", "--keep-serving"
+    serve = launch("serve", "my config.yaml", "--out=run", *flags)
+    await_output(serve, "Still serving")
+    assert "The same command tries again from here" in serve.output
 
 
 @pytest.mark.parametrize(

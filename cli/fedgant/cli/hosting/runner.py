@@ -69,6 +69,8 @@ class Runner:
             await self._drive(coordinator, ProgressDisplay(live=not in_background, lines=False))
             if keep_serving:
                 coordinator.finish()
+                if advice := self._advice_after_failure(coordinator):
+                    say(f"The run stands still until this command is ended. {advice}")
                 say(f"Still serving on {listener.address}. Press Ctrl-C to stop.")
                 with contextlib.suppress(asyncio.CancelledError):
                     await coordinator.keep_serving()
@@ -188,15 +190,19 @@ class Runner:
             say(f"Without --tls-cert, {listed(names)} will not trust this coordinator.", "yellow")
 
     def _raise_if_failed(self, coordinator: Coordinator) -> None:
+        if advice := self._advice_after_failure(coordinator):
+            raise FedgantError(f"{coordinator.ledger.state.failure}\n{advice}")
+
+    def _advice_after_failure(self, coordinator: Coordinator) -> str | None:
         state = coordinator.ledger.state
-        if state.failure:
-            kept = f"The last good model is {self.folder.model}. " if state.rounds_done else ""
-            ways = [*ways_on(self.folder.path, state, coordinator.ledger.attendance())]
-            if state.rounds_done:
-                stop = shlex.join(["fedgant", "stop", as_argument(self.folder.path)])
-                ways.append(f"To end with the finished rounds and score those, first run: {stop}")
-            advice = "\n  ".join(["The same command tries again from here.", *ways])
-            raise FedgantError(f"{state.failure}\n{kept}{advice}")
+        if not state.failure:
+            return None
+        kept = f"The last good model is {self.folder.model}. " if state.rounds_done else ""
+        ways = [*ways_on(self.folder.path, state, coordinator.ledger.attendance())]
+        if state.rounds_done:
+            stop = shlex.join(["fedgant", "stop", as_argument(self.folder.path)])
+            ways.append(f"To end with the finished rounds and score those, first run: {stop}")
+        return "\n  ".join([f"{kept}The same command tries again from here.", *ways])
 
 
 async def _serve_metrics(
