@@ -128,7 +128,7 @@ def test_a_published_coordinator_keeps_its_metrics_inside():
     assert outer["metadata"]["annotations"] == {"a": TEXT}
     assert "type" not in inner["spec"]
     (port,) = inner["spec"]["ports"]
-    assert f"--metrics=0.0.0.0:{port['targetPort']}" in container_of(objects)["command"]
+    assert options_of(objects)["metrics"] == f"0.0.0.0:{port['targetPort']}"
     monitor, labels = objects["ServiceMonitor", "no"]["spec"], inner["metadata"]["labels"]
     assert monitor["selector"]["matchLabels"].items() <= labels.items()
     assert (monitor["endpoints"], labels[monitor["jobLabel"]]) == (
