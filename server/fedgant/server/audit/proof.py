@@ -59,8 +59,12 @@ def examine(statements: Sequence[Signed], results: Sequence[ResultsFolder]) -> l
             f"It has signed for {subject}, and has signed {report}, which leaves that out"
             for subject, report in dropped.items()
         )
-        findings.unchecked = {*taken} - findings.found
+        findings.unchecked = {*taken}
         found.append(findings)
+    # By their texts, since a key that replaces a lost one signs everything again.
+    checked = {signed.text for findings in found for signed in findings.found}
+    for findings in found:
+        findings.unchecked = {one for one in findings.unchecked if one.text not in checked}
     return found
 
 
