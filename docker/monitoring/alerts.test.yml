@@ -4,6 +4,7 @@ rule_files:
 
 tests:
   - name: an ordinary run, which finishes and exits, raises nothing
+    interval: 1m
     input_series:
       - {series: 'fedgant_phase{instance="a", run_id="r", phase="training"}', values: 1x58 0 stale}
       - {series: 'fedgant_phase{instance="a", run_id="r", phase="done"}', values: 0x58 1 stale}
@@ -18,6 +19,7 @@ tests:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[2h])', eval_time: 2h, exp_samples: []}
 
   - name: a coordinator that vanishes is down, until it is back at any address
+    interval: 1m
     input_series:
       - {series: 'fedgant_phase{instance="a", run_id="r", phase="training"}', values: 1x9 stale}
       - {series: 'fedgant_phase{instance="a", run_id="r", phase="done"}', values: 0x9 stale}
@@ -35,6 +37,7 @@ tests:
       - {alertname: FedgantCoordinatorDown, eval_time: 31m, exp_alerts: []}
 
   - name: so is one that goes on answering for a failed run
+    interval: 1m
     input_series:
       - {series: 'fedgant_phase{instance="a", run_id="r", phase="failed"}', values: 1x9}
       - {series: 'fedgant_phase{instance="a", run_id="r", phase="training"}', values: 0x9}
@@ -43,6 +46,7 @@ tests:
       - {alertname: FedgantCoordinatorDown, eval_time: 6m, exp_alerts: *down}
 
   - name: a round stalls, by the recent rounds or, as the first, by its deadline
+    interval: 1m
     input_series:
       - {series: 'fedgant_round_elapsed_seconds{instance="later"}', values: 0+60x19 stale}
       - {series: 'fedgant_round_typical_seconds{instance="later"}', values: 120x60}
@@ -67,6 +71,7 @@ tests:
               description: The status says whom it waits for.
 
   - name: clients are lost, and the quorum with them
+    interval: 1m
     input_series:
       - {series: 'fedgant_warnings{instance="a", kind="lost"}', values: 2x9}
       - {series: 'fedgant_warnings{instance="a", kind="quorum"}', values: 1x9}
@@ -87,6 +92,7 @@ tests:
               description: Bring them back before the deadline, or lower the quorum with `fedgant amend`.
 
   - name: a disk that fills is told from one that is steady
+    interval: 1m
     input_series:
       - {series: 'fedgant_disk_free_bytes{instance="filling"}', values: 300-1x120}
       - {series: 'fedgant_disk_size_bytes{instance="filling"}', values: 1000x120}

@@ -80,3 +80,14 @@ def closed(model, at=10):
 
 def in_round_one(**federation):
     return after(new_run(**federation), *map(joined, "abc"), opened())
+
+
+def trained(losses, rounds_done=2, **federation):
+    """A run whose rounds each took 10 seconds, and in which each client had its one loss."""
+    state = new_run(**{"clients": len(losses), "rounds": 10} | federation)
+    state = after(state, *map(joined, losses))
+    for number in range(1, rounds_done + 1):
+        pushes = (pushed(name, number, losses=(9, loss)) for name, loss in losses.items())
+        state = after(state, opened(losses, 10 * (number - 1)), *pushes)
+        state = after(state, *closed(f"m{number}", 10 * number))
+    return state
