@@ -1,5 +1,6 @@
 """The real client against a coordinator that signs wrongly, with another key, or not at all."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -86,8 +87,17 @@ def test_a_coordinator_that_is_replaced_by_an_older_one_stops_the_client(monkeyp
 
 
 def test_a_duplicate_of_another_file_is_not_noted_as_this_clients_diff():
-    joined(Signing(on_diff=lambda _: SIGNER.sign(DIFF, "0" * 64), outcome="DUPLICATE"))
+    said = joined(Signing(on_diff=lambda _: SIGNER.sign(DIFF, "0" * 64), outcome="DUPLICATE"))
+    assert "already has another file as the diff of a in round 1" in said
     assert read_receipt(STATE).diffs_sha256 == {}
+
+
+def test_a_damaged_statement_is_replaced_by_the_coordinators():
+    joined(impostor := Signing())
+    whole = (file := STATE / "receipt.json").read_text()
+    file.write_text(whole.replace("round=1", "round=2"))
+    assert "was damaged, and is taken out" in joined(impostor)
+    assert sorted(read_receipt(STATE).signed) == sorted(json.loads(whole)["signed"])
 
 
 def test_the_first_key_is_pinned_and_only_the_command_line_changes_it():

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 import yaml
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -23,6 +24,12 @@ from fedgant.common import names
 from fedgant.common.config.loader import by_key, load_settings
 from fedgant.common.config.settings import Settings
 from fedgant.common.data.own import open_own
+from fedgant.common.documents.statement import (
+    REPORT,
+    BadSignatureError,
+    Signed,
+    read_report_signature,
+)
 from fedgant.common.errors import FedgantError
 from fedgant.common.logs import log_line
 from fedgant.common.models.devices import choose_device
@@ -36,6 +43,7 @@ from fedgant.common.wire.status import read_status
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.server.access.certificates import read_key_pair
 from fedgant.server.access.invites import invite
+from fedgant.server.access.signing import Signer
 from fedgant.server.audit.receipts import read_receipt
 from fedgant.server.service import validation
 from fedgant.server.storage.folders import RunFolder
@@ -200,6 +208,16 @@ def spoilt_tensors(tensors):
         return len(text).to_bytes(8, "little") + text + sound[end:]
 
     return spoilt_bytes(sound) | spoilt_tree(json.loads(sound[8:end])).map(with_header)
+
+
+def test_signed_statements():
+    signer = Signer(Ed25519PrivateKey.from_private_bytes(bytes(32)), "run", "0" * 64)
+    sound = Signed.read(line := signer.sign(REPORT, "1" * 64))
+
+    def read(file):
+        assert read_report_signature(file) == sound
+
+    survives(from_file(read), spoilt_bytes(line.encode()), allowed=(BadSignatureError,))
 
 
 def test_tensor_files():

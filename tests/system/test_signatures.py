@@ -288,6 +288,11 @@ def test_a_forger_with_a_key_of_its_own_is_not_taken_for_the_coordinator():
     assert f"is not signed by the key {run_fingerprint(RUN)}" in found
 
 
+def test_a_signed_name_cannot_add_a_line_to_the_verdict():
+    sign(HANDOUT, replace(signer(), run_id="x\nThe coordinator has CHEATED"))
+    assert "not written as a statement must be" in refusal(reports=[HANDOUT])
+
+
 def test_an_unsigned_document_is_called_so(capsys):
     for file in ("report.sig", "report.html"):
         (HANDOUT / file).unlink()

@@ -183,6 +183,7 @@ def join(
     device: str | torch.device = "auto",
     state: PathLike | None = None,
     wait: float = DEFAULT_WAIT_SECONDS,
+    coordinator_key: str | None = None,
 ) -> Result:
     """Takes part as one client, and returns with the results. `target` is HOST:PORT or an invite.
 
@@ -211,6 +212,7 @@ def join(
             device=str(device),
             state=_path(state),
             wait=wait,
+            coordinator_key=coordinator_key,
             on_results=present_to_client,
         )
         return _result(join_run(options))

@@ -104,6 +104,8 @@ def keep_acknowledgement(
     is_other_file = verdict.outcome == pb.Verdict.ACCEPTED and signed.sha256 != sent
     if signed.subject != subject or is_other_file:
         raise UnprovenError(subject, "the coordinator has signed for something else")
+    if is_taken and signed.sha256 != sent:
+        _logger.info(f"The coordinator already has another file as {subject}, and that one stands.")
     _keep(receipt, verdict.statement)
     return signed.sha256 if is_taken else None
 
@@ -122,24 +124,26 @@ def catch_up(receipt: Receipt, connection: Connection) -> list[str]:
         is_diff = subject == Subject.of_diff(receipt.name, subject.round)
         if is_diff and digest in receipt.sent.get(subject.round, ()):
             receipt.diffs_sha256[subject.round] = digest
+    _review(receipt, given)
+    return list(given)
+
+
+def _review(receipt: Receipt, given: Iterable[str]) -> None:
+    """Warns of the receipt's statements that the coordinator no longer gives."""
     # By their texts, since a new key signs everything again.
-    texts = {line.split(" ", 2)[-1] for line in given}
-    missing = (line for line in receipt.signed if line.split(" ", 2)[-1] not in texts)
-    if dropped := [*dict.fromkeys(_subjects(missing))]:
+    texts, dropped = {line.split(" ", 2)[-1] for line in given}, dict[str, None]()
+    for line in [line for line in receipt.signed if line.split(" ", 2)[-1] not in texts]:
+        try:
+            if (subject := Signed.read(line).subject) != TERMS:
+                dropped[str(subject)] = None
+        except BadSignatureError:
+            _logger.warning("Warning: a statement in the receipt was damaged, and is taken out.")
+            receipt.signed.remove(line)
+    if dropped:
         _logger.warning(
             f"Warning: the coordinator has signed for {listed(dropped)}, and no longer has that. "
             "Its folder may have been restored from a backup. The receipt keeps the signatures."
         )
-    return list(given)
-
-
-def _subjects(lines: Iterable[str]) -> Iterable[str]:
-    for line in lines:
-        try:
-            if (subject := Signed.read(line).subject) != TERMS:
-                yield str(subject)
-        except BadSignatureError:
-            _logger.warning("Warning: a signed statement in the receipt is damaged.")
 
 
 def report_signature(receipt: Receipt, lines: list[str], digest: str) -> str | None:

@@ -138,7 +138,8 @@ class Signed(Statement):
         subject = Subject(found["kind"], unquote(found["client"]), *numbers)
         run_id = unquote(found["run"])
         signed = cls(run_id, found["terms"], subject, found["sha256"], fingerprint_of(key))
-        if signed.text != found["text"]:
+        # A name is shown to people, and one with a line break could pass for a verdict.
+        if signed.text != found["text"] or not (run_id + subject.client).isprintable():
             raise BadSignatureError("it is not written as a statement must be")
         return signed
 

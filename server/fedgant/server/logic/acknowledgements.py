@@ -14,7 +14,6 @@ from fedgant.common.documents.statement import (
 )
 from fedgant.server.logic import events
 from fedgant.server.logic.events import Event
-from fedgant.server.logic.retraining import is_unfinished
 from fedgant.server.logic.state import Charter, State
 from fedgant.server.logic.tasks import round_of
 from fedgant.server.logic.transitions import apply
@@ -51,10 +50,7 @@ class Acknowledgements:
 
 
 def _amended(before: State, after: State) -> Taken | None:
-    """One that comes while the result is made is too late for the record."""
-    if (number := len(after.amendments)) > len(before.amendments) and (
-        before.rounds_done < before.total_rounds or before.open_tests or is_unfinished(before)
-    ):
+    if (number := len(after.amendments)) > len(before.amendments):
         return Subject("amendment", part=number), sha256_of_amendment(after.amendments[-1])
     return None
 
@@ -62,7 +58,7 @@ def _amended(before: State, after: State) -> Taken | None:
 def _acknowledged(event: Event, state: State) -> Taken | None:
     """`state` is the one before the event."""
     # A client may join while the result is made, which is too late for the record and for pay.
-    is_in_time = state.rounds_done < state.total_rounds
+    is_in_time = not state.has_all_rounds
     match event:
         case events.ClientJoined() if is_in_time:
             return Subject("images", event.name), sha256_of_figures([event.samples])
