@@ -93,8 +93,8 @@ class Script:
 
 
 @contextlib.contextmanager
-def dashboard(watcher, port=0, names=(), results=None, ends_with_run=False):
-    site = Site(watcher, ReportFinder(watcher.source, results, None), ends_with_run)
+def dashboard(watcher, port=0, names=()):
+    site = Site(watcher, ReportFinder(watcher.source, None, None), ends_with_run=False)
     with WebServer(Address("127.0.0.1", port), names) as server, server.serving(site):
         yield server
 

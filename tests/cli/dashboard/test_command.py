@@ -40,9 +40,8 @@ def test_a_run_is_followed_across_a_restart_and_each_invite_shows_its_own(launch
 
     def report(client, number, loss):
         task = client.await_task("TRAIN", number)
-        assert (
-            client.push(task, client.filled(task, loss / 1000), epoch_losses=[loss]) == "ACCEPTED"
-        )
+        diff = client.filled(task, loss / 1000)
+        assert client.push(task, diff, epoch_losses=[loss]) == "ACCEPTED"
 
     def seat(served, name):
         return HandClient(CoordinatorStub(served.dial(held[name][1])), name, 16)
@@ -65,7 +64,7 @@ def test_a_run_is_followed_across_a_restart_and_each_invite_shows_its_own(launch
         report(first, 2, 0.00004)
         expect(tab.locator("#waiting b")).to_contain_text("to report in round 2")
         assert tab.inner_text("#waiting b").startswith(other)
-        assert {"0.0000400", "1.73"} < set(texts(tab, "#loss-by-site b"))
+        assert {"0.0000400", "1.730"} < set(texts(tab, "#loss-by-site b"))
         assert tab.evaluate(STICKING_OUT) == []
         own = page_with(member, "to report in round 2")
         assert ("0.0000400" in own, "1.73" in re.sub("<[^>]*>", "", own)) == (True, False)
@@ -75,6 +74,7 @@ def test_a_run_is_followed_across_a_restart_and_each_invite_shows_its_own(launch
     expect(tab.locator("#lost")).to_contain_text("coordinator")
     with coordinator(**serving) as served:
         expect(tab.locator("#lost")).to_be_empty()
+        expect(tab.locator("#amendments li")).to_contain_text([mine])
         report(seat(served, other), 2, 1.6)
         expect(tab.locator("h1")).to_have_text("The run is done")
     # A read-only invite is given no report, and the result outlasts the coordinator.
@@ -102,8 +102,9 @@ def test_run_offers_the_page_and_then_the_shares_and_the_report(launch, tab):
     os.kill(run.pid, signal.SIGINT)
     run.finish()
 
-    closing = launch("dashboard", "run", "--listen", ANY_PORT, "--exit-when-done")
-    closing.finish()
+    said = fedgant("dashboard", "run", "--listen=0.0.0.0:0", "--exit-when-done")
+    assert "with no password" in said
+    assert "with no password" not in run.output
 
 
 def test_it_starts_without_torch():

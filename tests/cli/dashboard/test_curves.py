@@ -20,7 +20,7 @@ def legend(chart):
 def test_a_high_loss_and_a_tiny_one_are_both_plain():
     chart = losses_of(training({"north": 1.7, "south": 0.00004}))
     assert list(chart.y_ticks) == ["0.00001", "0.0001", "0.001", "0.01", "0.1", "1", "10"]
-    assert legend(chart) == {"north": "1.70", "south": "0.0000400", "All together": "0.800"}
+    assert legend(chart) == {"north": "1.700", "south": "0.0000400", "All together": "0.800"}
     # Six powers of ten, from the top: 1 - log10(1.7) = 0.7696, and 1 - log10(0.00004) = 5.398.
     assert [line.points[-1][1] for line in chart.lines[:2]] == [12.83, 89.97]
 
@@ -46,7 +46,7 @@ def test_a_client_that_fell_silent_has_the_round_of_its_figure():
     status = training({"a": 1.0, "b": 2.0})
     sites = (*status.round_sites[:2], RoundSites(round=3, train_loss={"a": 1.0}))
     assert (
-        legend(losses_of(status.model_copy(update={"round_sites": sites})))["b"] == "2.00, round 2"
+        legend(losses_of(status.model_copy(update={"round_sites": sites})))["b"] == "2.000, round 2"
     )
 
 
@@ -66,7 +66,7 @@ def test_a_crowds_band_loses_no_spike_and_names_its_edges():
     assert legend(chart) == {
         "site-7": "0.0700",
         "Median": "0.510",
-        "Highest, now site-100": "1.00",
+        "Highest, now site-100": "1.000",
         "Lowest, now site-1": "0.0100",
         "All together": "0.800",
     }

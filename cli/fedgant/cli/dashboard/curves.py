@@ -68,12 +68,17 @@ class Charts:
         pooled += [chart for each in METRICS if (chart := line_chart(each, rounds))]
         return cls(pooled, losses, tests)
 
+    @property
+    def has_chosen(self) -> bool:
+        charts = filter(None, (self.loss_by_site, self.metric_by_site))
+        return any(line.style == "picked" for chart in charts for line in chart.lines)
+
 
 def format_loss(loss: float) -> str:
-    """With three digits that count, since three places would show a small loss as 0.000."""
+    """With three places as in the report, and more where a small loss would read 0.000."""
     if not 1e-7 <= loss < 1e6:
         return f"{loss:.3g}"
-    return f"{loss:,.{max(0, 2 - math.floor(math.log10(loss)))}f}"
+    return f"{loss:.{max(3, 2 - math.floor(math.log10(loss)))}f}"
 
 
 def _closed(status: RunStatus) -> list[RoundStatus]:

@@ -8,6 +8,7 @@ const PATIENCE_MS = 20000;
 
 const page = document.getElementById("page");
 const offline = document.getElementById("offline");
+const reports = new Map();
 let asking = new AbortController();
 let heardAt = new Date();
 
@@ -65,18 +66,22 @@ function landmarks() {
     .sort((one, other) => distance(one) - distance(other));
 }
 
-function show(html) {
-  const fresh = new DOMParser().parseFromString(html, "text/html");
+function keepingPlace(change) {
   const focused = document.activeElement;
   const before = landmarks();
-  document.title = fresh.title;
-  patch(page, fresh.getElementById("page"));
+  change();
   if (focused !== document.activeElement) {
     const heir = focused.isConnected ? focused : document.getElementById(focused.id);
     heir?.focus({ preventScroll: true });
   }
   const [landmark, top] = before.find(([element]) => element.isConnected) ?? [];
   if (landmark) scrollBy(0, landmark.getBoundingClientRect().top - top);
+}
+
+function show(html) {
+  const fresh = new DOMParser().parseFromString(html, "text/html");
+  document.title = fresh.title;
+  keepingPlace(() => patch(page, fresh.getElementById("page")));
 }
 
 function setOffline(isOffline) {
@@ -86,16 +91,19 @@ function setOffline(isOffline) {
     : isFinal ? "The dashboard has ended, and this page keeps the run's result."
     : `Lost the dashboard, so this page is as it was on ${time}. The run may still be going on. ` +
       "The page comes back by itself when the dashboard does.";
-  if (offline.textContent !== words) offline.textContent = words;
+  if (offline.textContent === words) return;
+  keepingPlace(() => (offline.textContent = words));
   document.body.classList.toggle("stale", isOffline && !isFinal);
+  if (isOffline && !isFinal) document.title = "Lost the dashboard · fedgant";
 }
 
 // The link must outlive a dashboard that ends with the run.
 async function keepReport() {
   const link = document.querySelector("#save-report[href='report.html']");
   if (!link || !("closing" in page.dataset)) return;
-  keepReport.copy ??= URL.createObjectURL(await (await fetch(link.href)).blob());
-  link.href = keepReport.copy;
+  const hash = link.dataset.sha256;
+  if (!reports.has(hash)) reports.set(hash, URL.createObjectURL(await (await fetch(link.href)).blob()));
+  link.href = reports.get(hash);
 }
 
 async function follow() {
@@ -107,8 +115,7 @@ async function follow() {
     try {
       const response = await fetch(`?${query}`, { signal: own.signal });
       if (!response.ok) throw new Error(response.statusText);
-      const html = await response.text();
-      if (html) show(html);
+      show(await response.text());
       [since, heardAt] = [page.dataset.version, new Date()];
       setOffline(false);
       await keepReport();
@@ -125,8 +132,15 @@ async function follow() {
 }
 
 // The sort, the search and the pages are in the address, so a reload or a bookmark keeps them too.
-function go(query) {
-  history.replaceState(null, "", query || location.pathname);
+// Only what a control changes is taken from it, since the page may not show the last choice yet.
+function go(wanted, typed) {
+  const [shown, query] = [page.dataset.view, location.search].map((text) => new URLSearchParams(text));
+  for (const key of [...shown.keys(), ...wanted.keys()]) {
+    if (key !== typed && shown.get(key) === wanted.get(key)) continue;
+    if (wanted.get(key)) query.set(key, wanted.get(key));
+    else query.delete(key);
+  }
+  history.replaceState(null, "", query.size ? `?${query}` : location.pathname);
   asking.abort("moved");
 }
 
@@ -134,13 +148,13 @@ page.addEventListener("click", (event) => {
   const link = event.target.closest("a[href^='?']");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  go(link.search);
+  go(new URLSearchParams(link.search));
   if (link.hash) document.querySelector(link.hash)?.scrollIntoView();
 });
 for (const kind of ["input", "submit"]) {
   page.addEventListener(kind, (event) => {
     event.preventDefault();
-    go(`?${new URLSearchParams(new FormData(event.target.closest("form")))}`);
+    go(new URLSearchParams(new FormData(event.target.closest("form"))), event.target.name);
   });
 }
 follow();

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedgant.cli.dashboard.view import Page, View
-from fedgant.cli.output.outcome import closing_line
 from fedgant.common.documents.report import ClientResult, Report
 from fedgant.common.documents.status import Contribution, RunStatus
 from fedgant.server.presentation.quality import Quality
@@ -15,15 +14,16 @@ PAGE_SIZE = 25
 
 @dataclass(frozen=True)
 class Shares:
-    summary: str
+    quality: Quality | None
+    """From the report. The status has the model's figure, but not its interval."""
     ranking: Ranking
     page: Page[ClientResult]
 
     @classmethod
     def of(cls, status: RunStatus, report: Report | None, view: View) -> "Shares":
         ranking = Ranking.of([*map(_as_result, status.contributions)])
-        summary = closing_line(status, Quality.of(report) if report else None)
-        return cls(summary, ranking, Page.of(ranking.ranked, view.shares, PAGE_SIZE))
+        quality = Quality.of(report) if report else None
+        return cls(quality, ranking, Page.of(ranking.ranked, view.shares, PAGE_SIZE))
 
 
 def _as_result(entry: Contribution) -> ClientResult:

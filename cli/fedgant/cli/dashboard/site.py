@@ -92,7 +92,7 @@ class Site:
             "rounds": RoundTable.of(status, view),
             "opened": self.watcher.with_round(snapshot, view.round),
             "shares": Shares.of(status, report, view) if snapshot.is_done else None,
-            "has_report": bool(found),
+            "found": found,
             "is_folder": snapshot.is_done and self.watcher.source.folder,
             "metric": chosen_metric(status.metric),
             "amendments": [amendment.describe() for amendment in status.amendments[::-1]],

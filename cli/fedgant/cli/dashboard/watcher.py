@@ -115,9 +115,9 @@ class Watcher:
         with self._fetching:
             known_at, known = self._details.pop(key, (None, None))
             if known_at != stage and not snapshot.is_stale:
-                known_at = stage
                 with contextlib.suppress(FedgantError, OSError):
-                    known = found if (found := fetch()).run_id == run_id else known
+                    if (found := fetch()).run_id == run_id:
+                        known_at, known = stage, found
             if known:
                 self._details[key] = known_at, known
             if len(self._details) > _MOST_DETAILS_KEPT:

@@ -45,7 +45,7 @@ def print_outcome(status: RunStatus, report: Report | None) -> None:
             f"No client spent more than epsilon {max(one.epsilon for one in spent):.4g}, at delta "
             f"{spent[0].delta:g}, for each of its images."
         )
-    say(closing_line(status, quality), style="bold")
+    say(_closing_line(status, quality), style="bold")
 
 
 def print_scores(
@@ -168,7 +168,7 @@ def _print_weakest_class(tested: Tested) -> None:
             )
 
 
-def closing_line(status: RunStatus, quality: Quality | None) -> str:
+def _closing_line(status: RunStatus, quality: Quality | None) -> str:
     result = _result(status, quality)
     line = f"Done after {counted(len(status.rounds), 'round')}"
     if best := status.best_round:
