@@ -60,6 +60,7 @@ client:
   maxTotalEpsilon: null
   requireSecureAggregation: false
   withholdScores: false
+  withholdActivity: false
   # The file's text, as in --set-file client.peers=peers.txt
   peers: ""
 

@@ -89,6 +89,7 @@ def test_each_value_of_a_client_reaches_its_flag():
     paths = dict.fromkeys(["data", "validation", "dataRoot", "shareable"], Path(TEXT))
     texts = {"model": TEXT, "coordinatorKey": "007", "wait": "2h"}
     switches = ["shareSamples", "shareModels", "requireSecureAggregation", "withholdScores"]
+    switches += ["withholdActivity"]
     numbers = {"epochs": 3, "maxSamples": 2_000_000, "maxEpsilon": 0, "maxTotalEpsilon": 1e-7}
     wanted = paths | texts | dict.fromkeys(switches, True) | numbers | {"maxRounds": 9}
     values = {f"client.{key}": value for key, value in (wanted | {"peers": TEXT}).items()}

@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 import grpc
 
+from fedgant.client.activity import Meter
 from fedgant.client.amendments import Amendments
 from fedgant.client.retries import Retrier, SupersededError
 from fedgant.client.sent_log import SentLog
@@ -138,9 +139,15 @@ class Connection:
         self._transfers.note_seat(seat)
         return seat
 
-    def next_task(self, known: pb.Task, amendments_known: int = 0) -> pb.NextTaskResponse:
+    def next_task(
+        self, known: pb.Task, amendments_known: int = 0, activity: pb.Activity | None = None
+    ) -> pb.NextTaskResponse:
         request = pb.NextTaskRequest(
-            ticket=self.ticket, known=known, amendments_known=amendments_known, can_resend=True
+            ticket=self.ticket,
+            known=known,
+            amendments_known=amendments_known,
+            can_resend=True,
+            activity=activity,
         )
         timeout = HEARTBEAT_SECONDS + _CALL_SECONDS
 
@@ -311,7 +318,9 @@ class TaskFeed:
     def __init__(self, connection: Connection, amendments: Amendments) -> None:
         self._connection = connection
         self.amendments = amendments
-        self._task = pb.Task()
+        self._task = self._begun = pb.Task()
+        self.meter: Meter | None = None
+        """Once it is set, each heartbeat has its figures."""
         self.is_unscored = False
         self.on_wanted: Callable[[str], None] = lambda _: None
         """Is given the hash of a file that the coordinator asks for, at each heartbeat."""
@@ -326,7 +335,10 @@ class TaskFeed:
             self._changed.wait_for(lambda: self._error or self._task != finished)
             if self._error:
                 raise self._error
-            return self._task
+            if self.meter:
+                self.meter.progress = None
+            self._begun = self._task
+            return self._begun
 
     def stays(self, task: pb.Task, seconds: float) -> bool:
         """Waits up to `seconds` for the task to change, and returns whether it stayed the same."""
@@ -342,7 +354,9 @@ class TaskFeed:
     def _follow(self) -> None:
         while not self._error:
             try:
-                response = self._connection.next_task(self._task, len(self.amendments.heard))
+                activity = self.meter and self.meter.activity(self._begun == self._task)
+                heard = len(self.amendments.heard)
+                response = self._connection.next_task(self._task, heard, activity)
                 self.amendments.hear(response.amendments)
                 self._connection.note_expiry(response.invite_expires)
                 self.is_unscored, self._task = response.unscored, response.task

@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from fedgant.client.activity import has_noisy_count
 from fedgant.client.consent import sample_batch, shares_scores
 from fedgant.client.options import ClientOptions
 from fedgant.common.config.settings import AREAS
@@ -55,6 +56,8 @@ class Disclosure:
     def items(self) -> Iterator[Item]:
         yield from self._on_joining()
         yield from self._in_rounds()
+        if not self.options.withhold_activity:
+            yield self._activity()
         if self._is_testing:
             yield from self._noisy_tests() if self._is_private else self._exact_tests()
         if self.plan.retraining_folds:
@@ -103,6 +106,18 @@ class Disclosure:
         if is_masked:
             what = "for those masks, public keys, signatures and shares of random secrets"
             yield Item(what, _EACH_ROUND, "The keys, the signatures and one share each")
+
+    def _activity(self) -> Item:
+        figures = ", its speed, and how far its training has come"
+        if has_noisy_count(self.plan):
+            figures = ", and how many of its epochs are done"
+        return Item(
+            f"for the status, the kind of device that it trains on{figures} "
+            "(--withhold-activity keeps them here)",
+            "Every few seconds",
+            "Nothing with a client's invite. A read-only invite shows it, as does a run without "
+            "invites.",
+        )
 
     def _exact_tests(self) -> Iterator[Item]:
         yield Item(

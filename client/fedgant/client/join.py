@@ -239,6 +239,7 @@ def _take_part(
             options.training_step,
             private,
         )
+        feed.meter = None if options.withhold_activity else trainer.meter
         trainer.sent_samples = receipt.evidence_sha256
         if plan.evidence == "samples":
             settle_batch(trainer, shareable, folder.path, seat.evidence_settled)

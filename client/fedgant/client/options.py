@@ -43,6 +43,7 @@ class ClientOptions:
     require_secure_aggregation: bool = False
     peers: Path | None = None
     withhold_scores: bool = False
+    withhold_activity: bool = False
     model: ModelSource | None = None
     training_step: "TrainingStep | None" = None
     epochs: int | None = None

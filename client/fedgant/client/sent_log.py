@@ -92,7 +92,7 @@ WORDS: dict[str, str | Callable[[Any], str]] = {
 
 ROUTINE = {
     "GetPlan": "A request for the run's settings",
-    "NextTask": "A heartbeat, which asks for its next task",
+    "NextTask": "A heartbeat, which asks for a task and may give its device, speed and progress",
     "PullModel": "A request for a model",
     "GetMasking": "A request for the other clients' keys or shares",
     "GetUploads": "A request for how much of its uploads has arrived",

@@ -220,6 +220,12 @@ def join(
         bool,
         typer.Option("--withhold-scores", help="Send no counts by score of your held-out images."),
     ] = False,
+    withhold_activity: Annotated[
+        bool,
+        typer.Option(
+            "--withhold-activity", help="Send no device, speed or progress for the status."
+        ),
+    ] = False,
     model: Model = None,
     epochs: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Epochs a round, in place of the run's.")
@@ -278,6 +284,7 @@ def join(
             require_secure_aggregation=require_secure_aggregation,
             peers=peers,
             withhold_scores=withhold_scores,
+            withhold_activity=withhold_activity,
             model=model,
             epochs=epochs,
             device=device,

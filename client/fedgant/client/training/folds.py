@@ -50,10 +50,12 @@ class FoldTrainer:
         self._trainer.load(start)
         model = first = dict(without(start, self._trainer.frozen))
         private = self._trainer.private
-        for number in private.solo_rounds if private else range(1, self._trainer.plan.rounds + 1):
-            model = add(model, self.train(fold, number, [model], before_step)[0])
-            if first_non_finite(model):
-                break
+        numbers = private.solo_rounds if private else range(1, self._trainer.plan.rounds + 1)
+        with self._trainer.meter.task_of(len(numbers) * self._trainer.round_settings(1).epochs):
+            for number in numbers:
+                model = add(model, self.train(fold, number, [model], before_step)[0])
+                if first_non_finite(model):
+                    break
         return dict(subtract(model, first))
 
     def train(
@@ -69,7 +71,7 @@ class FoldTrainer:
         trainer, head = self._trainer, self._prepare(models, before_step)
         epochs = partial(
             trainer.epochs,
-            trainer.round_settings(round_number),
+            settings := trainer.round_settings(round_number),
             derive_seed(trainer.seed, "fold", fold, "round", round_number),
             before_step,
             self._folds.training_rows(fold),
@@ -78,12 +80,14 @@ class FoldTrainer:
             len(trainer.data),
         )
         if not head or trainer.private:
-            return [self._train_one(model, epochs()) for model in models]
-        layers = []
-        for first in range(0, len(models), WIDTH):
-            together = SideBySide(head, models[first : first + WIDTH])
-            list(epochs(together))
-            layers += together.models()
+            with trainer.meter.task_of(len(models) * settings.epochs):
+                return [self._train_one(model, epochs()) for model in models]
+        layers, firsts = [], range(0, len(models), WIDTH)
+        with trainer.meter.task_of(len(firsts) * settings.epochs):
+            for first in firsts:
+                together = SideBySide(head, models[first : first + WIDTH])
+                list(epochs(together))
+                layers += together.models()
         return [dict(subtract({**m, **layer}, m)) for m, layer in zip(models, layers, strict=True)]
 
     def test_set(self, fold: int) -> tuple[Tensor, Tensor | None]:

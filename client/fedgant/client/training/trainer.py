@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fedgant.client.activity import Meter
 from fedgant.client.evidence import set_aside_samples
 from fedgant.client.training.linear_heads import SideBySide
-from fedgant.client.training.loop import TrainingStep, train
+from fedgant.client.training.loop import TrainingStep, batches, train
 from fedgant.client.training.private import PrivateSgd
 from fedgant.client.training.scaffold import uncorrected
 from fedgant.client.training.views import Views, count_views, describe, describe_refusal
@@ -98,6 +99,7 @@ class Trainer:
         """Those of the sample batch, if --shareable has chosen them."""
         self.withholds_batch = False
         """The batch was settled before a restart, and may not be sent again."""
+        self.meter = Meter(plan, classifier.device)
         self._views: Views | None = None
         self._may_keep_features = bool(frozen & parameter_names(self.model))
 
@@ -170,24 +172,29 @@ class Trainer:
         correction: Tensors | None = None,
     ) -> Iterator[float]:
         """Trains the model as it stands, in this client's way, and gives each epoch's loss."""
-        if self.private:
-            inputs = self.classifier, self.data, settings, before_step, rows, self.class_weights
-            return self.private.train(*inputs, views, is_without_a_fold=epoch_size is not None)
-        return train(
-            self.classifier,
-            self.data,
-            settings,
-            seed,
-            before_step,
-            not is_factory(self.plan.model),
-            rows=rows,
-            epoch_size=epoch_size,
-            step=self.step,
-            class_weights=self.class_weights,
-            views=views,
-            together=together,
-            correction=correction,
-        )
+
+        def run(before_step: Callable[[], None]) -> Iterator[float]:
+            if self.private:
+                inputs = self.classifier, self.data, settings, before_step, rows, self.class_weights
+                return self.private.train(*inputs, views, is_without_a_fold=epoch_size is not None)
+            return train(
+                self.classifier,
+                self.data,
+                settings,
+                seed,
+                before_step,
+                not is_factory(self.plan.model),
+                rows=rows,
+                epoch_size=epoch_size,
+                step=self.step,
+                class_weights=self.class_weights,
+                views=views,
+                together=together,
+                correction=correction,
+            )
+
+        images = epoch_size or len(rows)
+        return self.meter.watch(run, before_step, len(batches(images, settings.batch_size)), images)
 
     def _train(
         self,
@@ -207,13 +214,17 @@ class Trainer:
         base_accuracy = 0 if self.private else self._accuracy_on(rows, seed, views)
         losses: list[float] = []
         start = time.monotonic()
-        for loss in self.epochs(settings, seed, before_step, rows, views, correction=correction):
-            losses.append(loss)
-            epoch = f"{len(losses)}" if until else f"{len(losses)}/{settings.epochs}"
-            took, start = format_duration(time.monotonic() - start), time.monotonic()
-            _logger.info(f"{label}  epoch {epoch}  loss {loss:.4f}  {took}")
-            if not math.isfinite(loss) or (until and until.is_reached(losses)):
-                break
+        # Nobody knows beforehand how long an audition takes to converge.
+        with self.meter.task_of(0 if until else settings.epochs):
+            for loss in self.epochs(
+                settings, seed, before_step, rows, views, correction=correction
+            ):
+                losses.append(loss)
+                epoch = f"{len(losses)}" if until else f"{len(losses)}/{settings.epochs}"
+                took, start = format_duration(time.monotonic() - start), time.monotonic()
+                _logger.info(f"{label}  epoch {epoch}  loss {loss:.4f}  {took}")
+                if not math.isfinite(loss) or (until and until.is_reached(losses)):
+                    break
         weights = weights_of(self.model)
         try:
             layout.check(weights)
