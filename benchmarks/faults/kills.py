@@ -10,6 +10,7 @@ import argparse
 import functools
 import itertools
 import json
+import math
 import random
 import shutil
 import sys
@@ -23,6 +24,7 @@ from fedgant.server.logic import events
 
 CACHE = Path(__file__).parents[1] / "cache" / "kills"
 KILLS_PER_RUN = 8
+OPERATOR_SECONDS = 0.2
 
 
 def milestones(history):
@@ -71,17 +73,30 @@ class Undisturbed:
             self.stretches.setdefault(phase, []).append((count, end - start))
 
     def draw_moments(self, chance):
-        phases = chance.choices(list(self.stretches), k=KILLS_PER_RUN)
+        phases = chance.choices(self.mode.phases or list(self.stretches), k=KILLS_PER_RUN)
         stretches = [chance.choice(self.stretches[phase]) for phase in phases]
         return sorted((count, chance.uniform(0, seconds)) for count, seconds in stretches)
 
 
 def disturb(folder, undisturbed, chance):
     trial, moments = undisturbed.mode.set_up(folder), undisturbed.draw_moments(chance)
-    kills, due = [], None
+    kills, due, operator, operator_due = [], None, None, math.inf
+
+    def kill(victims, phase):
+        roles = {trial.coordinator: "coordinator", trial.operator: "operator"}
+        for victim in (victim for victim in victims if victim.code is None):
+            victim.kill()
+            kills.append([roles.get(victim, "client"), phase])
 
     def meddle():
-        nonlocal due
+        nonlocal due, operator, operator_due
+        # An operator's command is too short for the random moments, so each gets a kill of its own.
+        if trial.operator is not operator:
+            operator = trial.operator
+            operator_due = time.monotonic() + chance.uniform(0, OPERATOR_SECONDS)
+        if operator and time.monotonic() >= operator_due:
+            operator_due = math.inf
+            kill(chance.sample([operator, trial.coordinator], chance.choice([1, 2])), "amending")
         passed = list(milestones(trial.history()))
         if not moments or len(passed) < moments[0][0]:
             return
@@ -90,14 +105,12 @@ def disturb(folder, undisturbed, chance):
             del moments[0]
             due, client = None, chance.choice(trial.clients)
             victims = chance.choices([[trial.coordinator], [client], trial.commands], [5, 5, 1])[0]
-            for victim in (victim for victim in victims if victim.code is None):
-                victim.kill()
-                role = "coordinator" if victim is trial.coordinator else "client"
-                kills.append([role, phase_after(passed, trial)])
+            kill(victims, phase_after(passed, trial))
 
     trial.play(meddle)
     wrong = trial.differences(undisturbed.trial) + trial.verify()
-    return {"kills": kills, "acknowledged": len(trial.acknowledged()), "wrong": wrong}
+    counts = {"acknowledged": len(trial.acknowledged()), "resumed": trial.resumed_transfers()}
+    return {"kills": kills, "wrong": wrong} | counts
 
 
 def main(wanted, seed, modes):
@@ -127,6 +140,8 @@ def summarise(results):
         print(f"{role:12} {phase:12} {count:4}")
     for mode, count in Counter(r["mode"] for r in results for _ in r["kills"]).items():
         print(f"{mode:25} {count:4}")
+    resumed = sum((Counter(result["resumed"]) for result in results), Counter())
+    print(f"{resumed['upload']} uploads and {resumed['download']} downloads were resumed.")
     failed = sum(bool(result["wrong"]) for result in results)
     print(
         f"{kills.total()} kills in {len(results)} runs, with "

@@ -1,4 +1,4 @@
-"""One small TLS run whose processes are started again whenever they are killed."""
+"""One small run whose processes are started again whenever they are killed."""
 
 import csv
 import json
@@ -18,20 +18,33 @@ PATIENCE = 600
 
 
 class Trial:
+    """Its clients have invites, and train on shards."""
+
+    operator = None
+    """The operator's command that is under way, if there is one."""
+
     def __init__(self, folder, settings, prepare=None, join_flags=()):
         folder.mkdir(parents=True)
         self.folder, self.run = folder, RunFolder(folder / "run")
         self.rounds, self._is_private = settings["federation.rounds"], "privacy.epsilon" in settings
         with socket.create_server(("127.0.0.1", 0)) as probe:
-            address = Address(*probe.getsockname())
+            self.address = Address(*probe.getsockname())
         flags = [f"--set={key}={value}" for key, value in settings.items()]
-        serve = ["serve", "--out=run", f"--listen={address}", "--device=cpu", *flags]
+        serve = ["serve", "--out=run", f"--listen={self.address}", "--device=cpu", *flags]
         self.coordinator, self.clients = Command(folder, "coordinator", serve, prepare), []
-        for name in "abcdefgh"[: settings["federation.clients"]]:
-            invite(self.run, name, "client", address, folder / f"{name}.invite", None)
-            join = ["join", f"{name}.invite", f"--state={name}", "--device=cpu", *join_flags]
+        for name in self._names(settings):
+            join = ["join", *self._admit(name), f"--state={name}", "--device=cpu", *join_flags]
             self.clients.append(Command(folder, name, join, prepare))
         self.commands = [self.coordinator, *self.clients]
+
+    def _names(self, settings):
+        return "abcdefgh"[: settings["federation.clients"]]
+
+    def _admit(self, name, address=None):
+        """Gives the arguments with which that client joins."""
+        file = self.folder / f"{name}.invite"
+        invite(self.run, name, "client", address or self.address, file, None)
+        return [file.name]
 
     def history(self):
         return self.run.store.read()[1] if self.run.holds_run else []
@@ -59,7 +72,7 @@ class Trial:
                 self._check_nothing_is_lost()
                 if not self._had_finished(command):
                     command.start()
-            elif code:
+            elif code and not self._is_revoked(command):
                 raise AssertionError(f"{command.log} ends with {code}:\n{command.output}")
         return self.coordinator.code is None or not self._had_finished(self.coordinator)
 
@@ -68,6 +81,14 @@ class Trial:
             return False
         state = self.run.store.load()
         return state.finished or command.title in state.collected
+
+    def _is_revoked(self, command):
+        return self.run.holds_run and command.title in self.run.store.load().revoked
+
+    def resumed_transfers(self):
+        """How many uploads and downloads went on from the middle of a file."""
+        logs = "".join(client.output for client in self.clients)
+        return Counter(re.findall(r"Resuming an? (upload|download) at byte", logs))
 
     def acknowledged(self):
         """Each (client, round) for which a client was told that its diff counts."""
@@ -98,10 +119,10 @@ class Trial:
             found.append("noise drawn twice")
         return found
 
-    def verify(self):
+    def verify(self, *flags):
         """What `fedgant verify` says against the run and its receipts, if anything."""
         receipts = [f"--receipt={client.title}" for client in self.clients]
-        command = Command(self.folder, "verify", ["verify", "run", *receipts]).start()
+        command = Command(self.folder, "verify", ["verify", "run", *receipts, *flags]).start()
         try:
             command.finish()
         except AssertionError:
@@ -126,6 +147,9 @@ class Trial:
         copies = [self.folder / client.title / "model.safetensors" for client in self.clients]
         attendance = {
             "reporters": [round_["reported"] for round_ in report["rounds"]],
+            "amendments": [
+                (one["changes"], one["revoked"]) for one in report.get("amendments", ())
+            ],
             "paid": [client["share"] is not None for client in report["clients"]],
             "tested": [sorted(round_["held_out_by_site"]) for round_ in report["rounds"]],
             # A masked or noisy diff is random.
