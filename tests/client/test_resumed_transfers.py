@@ -2,8 +2,10 @@
 
 import contextlib
 import io
+import re
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +16,7 @@ from benchmarks.faults.middlebox import Middlebox
 from fedgant.client import retries
 from fedgant.client.connection import Connection
 from fedgant.client.sent_log import SentLog
+from fedgant.client.state_folder import StateFolder
 from fedgant.common.errors import FedgantError
 from fedgant.common.files import sha256
 from fedgant.common.wire import chunks
@@ -22,7 +25,7 @@ from fedgant.common.wire.network import Address
 from fedgant.common.wire.resume_note import ResumeNote
 from fedgant.proto import coordinator_pb2 as pb
 from support.clients import take_part
-from support.commands import flags, free_port
+from support.commands import eventually, flags, free_port
 from support.datasets import write_npz
 from support.impostor import Impostor
 from support.wire import OWN_DATA, coordinator
@@ -61,18 +64,47 @@ def no_pauses(monkeypatch):
 
 
 @pytest.mark.usefixtures("no_pauses")
-def test_a_run_finishes_on_a_link_that_never_stays_up_for_a_whole_file(site):
-    changes = ALONE | {"federation.rounds": 2, "training.scaffold": True}
-    changes |= {"compression.model": "8-bit", "compression.diffs": "8-bit"}
+@pytest.mark.parametrize(
+    ("changes", "upload"),
+    [
+        (
+            {"federation.rounds": 2, "training.scaffold": True},
+            "Its changes to the model in round 2",
+        ),
+        (
+            {"scoring.method": "retraining", "scoring.folds": 1, "evaluation.holdout": 0.3},
+            "A model trained on its data alone, for fold 1",
+        ),
+    ],
+)
+def test_a_run_finishes_on_a_link_that_never_stays_up_for_a_whole_file(site, changes, upload):
+    changes = ALONE | changes | {"compression.model": "8-bit", "compression.diffs": "8-bit"}
     with coordinator(changes) as served, link_to(served.address.port) as (box, address):
         drop_after_each(box, 1_000_000)
-        said = take_part(address, data=site, model=MODEL, epochs=1)
+        said = take_part(address, data=site, model=MODEL, epochs=1, share_models=True)
         assert not served.status().ignored
     assert Path("state/model.safetensors").read_bytes() == served.folder.model.read_bytes()
-    assert said.count("epoch 1/1") == 2
-    assert any(
-        what.startswith("Its changes to the model in round 2 (resumed at") for what in whats()
-    )
+    assert said.count("Round 1/") == 1
+    assert any(what.startswith(f"{upload} (resumed at byte") for what in whats())
+    assert not list(Path().rglob("*.partial"))
+
+
+@pytest.mark.usefixtures("no_pauses")
+def test_a_copy_of_a_damaged_file_resumes_too(site):
+    with (
+        coordinator(ALONE | {"federation.clients": 2}) as served,
+        link_to(served.address.port) as (box, address),
+        ThreadPoolExecutor() as pool,
+    ):
+        other = served.seat("a")
+        client = pool.submit(take_part, address, data=site, model=MODEL, epochs=1, name="b")
+        task = other.await_task("TRAIN", 1)
+        eventually(lambda: served.status().rounds[0].reported)
+        served.folder.blobs.path(served.folder.store.load().rounds[0].diffs["b"].file).unlink()
+        box.cut_after = box.up.carried + 4_000_000
+        other.push(task, other.filled(task, 0))
+        client.result(120)
+    assert any(re.match(r"Another copy .*\(resumed at", what) for what in whats())
     assert not list(Path().rglob("*.partial"))
 
 
@@ -193,3 +225,12 @@ def test_the_report_resumes_and_a_part_of_another_file_is_not_added_to():
         assert pull(sha256(report), 100) == (100, report[100:])
         assert pull(sha256(report), len(report)) == (len(report), b"")
         assert pull(sha256(b"another"), 100) == pull(sha256(report), 1 << 63) == (0, report)
+
+
+def test_a_coordinator_is_not_told_of_a_file_from_another_run():
+    with StateFolder(Path("state"), "first").claimed() as folder:
+        folder.pulled.write_bytes(b"part")
+        (note := ResumeNote(folder.pulled)).write(sha256(b"a whole model"), 4)
+    for run_id, offset in (("first", 4), ("second", 0)):
+        with StateFolder(Path("state"), run_id).claimed():
+            assert note.read().offset == offset

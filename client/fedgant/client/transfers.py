@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -38,11 +38,12 @@ class Transfers:
         self._retrier = retrier
         self._get_uploads = get_uploads
         self._chunk_bytes = chunks.CHUNK_BYTES
-        self._before_the_restart: list[pb.Position] = []
+        self._begun: set[str] = set()
+        """The hashes of the files of which the coordinator may have a part."""
 
     def note_seat(self, seat: pb.JoinResponse) -> None:
         self._chunk_bytes = chunks.within_bounds(seat.chunk_bytes)
-        self._before_the_restart = [*seat.uploads]
+        self._begun = {upload.sha256 for upload in seat.uploads}
 
     def upload(self, header: Any, content: bytes | Outgoing, is_masked: bool = False) -> pb.Verdict:
         """Makes the call that `header` belongs to. It fills in the header's size and start."""
@@ -55,16 +56,13 @@ class Transfers:
         call, attempts = chunks.upload_call(self._channel, header), itertools.count()
 
         def attempt() -> pb.Verdict:
-            held: Iterable[pb.Position] = self._before_the_restart
-            if next(attempts):
-                held = self._ask_for_uploads() if size > chunks.SMALL_CHUNK_BYTES else ()
-                self._before_the_restart = [
-                    one for one in self._before_the_restart if one.sha256 != digest
-                ]
-                if isinstance(content, Outgoing):
-                    # It may have lain on the disk all through an outage.
-                    content.check()
-            offset = next((p.offset for p in held if p.sha256 == digest and p.offset <= size), 0)
+            is_retry = next(attempts) > 0
+            if is_retry and size > chunks.SMALL_CHUNK_BYTES:
+                self._begun.add(digest)
+            offset = self._arrived(digest, size) if digest in self._begun else 0
+            if is_retry and isinstance(content, Outgoing):
+                # It may have lain on the disk all through an outage.
+                content.check()
             self._note_start("an upload", offset, size, header.start.offset)
             header.start.offset = offset
             is_unsteady = self._retrier.is_unsteady
@@ -82,14 +80,18 @@ class Transfers:
         if 0 < offset < size:
             _logger.info(f"Resuming {transfer} at byte {offset:,} of {size:,}.")
 
-    def _ask_for_uploads(self) -> Iterable[pb.Position]:
+    def _arrived(self, digest: str, size: int) -> int:
+        """How many bytes of a file the coordinator has."""
         try:
-            return self._get_uploads().uploads
+            uploads = self._get_uploads().uploads
         except grpc.RpcError as error:
             # A coordinator of an earlier release keeps none.
             if error.code() != grpc.StatusCode.UNIMPLEMENTED:
                 raise
-            return ()
+            return 0
+        return next(
+            (one.offset for one in uploads if one.sha256 == digest and one.offset <= size), 0
+        )
 
     def download(
         self,
