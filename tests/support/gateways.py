@@ -128,27 +128,30 @@ class Nginx:
             "http { access_log off; client_body_temp_path body; include recipe.conf; }\n"
         )
 
-    @contextlib.contextmanager
-    def running(self, run):
+    def start(self, run):
         trusted = self._folder / "fedgant" / "run.pem"
         key = run / "state" / "access" / "server.pem"
         subprocess.check_call(["openssl", "x509", "-in", key, "-out", trusted])
         self._write()
+        self.log.write_text("")
         command = "nginx", "-p", self._folder, "-c", "nginx.conf", "-e", self.log
-        with daemon(self._host.inside(command)) as self._process:
-            await_port(self._host, 443)
-            yield self
+        self._process = subprocess.Popen(self._host.inside(command), stdin=subprocess.DEVNULL)
+        # Its port is open earlier, while a signal would still kill it.
+        self._await_in_log("start worker process ", 0)
+
+    def stop(self):
+        self._process.terminate()
+        self._process.wait()
 
     def reload(self, old="", new=""):
         """With `new` in place of `old` in the config. It returns when no old worker accepts."""
-
-        def retired():
-            return self.log.read_text().count("gracefully shutting down")
-
-        before = retired()
+        before = self.log.read_text().count(retiring := "gracefully shutting down")
         self._write(old, new)
         self._process.send_signal(signal.SIGHUP)
-        eventually(lambda: retired() > before, patience=60)
+        self._await_in_log(retiring, before)
+
+    def _await_in_log(self, words, more_than):
+        eventually(lambda: self.log.read_text().count(words) > more_than, patience=60)
 
     def _write(self, old="", new=""):
         recipe = (RECIPES / "nginx.conf").read_text()

@@ -5,11 +5,12 @@ import contextlib
 import itertools
 import json
 import re
+from http.client import HTTPConnection
 from urllib.parse import quote
 
 import pytest
 
-from support.commands import await_output, flags
+from support.commands import await_output, eventually, flags
 from support.datasets import write_folder
 from support.gateways import NAME, PASSWORD, PROXY, Nginx, await_port, command_on, needs, network
 from support.wire import OWN_DATA
@@ -64,7 +65,8 @@ def shared(tmp_path_factory):
         invite = "invite", "run", "north", *where, "--upstream=127.0.0.1:50051"
         made.advice = made.start(hosts.outside, *invite).finish()
         made.serve = made.start(hosts.outside, "serve", "--out=run", *flags(SETTINGS))
-        stack.enter_context(made.nginx.running(folder / "run"))
+        made.nginx.start(folder / "run")
+        stack.callback(made.nginx.stop)
         await_port(hosts.outside, 50051)
         yield made
 
@@ -104,6 +106,19 @@ def test_a_wrong_variable_is_told_from_a_coordinator_that_is_down(setup, variabl
     assert expected in setup.status(code, **variables)
 
 
+def test_the_dashboard_shows_the_run_and_not_the_password(setup):
+    def page():
+        with contextlib.closing(HTTPConnection("127.0.0.1", 8050)) as browser:
+            browser.request("GET", "/")
+            return browser.getresponse().read().decode()
+
+    dashboard = setup.at_site("dashboard", "north.invite")
+    await_port(setup.hosts.site, 8050)
+    eventually(lambda: "1 of 1 client to join" in setup.hosts.site.call(page), patience=60)
+    assert "s3cr3t" not in setup.hosts.site.call(page)
+    dashboard.kill()
+
+
 def test_a_refused_port_is_told_from_a_coordinator_that_is_down(setup):
     refused = setup.status(2, setup.invite_with(address=f"{NAME}:50051"))
     assert f"refuses to connect to {NAME}:50051 (HTTP 403)" in refused
@@ -130,7 +145,7 @@ def test_a_wrong_config_of_nginx_is_named(setup, old, new, code, expected):
     assert expected in setup.status(code)
 
 
-def test_a_run_outlasts_a_size_limit_a_restart_and_a_reload(setup):
+def test_a_run_outlasts_a_size_limit_restarts_and_reloads(setup):
     """It ends the shared run, so it comes last."""
     site = write_folder(setup.folder / "site", bag=9, trouser=9)
     join = "join", "north.invite", f"--data={site}", f"--model={MODEL}", "--epochs=1"
@@ -144,7 +159,9 @@ def test_a_run_outlasts_a_size_limit_a_restart_and_a_reload(setup):
     await_output(client, "no answer from a coordinator behind it")
     setup.nginx.reload(PASS, "return 404;")
     await_output(client, "a page of its own")
-    setup.nginx.reload()
+    setup.nginx.stop()
+    await_output(client, "works, but cannot reach that address")
+    setup.nginx.start(setup.folder / "run")
     setup.serve.start()
     await_output(client, "Reconnected")
     setup.nginx.reload()

@@ -17,7 +17,8 @@ def _find(pattern: str, error: grpc.RpcError | None) -> re.Match[str] | None:
 
 def is_outage(error: grpc.RpcError) -> bool:
     """Whether the call failed on its way, so that the coordinator has refused nothing."""
-    return error.code() in _OUTAGES or web_status(error) is not None
+    is_cut = bool(_find("^Stream removed", error))
+    return error.code() in _OUTAGES or is_cut or web_status(error) is not None
 
 
 def is_untrusted(error: grpc.RpcError) -> bool:
