@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import shutil
+import time
 from pathlib import Path
 
 import openpyxl
@@ -14,6 +15,7 @@ import torch
 from fedgant.cli.verify import verify_folder
 from fedgant.common.errors import FedgantError
 from fedgant.common.files import file_sha256
+from fedgant.server.presentation.comparison import differing_settings, read_run
 from fedgant.server.storage.folders import RunFolder
 from support.commands import await_output, eventually, fedgant, flags, forked, free_port
 from support.forgery import editing, forge_a_run_to_match, report_of
@@ -65,7 +67,9 @@ def amended(tmp_path_factory):
 
         first = serve("failing", SETTINGS)
         lost = join(LOST, "run/clients/3")
-        await_output(first, "Audition accepted")
+        await_output(lost, "Waiting for round 1")
+        # Killed between two heartbeats, it would be waited for until it had been silent for long.
+        time.sleep(0.3)
         lost.kill()
         fedgant("amend", "run", "--set=federation.rounds=2")
         clients = [join("north", "run/clients/1"), join("east", "run/clients/2")]
@@ -127,7 +131,7 @@ def test_each_amendment_shows_everywhere(said):
     (lost,) = (client for client in report["clients"] if client["name"] == LOST)
     assert "100% of its contribution would count, and not 0%" in lost["flags"][-1]
     page = (RUN / "report.html").read_text()
-    assert "it shut out <bdi>&lt;b&gt;=west</bdi>." in page
+    assert "the operator shut out <bdi>&lt;b&gt;=west</bdi>." in page
     assert LOST not in page
     rows = [*openpyxl.load_workbook(RUN / "report.xlsx")["Amendments"].values][1:]
     assert [*dict.fromkeys(row[1] for row in rows)] == TOLD
@@ -135,6 +139,16 @@ def test_each_amendment_shows_everywhere(said):
         ("federation.quorum", 3, 2, None),
         (None, None, None, LOST),
     ]
+
+
+def test_compare_goes_by_the_settings_as_amended(said):
+    shutil.copytree(RUN, "as-begun", ignore=shutil.ignore_patterns("state"))
+    with editing("as-begun/report.json") as report:
+        del report["amendments"]
+    assert differing_settings([read_run(RUN), read_run(Path("as-begun"))]) == {
+        "federation.rounds": ["3", "1"],
+        "federation.quorum": ["2", "3"],
+    }
 
 
 def first(events, kind, **fields):

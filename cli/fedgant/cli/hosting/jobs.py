@@ -22,9 +22,8 @@ from fedgant.common.errors import InputError
 from fedgant.common.process import begin_imports, end_imports, keep_freed_memory, share_one_heap
 from fedgant.common.text import counted
 from fedgant.common.wire.network import Address
-from fedgant.server.logic.state import State
 from fedgant.server.storage.folders import RunFolder
-from fedgant.server.storage.lookup import as_begun, check_folder, choose_folder, differences
+from fedgant.server.storage.lookup import as_begun, check_folder, choose_folder
 from fedgant.server.storage.serve_command import ServeCommand
 
 if TYPE_CHECKING:
@@ -164,13 +163,16 @@ def _check_out(
         check_folder(RunFolder(options.out), settings, clients.identities, allow_finished)
 
 
-def _to_resume(settings: Settings, options: HostOptions, sites: Sequence[str]) -> State | None:
+def _resumes_without_groups(settings: Settings, options: HostOptions, sites: Sequence[str]) -> bool:
+    """Whether the run to be resumed has split its data image by image, as it then must again."""
+    if not settings.data.train:
+        return False
     # What it passes over is logged when the folder is chosen for good.
     with logs.sent_to():
         out = options.out
         folder = RunFolder(out) if out else choose_folder(options.runs, settings, sites)
-    state = folder.store.load() if folder.holds_run else None
-    return state if state and not differences(state, settings, sites) else None
+    sharding = folder.store.load().charter.plan.sharding if folder.holds_run else None
+    return sharding is not None and not sharding.whole_groups
 
 
 @contextmanager
@@ -191,9 +193,6 @@ def _hosting(
     end_imports()
     out, device, site_paths = options.out, choose_device(options.device), clients.identities
     torch.set_num_threads(coordinator_threads(settings))
-    given, sharding = settings, None
-    if earlier := _to_resume(settings, options, site_paths):
-        settings, sharding = as_begun(earlier, settings), earlier.charter.plan.sharding
     prepare_for = partial(
         prepare,
         sites=[*clients.sites.values()],
@@ -201,21 +200,24 @@ def _hosting(
         model=options.model,
         test_data=options.test,
         validation=[*map(clients.validation.get, clients.sites)] if clients.validation else (),
-        # A run that has split its data image by image must do so again.
-        whole_groups=not (settings.data.train and sharding and not sharding.whole_groups),
+        whole_groups=not _resumes_without_groups(settings, options, site_paths),
     )
     with keeping_in(handover):
         preparation = prepare_for(settings)
-    folder = RunFolder(out) if out else choose_folder(options.runs, given, site_paths)
+    folder = RunFolder(out) if out else choose_folder(options.runs, settings, site_paths)
     with folder.claimed():
         # Again, now that no other coordinator can change the answer.
-        check_folder(folder, given, site_paths, allow_finished)
+        earlier = check_folder(folder, settings, site_paths, allow_finished)
         if not note.listen and folder.invite_list.invitees():
             raise InputError(
                 f"The run in {folder.path} has invites, which `fedgant run` does not take. Use "
                 "`fedgant serve`, or choose another --out."
             )
         resumed = folder.holds_run
+        if earlier and (begun := as_begun(earlier, settings)) != settings:
+            # The config has amended values, and the plan and the shards follow from the first.
+            with logs.sent_to():
+                preparation = prepare_for(settings := begun)
         if resumed and (numbered := numbered_as_begun(folder, settings, preparation)):
             preparation = prepare_for(numbered)
         preparation = create_or_resume(folder, settings, site_paths, preparation)

@@ -9,6 +9,7 @@ from typing import Any
 
 from fedgant.common.config.loader import by_key
 from fedgant.common.config.settings import Settings
+from fedgant.common.documents.amendment import TIMEOUTS
 from fedgant.common.documents.report import Report, read_report
 from fedgant.common.documents.status import RoundStatus
 from fedgant.common.errors import InputError
@@ -43,7 +44,15 @@ def read_run(path: Path) -> Run:
     report = read_report(path)
     samples = [client.samples for client in report.clients]
     metric = chosen_metric(report.evaluation.metric if report.evaluation else ACCURACY.name)
-    return Run(report.rounds, samples, report.settings, metric, report)
+    return Run(report.rounds, samples, _as_amended(report), metric, report)
+
+
+def _as_amended(report: Report) -> dict[str, Any]:
+    """The settings with which the run ended, by dotted key."""
+    changes = (change for amendment in report.amendments for change in amendment.changes)
+    # A config holds a timeout as a float, however whole it is.
+    last = {c.key: float(c.after or 0) if c.key in TIMEOUTS else c.after for c in changes}
+    return dict(by_key(report.settings)) | last
 
 
 def label_runs(paths: Sequence[Path], labels: Sequence[str]) -> dict[str, Path]:

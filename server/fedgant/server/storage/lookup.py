@@ -84,12 +84,15 @@ def choose_folder(parent: Path, settings: Settings, sites: Sequence[str]) -> Run
 
 def check_folder(
     folder: RunFolder, settings: Settings, sites: Sequence[str], allow_finished: bool
-) -> None:
-    """Refuses a folder in which this run would overwrite or continue something else."""
+) -> State | None:
+    """Gives the run that is to be resumed, if any.
+
+    It refuses a folder in which this run would overwrite or continue something else.
+    """
     if not folder.holds_run:
         if taken := [path for path in folder.results + folder.presentation if path.exists()]:
             raise InputError(f"{taken[0]} would be overwritten. Choose another --out.")
-        return
+        return None
     state = folder.store.load()
     if state.finished and not allow_finished:
         raise InputError(
@@ -103,6 +106,7 @@ def check_folder(
         )
         advice = "" if state.scores else _how_to_amend(folder, settings, changed, "\n")
         raise InputError("\n  ".join([heading, *changed.values()]) + advice)
+    return state
 
 
 def amend_words(values: Values) -> list[str]:
