@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import queue
+import subprocess
 from types import SimpleNamespace
 
 from fedgant.cli.dashboard.report import ReportFinder
@@ -19,6 +20,7 @@ from fedgant.common.documents.status import (
     Spread,
 )
 from fedgant.common.wire.network import Address
+from support import REPOSITORY
 
 HOSTILE = (
     "<img src=x onerror=alert(1)>",
@@ -93,10 +95,16 @@ class Script:
 
 
 @contextlib.contextmanager
-def dashboard(watcher, port=0, names=()):
-    site = Site(watcher, ReportFinder(watcher.source, None, None), ends_with_run=False)
+def dashboard(watcher, port=0, names=(), ends_with_run=False):
+    site = Site(watcher, ReportFinder(watcher.source, None, None), ends_with_run)
     with WebServer(Address("127.0.0.1", port), names) as server, server.serving(site):
         yield server
+
+
+def unpack_released(number):
+    subprocess.check_call(
+        ["tar", "-xf", REPOSITORY / f"tests/system/released/format-{number}.tar.xz"]
+    )
 
 
 def fetch(address, path="/", method="GET", **headers):

@@ -2,7 +2,6 @@
 
 import contextlib
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -12,14 +11,7 @@ from fedgant.cli.dashboard.watcher import Watcher
 from fedgant.cli.following import open_source
 from fedgant.client.state_folder import default_state_path
 from fedgant.common.documents.report import read_report
-from support import REPOSITORY
-from support.dashboards import dashboard, fetch, training
-
-
-def unpack(number):
-    subprocess.check_call(
-        ["tar", "-xf", REPOSITORY / f"tests/system/released/format-{number}.tar.xz"]
-    )
+from support.dashboards import dashboard, fetch, training, unpack_released
 
 
 @contextlib.contextmanager
@@ -31,7 +23,7 @@ def showing(folder):
 
 @pytest.mark.parametrize("number", [1, 5])
 def test_a_released_folder_shows_its_losses_shares_and_report(number):
-    unpack(number)
+    unpack_released(number)
     with showing("finished") as address:
         page, report = fetch(address).text, read_report("finished")
         assert [c for c in report.clients if f"{c.share:.1%}" not in page] == []
@@ -44,7 +36,7 @@ def test_a_released_folder_shows_its_losses_shares_and_report(number):
 
 
 def test_a_member_gets_its_own_copy_once_it_has_one_and_never_another_runs(script):
-    unpack(5)
+    unpack_released(5)
     done = training({"north": 1.0}, phase="done", run_id=read_report("finished").run_id)
     member, watcher = ReportFinder(script, None, "north"), ReportFinder(script, None, None)
     assert member.find(done) is None

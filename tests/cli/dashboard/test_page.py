@@ -1,8 +1,11 @@
 """The page in a browser, on statuses that no small run would reach."""
 
+from pathlib import Path
+
 import pytest
 from playwright.sync_api import expect
 
+from fedgant.common.documents.report import read_report
 from fedgant.common.documents.status import (
     RETRAINED,
     Alert,
@@ -11,8 +14,9 @@ from fedgant.common.documents.status import (
     IgnoredPush,
     Progress,
 )
+from fedgant.server.storage.folders import RunFolder
 from support.browser import STICKING_OUT, texts
-from support.dashboards import HOSTILE, dashboard, training
+from support.dashboards import HOSTILE, dashboard, training, unpack_released
 
 CROWD = {f"site-{number}": number / 100 for number in range(1, 1001)}
 TWO = {"north": 1.7, "south": 0.00004}
@@ -59,6 +63,7 @@ def test_each_phase_opens_with_what_the_run_is_doing(script, tab, shown):
         assert tab.inner_text("h1").startswith(headline)
         assert tab.title().startswith(headline)
         assert tab.evaluate(STICKING_OUT) == []
+    assert texts(tab, ".state") == []
     assert texts(tab, "#warnings") == ["This run has no shares to pay by."]
 
 
@@ -164,6 +169,9 @@ def test_a_lost_coordinator_and_a_lost_dashboard_are_told_apart(script, tab):
         script.tell(status)
         tab.goto(server.url)
         assert texts(tab, "#time-left dd, .live") == ["Live", "About 10m"]
+        released = training(TWO, view="", progress=Progress(label="Rounds", seconds_left=300))
+        update(script, tab, released)
+        assert texts(tab, "#time-left dd") == ["About 5m of this phase"]
         update(script, tab, status, lost="Lost the coordinator.")
         assert texts(tab, "#time-left dd, .live") == ["Not known"]
         assert tab.inner_text("#lost").startswith("Lost the coordinator. All below is from before")
@@ -174,3 +182,18 @@ def test_a_lost_coordinator_and_a_lost_dashboard_are_told_apart(script, tab):
     with dashboard(script.watcher, server.address.port):
         expect(tab.locator(".live")).to_be_visible()
         assert texts(tab, ".banner, .stale") == ["", ""]
+
+
+def test_a_page_keeps_the_report_when_the_dashboard_ends_with_the_run(script, tab):
+    unpack_released(5)
+    script.folder, report = RunFolder(Path("finished")), read_report("finished")
+    with dashboard(script.watcher, ends_with_run=True) as server:
+        script.tell(training(TWO))
+        tab.goto(server.url)
+        script.tell(training(TWO, phase="done", run_id=report.run_id))
+        server.site.let_pages_finish()
+    script.tell(script.watcher.snapshot.status)
+    expect(tab.locator("#offline")).to_contain_text("this page keeps the run's result")
+    with tab.expect_download() as saved:
+        tab.click("#save-report")
+    assert report.model_sha256 in saved.value.path().read_text()

@@ -12,6 +12,7 @@ from fedgant.server.presentation.page.charts import AttendanceChart, attendance
 
 PAGE_SIZE = 25
 _RECENT_ROUNDS = 12
+_AT_THE_END = {"state": "", "connected": None, "last_contact": None}
 AWAITED = "awaited"
 """Chosen like a state, although a client is awaited in any of them."""
 
@@ -56,6 +57,10 @@ class ClientTable:
 
     @classmethod
     def of(cls, status: RunStatus, view: View) -> "ClientTable":
+        if status.phase == "done":
+            # Nothing is asked after the end, so the last that was heard would stand for ever.
+            clients = tuple(client.model_copy(update=_AT_THE_END) for client in status.clients)
+            status = status.model_copy(update={"clients": clients, "awaited": ()})
         awaited = set(status.awaited)
         wanted = view.find.strip().casefold()
         rows = [

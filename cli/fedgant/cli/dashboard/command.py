@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -20,11 +19,6 @@ from fedgant.common.wire.network import Address
 
 if TYPE_CHECKING:
     from fedgant.cli.hosting.jobs import Job
-
-_IS_OPEN_SECONDS = 30.0
-"""A page that has asked this recently is taken to be open."""
-_FAREWELL_SECONDS = 5.0
-"""What open pages get to fetch the last status and the report."""
 
 
 def show_dashboard(
@@ -52,7 +46,7 @@ def beside_run(
                 yield job
         except FedgantError:
             if site:
-                _let_pages_finish(site)
+                site.let_pages_finish()
             raise
         say(f"The dashboard is still at {server.url}. Press Ctrl-C to stop.", "bold")
         with contextlib.suppress(KeyboardInterrupt):
@@ -97,17 +91,12 @@ def _stay(site: Site, until_over: bool) -> None:
     told = ""
     for now in site.watcher.snapshots():
         if now.error and (until_over or not now.status):
-            _let_pages_finish(site)
+            site.let_pages_finish()
             raise now.error
         if now.trouble != told:
             told = now.trouble
             say(f"{told} The dashboard keeps trying." if told else "It has found the run.")
         if until_over and now.status and now.status.is_over:
             say("The run is over, so the dashboard ends.")
-            _let_pages_finish(site)
+            site.let_pages_finish()
             return
-
-
-def _let_pages_finish(site: Site) -> None:
-    if time.monotonic() - site.visited_at < _IS_OPEN_SECONDS:
-        time.sleep(_FAREWELL_SECONDS)

@@ -107,6 +107,7 @@ async function keepReport() {
 }
 
 async function follow() {
+  await keepReport().catch(() => setOffline(true));
   for (let since = page.dataset.version; ; ) {
     const own = (asking = new AbortController());
     const timer = setTimeout(() => own.abort(), PATIENCE_MS);

@@ -26,6 +26,14 @@ def headline(status: RunStatus) -> str:
     return "Scoring the clients" if is_scored else "Finishing the run"
 
 
+def time_left(status: RunStatus) -> tuple[str, str]:
+    """The estimate, and what it leaves out. An earlier release has one only for the phase."""
+    if not status.view and status.progress and (seconds := status.progress.seconds_left):
+        return f"about {format_duration(seconds)}", "of this phase"
+    left, _, then = status.time_left.partition(", ")
+    return left, then
+
+
 def latest_figure(status: RunStatus) -> tuple[str, str] | None:
     """The run's metric in the latest round that has one, with its heading."""
     metric = chosen_metric(status.metric)

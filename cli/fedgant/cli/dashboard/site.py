@@ -2,6 +2,7 @@
 
 import functools
 import math
+import threading
 import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -30,6 +31,11 @@ _PAUSE_SECONDS = 1.0
 _HOLD_SECONDS = 4.0
 """After this much more, a page is sent even without a change, since its times have moved on."""
 
+_IS_OPEN_SECONDS = 10.0
+"""A page that has asked this recently is taken to be open."""
+_FAREWELL_SECONDS = 20.0
+"""The longest wait for an open page to fetch the last status and the report."""
+
 _SHEETS = ("style.css", "quality.css", "members.css", "dashboard.css")
 _REPORT_POLICY = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
@@ -43,14 +49,20 @@ class Site:
         self._reports = reports
         self._ends_with_run = ends_with_run
         self._templates = templates("fedgant.cli.dashboard")
-        self.visited_at = -math.inf
+        self._visited_at = -math.inf
+        self._has_been_told = threading.Event()
+
+    def let_pages_finish(self) -> None:
+        """Waits until a page has all of the run's end, and a little longer for any others."""
+        if time.monotonic() - self._visited_at < _IS_OPEN_SECONDS:
+            self._has_been_told.wait(_FAREWELL_SECONDS)
+            time.sleep(2 * _PAUSE_SECONDS)
 
     def __call__(self, path: str, query: Mapping[str, str]) -> Response:
         if path == "/":
-            self.visited_at = time.monotonic()
+            self._visited_at = time.monotonic()
             if since := query.get("since"):
-                time.sleep(_PAUSE_SECONDS)
-                self.watcher.after(since, _HOLD_SECONDS)
+                self._await_change(since)
             return Response(self._page(self.watcher.snapshot, View.of(query)), "text/html")
         if path == "/style.css":
             sheets = (self._templates.get_template(sheet) for sheet in _SHEETS)
@@ -61,6 +73,14 @@ class Site:
             policy = {"Content-Security-Policy": _REPORT_POLICY}
             return Response(found.page(), "text/html", headers=policy)
         return Response("There is no such page.\n", code=HTTPStatus.NOT_FOUND)
+
+    def _await_change(self, since: str) -> None:
+        # The script asks again only when it has shown that version, and kept any report.
+        now = self.watcher.snapshot
+        if now.version == since and (now.error or (now.status and now.status.is_over)):
+            self._has_been_told.set()
+        time.sleep(_PAUSE_SECONDS)
+        self.watcher.after(since, _HOLD_SECONDS)
 
     def _page(self, snapshot: Snapshot, view: View) -> str:
         status = snapshot.status
