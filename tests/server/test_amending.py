@@ -12,8 +12,10 @@ import pytest
 
 from fedgant.cli.amend import amend_run, readmit
 from fedgant.cli.invite import revoke_invite
+from fedgant.client.amendments import Amendments
 from fedgant.client.validation import InvalidResponseError
 from fedgant.common.config.loader import load_settings
+from fedgant.common.documents.amendment import ROUNDS
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.server import amend_requests
@@ -23,6 +25,7 @@ from fedgant.server.storage.serve_command import ServeCommand
 from support.clients import take_part
 from support.commands import eventually
 from support.datasets import write_npz
+from support.states import plan_for
 from support.wire import OWN_DATA, code_of, coordinator
 
 RUN = Path("run")
@@ -214,19 +217,20 @@ def test_a_client_of_an_earlier_release_is_never_asked_for_an_added_round():
                 call()
 
 
-@pytest.mark.parametrize(
-    ("changes", "options"),
-    [({}, {"max_rounds": 1}), ({"privacy.epsilon": 3, "model": "group-norm-cnn"}, {})],
-)
-def test_a_client_keeps_to_its_own_limit_whatever_the_coordinator_says(
-    changes, options, monkeypatch
-):
+def test_a_private_client_keeps_to_the_planned_rounds_and_to_its_own_limit():
+    plan = plan_for(load_settings(None, ["privacy.epsilon=3", "scoring.evidence=none"]))
+    raised = pb.Amendment(phase="training", at="now", changes=[{"key": ROUNDS, "after": 20}])
+    for max_rounds, most in ((None, 8), (30, 8), (5, 5)):
+        (amendments := Amendments(plan, max_rounds)).hear([raised])
+        assert amendments.rounds == most
+
+
+def test_a_client_keeps_to_its_own_limit_whatever_the_coordinator_says(monkeypatch):
     site = write_npz("site.npz", bag=8, sneaker=8)
     monkeypatch.setattr(amend_requests, "problems_with", lambda *_: [])
     monkeypatch.setattr(Client, "max_rounds", property(lambda _: 9, lambda *_: None))
-    changes = SMALL | changes | {"federation.rounds": 1}
-    with coordinator(changes) as served, ThreadPoolExecutor() as threads:
-        client = threads.submit(take_part, served.address, data=site, **options)
+    with coordinator(SMALL | {"federation.rounds": 1}) as served, ThreadPoolExecutor() as threads:
+        client = threads.submit(take_part, served.address, data=site, max_rounds=1)
         eventually(lambda: served.status().clients or client.done())
         amend("rounds=2", "clients=1")
         with pytest.raises(InvalidResponseError, match="it asks for round 2 of 1"):

@@ -1,11 +1,15 @@
 """The rules of amendments, and what they do to a run's waits and to its report."""
 
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+from fedgant.cli.output.suggestions import ways_on
 from fedgant.common.config.schedule import scheduled_lr
 from fedgant.common.config.settings import Settings, TrainingSettings
+from fedgant.common.documents.report import encode_report
 from fedgant.server.logic import events
 from fedgant.server.logic.admission import Applicant, DataOffer, admit
 from fedgant.server.logic.amendments import due_to_invites, problems_with
@@ -17,6 +21,8 @@ from fedgant.server.logic.stored_files import files_needed
 from fedgant.server.logic.tasks import screen_diff, task_for
 from fedgant.server.logic.terms import terms_of
 from fedgant.server.logic.waiting import deadline_from
+from fedgant.server.report.build import build_report
+from fedgant.server.report.record import make_record
 from fedgant.server.report.sentences import sentence
 from fedgant.server.scoring.participation import client_histories
 from fedgant.server.scoring.warnings import notes_on_rounds
@@ -253,6 +259,63 @@ def test_a_report_blames_no_amendment_that_gave_more_time():
     state = run(scoring={"evidence": "samples"})
     state = after(state, *auditioned("a"), amend(timeout=900, round_timeout=90))
     assert flags_of(after(state, *whole_round(1, "a"))) == {"a": [], "b": [], "c": []}
+
+
+def test_a_client_that_misses_the_retraining_is_flagged_only_if_its_time_was_cut_then():
+    def flagged(in_the_rounds, afterwards):
+        solos = (events.SoloReceived(name=name, fold=0, file=name) for name in "abc")
+        state = after(run(scoring=RETRAINED | {"folds": 1}), *solos, opened(), *in_the_rounds)
+        state = after(state, *(pushed(name, 1) for name in "abc"), *closed("m1"), *whole_round(2))
+        bundle = events.BundleOpened(fold=0, coalitions=(3,), clients=("a", "b"), file="bundle")
+        state = after(state, events.RetrainingOpened(is_cheap=False, at=0), *afterwards, bundle)
+        return {name: flags for name, flags in flags_of(state).items() if flags}
+
+    cut, restored = amend(round_timeout=5), amend(round_timeout=60)
+    assert flagged([cut, restored], []) == {}
+    assert flagged([cut], []) == flagged([], [cut, restored])
+    assert flagged([cut], []) == {
+        "c": [
+            "It missed some of the work that measures the shares, and the operator had cut the "
+            "time for a round from 1m to as little as 5s. Ask the operator why before paying."
+        ]
+    }
+
+
+def test_the_result_of_a_run_without_amendments_has_no_trace_of_them():
+    """An earlier release refuses a record that lists a field that it does not know."""
+
+    def written(*history):
+        charter = run("").charter
+        record = make_record(charter, [joined("a"), *history], charter.settings.scoring, True, None)
+        report = build_report(record, None, record.score(None, {}), {})
+        return record.model_dump_json() + encode_report(report).decode()
+
+    assert "amendments" in written(amend(quorum=1))
+    assert not re.search("amend|max_rounds", written())
+
+
+@pytest.mark.parametrize(
+    ("state", "commands"),
+    [
+        (
+            run("a"),
+            ["amend run --set federation.quorum=1", "amend run --set audition.timeout=1200"],
+        ),
+        (
+            after(run(["a", "-b", "c"]), revoke("c"), opened(["a", "-b", "c"]), pushed("a", 1)),
+            [
+                "amend run --set federation.quorum=1",
+                "revoke run -- -b",
+                "amend run --set federation.round_timeout=120",
+            ],
+        ),
+        (after(run(privacy=MASKED), opened()), ["amend run --set federation.round_timeout=120"]),
+        (after(run(), opened(), pushed("a", 1), events.RoundSealed()), []),
+    ],
+)
+def test_a_failed_run_is_told_only_the_commands_that_can_help(state, commands):
+    ways = ways_on(Path("run"), state, UNKNOWN.under(state))
+    assert [way.partition(": fedgant ")[2] for way in ways] == commands
 
 
 def test_released_words_for_amendments_stay():

@@ -52,7 +52,8 @@ def flags_on_amendments(state: State, name: str, credit: Credit) -> Iterator[Not
         yield from _cut(state, "start", AUDITION_TIMEOUT, agreed.audition.timeout)
     bundles = state.retraining.bundles if state.retraining else ()
     is_absent = any(name not in bundle.clients or name in bundle.missed for bundle in bundles)
-    if is_absent and name not in state.revoked:
+    is_left_out = client.solo_rejection or name in state.duplicates()
+    if is_absent and not (is_left_out or name in state.revoked):
         yield from _cut(state, "retraining", ROUND_TIMEOUT, timeout)
 
 
