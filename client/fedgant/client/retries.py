@@ -15,8 +15,7 @@ from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.text import format_duration
 from fedgant.common.wire.channel import Destination
 from fedgant.common.wire.chunks import DamagedTransferError
-from fedgant.common.wire.failures import is_outage
-from fedgant.common.wire.invite import EXPIRED
+from fedgant.common.wire.failures import has_expired, is_outage
 
 _logger = logs.get_logger(__name__)
 
@@ -105,7 +104,7 @@ class Retrier:
 
     def _awaits_renewal(self, error: grpc.RpcError) -> bool:
         """A client that is under way sits out an expiry, so that a renewal alone brings it back."""
-        return self._has_connected and EXPIRED in (error.trailing_metadata() or ())
+        return self._has_connected and has_expired(error)
 
     def _wait_out(self, error: grpc.RpcError, waited: float) -> None:
         patience = format_duration(self._wait_seconds)

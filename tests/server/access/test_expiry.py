@@ -1,6 +1,7 @@
 """Invites that expire, and their renewal."""
 
 import json
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -9,11 +10,13 @@ from pathlib import Path
 import grpc
 import pytest
 
+from benchmarks.faults.middlebox import Middlebox
 from fedgant.cli.following import open_source
 from fedgant.client import retries
 from fedgant.common.errors import InputError
 from fedgant.common.expiry import parse_expiry
 from fedgant.common.wire.invite import read_invite
+from fedgant.common.wire.network import Address
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
 from fedgant.server.access.invites import renew
@@ -115,6 +118,24 @@ def test_a_renewal_in_mid_run_costs_the_client_nothing():
     for log in (served.folder.log.read_text(), "\n".join(lines)):
         assert "Warning: The invite of north expires on" in log
         assert "no longer expires" in log
+
+
+def test_a_diff_whose_upload_an_expiry_cuts_is_not_trained_again():
+    model, lines, cuts = "support.models:larger_than_a_message", [], [PAST]
+    changes = {"federation.clients": 1, "federation.rounds": 1, "training.lr": 0.001}
+    with coordinator(changes | {"model": model}) as served, ThreadPoolExecutor() as pool:
+        box = Middlebox(("127.0.0.1", served.tls.port), bits_per_second=4e8)
+        box.on_carry = lambda: (
+            box.up.carried > 1 << 20 and cuts and renew(served.folder, "north", cuts.pop())
+        )
+        with box.listening(socket.create_server(("127.0.0.1", 0))) as port:
+            north = served.invite("north", address=Address("127.0.0.1", port))
+            site = write_folder("site", bag=9, trouser=9)
+            client = pool.submit(take_part, north, lines, data=site, model=model, epochs=1)
+            eventually(lambda: "Waiting for that" in "".join(lines) or client.done())
+            assert not served.status().rounds[0].reported
+            renew(served.folder, "north", None)
+            assert client.result().count("epoch 1/1") == 1
 
 
 def test_a_round_that_fails_for_an_expiry_says_so():

@@ -1,9 +1,11 @@
 """Reading a failed call. gRPC gives most causes only in words, and all of those are here."""
 
 import re
+from collections.abc import Iterable
 
 import grpc
 
+from fedgant.common.wire.invite import EXPIRED
 from fedgant.common.wire.network import Address
 
 _Code = grpc.StatusCode
@@ -19,6 +21,12 @@ def is_outage(error: grpc.RpcError) -> bool:
     """Whether the call failed on its way, so that the coordinator has refused nothing."""
     is_cut = bool(_find("^Stream removed", error))
     return error.code() in _OUTAGES or is_cut or web_status(error) is not None
+
+
+def has_expired(error: grpc.RpcError) -> bool:
+    """Whether the coordinator has refused an invite that a renewal would bring back."""
+    trailers: Iterable[object] = error.trailing_metadata() or ()
+    return EXPIRED in trailers
 
 
 def is_untrusted(error: grpc.RpcError) -> bool:
