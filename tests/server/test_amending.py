@@ -163,9 +163,11 @@ def test_a_resume_takes_any_value_that_the_run_has_had_and_says_how_to_get_anoth
     with pytest.raises(InputError, match=f"was 1200.0, is now 300.0\n.*{line}"):
         resume(round_timeout="5m")
     assert "--set federation.round_timeout=300" in logged[-1]
-    with pytest.raises(InputError) as refusal:
-        resume(round_timeout="5m", patience=3)
-    assert "fedgant amend" not in str(refusal.value)
+    # Patience cannot be amended, and the client that has joined would do no third round.
+    for changes in ({"round_timeout": "5m", "patience": 3}, {"rounds": 3}):
+        with pytest.raises(InputError) as refusal:
+            resume(**changes)
+        assert "fedgant amend" not in str(refusal.value)
 
 
 def test_a_client_without_an_invite_is_shut_out_of_open_calls_and_after_a_restart(capsys):

@@ -16,7 +16,8 @@ from fedgant.common.documents.amendment import AMENDABLE
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.common.text import listed
 from fedgant.server.logic.amendable import Values, amendable_values, amended
-from fedgant.server.logic.amendments import values_so_far
+from fedgant.server.logic.amendments import problems_with, values_so_far
+from fedgant.server.logic.events import SettingsAmended
 from fedgant.server.logic.state import State
 from fedgant.server.storage.folders import RunFolder
 
@@ -71,10 +72,12 @@ def choose_folder(parent: Path, settings: Settings, sites: Sequence[str]) -> Run
         if folder.is_in_use() is False:
             if not (changed := differences(state, settings, sites)):
                 return folder
-            passed_over.append(
-                f"Not resuming {folder.path}, whose settings differ: "
-                f"{listed(changed.values(), 3)}{_how_to_amend(folder, settings, changed, '. ')}"
+            why = (
+                f"Not resuming {folder.path}, whose settings differ: {listed(changed.values(), 3)}"
             )
+            if command := _amending(folder, state, settings, changed):
+                why += f"\nTo go on with that run, give it as --out, and first run: {command}"
+            passed_over.append(why)
     if passed_over:
         _logger.info(passed_over[0])
     stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S")
@@ -104,7 +107,8 @@ def check_folder(
             f"{folder.path} holds a run with other settings. Restore them to resume it, or choose "
             "another --out."
         )
-        advice = "" if state.scores else _how_to_amend(folder, settings, changed, "\n")
+        command = _amending(folder, state, settings, changed)
+        advice = command and f"\nTo go on with that run under the new values, first run: {command}"
         raise InputError("\n  ".join([heading, *changed.values()]) + advice)
     return state
 
@@ -115,12 +119,14 @@ def amend_words(values: Values) -> list[str]:
     return [word for key, text in texts.items() for word in ("--set", f"{key}={text}")]
 
 
-def _how_to_amend(folder: RunFolder, settings: Settings, changed: Iterable[str], lead: str) -> str:
+def _amending(folder: RunFolder, state: State, settings: Settings, changed: Iterable[str]) -> str:
+    """The command that gives the run these settings. It is empty if the run would refuse that."""
     if not {*changed} <= AMENDABLE.keys():
         return ""
     wanted = {key: value for key, value in amendable_values(settings).items() if key in changed}
-    command = shlex.join(["fedgant", "amend", str(folder.path), *amend_words(wanted)])
-    return f"{lead}To go on with that run under the new values, first run: {command}"
+    if problems_with(state, SettingsAmended(values=wanted, at=0)):
+        return ""
+    return shlex.join(["fedgant", "amend", str(folder.path), *amend_words(wanted)])
 
 
 def as_begun(state: State, settings: Settings) -> Settings:
