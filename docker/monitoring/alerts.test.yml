@@ -49,6 +49,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'fedgant_round_elapsed_seconds{instance="later"}', values: 0+60x19 stale}
+      - {series: 'fedgant_warnings{instance="later", kind="stalled"}', values: 0x7 1x11 0x40}
       - {series: 'fedgant_round_typical_seconds{instance="later"}', values: 120x60}
       - {series: 'fedgant_round_timeout_seconds{instance="later"}', values: 3600x60}
       - {series: 'fedgant_round_elapsed_seconds{instance="first"}', values: 0+60x60}

@@ -17,7 +17,7 @@ groups:
       # The second half is for round 1, which has no earlier round to go by.
       - alert: FedgantRoundStalled
         expr: >
-          fedgant_round_elapsed_seconds > 3 * fedgant_round_typical_seconds + 60
+          (fedgant_round_elapsed_seconds and ignoring (kind) fedgant_warnings{kind="stalled"} > 0)
           or (fedgant_round_elapsed_seconds > 0.75 * fedgant_round_timeout_seconds
               unless fedgant_round_typical_seconds)
         for: 2m

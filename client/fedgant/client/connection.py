@@ -354,7 +354,7 @@ class TaskFeed:
     def _follow(self) -> None:
         while not self._error:
             try:
-                activity = self.meter and self.meter.activity(self._begun == self._task)
+                activity = self.meter.activity(self._begun == self._task) if self.meter else None
                 heard = len(self.amendments.heard)
                 response = self._connection.next_task(self._task, heard, activity)
                 self.amendments.hear(response.amendments)

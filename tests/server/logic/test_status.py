@@ -1,8 +1,19 @@
 from fedgant.common.wire.status import from_message, to_message
 from fedgant.server.logic import events
 from fedgant.server.logic.attendance import Attendance
-from fedgant.server.logic.status import run_status
-from support.states import after, auditioned, closed, joined, new_run, opened, pushed
+from fedgant.server.logic.observations import Contact, Observations
+from fedgant.server.logic.status import History, run_status
+from support.states import (
+    after,
+    auditioned,
+    closed,
+    in_round_one,
+    joined,
+    new_run,
+    opened,
+    pushed,
+    trained,
+)
 
 STATE = after(
     new_run("samples", rounds=4),
@@ -31,6 +42,8 @@ def test_a_round_gives_who_took_part_and_means_weighted_by_samples():
 def test_status_says_what_the_run_waits_for_and_for_how_long():
     status = run_status(STATE, 14)
     assert status.waiting_for == "a and c to report in round 2"
+    assert (status.awaited, status.awaited_to) == (("a", "c"), "report in round 2")
+    assert status.time_left == "about 26s, and then the scoring"
     assert status.progress.seconds_left == 3 * 10 - 4
     assert [client.audition for client in status.clients] == ["done", "missed", "missed"]
 
@@ -38,3 +51,27 @@ def test_status_says_what_the_run_waits_for_and_for_how_long():
 def test_status_survives_the_wire():
     status = run_status(STATE, 14, Attendance({"a"}))
     assert from_message(to_message(status)) == status
+
+
+def test_the_time_left_in_round_1_needs_the_progress_of_every_awaited_client():
+    def left(**ends):
+        contacts = {name: Contact(10, ends_at=end) for name, end in ends.items()}
+        state = after(in_round_one(rounds=3), pushed("a", 1))
+        return run_status(state, 10, observed=Observations(contacts)).seconds_left
+
+    assert (left(), left(b=30), left(b=30, c=40)) == (None, None, 30 + 2 * 40)
+    assert left(b=30, c=500) == 50 + 2 * 60
+
+
+def test_a_lost_client_adds_one_deadline_to_the_time_left():
+    state = after(trained(dict.fromkeys("abc", 1), patience=3), opened(at=20), pushed("a", 3))
+    status = run_status(state, 45, Attendance({"a", "b"}), Observations({"c": Contact(20)}))
+    assert (status.seconds_left, status.time_left) == (35 + 7 * 10, "up to 1m 45s")
+    assert run_status(after(state, pushed("b", 3), *closed("m3", 80)), 80).seconds_left == 7 * 10
+
+
+def test_a_history_gives_what_a_fresh_status_does_even_when_a_round_is_dropped():
+    history = History()
+    steps = opened("ab"), pushed("a", 3), events.RunStopped(last_round=2)
+    for state in (after(trained({"a": 1.7, "b": 0.01}), *steps[:count]) for count in range(4)):
+        assert run_status(state, 21, history=history) == run_status(state, 21)

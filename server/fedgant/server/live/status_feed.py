@@ -63,6 +63,7 @@ class StatusFeed:
     def shared_with_the_folder(self) -> Iterator[None]:
         """Keeps the live file fresh during the block, so that the folder's readers see as much."""
         ledger, loop = self._ledger, asyncio.get_running_loop()
+        timer: asyncio.Handle
 
         def write() -> None:
             nonlocal timer
@@ -74,7 +75,7 @@ class StatusFeed:
             pause = min((time.thread_time() - start) / _FILE_LOAD, FRESH_SECONDS / 2)
             timer = loop.call_later(max(pause, _FILE_SECONDS), write)
 
-        timer: asyncio.Handle = loop.call_soon(write)
+        timer = loop.call_soon(write)
         try:
             yield
         finally:

@@ -5,7 +5,7 @@ from statistics import median
 
 from rich.filesize import decimal
 
-from fedgant.common.documents.status import Alert, ClientStatus, RunStatus
+from fedgant.common.documents.status import Alert, RunStatus
 from fedgant.common.text import counted, format_duration, listed
 from fedgant.server.logic.attendance import Attendance
 from fedgant.server.logic.observations import Observations
@@ -28,10 +28,6 @@ KINDS = (
 _PUBLIC = {"quorum", "lost", "stalled", "left-out"}
 """These follow from what every viewer is shown."""
 
-_LOST_SECONDS = 20.0
-"""A client that restarts, or whose link drops for a moment, is back within this."""
-_START_SECONDS = 90.0
-"""The same after the coordinator's own start, when it may have to start its clients too."""
 _FORECAST_MARGIN = 0.8
 _STALL_RATIO = 3
 _STALL_SECONDS = 60.0
@@ -56,13 +52,22 @@ def find_alerts(
         for kind in ("high-loss", "low-loss")
     ]
     if not status.is_over:
-        lost = [c.name for c in status.clients if _is_lost(c, state, now, observed)]
+        away = (client.name for client in status.clients if client.state == "away")
+        lost = [name for name in away if observed.is_long_silent(name, now, state.started_at)]
+        ends = {n: end for n, end in observed.ends_of(status.awaited).items() if n not in lost}
+        slow = {
+            name
+            for name, end in ends.items()
+            if deadline and (end - now) * _FORECAST_MARGIN > deadline - now
+        }
+        # A round that has picked a large site is long, but not stalled.
+        is_moving = ends and all(ends.get(name, now) > now for name in status.awaited)
         found += [
             _disk(state, observed),
             _quorum(state, attendance) if lost else None,
             _lost(lost),
-            _about_sites("slow", status, _slow(status.awaited, now, deadline, observed)),
-            _stalled(state, now),
+            _about_sites("slow", status, slow),
+            None if is_moving else _stalled(state, now),
             _left_out(state, attendance, lost),
             *_invites(attendance),
         ]
@@ -103,14 +108,6 @@ def _about_sites(kind: str, status: RunStatus, names: set[str]) -> Alert | None:
     return Alert(kind=kind, text=text, clients=tuple(site.name for site in sites))
 
 
-def _is_lost(client: ClientStatus, state: State, now: float, observed: Observations) -> bool:
-    if client.state != "away":
-        return False
-    if contact := observed.contacts.get(client.name):
-        return now - contact.at > _LOST_SECONDS
-    return now - state.started_at > _START_SECONDS
-
-
 def _lost(names: Sequence[str]) -> Alert | None:
     text = (
         f"The coordinator has lost contact with {listed(names)}. A client that is started again "
@@ -133,17 +130,6 @@ def _quorum(state: State, attendance: Attendance) -> Alert | None:
         "on. Unless more come back, the run stops at the deadline. It can be resumed."
     )
     return Alert(kind="quorum", text=text) if len(able) < quorum else None
-
-
-def _slow(
-    awaited: Sequence[str], now: float, deadline: float | None, observed: Observations
-) -> set[str]:
-    ends = {name: c.ends_at for name in awaited if (c := observed.contacts.get(name))}
-    return {
-        name
-        for name, end in ends.items()
-        if end and deadline and (end - now) * _FORECAST_MARGIN > deadline - now
-    }
 
 
 def _stalled(state: State, now: float) -> Alert | None:

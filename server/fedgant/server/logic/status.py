@@ -78,7 +78,9 @@ def run_status(
     is_best_kept = state.settings.evaluation.keep == "best"
     final_sums = state.final_sums()
     is_being_scored = state.phase == "scoring" and not retraining.is_unfinished(state)
-    progress = observed.scoring if is_being_scored else _progress(state, now, wait, observed)
+    progress = (
+        observed.scoring if is_being_scored else _progress(state, now, wait, attendance, observed)
+    )
     seconds_left = progress.seconds_left if progress else None
     follows = time_left.what_follows(state, progress) if progress else ""
     status = RunStatus(
@@ -214,7 +216,7 @@ def _waiting_for(state: State, step: Step | None) -> str:
 
 
 def _progress(
-    state: State, now: float, wait: Wait | None, observed: Observations
+    state: State, now: float, wait: Wait | None, attendance: Attendance, observed: Observations
 ) -> Progress | None:
     federation = state.settings.federation
     if state.phase == "joining":
@@ -223,7 +225,7 @@ def _progress(
         return Progress(label="Clients ready", done=ready, total=federation.clients)
     if state.phase != "training":
         return retraining.progress(state) if state.phase == "scoring" else None
-    seconds_left = time_left.rounds_left(state, now, wait, observed)
+    seconds_left = time_left.rounds_left(state, now, wait, attendance, observed)
     return Progress(
         label="Rounds", done=state.rounds_done, total=state.total_rounds, seconds_left=seconds_left
     )

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 
 from fedgant.common.documents.status import RunStatus
 from fedgant.common.errors import FedgantError
@@ -15,6 +15,7 @@ from fedgant.proto import coordinator_pb2 as pb
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.live.status_feed import StatusFeed
 from fedgant.server.logic.refusal import RefusalError, RefusalKind
+from fedgant.server.logic.state import State
 from fedgant.server.logic.status_views import for_member, for_others, one_round, with_site
 
 _BYTES_PER_SECOND = 1 << 20
@@ -24,7 +25,8 @@ _LOAD = 0.02
 
 Member = str | None
 """The client whose invite a caller shows, or None for a caller who sees everything."""
-_Mailbox = asyncio.Queue[tuple[Framed, bool]]
+_Mailbox = asyncio.Queue[tuple[Framed, bool] | None]
+"""A response and whether it is the last, or None for a watcher that needs a whole status."""
 
 
 class StatusStreams:
@@ -37,7 +39,9 @@ class StatusStreams:
     def now(self, request: pb.GetStatusRequest, member: Member) -> pb.RunStatus:
         if not request.HasField("round"):
             form = self._forms[request.brief]
-            return form.whole(self._feed.now(request.brief), member, request.site)
+            return form.whole(
+                self._feed.now(request.brief), self._ledger.state, member, request.site
+            )
         status = one_round(self._feed.now(brief=True), self._ledger.state, request.round)
         if not status.rounds:
             raise RefusalError(RefusalKind.NOT_HELD, f"Round {request.round} has not started.")
@@ -58,30 +62,34 @@ class _Form:
         self._mailboxes = defaultdict[Member, set[_Mailbox]](set)
         self._sent: dict[Member, Framed] = {}
         self._known: RunStatus | None = None
+        self._state = ledger.state
+        """That of the known status."""
         self._publishing: asyncio.Task[None] | None = None
         self._pause = 0.0
 
     async def watch(self, member: Member) -> AsyncIterator[Framed]:
         """The responses to WatchStatus. A watcher that falls behind skips to the newest."""
-        status, mailbox = self._feed.now(self._brief), _Mailbox(maxsize=1)
-        # The next change must be from what the newcomer is sent.
-        if self._brief or not self._mailboxes:
-            self._deliver(status)
-        mailbox.put_nowait((self._response(status, member), status.is_over))
-        if not self._publishing or self._publishing.done():
-            self._publishing = asyncio.create_task(self._publish())
-        self._mailboxes[member].add(mailbox)
-        self._sent.pop(member, None)
+        self._mailboxes[member].add(mailbox := _Mailbox(maxsize=1))
+        mailbox.put_nowait(None)
         try:
             is_last = False
             while not is_last:
-                response, is_last = await mailbox.get()
+                response, is_last = await mailbox.get() or self._start_afresh(member)
                 yield response
         finally:
             self._mailboxes[member].remove(mailbox)
             if not self._mailboxes[member]:
                 del self._mailboxes[member]
                 self._sent.pop(member, None)
+
+    def _start_afresh(self, member: Member) -> tuple[Framed, bool]:
+        self._sent.pop(member, None)
+        if not self._publishing or self._publishing.done():
+            self._known, self._state = self._feed.now(self._brief), self._ledger.state
+            self._publishing = asyncio.create_task(self._publish())
+        # The next change is from the known status, even if that is a moment old.
+        status = self._known if self._brief and self._known else self._feed.now(self._brief)
+        return _framed(self.whole(status, self._state, member)), status.is_over
 
     async def _publish(self) -> None:
         """Sends each change to every watcher, for as long as there is one."""
@@ -93,24 +101,24 @@ class _Form:
                 self._deliver(status)
 
     def _deliver(self, status: RunStatus) -> None:
-        known, self._known = self._known, status
-        if not (known and self._mailboxes) or status == known:
+        known, self._known, self._state = self._known, status, self._ledger.state
+        if not known or status == known:
             self._pause = 0
             return
         start, size = time.thread_time(), 0
         change_for = self._changes(known, status)
         for member, mailboxes in self._mailboxes.items():
-            whole = cache(partial(self._response, status, member))
-            response = change_for(member) if change_for else whole()
+            response = change_for(member) if change_for else None
+            response = response or _framed(self.whole(status, self._state, member))
             # Or a member could tell from an empty message when another has been heard from.
             if response == self._sent.get(member):
                 continue
-            self._sent[member] = response
+            self._sent[member], size = response, size + len(response) * len(mailboxes)
             for mailbox in mailboxes:
                 if is_behind := mailbox.full():
                     mailbox.get_nowait()
-                mailbox.put_nowait((sent := whole() if is_behind else response, status.is_over))
-                size += len(sent)
+                # Its whole status is made once it reads, so one that is stuck slows no other.
+                mailbox.put_nowait(None if is_behind and change_for else (response, status.is_over))
         self._pause = max(size / _BYTES_PER_SECOND, (time.thread_time() - start) / _LOAD)
 
     def _changes(self, known: RunStatus, status: RunStatus) -> Callable[[Member], Framed] | None:
@@ -133,22 +141,18 @@ class _Form:
             if member:
                 names = dict.fromkeys([*seen_by_all(), member])
                 clients = tuple(after[name] for name in names if name in after)
-                shown = self._narrowed(change.model_copy(update={"clients": clients}), member)
+                shown = _narrowed(
+                    change.model_copy(update={"clients": clients}), self._state, member
+                )
             return _framed(to_message(shown), is_change=True)
 
         return change_for
 
-    def _response(self, status: RunStatus, member: Member) -> Framed:
-        return _framed(self.whole(status, member))
-
-    def _narrowed(self, status: RunStatus, member: Member, site: str = "") -> RunStatus:
-        if site := member or site:
-            status = with_site(status, self._ledger.state, site)
-        return status if member is None else for_member(status, member)
-
-    def whole(self, status: RunStatus, member: Member, site: str = "") -> pb.RunStatus:
+    def whole(
+        self, status: RunStatus, state: State, member: Member, site: str = ""
+    ) -> pb.RunStatus:
         """The rounds that every viewer is shown alike are encoded only once."""
-        is_for_one, shown = bool(member or site), self._narrowed(status, member, site)
+        is_for_one, shown = bool(member or site), _narrowed(status, state, member, site)
         alike = ["rounds"] * (not (is_for_one and self._brief))
         alike += ["round_sites"] * (not is_for_one and member is None)
         message, new = pb.RunStatus(), {}
@@ -161,6 +165,12 @@ class _Form:
         for field in alike:
             getattr(self._closed[field], field).extend(getattr(rest, field)[:-1])
         return message
+
+
+def _narrowed(status: RunStatus, state: State, member: Member, site: str = "") -> RunStatus:
+    if site := member or site:
+        status = with_site(status, state, site)
+    return status if member is None else for_member(status, member)
 
 
 def _framed(message: pb.RunStatus, is_change: bool = False) -> Framed:
