@@ -10,7 +10,7 @@ from fedgant.cli.dashboard.report import ReportFinder
 from fedgant.cli.dashboard.watcher import Watcher
 from fedgant.cli.following import open_source
 from fedgant.client.state_folder import default_state_path
-from fedgant.common.documents.report import read_report
+from fedgant.common.documents.report import encode_report, read_report
 from support.dashboards import dashboard, fetch, training, unpack_released
 
 
@@ -46,3 +46,14 @@ def test_a_member_gets_its_own_copy_once_it_has_one_and_never_another_runs(scrip
     given = ReportFinder(script, Path("finished"), None)
     assert given.find(done.model_copy(update={"run_id": "other"})) is None
     assert given.find(done)
+
+
+def test_a_report_that_cannot_be_drawn_is_explained_and_the_page_stays():
+    unpack_released(5)
+    report = read_report("finished")
+    clients = tuple(c.model_copy(update={"payout": "a lot"}) for c in report.clients)
+    odd = report.model_copy(update={"clients": clients})
+    Path("finished/report.json").write_bytes(encode_report(odd))
+    with showing("finished") as address:
+        assert "The run is done" in fetch(address).text
+        assert "Cannot draw the result in finished" in fetch(address, "/report.html").text

@@ -53,7 +53,7 @@ def test_each_phase_opens_with_what_the_run_is_doing(script, tab, shown):
         (before | {"clients": []}, "Clients are joining"),
         (before, "Preparing for round 1"),
         ({}, "Training, round 3 of 2,000"),
-        ({"unattended": True}, "Stopped in round 3 of 2,000"),
+        ({"unattended": True}, "Interrupted in round 3 of 2,000"),
         ({"phase": "scoring", "clients": auditioned}, "Scoring the clients"),
         ({"phase": "scoring", "progress": Progress(label=RETRAINED)}, "Retraining, to measure"),
         ({"phase": "failed", "error": "Too few reported."}, "The run has failed"),
@@ -63,7 +63,9 @@ def test_each_phase_opens_with_what_the_run_is_doing(script, tab, shown):
         assert tab.inner_text("h1").startswith(headline)
         assert tab.title().startswith(headline)
         assert tab.evaluate(STICKING_OUT) == []
-    assert texts(tab, ".state") == []
+    assert texts(tab, ".state, #loss-by-site .aside") == ["The scale is logarithmic."]
+    update(script, tab, training({"north": -1, "south": 1}, phase="done"))
+    assert texts(tab, "#loss-by-site .aside") == [""]
     assert texts(tab, "#warnings") == ["This run has no shares to pay by."]
 
 

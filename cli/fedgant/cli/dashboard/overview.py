@@ -14,7 +14,7 @@ def headline(status: RunStatus) -> str:
     if status.phase == "failed":
         return "The run has failed"
     if status.unattended:
-        return f"Stopped in {rounds}" if status.phase == "training" else "Stopped"
+        return f"Interrupted in {rounds}" if status.phase == "training" else "Interrupted"
     if status.phase == "joining":
         is_full = len(status.clients) >= status.total_clients
         return "Preparing for round 1" if is_full else "Clients are joining"

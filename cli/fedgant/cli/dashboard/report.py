@@ -19,12 +19,11 @@ class FoundReport:
     sha256: str
 
     def page(self) -> str:
-        """The page as members get it. A run folder's own may show confidential images."""
-        # These load the image and spreadsheet libraries.
-        from fedgant.server.presentation.files import edition, signer_of
-        from fedgant.server.presentation.page.render import render_page
+        """It is drawn again, since a run folder's own may show confidential images."""
+        # That loads the image and spreadsheet libraries.
+        from fedgant.server.presentation.files import members_page
 
-        return render_page(self.report, self.sha256, None, edition(), key=signer_of(self.folder))
+        return members_page(self.folder, self.report, self.sha256)
 
 
 class ReportFinder:

@@ -20,7 +20,7 @@ from fedgant.cli.dashboard.watcher import Snapshot, Watcher
 from fedgant.cli.dashboard.web import Response
 from fedgant.cli.output.views import ignored_lines
 from fedgant.common.documents.status import RunStatus
-from fedgant.common.metrics import chosen_metric
+from fedgant.common.errors import FedgantError
 from fedgant.common.text import money
 from fedgant.server.presentation.labels import Labels
 from fedgant.server.presentation.page.charts import MARKS
@@ -70,8 +70,11 @@ class Site:
         if path == "/dashboard.js":
             return Response(Path(__file__).with_name("dashboard.js").read_text(), "text/javascript")
         if path == "/report.html" and (found := self._reports.find(self.watcher.snapshot.status)):
-            policy = {"Content-Security-Policy": _REPORT_POLICY}
-            return Response(found.page(), "text/html", headers=policy)
+            try:
+                policy = {"Content-Security-Policy": _REPORT_POLICY}
+                return Response(found.page(), "text/html", headers=policy)
+            except FedgantError as error:
+                return Response(f"{error}\n", code=HTTPStatus.INTERNAL_SERVER_ERROR)
         return Response("There is no such page.\n", code=HTTPStatus.NOT_FOUND)
 
     def _await_change(self, since: str) -> None:
@@ -114,7 +117,6 @@ class Site:
             "shares": Shares.of(status, report, view) if snapshot.is_done else None,
             "found": found,
             "is_folder": snapshot.is_done and self.watcher.source.folder,
-            "metric": chosen_metric(status.metric),
             "amendments": [amendment.describe() for amendment in status.amendments[::-1]],
             "ignored": ignored_lines(status)[::-1],
             "marks": MARKS,

@@ -105,6 +105,12 @@ def write_page_or_warn(path: Path) -> Path | None:
     return None
 
 
+def members_page(folder: ResultsFolder, report: Report, report_sha256: str) -> str:
+    """The page without generated images, which can look much like the clients' own."""
+    with _drawing(folder):
+        return render_page(report, report_sha256, None, edition(), key=signer_of(folder))
+
+
 def remove_images_from_page(folder: ResultsFolder) -> None:
     """Draws the page again without generated images. One that cannot be drawn is deleted."""
     if not write_page_or_warn(folder.path):
