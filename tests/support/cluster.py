@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import shutil
 import subprocess
 import time
@@ -10,20 +9,21 @@ import uuid
 from pathlib import Path
 
 from support import REPOSITORY
+from support.gateways import daemon
 
 CHART = REPOSITORY / "docker" / "chart"
 IMAGE = "fedgant-test"
 NODE = "10.200.0.1"
-PATIENCE = 1800
+PATIENCE = 900
 
 
 def save_images(archive):
     """Builds the project's image, and from it the one that holds each pod's namespaces."""
     build = ["docker", "build", "--quiet", "--tag"]
     subprocess.run([*build, IMAGE, "--file", "docker/Dockerfile", "."], cwd=REPOSITORY, check=True)
-    pause = f'FROM {IMAGE}\nENTRYPOINT ["sleep", "infinity"]\n'
-    subprocess.run([*build, "pause", "-"], input=pause, text=True, check=True)
-    subprocess.run(["docker", "save", "--output", archive, IMAGE, "pause"], check=True)
+    pause, recipe = f"{IMAGE}-pause", f'FROM {IMAGE}\nENTRYPOINT ["sleep", "infinity"]\n'
+    subprocess.run([*build, pause, "-"], input=recipe, text=True, check=True)
+    subprocess.run(["docker", "save", "--output", archive, IMAGE, pause], check=True)
     return archive
 
 
@@ -39,7 +39,8 @@ def until(condition):
 @contextlib.contextmanager
 def running_cluster(folder, images):
     """Gives the cluster's folder once its node is ready, and deletes it afterwards."""
-    script = subprocess.Popen([Path(__file__).with_suffix(".sh"), folder, Path(images).resolve()])
+    command = Path(__file__).with_suffix(".sh"), folder, Path(images).resolve()
+    script = subprocess.Popen(["setpriv", "--pdeathsig", "TERM", *command])
     try:
         until(lambda: (folder / "ready").exists() or script.poll() is not None)
         assert script.poll() is None
@@ -60,20 +61,17 @@ class Namespace:
         self.kubectl("label", "ns", self.name, "pod-security.kubernetes.io/enforce=restricted")
 
     def in_network(self, *command):
-        return [
-            "nsenter",
-            "--net",
-            "--target",
-            (self._cluster / "pid").read_text().strip(),
-            *command,
-        ]
+        pid, config = (self._cluster / "pid").read_text().strip(), self._cluster / "kubeconfig"
+        variables = f"KUBECONFIG={config}", "no_proxy=*", "NO_PROXY=*"
+        return ["nsenter", "--net", "--target", pid, "env", *variables, *command]
+
+    def in_background(self, *arguments):
+        return daemon(self.in_network("kubectl", "--namespace", self.name, *arguments))
 
     def run(self, *command, code=0, **options):
         """Runs a program in the cluster's network. A `code` of None takes any."""
-        settings = {"KUBECONFIG": self._cluster / "kubeconfig", "no_proxy": "*", "NO_PROXY": "*"}
         ended = subprocess.run(
-            self.in_network(*map(str, command)),
-            env=os.environ | settings,
+            self.in_network(*command),
             capture_output=True,
             text=True,
             timeout=PATIENCE,

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # cluster.sh FOLDER IMAGES: a one-node Kubernetes cluster, as root, until it gets SIGTERM.
 #
-# It has namespaces and cgroups of its own, and writes only in FOLDER. IMAGES is an archive from
-# `docker save`, which must hold `pause`. FOLDER/pid names a process in the cluster's network, and
-# FOLDER/ready appears once the node is ready.
+# It has namespaces and cgroups of its own, and writes only in FOLDER. IMAGES is the archive that
+# cluster.py saves. FOLDER/pid names a process in the cluster's network, and FOLDER/ready appears
+# once the node is ready.
 set -euo pipefail
 node=10.200.0.1
 
@@ -89,7 +89,7 @@ version = 2
 root = "$PWD/containerd"
 disabled_plugins = ["io.containerd.internal.v1.opt"]
 [plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "pause:latest"
+sandbox_image = "fedgant-test-pause:latest"
 disable_apparmor = true
 # When memory runs out, no pod is to outrank the machine's other processes.
 restrict_oom_score_adj = true

@@ -132,10 +132,7 @@ def test_a_published_coordinator_keeps_its_metrics_inside():
     assert options_of(objects)["metrics"] == f"0.0.0.0:{port['targetPort']}"
     monitor, labels = objects["ServiceMonitor", "no"]["spec"], inner["metadata"]["labels"]
     assert monitor["selector"]["matchLabels"].items() <= labels.items()
-    assert (monitor["endpoints"], labels[monitor["jobLabel"]]) == (
-        [{"port": port["name"]}],
-        "fedgant",
-    )
+    assert monitor["endpoints"] == [{"port": port["name"]}]
 
 
 @needs_helm

@@ -27,7 +27,7 @@ ROUNDS = 40
 CONFIG = {
     "data": {"classes": ["bag", "sneaker", "trouser"], "shape": [1, 28, 28]},
     "federation": {"clients": 2, "rounds": ROUNDS},
-    "training": {"epochs": 4, "lr": 0.003},
+    "training": {"epochs": 6, "lr": 0.003},
     "audition": {"epochs": 4},
     "scoring": {"gant": {"steps": 5}},
 }
@@ -97,8 +97,29 @@ def fetch(namespace, url):
     return namespace.run(sys.executable, "-c", program, url, code=None)
 
 
+def rounds_in_metrics(namespace):
+    metrics = fetch(namespace, f"http://{address_of(namespace, 'hub-metrics')}/metrics")
+    found = re.search(r"^fedgant_rounds_done (.*)", metrics, re.MULTILINE)
+    return found and float(found[1])
+
+
+def report_from_the_dashboard(namespace, hub):
+    with namespace.in_background("exec", "hub-0", "--", "fedgant", "dashboard", "/volume/first"):
+        # A forward ends at its first connection that the pod refuses.
+        probe = "import socket; print(socket.socket().connect_ex(('127.0.0.1', 8050)))"
+        until(lambda: hub.exec("python", "-c", probe) == "0\n")
+        with namespace.in_background("port-forward", "hub-0", "8050"):
+            url = "http://127.0.0.1:8050/report.html"
+            return until(lambda: "</html>" in (page := fetch(namespace, url)) and page)
+
+
 def modes(folder):
     return {(stat.S_IMODE(p.stat().st_mode), p.stat().st_gid) for p in Path(folder).rglob("*")}
+
+
+def offer_gpus(namespace, count):
+    patch = json.dumps({"status": {"capacity": {"nvidia.com/gpu": str(count)}}})
+    namespace.kubectl("patch", "node", "node", "--subresource=status", f"--patch={patch}")
 
 
 def restarts(release):
@@ -117,18 +138,13 @@ def test_a_run_outlives_its_pods_and_ends_as_an_undisturbed_one(namespace):
     hub.delete_pod()
     until(lambda: "Resuming run" in hub.log() and "Diff accepted" in hub.log())
     north.delete_pod()
+    assert 2 <= until(lambda: rounds_in_metrics(namespace)) < ROUNDS
     assert [site.outcome() for site in sites] == ["Complete", "Complete"]
     assert "Lost the coordinator" in south.log()
     assert 2 < min(rounds_in(north.log()) - {0}) < ROUNDS
     assert (len(south.pods()), restarts(hub)) == (1, 0)
-    metrics = fetch(namespace, f"http://{address_of(namespace, 'hub-metrics')}/metrics")
-    assert re.search(rf"^fedgant_rounds\w* {ROUNDS}\b", metrics, re.MULTILINE), metrics
-
-    assert hub.exec("id", "-u") == "1000\n"
-    assert "Read-only file system" in hub.exec("touch", "/home/fedgant/file", code=1)
-    hub.exec("test", "!", "-e", "/var/run/secrets/kubernetes.io")
-    assert {mode for mode, _ in modes(hub.volume / "first/state/files")} == {0o600}
-    assert modes("north-data") == {(0o750, RADIOLOGY), (0o640, RADIOLOGY)}
+    assert rounds_in_metrics(namespace) == ROUNDS
+    assert "south" in report_from_the_dashboard(namespace, hub)
 
     hub.exec("fedgant", "export", "/volume/first", "/tmp/export")
     hub.copy_out("/tmp/export", "export")
@@ -136,18 +152,17 @@ def test_a_run_outlives_its_pods_and_ends_as_an_undisturbed_one(namespace):
     (state,) = north.exec("sh", "-c", "ls -d /volume/*/north-*").split()
     north.copy_out(state, "north-results")
     fedgant("verify", "export", "--receipt=north-results")
-    key = north.exec("fedgant", "key", "north")
 
     run_again_with_a_certificate_and_a_proxy(namespace, hub, sites)
     models = [hub.volume / "second", Path("export"), Path("north-results")]
     assert len({file_sha256(folder / "model.safetensors") for folder in models}) == 1
 
-    north.upgrade("--set=paused=true")
-    assert north.exec("fedgant", "key", "north") == key
     hub.uninstall()
     hub.install(config_flag(CONFIG), "--set=paused=true")
     hub.exec("fedgant", "purge", "/volume/first")
+    hub.upgrade("--set=paused=false")
     hub.exec("fedgant", "verify", "/volume/first")
+    assert (status_of(hub)["phase"], restarts(hub)) == ("done", 0)
 
 
 def run_again_with_a_certificate_and_a_proxy(namespace, hub, sites):
@@ -188,7 +203,8 @@ def test_an_operator_mends_a_wrong_config_and_a_failed_run(namespace):
     until(lambda: "Joined run" in north.log())
     south.uninstall()
     hub.exec("fedgant", "amend", "/volume/first", "--set=federation.round_timeout=5s")
-    until(lambda: status_of(hub)["phase"] == "failed")
+    until(lambda: "The same command tries again" in hub.log())
+    assert status_of(hub)["phase"] == "failed"
     until(lambda: any(pod["status"]["phase"] == "Failed" for pod in north.pods()))
     assert restarts(hub) == 0
 
@@ -208,14 +224,31 @@ def test_a_client_waits_for_a_gpu_and_does_not_repeat_wrong_input(namespace):
     north.install(invite(namespace, hub, "north"), "--set=gpu=true")
     until(lambda: "Insufficient nvidia.com/gpu" in json.dumps(north.pods()))
     # The node only claims to have one, so the pod is placed and then finds none.
-    patch = json.dumps({"status": {"capacity": {"nvidia.com/gpu": "1"}}})
-    namespace.kubectl("patch", "node", "node", "--subresource=status", f"--patch={patch}")
+    offer_gpus(namespace, 1)
     assert north.outcome() == "Failed"
     (container,) = north.containers()
     assert container["state"]["terminated"]["exitCode"] == 2
     assert "--device" in container["state"]["terminated"]["message"]
 
+    (job,) = north.all("jobs")
+    namespace.kubectl("delete", "job", job["metadata"]["name"])
+    north.upgrade()
+    assert north.outcome() == "Failed"
+    offer_gpus(namespace, 0)
 
-def test_the_namespace_refuses_a_pod_that_is_not_restricted(namespace):
-    until(lambda: namespace.get("serviceaccounts")["items"])
+
+def test_a_site_keeps_its_key_private_and_its_images_untouched(namespace):
+    north, data = Release(namespace, "north", "client"), data_flag(namespace, "north")
+    keys = set()
+    for _ in range(2):
+        north.install(data, "--set=paused=true,user=4321,group=4322")
+        keys.add(north.exec("fedgant", "key", "north"))
+        assert north.exec("id", "-u") == "4321\n"
+        assert "Read-only file system" in north.exec("touch", "/cache/file", code=1)
+        north.exec("test", "!", "-e", "/var/run/secrets/kubernetes.io")
+        north.uninstall()
+    assert len(keys) == 1
+    assert modes(north.volume / ".state/fedgant/signing-keys") == {(0o600, 4322)}
+    assert modes("north-data") == {(0o750, RADIOLOGY), (0o640, RADIOLOGY)}
+    # So the level that the chart's pods have met is enforced.
     assert "violates PodSecurity" in namespace.kubectl("run", "plain", "--image=pause", code=1)

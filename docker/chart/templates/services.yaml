@@ -41,8 +41,6 @@ metadata:
   name: {{ .Release.Name | quote }}
   labels: {{- merge (include "fedgant.labels" . | fromYaml) ($metrics.serviceMonitorLabels | default dict) | toYaml | nindent 4 }}
 spec:
-  # The alert rules expect a job named fedgant.
-  jobLabel: app.kubernetes.io/name
   selector:
     matchLabels: {{- include "fedgant.selector" . | nindent 6 }}
   endpoints:
