@@ -70,7 +70,7 @@ def test_a_run_is_followed_across_a_restart_and_each_invite_shows_its_own(launch
         assert ("0.0000400" in own, "1.73" in re.sub("<[^>]*>", "", own)) == (True, False)
         assert held[mine][1].invite.token not in own
         invites.revoke(served.folder, mine)
-        assert "All below is from before" in page_with(member, "has been revoked")
+        assert "All below is as it was at" in page_with(member, "has been revoked")
     expect(tab.locator("#lost")).to_contain_text("coordinator")
     with coordinator(**serving) as served:
         expect(tab.locator("#lost")).to_be_empty()

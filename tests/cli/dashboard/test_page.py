@@ -1,5 +1,8 @@
 """The page in a browser, on statuses that no small run would reach."""
 
+import re
+from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -16,7 +19,7 @@ from fedgant.common.documents.status import (
 )
 from fedgant.server.storage.folders import RunFolder
 from support.browser import STICKING_OUT, texts
-from support.dashboards import HOSTILE, dashboard, training, unpack_released
+from support.dashboards import HOSTILE, dashboard, fetch, training, unpack_released
 
 CROWD = {f"site-{number}": number / 100 for number in range(1, 1001)}
 TWO = {"north": 1.7, "south": 0.00004}
@@ -176,7 +179,7 @@ def test_a_lost_coordinator_and_a_lost_dashboard_are_told_apart(script, tab):
         assert texts(tab, "#time-left dd") == ["About 5m of this phase"]
         update(script, tab, status, lost="Lost the coordinator.")
         assert texts(tab, "#time-left dd, .live") == ["Not known"]
-        assert tab.inner_text("#lost").startswith("Lost the coordinator. All below is from before")
+        assert tab.inner_text("#lost").startswith("Lost the coordinator. All below is as it was at")
         assert tab.locator(".stale").count() == 1
     script.tell(status)
     expect(tab.locator("#offline")).to_contain_text("Lost the dashboard")
@@ -199,3 +202,16 @@ def test_a_page_keeps_the_report_when_the_dashboard_ends_with_the_run(script, ta
     with tab.expect_download() as saved:
         tab.click("#save-report")
     assert report.model_sha256 in saved.value.path().read_text()
+
+
+def test_a_status_that_is_slow_to_come_makes_no_client_look_silent(script):
+    clients = [
+        ClientStatus(name=state, samples=1, state=state, last_contact="2020-01-01T00:00:00Z")
+        for state in ("training", "away")
+    ]
+    script.tell(training(TWO, clients=clients))
+    heard_at = datetime(2020, 1, 1, 0, 0, 3, tzinfo=UTC).timestamp()
+    script.watcher.snapshot = replace(script.watcher.snapshot, heard_at=heard_at)
+    with dashboard(script.watcher) as server:
+        present, away = re.findall(r">([^<]*) ago<", fetch(server.address).text)
+    assert (present, "h" in away) == ("3s", True)

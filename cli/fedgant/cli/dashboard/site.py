@@ -93,7 +93,7 @@ class Site:
             status=status,
             view=view,
             now=datetime.now(UTC),
-            lost_at=datetime.fromtimestamp(snapshot.lost_at, UTC),
+            heard_at=datetime.fromtimestamp(snapshot.heard_at, UTC),
             ends_with_run=self._ends_with_run,
             overview=overview,
             **parts,

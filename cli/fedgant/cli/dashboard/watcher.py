@@ -24,7 +24,8 @@ class Snapshot:
     status: RunStatus | None = None
     lost: str = ""
     """Why the status is out of date, if it is."""
-    lost_at: float = 0
+    heard_at: float = 0
+    """When the status came."""
     error: FedgantError | None = None
     """What waiting alone will not mend, such as a revoked invite."""
     version: str = field(default_factory=lambda: secrets.token_hex(8))
@@ -72,7 +73,10 @@ class Watcher:
         while True:
             try:
                 for update in self.source.follow(patient=True):
-                    self._publish(status=update.status, lost=update.lost, error=None)
+                    heard_at = self.snapshot.heard_at if update.lost else time.time()
+                    self._publish(
+                        status=update.status, lost=update.lost, heard_at=heard_at, error=None
+                    )
                 return
             except Exception as error:
                 # A page that is no longer kept up must say so, whatever the cause.
@@ -86,9 +90,7 @@ class Watcher:
 
     def _publish(self, **changes: Any) -> None:
         with self._changed:
-            lost_at = self.snapshot.lost_at if self.snapshot.is_stale else time.time()
-            version = secrets.token_hex(8)
-            self.snapshot = replace(self.snapshot, lost_at=lost_at, version=version, **changes)
+            self.snapshot = replace(self.snapshot, version=secrets.token_hex(8), **changes)
             self._changed.notify_all()
 
     def with_site(self, snapshot: Snapshot, name: str) -> RunStatus | None:
