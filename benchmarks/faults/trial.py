@@ -9,8 +9,11 @@ import time
 from collections import Counter, defaultdict
 
 from benchmarks.faults.processes import Command
+from fedgant.common.documents.statement import Signed
+from fedgant.common.files import file_sha256
 from fedgant.common.wire.network import Address
 from fedgant.server.access.invites import invite
+from fedgant.server.audit.receipts import read_receipt
 from fedgant.server.logic import events
 from fedgant.server.storage.folders import RunFolder
 
@@ -111,6 +114,8 @@ class Trial:
         found = [key for key in mine if mine[key] != theirs[key]]
         if max(mine["diffs"].values()) > 1:
             found.append("a diff counted twice")
+        if any(self._unsigned(c) for c in self.clients if not self._is_revoked(c)):
+            found.append("a gap in a receipt")
         if list(self.folder.rglob("*.partial")):
             found.append("litter")
         if any("Traceback" in command.output for command in self.commands):
@@ -128,6 +133,17 @@ class Trial:
         except AssertionError:
             return [command.output]
         return []
+
+    def _unsigned(self, client):
+        """The hashes of the report and of the client's stored files that its receipt lacks."""
+        own = (e.model_dump() for e in self.history() if getattr(e, "name", None) == client.title)
+        files = {
+            (event.get("diff") or event.get("sums") or event).get("file")
+            for event in own
+            if event["kind"] != "masking-answered"
+        }
+        signed = map(Signed.read, read_receipt(self.folder / client.title).signed)
+        return {*files, file_sha256(self.run.report)} - {None, *(one.sha256 for one in signed)}
 
     def _sent(self):
         """The hashes of all that a client has begun to send as one file, by its own log."""
