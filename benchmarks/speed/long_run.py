@@ -109,6 +109,7 @@ def rows_for(folder):
     yield ["The same for a member", *answer(NAMES[0], brief=True)]
     yield ["One round", *answer(round=ROUNDS // 2)]
     yield ["A second's changes", *asyncio.run(one_second_of_changes(ledger, streams))]
+    yield ["Noting 1,000 heartbeats", "", cpu(lambda: heartbeats(ledger, NAMES, 0.2)), ""]
     yield ["The metrics", "", cpu(lambda: measure(ledger, feed)), ""]
     reader = FolderStatus(folder)
     yield ["The folder, at first", "", "", cpu(lambda: reader.now(brief=True), 1)]

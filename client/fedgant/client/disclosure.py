@@ -115,8 +115,8 @@ class Disclosure:
             f"for the status, the kind of device that it trains on{figures} "
             "(--withhold-activity keeps them here)",
             "Every few seconds",
-            "Nothing with a client's invite. A read-only invite shows it, as does a run without "
-            "invites.",
+            "Nothing with a client's invite. The same with a read-only one, or where the "
+            "coordinator asks for none",
         )
 
     def _exact_tests(self) -> Iterator[Item]:
