@@ -86,7 +86,7 @@ def test_the_printed_command_listens_where_nginx_dials(setup):
     "variables",
     [
         {"https_proxy": LOGIN, "no_proxy": "localhost, .hospital.example,10.0.0.0/8"},
-        {"HTTPS_PROXY": f"nurse:{quote(PASSWORD, safe='')}@{PROXY}:3128/"},
+        {"http_proxy": f"http://nurse:{quote(PASSWORD, safe='')}@{PROXY}:3128/"},
     ],
 )
 def test_a_password_works_as_it_is_or_encoded(setup, variables):
@@ -99,7 +99,7 @@ def test_a_password_works_as_it_is_or_encoded(setup, variables):
         ({"https_proxy": LOGIN.replace("@:", "!")}, 2, "does not accept the user name and"),
         ({"https_proxy": f"http://{PROXY}:3128"}, 2, "wants a password"),
         ({"https_proxy": LOGIN.replace("3128", "1")}, 1, "in $https_proxy cannot be reached"),
-        ({"https_proxy": LOGIN, "NO_PROXY": "example.org"}, 1, "since $NO_PROXY covers"),
+        ({"https_proxy": LOGIN, "no_proxy": "example.org"}, 1, "since $no_proxy covers"),
     ],
 )
 def test_a_wrong_variable_is_told_from_a_coordinator_that_is_down(setup, variables, code, expected):

@@ -58,11 +58,11 @@ class Destination:
 
     def explain_unreachable(self, error: grpc.RpcError | None = None) -> str:
         address, proxy = self.address, Proxy.for_calls_to(self.address)
-        advice = f"No coordinator answers at {address}."
-        if cause := self.cause(error):
+        advice, cause = f"No coordinator answers at {address}.", self.cause(error)
+        if cause and cause != why_unused(address):
             return f"{advice} {cause}"
-        advice += " Check the address, and that it is running."
-        return advice + (f" {proxy} applies; no_proxy={address.host} bypasses it." if proxy else "")
+        route = f"{proxy} applies; no_proxy={address.host} bypasses it." if proxy else cause
+        return f"{advice} Check the address, and that it is running. {route}".rstrip()
 
     def cause(self, error: grpc.RpcError | None) -> str:
         """A sentence on what a proxy at either end has to do with a failure, if anything."""

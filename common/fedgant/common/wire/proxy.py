@@ -1,7 +1,7 @@
 """The HTTP proxy that the environment names, and the words for what it refuses.
 
-gRPC makes the tunnel, but is not left to read the variables. It knows only lower-case ones, and
-silently goes around a proxy that has no scheme or whose password has an `@`, even as `%40`.
+Calls take the route that gRPC would choose by itself, on which sites rely. The variables are read
+here to explain a failure, and because gRPC misreads a password with a `/`, `#` or `?`.
 """
 
 import base64
@@ -16,10 +16,12 @@ from urllib.parse import unquote_to_bytes
 from fedgant.common.errors import InputError
 from fedgant.common.wire.network import Address
 
-_VARIABLES = "grpc_proxy", "https_proxy", "http_proxy", "HTTPS_PROXY", "HTTP_PROXY"
-_EXCEPTIONS = "no_grpc_proxy", "no_proxy", "NO_PROXY"
+_VARIABLES = "grpc_proxy", "https_proxy", "http_proxy"
+_IGNORED = "HTTPS_PROXY", "HTTP_PROXY"
+_EXCEPTIONS = "no_grpc_proxy", "no_proxy"
 _FORM = "http://USER:PASSWORD@HOST:PORT"
-_URL = re.compile(r"(?:([a-z][a-z0-9]*)://)?(?:(.*)@)?([^@]*?)/?", re.DOTALL | re.IGNORECASE)
+_URL = re.compile(r"http://(?:(.*)@)?([^@/]+?)(?::(\d*))?(?:/[^@]*)?", re.DOTALL | re.IGNORECASE)
+"""The last `@` ends the login, whatever that holds."""
 
 
 @dataclass(frozen=True)
@@ -31,15 +33,18 @@ class Proxy:
 
     @classmethod
     def for_calls_to(cls, target: Address) -> Self | None:
+        return None if target.is_loopback or _exception_for(target) else cls.named()
+
+    @classmethod
+    def named(cls) -> Self | None:
         variable, url = _first_set(_VARIABLES)
-        if not url or target.is_loopback or why_unused(target):
+        if not (match := _URL.fullmatch(url.rstrip())):
             return None
-        _, login, place = _parts(url)
+        login, host, port = match.groups("")
         try:
-            address = Address.parse(place if re.search(r":\d+$", place) else f"{place}:80")
+            address = Address.parse(f"{host}:{port or 443}")
         except InputError:
-            # The message never quotes the value, which may hold a password.
-            raise InputError(f"${variable} does not name a proxy. Give it as {_FORM}.") from None
+            return None
         secret = base64.b64encode(unquote_to_bytes(os.fsencode(login))).decode()
         return cls(variable, address, {"Proxy-Authorization": f"Basic {secret}"} if login else {})
 
@@ -69,15 +74,19 @@ class Proxy:
 
 
 def why_unused(target: Address) -> str:
-    """A sentence if the environment names a proxy that calls to this address go around."""
-    (variable, url), (exceptions, entries) = _first_set(_VARIABLES), _first_set(_EXCEPTIONS)
+    """A sentence if the environment names a proxy that calls to this address go around.
+
+    It never quotes a value, which may hold a password.
+    """
+    variable, url = _first_set(_VARIABLES + _IGNORED)
     if not url or target.is_loopback:
         return ""
-    if any(_covers(entry.strip().lower(), target) for entry in entries.split(",") if entry):
-        return f"The proxy in ${variable} is not used, since ${exceptions} covers {target.host}."
-    if _parts(url)[0].lower() not in ("", "http"):
-        return f"The proxy in ${variable} is not used, since only an http:// one can be."
-    return ""
+    unused = f"The proxy in ${variable} is not used"
+    if exception := _exception_for(target):
+        return f"{unused}, since ${exception} covers {target.host}."
+    if variable in _IGNORED:
+        return f"{unused}. If this site needs it, set $https_proxy, in lower case."
+    return "" if Proxy.named() else f"{unused}, since it does not have the form {_FORM}."
 
 
 def _first_set(variables: tuple[str, ...]) -> tuple[str, str]:
@@ -85,16 +94,14 @@ def _first_set(variables: tuple[str, ...]) -> tuple[str, str]:
     return next(found, ("", ""))
 
 
-def _parts(url: str) -> tuple[str, ...]:
-    """The scheme, the login and the place. The last `@` ends the login, whatever that holds."""
-    match = _URL.fullmatch(url.strip())
-    assert match
-    return match.groups("")
+def _exception_for(target: Address) -> str:
+    """The variable by which this address is dialled directly, if any."""
+    variable, entries = _first_set(_EXCEPTIONS)
+    is_listed = any(_covers(entry.strip().lower(), target) for entry in entries.split(","))
+    return variable if is_listed else ""
 
 
 def _covers(entry: str, target: Address) -> bool:
-    """gRPC applies no_proxy whatever it is told, so this must cover all that its own rule does."""
     with suppress(ValueError):
-        if ipaddress.ip_address(target.host) in ipaddress.ip_network(entry, strict=False):
-            return True
-    return target.host.endswith(entry.removeprefix("*")) or entry == str(target)
+        return ipaddress.ip_address(target.host) in ipaddress.ip_network(entry, strict=False)
+    return f".{target.host}".endswith(f".{entry.removeprefix('.')}") and bool(entry)
