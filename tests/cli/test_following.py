@@ -7,7 +7,7 @@ import pytest
 
 from fedgant.cli import following
 from fedgant.cli.following import open_source
-from fedgant.common.errors import UnreachableError
+from fedgant.common.errors import InputError, UnreachableError
 from fedgant.common.wire import watching
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto import coordinator_pb2_grpc as stubs
@@ -54,9 +54,12 @@ class Scripted(stubs.CoordinatorServicer):
             run_id="first", phase="training", total_clients=2, total_rounds=2, rounds=[round_]
         )
         self.awake.set()
+        self.refusal = None
 
     def GetStatus(self, request, context):
         self.awake.wait()
+        if self.refusal:
+            context.abort(*self.refusal)
         return pb.GetStatusResponse(status=self.status)
 
     def GetContributions(self, request, context):
@@ -94,6 +97,20 @@ def test_a_coordinator_that_falls_silent_is_lost_too(scripted, monkeypatch):
     assert next(updates).lost == ""
     source.close()
     assert list(updates) == []
+
+
+def test_a_proxys_page_ends_only_a_follower_that_has_never_been_answered(scripted):
+    updates = open_source(scripted.address).follow()
+    next(updates)
+    # These are gRPC's own words for such a page.
+    scripted.refusal = grpc.StatusCode.UNAUTHENTICATED, "Received http2 header with status: 401"
+    scripted.ended.set()
+    assert "a page of its own (HTTP 401)" in next(updates).lost
+    with pytest.raises(InputError, match="HTTP 401"):
+        next(open_source(scripted.address).follow())
+    scripted.refusal = None
+    assert next(updates).lost == ""
+    updates.close()
 
 
 def test_only_a_patient_follower_waits_for_the_start_or_for_a_failed_run(scripted):

@@ -82,7 +82,7 @@ class Source(ABC):
             except UnreachableError as error:
                 if not (update.status or patient):
                     raise
-                if not update.lost:
+                if update.lost != str(error):
                     yield (update := Update(update.status, str(error)))
             if self._closed.wait(pause):
                 return
@@ -95,6 +95,7 @@ class _Coordinator(Source):
 
         super().__init__()
         self._target = target
+        self._answered = threading.Event()
         Destination.parse(target).address.check_diallable()
 
     def now(self, brief: bool = True, site: str = "") -> RunStatus:
@@ -110,7 +111,7 @@ class _Coordinator(Source):
     def statuses(self, brief: bool) -> Generator[RunStatus, None, None]:
         from fedgant.common.wire.watching import watch
 
-        return watch(self._target, brief, self._closed)
+        return watch(self._target, brief, self._closed, self._answered)
 
 
 class _Folder(Source):

@@ -29,12 +29,17 @@ def get(
         return read_status(stub.GetStatus(request, _ANSWER_SECONDS).status, round_number)
 
 
-def watch(target: str, brief: bool, closed: threading.Event) -> Generator[RunStatus, None, None]:
-    """The status now and after each change, until the run is over or `closed` is set."""
-    last = None
-    with _calling(Destination.parse(target), lambda: last is not None) as stub:
+def watch(
+    target: str, brief: bool, closed: threading.Event, answered: threading.Event
+) -> Generator[RunStatus, None, None]:
+    """The status now and after each change, until the run is over or `closed` is set.
+
+    It sets `answered`, after which a failure counts as an outage, in a later call too.
+    """
+    with _calling(Destination.parse(target), answered.is_set) as stub:
         # A call with a deadline first, so that a silent address is not waited on for ever.
         first = stub.GetStatus(pb.GetStatusRequest(brief=brief), _ANSWER_SECONDS)
+        answered.set()
         yield (last := read_status(first.status))
         if last.is_over:
             return
@@ -99,7 +104,9 @@ def _calling(
         if error.code() in refusals and not is_outage(error):
             raise InputError(error.details()) from None
         if has_answered():
-            raise UnreachableError(f"Lost the coordinator at {coordinator.address}.") from None
-        advice = coordinator.explain_unreachable(error)
-        advice += " For a run that has ended, give its folder."
-        raise coordinator.mismatch(error) or UnreachableError(advice) from None
+            words = f"Lost the coordinator at {coordinator.address}. {coordinator.cause(error)}"
+        else:
+            words = coordinator.explain_unreachable(error)
+            words += " For a run that has ended, give its folder."
+        mismatch = coordinator.mismatch(error, has_answered())
+        raise mismatch or UnreachableError(words.strip()) from None
