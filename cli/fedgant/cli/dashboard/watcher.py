@@ -74,9 +74,9 @@ class Watcher:
             try:
                 for update in self.source.follow(patient=True):
                     heard_at = self.snapshot.heard_at if update.lost else time.time()
-                    self._publish(
-                        status=update.status, lost=update.lost, heard_at=heard_at, error=None
-                    )
+                    # After a refusal, the source starts afresh and has no status.
+                    status = update.status or self.snapshot.status
+                    self._publish(status=status, lost=update.lost, heard_at=heard_at, error=None)
                 return
             except Exception as error:
                 # A page that is no longer kept up must say so, whatever the cause.
