@@ -18,7 +18,9 @@ from support.datasets import write_folder
 from support.impostor import PLAN, Impostor
 from support.wire import coordinator
 
-SIGNER, OTHER = (Signer(Ed25519PrivateKey.generate(), PLAN.run_id, sha256(b"")) for _ in range(2))
+# Fixed keys, since a fingerprint is part of a test's name, on which xdist's workers must agree.
+KEYS = [Ed25519PrivateKey.from_private_bytes(bytes([seed]) * 32) for seed in (1, 2)]
+SIGNER, OTHER = (Signer(key, PLAN.run_id, sha256(b"")) for key in KEYS)
 DIFF, STATE = Subject("diff", "a", 1), Path("state")
 
 

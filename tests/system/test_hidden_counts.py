@@ -260,7 +260,7 @@ def test_each_field_of_an_event_is_known_to_be_harmless_or_is_taken_out():
         spending file weights round reason fault picked basis threshold model evaluation bytes_down
         inspections sketches corrected server_state publication final fold is_cheap coalitions
         clients lost copying number is_cut_short last_round cause contributions notes report_sha256
-        warnings diff size norm base_norm
+        warnings diff size norm base_norm max_rounds values
     """
     taken_out = """
         counts histogram class_groups epoch_losses base_accuracy train_loss client_accuracy sums
