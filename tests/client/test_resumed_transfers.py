@@ -211,6 +211,25 @@ def test_patience_starts_again_with_progress_and_only_then(monkeypatch):
         flaky.pull()
 
 
+@pytest.mark.usefixtures("no_pauses")
+def test_a_refusal_is_not_taken_for_an_unsteady_link():
+    class Refusing(Impostor):
+        def PullModel(self, request, context):  # noqa: N802
+            is_small.append(request.small_chunks)
+            context.abort(next(codes), "")
+
+    is_small, moved_on, cut = [], grpc.StatusCode.NOT_FOUND, grpc.StatusCode.UNAVAILABLE
+    codes = iter([moved_on, cut, moved_on])
+    with Refusing().listening() as address:
+        where = Destination(address)
+        with contextlib.closing(Connection(where, 9, SentLog(where, Path("state")))) as connection:
+            connection.get_plan()
+            for _ in range(2):
+                with pytest.raises(retries.SupersededError):
+                    connection.pull_model("", False, False, 1, Path("pulled"))
+    assert is_small == [False, False, True]
+
+
 def test_the_report_resumes_and_a_part_of_another_file_is_not_added_to():
     def pull(digest, offset):
         request = pb.PullReportRequest(ticket=a.ticket, held={"sha256": digest, "offset": offset})

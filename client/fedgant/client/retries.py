@@ -66,7 +66,7 @@ class Retrier:
 
     @property
     def is_unsteady(self) -> bool:
-        """Whether a call has failed lately, on a link that had been working."""
+        """Whether a call has had to be repeated lately, on a link that had been working."""
         return time.monotonic() - self._failed_at < _UNSTEADY_SECONDS
 
     def note_progress(self) -> None:
@@ -81,8 +81,6 @@ class Retrier:
                 with self._turn if in_turn else nullcontext():
                     result = attempt()
             except (grpc.RpcError, DamagedTransferError) as error:
-                if self._has_connected:
-                    self._failed_at = time.monotonic()
                 if failed_at and self._progressed_at > failed_at:
                     failures, waited, failed_at = 0, 0.0, None
                 if isinstance(error, DamagedTransferError) or error.code() == _Code.DATA_LOSS:
@@ -94,6 +92,8 @@ class Retrier:
                     before, failed_at = failed_at, time.monotonic()
                     waited += min(failed_at - (before or failed_at), _LONGEST_ATTEMPT_SECONDS)
                     self._wait_out(error, waited)
+                if self._has_connected:
+                    self._failed_at = time.monotonic()
                 failures += 1
                 pause = min(0.1 * 2 ** min(failures, 10), _MAX_PAUSE_SECONDS)
                 self._closed.wait(pause * random.uniform(0.5, 1))
