@@ -18,6 +18,10 @@ class InputError(FedgantError):
     exit_code = 2
 
 
+class ProxyLoginError(InputError):
+    """A proxy refuses the password. Trying it again and again would get its account locked."""
+
+
 class UnreachableError(FedgantError):
     """A run's status is not to be had now, and may be later."""
 

@@ -6,19 +6,25 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
+from fedgant.cli import following
+from fedgant.cli.dashboard.command import show_dashboard
 from fedgant.common.documents.report import read_report
+from fedgant.common.errors import InputError
+from fedgant.common.wire import watching
 from fedgant.common.wire.network import Address
 from fedgant.proto.coordinator_pb2_grpc import CoordinatorStub
 from fedgant.server.access import invites
 from support.browser import STICKING_OUT, texts
 from support.commands import QUICK, await_output, eventually, fedgant, flags, free_port
-from support.dashboards import HOSTILE, fetch
+from support.dashboards import HOSTILE, fetch, training
 from support.wire import HandClient, coordinator
 
 ANY_PORT = "127.0.0.1:0"
@@ -132,3 +138,25 @@ def test_a_port_in_use_is_named_before_a_run_starts():
         said = fedgant("run", "--out=run", "--dashboard-listen", listen, code=1)
     assert f"cannot listen on {listen}: Address already in use" in said
     assert not Path("run").exists()
+
+
+def test_a_proxy_that_stops_taking_the_password_is_not_asked_again_and_again(monkeypatch):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            self.send_error(407)
+
+    def follow(*_, **__):
+        yield following.Update(training({"north": 1.0}))
+        watching.get("coordinator.invalid:443")
+
+    def say(text, *_):
+        assert "keeps trying" not in text
+
+    monkeypatch.setattr("fedgant.cli.dashboard.command.say", say)
+    monkeypatch.setattr(following.Source, "follow", follow)
+    with HTTPServer(("127.0.0.1", 0), Refusing) as proxy:
+        monkeypatch.setenv("grpc_proxy", f"http://nurse:old@127.0.0.1:{proxy.server_port}")
+        monkeypatch.setenv("no_grpc_proxy", "")
+        threading.Thread(target=proxy.handle_request, daemon=True).start()
+        with pytest.raises(InputError, match="HTTP 407"):
+            show_dashboard("coordinator.invalid:443", ANY_PORT, (), None, False)

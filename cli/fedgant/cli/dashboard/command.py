@@ -13,7 +13,7 @@ from fedgant.cli.dashboard.watcher import Watcher
 from fedgant.cli.dashboard.web import WebServer
 from fedgant.cli.following import open_source
 from fedgant.cli.output.terminal import say
-from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.errors import FedgantError, InputError, ProxyLoginError
 from fedgant.common.wire.invite import is_invite, read_invite
 from fedgant.common.wire.network import Address
 
@@ -90,7 +90,7 @@ def _stay(site: Site, until_over: bool) -> None:
     """A refusal ends the command, unless the page has a run to go on showing beside the reason."""
     told = ""
     for now in site.watcher.snapshots():
-        if now.error and (until_over or not now.status):
+        if now.error and (until_over or not now.status or isinstance(now.error, ProxyLoginError)):
             site.let_pages_finish()
             raise now.error
         if now.trouble != told:

@@ -9,7 +9,7 @@ from typing import Any
 
 import grpc
 
-from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.errors import FedgantError, InputError, ProxyLoginError
 from fedgant.common.wire import failures
 from fedgant.common.wire.invite import Invite, is_invite, read_invite
 from fedgant.common.wire.network import Address, client_options
@@ -83,8 +83,9 @@ class Destination:
         """
         address, proxy = self.address, Proxy.for_calls_to(self.address)
         status = failures.tunnel_status(error) or failures.web_status(error)
-        # Trying a wrong password again and again would get its account locked.
-        if status in (407, 413) or (status and not (has_answered or failures.may_pass(status))):
+        if status == 407:
+            return ProxyLoginError(self.cause(error))
+        if status == 413 or (status and not (has_answered or failures.may_pass(status))):
             return InputError(self.cause(error))
         if status or (has_answered and self.invite):
             return None
