@@ -70,6 +70,14 @@ def test_a_lost_client_adds_one_deadline_to_the_time_left():
     assert run_status(after(state, pushed("b", 3), *closed("m3", 80)), 80).seconds_left == 7 * 10
 
 
+def test_so_does_one_that_the_tests_of_a_rounds_model_wait_for():
+    testing = joined("c").model_copy(update={"evaluates": True})
+    asked = events.EvaluationOpened(final=False, at=20)
+    state = after(trained(dict.fromkeys("abc", 1)), testing, asked)
+    status = run_status(state, 45, Attendance({"a", "b"}), Observations({"c": Contact(20)}))
+    assert status.seconds_left == 35 + 8 * 10
+
+
 def test_a_history_gives_what_a_fresh_status_does_even_when_a_round_is_dropped():
     history = History()
     steps = opened("ab"), pushed("a", 3), events.RunStopped(last_round=2)

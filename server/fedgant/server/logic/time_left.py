@@ -26,14 +26,14 @@ def rounds_left(
 ) -> float | None:
     """In seconds. The clients' progress tells more of the open round, and all of the first."""
     typical, later = typical_round(state), state.total_rounds - len(state.rounds)
-    if not (round_ := state.open_round):
-        return None if typical is None else typical * later
     awaited = wait.names if wait else ()
     ends = observed.ends_of(awaited).values()
     away = filter(attendance.is_away, awaited)
     is_held_up = any(observed.is_long_silent(name, now, state.started_at) for name in away)
     # The round waits for a lost client or a slow one until its deadline, and no longer.
     end = min(math.inf if is_held_up else max(ends, default=now), wait.until) if wait else now
+    if not (round_ := state.open_round):
+        return None if typical is None else typical * later + max(end - now, 0)
     if typical is None:
         if is_held_up or not ends or len(ends) < len(awaited):
             return None
