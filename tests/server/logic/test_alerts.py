@@ -72,6 +72,7 @@ def test_a_round_stalls_against_the_recent_ones():
     assert alerts(now=20 + 71) == {"stalled": ()}
     only_c = after(IN_ROUND_3, pushed("a", 3), pushed("b", 3))
     assert alerts(only_c, now=200, c=Contact(200, ends_at=300)) == {}
+    assert alerts(only_c, now=200, c=Contact(200, "uploading", progress=0.5)) == {}
     assert alerts(only_c, now=400, c=Contact(400, ends_at=300)) == {"stalled": ()}
     assert alerts(in_round_one(round_timeout=9000), now=8000) == {}
 

@@ -60,8 +60,10 @@ def find_alerts(
             for name, end in ends.items()
             if deadline and (end - now) * _FORECAST_MARGIN > deadline - now
         }
-        # A round that has picked a large site is long, but not stalled.
-        is_moving = ends and all(ends.get(name, now) > now for name in status.awaited)
+        # A round that waits for a large site or a poor link is long, but not stalled.
+        is_moving = status.awaited and all(
+            ends.get(name, now) > now or observed.is_transferring(name) for name in status.awaited
+        )
         found += [
             _disk(state, observed),
             _quorum(state, attendance) if lost else None,

@@ -46,6 +46,9 @@ class Observations:
             return now - contact.at > _LOST_SECONDS
         return now - started_at > _START_SECONDS
 
+    def is_transferring(self, name: str) -> bool:
+        return name in self.contacts and self.contacts[name].state in ("uploading", "downloading")
+
     def ends_of(self, names: Iterable[str]) -> dict[str, float]:
         """When the training of each of these clients will end, where that can be told."""
         contacts = {name: self.contacts.get(name) for name in names}
