@@ -115,8 +115,9 @@ class Disclosure:
             f"for the status, the kind of device that it trains on{figures} "
             "(--withhold-activity keeps them here)",
             "Every few seconds",
-            "Nothing with a client's invite. The same with a read-only one, or where the "
-            "coordinator asks for none",
+            "With a client's invite, only the run's time left, which follows from the slowest "
+            "client's progress. All of it with a read-only one, or where the coordinator asks "
+            "for none",
         )
 
     def _exact_tests(self) -> Iterator[Item]:
