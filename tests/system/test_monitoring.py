@@ -1,5 +1,6 @@
 """The metrics, the alert rules and Grafana's queries, with the real Prometheus."""
 
+import asyncio
 import json
 import re
 import shutil
@@ -17,9 +18,12 @@ import pytest
 
 from fedgant.cli.hosting.listeners import ListenOptions, plan_listeners, plan_metrics
 from fedgant.common.errors import FedgantError
+from fedgant.common.wire import http_server
+from fedgant.common.wire.network import Address
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.live.metrics import measure
 from fedgant.server.live.status_feed import StatusFeed
+from fedgant.server.metrics_listener import MetricsListener
 from fedgant.server.storage.folders import RunFolder
 from support import REPOSITORY
 from support.commands import QUICK, eventually, fedgant, flags, free_port, started
@@ -114,6 +118,17 @@ def test_the_series_are_the_same_for_any_number_of_clients_and_rounds():
     assert loss not in samples({"a": 1.7}, 2)
     hidden = samples({"a": 1.7, "b": 0.01}, 2, hidden=True)
     assert (loss in hidden, hidden["fedgant_warnings", "high-loss"]) == (False, 0)
+
+
+def test_callers_of_the_port_cannot_use_up_the_coordinators_open_files(monkeypatch):
+    async def answer_to_the_second():
+        async with MetricsListener(None, Address("127.0.0.1", 0)) as listener:
+            dial = partial(socket.create_connection, ("127.0.0.1", listener.address.port), 5)
+            with dial(), dial() as second:
+                return second.recv(1)
+
+    monkeypatch.setattr(http_server, "MOST_CONNECTIONS", 1)
+    assert asyncio.run(answer_to_the_second()) == b""
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,8 @@
 
 import asyncio
 import math
-import socket
 import threading
 import time
-from socketserver import ThreadingTCPServer
 from typing import Self
 
 from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
@@ -13,6 +11,7 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from fedgant.common.errors import FedgantError
+from fedgant.common.wire.http_server import HttpServer
 from fedgant.common.wire.network import Address
 from fedgant.server.coordinator import Coordinator
 from fedgant.server.live.metrics import measure
@@ -29,15 +28,7 @@ class _Handler(MetricsHandler):
     timeout = _ANSWER_SECONDS
 
 
-class _Server(ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
-
-    def __init__(self, address: Address, registry: CollectorRegistry) -> None:
-        found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
-        # Of a name's addresses, IPv4 is the one that most callers try.
-        self.address_family = min(family for family, *_ in found)
-        super().__init__((address.host, address.port), _Handler.factory(registry))
-
+class _Server(HttpServer):
     def handle_error(self, *_: object) -> None:
         """The scrape has failed, which Prometheus records. A traceback would only fill the log."""
 
@@ -60,7 +51,7 @@ class MetricsListener(Collector):
         registry.register(self)
         ProcessCollector("fedgant", registry=registry)
         try:
-            self._server = _Server(self.address, registry)
+            self._server = _Server(self.address, _Handler.factory(registry))
         except OSError as error:
             raise FedgantError(f"Cannot listen on {self.address}: {error.strerror}.") from None
         self.address = Address(self.address.host, self._server.socket.getsockname()[1])

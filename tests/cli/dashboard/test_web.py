@@ -4,6 +4,7 @@ import socket
 import pytest
 
 from fedgant.cli.dashboard import web
+from fedgant.common.wire import http_server
 from support.commands import eventually
 from support.dashboards import Script, dashboard, fetch, training
 
@@ -83,7 +84,7 @@ def test_connections_past_the_limit_are_closed_until_one_ends(script, monkeypatc
         with contextlib.suppress(ConnectionError):
             return fetch(server.address).status == 200
 
-    monkeypatch.setattr(web, "MOST_CONNECTIONS", 1)
+    monkeypatch.setattr(http_server, "MOST_CONNECTIONS", 1)
     with dashboard(script.watcher) as server:
         with socket.create_connection((server.address.host, server.address.port)):
             assert not answers()

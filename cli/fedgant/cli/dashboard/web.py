@@ -2,7 +2,6 @@
 
 import gzip
 import ipaddress
-import socket
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,14 +9,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from socketserver import ThreadingTCPServer
 from typing import Any
 from urllib.parse import parse_qsl
 
 from fedgant.common.errors import FedgantError, InputError
+from fedgant.common.wire.http_server import HttpServer
 from fedgant.common.wire.network import Address
 
-MOST_CONNECTIONS = 256
 MOST_PATH_LENGTH = 4096
 _SILENCE_SECONDS = 30
 _POLL_SECONDS = 0.1
@@ -47,20 +45,15 @@ Site = Callable[[str, Mapping[str, str]], Response]
 """Gives the response to a path and a query."""
 
 
-class WebServer(ThreadingTCPServer):
-    allow_reuse_address = True
-    daemon_threads = True
-    request_queue_size = 64
+class WebServer(HttpServer):
     site: Site
 
     def __init__(self, address: Address, names: Iterable[str]) -> None:
         """`names` are the hosts that a browser may call it by, beside localhost and any IP."""
         self._names = {"localhost", address.host, *names}
-        self._connections = threading.BoundedSemaphore(MOST_CONNECTIONS)
-        self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         try:
-            super().__init__((address.host, address.port), _Handler)
-        except (OSError, TypeError) as error:
+            super().__init__(address, _Handler)
+        except (OSError, UnicodeError) as error:
             cause = getattr(error, "strerror", error)
             raise FedgantError(
                 f"The dashboard cannot listen on {address}: {cause}. Give an address of this "
@@ -93,15 +86,6 @@ class WebServer(ThreadingTCPServer):
             return name in self._names or ipaddress.ip_address(name) is not None
         except (InputError, ValueError):
             return False
-
-    def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self._connections.acquire(blocking=False)
-
-    def process_request_thread(self, request: Any, client_address: Any) -> None:
-        try:
-            super().process_request_thread(request, client_address)
-        finally:
-            self._connections.release()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         # A browser hangs up whenever its reader moves on.
