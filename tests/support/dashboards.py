@@ -87,8 +87,16 @@ class Script:
         self._updates.put(SimpleNamespace(status=status, lost=lost))
         self.watcher.after(earlier.version, 30)
 
+    def refuse(self, error):
+        earlier = self.watcher.snapshot
+        self._updates.put(error)
+        self.watcher.after(earlier.version, 30)
+
     def follow(self, patient):
-        return iter(self._updates.get, None)
+        for update in iter(self._updates.get, None):
+            if isinstance(update, Exception):
+                raise update
+            yield update
 
     def close(self):
         self._updates.put(None)

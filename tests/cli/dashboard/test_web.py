@@ -3,7 +3,8 @@ import socket
 
 import pytest
 
-from fedgant.cli.dashboard import web
+from fedgant.cli.dashboard import watcher, web
+from fedgant.common.errors import InputError
 from fedgant.common.wire import http_server
 from support.commands import eventually
 from support.dashboards import Script, dashboard, fetch, training
@@ -89,3 +90,13 @@ def test_connections_past_the_limit_are_closed_until_one_ends(script, monkeypatc
         with socket.create_connection((server.address.host, server.address.port)):
             assert not answers()
         eventually(answers)
+
+
+def test_an_expired_invite_is_said_in_words_until_it_is_renewed(script, monkeypatch):
+    monkeypatch.setattr(watcher, "_REFUSED_SECONDS", 0)
+    with dashboard(script.watcher) as server:
+        script.tell(status := training({"north": 1.7}))
+        script.refuse(InputError("The invite has expired."))
+        assert "The invite has expired. All below is as it was" in fetch(server.address).text
+        script.tell(status)
+        assert "expired" not in fetch(server.address).text
