@@ -94,10 +94,11 @@ def test_a_duplicate_of_another_file_is_not_noted_as_this_clients_diff():
     assert read_receipt(STATE).diffs_sha256 == {}
 
 
-def test_a_damaged_statement_is_replaced_by_the_coordinators():
+@pytest.mark.parametrize("damage", [("round=1", "round=2"), ("MCow", "MCox")])
+def test_a_damaged_statement_is_replaced_by_the_coordinators(damage):
     joined(impostor := Signing())
     whole = (file := STATE / "receipt.json").read_text()
-    file.write_text(whole.replace("round=1", "round=2"))
+    file.write_text(whole.replace(*damage))
     assert "was damaged, and is taken out" in joined(impostor)
     assert sorted(read_receipt(STATE).signed) == sorted(json.loads(whole)["signed"])
 

@@ -1,6 +1,6 @@
 """Holding the coordinator to its key, and keeping in the receipt what it signs."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 from fedgant.client.connection import Connection, Offer
@@ -128,14 +128,14 @@ def catch_up(receipt: Receipt, connection: Connection) -> list[str]:
     return list(given)
 
 
-def _review(receipt: Receipt, given: Iterable[str]) -> None:
+def _review(receipt: Receipt, given: Collection[str]) -> None:
     """Warns of the receipt's statements that the coordinator no longer gives."""
     # By their texts, since a new key signs everything again.
     texts, dropped = {line.split(" ", 2)[-1] for line in given}, dict[str, None]()
-    for line in [line for line in receipt.signed if line.split(" ", 2)[-1] not in texts]:
+    for line in [line for line in receipt.signed if line not in given]:
         try:
-            if (subject := Signed.read(line).subject) != TERMS:
-                dropped[str(subject)] = None
+            if (signed := Signed.read(line)).text not in texts and signed.subject != TERMS:
+                dropped[str(signed.subject)] = None
         except BadSignatureError:
             _logger.warning("Warning: a statement in the receipt was damaged, and is taken out.")
             receipt.signed.remove(line)
