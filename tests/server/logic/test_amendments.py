@@ -63,6 +63,8 @@ def whole_round(number, names="abc", picked="abc"):
 
 IN_ROUND_2 = (*whole_round(1), opened())
 OVER = (*whole_round(1), *whole_round(2))
+TESTER = joined("c").model_copy(update={"evaluates": True})
+TESTED = events.EvaluationOpened(final=False, at=0), events.EvaluationClosed(value=1, comparable=1)
 
 
 @pytest.mark.parametrize(
@@ -91,6 +93,7 @@ OVER = (*whole_round(1), *whole_round(2))
         (after(run(scoring=RETRAINED), *OVER), amend(clients=4), "the rounds are over"),
         (after(run(), *OVER), amend(round_timeout=9), "nothing can change any more"),
         (after(run(), *OVER), revoke("a"), "nothing can change any more"),
+        (after(run("ab"), *OVER, TESTER), revoke("c"), "nothing can change any more"),
         (run(), amend(per_round=2), "only a new run can change it"),
         (run(), events.SettingsAmended(values={"scoring.base": 1}, at=0), "decides pay"),
         (run(), events.SettingsAmended(values={"privacy.epsilon": 9}, at=0), "decides privacy"),
@@ -114,6 +117,7 @@ def test_what_is_unsafe_is_refused(state, event, words):
         (after(run("ab"), joined("old"), revoke("old")), amend(rounds=100)),
         (after(run(scoring=RETRAINED), *OVER), amend(round_timeout=9)),
         (after(run(scoring=RETRAINED), *OVER), revoke("a")),
+        (after(run("ab"), TESTER, *OVER, *TESTED), revoke("c")),
         (after(run(), opened(), events.RunFailed(reason="no quorum")), amend(quorum=1)),
     ],
 )
@@ -253,6 +257,13 @@ def test_the_report_says_what_an_amendment_has_cost_each_client():
             "as little as 20s. Ask the operator why before paying."
         ],
     }
+
+
+def test_a_diff_that_a_cut_deadline_has_made_late_is_flagged_and_an_unusable_one_is_not():
+    unusable, late = (events.DiffRejected(name=name, round=1, reason="") for name in "bc")
+    state = after(run(), opened(), amend(round_timeout=5), pushed("a", 1), unusable)
+    flags = flags_of(after(state, *closed("m1"), late))
+    assert (flags["b"], len(flags["c"])) == ([], 1)
 
 
 def test_a_report_blames_no_amendment_that_gave_more_time():

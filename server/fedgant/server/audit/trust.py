@@ -147,7 +147,7 @@ def _lost_credit(state: State, name: str, own: Sequence[Receipt]) -> Iterator[st
     if retrains and client.rounds_before:
         yield f"That {name} joined only after round {client.rounds_before} had begun."
     missed = [r for r in state.rounds if name in r.picked and name not in r.diffs]
-    barred = {r.number for r in missed if name in r.shut_out and name not in r.rejections}
+    barred = {r.number for r in missed if name in r.shut_out and r.was_missed_by(name)}
     if barred:
         yield f"That {name} had to be shut out of {_rounds(sorted(barred))}."
     asked = {number for receipt in own for number in receipt.sent}

@@ -32,8 +32,9 @@ def is_past_amending(state: State) -> bool:
     """Whether the run waits for no client again, so that its result may be in the making."""
     if state.scores or not state.has_all_rounds:
         return bool(state.scores)
-    is_tested = state.final_tests or not any(c.evaluates for c in state.clients.values())
-    return bool(is_tested) and not (state.open_tests or is_unfinished(state))
+    # Not by who has held-out images, since such a client can join during the scoring.
+    is_test_due = not state.final_tests and any(round_.tests for round_ in state.rounds)
+    return not (is_test_due or state.open_tests or is_unfinished(state))
 
 
 def due_to_invites(state: State, invited: Attendance, now: float) -> Iterator[AmendingEvent]:

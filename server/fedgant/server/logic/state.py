@@ -121,6 +121,8 @@ class Round:
     stage: RoundStage = "training"
     diffs: Mapping[str, Diff] = field(default_factory=dict)
     rejections: Mapping[str, str] = field(default_factory=dict)
+    late: frozenset[str] = frozenset()
+    """Those of the rejected whose diffs came when the round no longer took them."""
     excluded: Mapping[str, Diff] = field(default_factory=dict)
     """Accepted, and then rejected for their size."""
     evaluation: MetricValues | None = None
@@ -152,6 +154,11 @@ class Round:
         if self.stage != "training" or name in self.rejections or name not in self.picked:
             return False
         return self.masking.awaits(name, self.diffs) if self.masking else name not in self.diffs
+
+    def was_missed_by(self, name: str) -> bool:
+        """Whether it was picked, and sent nothing in time, usable or not."""
+        is_rejected = name in self.rejections and name not in self.late
+        return name in self.picked and name not in self.diffs and not is_rejected
 
     def local_change(self, name: str) -> str:
         """The file that turns the base model into the one that this client trained."""

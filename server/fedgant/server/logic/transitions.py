@@ -254,6 +254,9 @@ def _reject(state: State, event: events.DiffRejected) -> State:
         return _with_client(state, client)
     round_ = state.rounds[event.round - 1]
     rejections = {**round_.rejections, event.name: event.reason}
+    is_unmasking = round_.masking and round_.masking.stage in ("signature", "unmasking")
+    if round_.stage != "training" or is_unmasking or event.name in state.revoked:
+        round_ = replace(round_, late=round_.late | {event.name})
     return _with_round(state, replace(round_, rejections=rejections))
 
 

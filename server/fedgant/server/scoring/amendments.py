@@ -16,8 +16,8 @@ def notes_on_amendments(state: State) -> Iterator[Notice]:
         first = [one.model_dump(mode="json") for one in state.amendments[:_MOST_IN_A_NOTE]]
         yield Notice.of("amended", first=first, count=len(state.amendments))
     if state.bundle_rounds and state.settings.scoring.retrains:
-        planned, is_amended = state.bundle_rounds, state.settings.federation.rounds
-        if planned not in (is_amended, state.total_rounds):
+        planned, as_amended = state.bundle_rounds, state.settings.federation.rounds
+        if planned not in (as_amended, state.total_rounds):
             yield Notice.of("retrained-as-planned", planned=planned, rounds=state.total_rounds)
 
 
@@ -33,11 +33,7 @@ def flags_on_amendments(state: State, name: str, credit: Credit) -> Iterator[Not
         parts = [credit.participation, whole.participation] if is_scored and rounds else []
         return {"in_rounds": rounds, "parts": parts}
 
-    missed = [
-        round_
-        for round_ in state.rounds
-        if name in round_.picked and name not in round_.diffs and name not in round_.rejections
-    ]
+    missed = [round_ for round_ in state.rounds if round_.was_missed_by(name)]
     if first := next((one for one in state.amendments if one.revoked == name), None):
         barred = [round_.number for round_ in missed if name in round_.shut_out]
         is_back = name not in state.revoked
