@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from fedgant.cli.amend import amend_run
+from fedgant.cli.verify import verify_folder
 from fedgant.common.documents.statement import Signed, Subject, sha256_of_figures
 from fedgant.common.errors import InputError
 from fedgant.common.files import sha256
@@ -72,6 +74,45 @@ def test_beginning_again_an_enormous_diff_and_a_dropped_round_are_no_cheating():
     assert next(iter(found.set_aside)).sha256 == sha256_of_figures([20])
     served.folder.record.unlink()
     assert examine(signed, [served.folder])[0].proofs == []
+
+
+@pytest.mark.parametrize("sends_again", [False, True])
+def test_an_enormous_diff_that_has_failed_its_round_is_no_cheating_after_a_resume(sends_again):
+    changes = {"clients": 3, "quorum": 3, "rounds": 1, "max_norm_ratio": 10, "round_timeout": 600}
+    changes = {f"federation.{key}": value for key, value in changes.items()}
+    with coordinator(changes) as served:
+        a, b, c = map(served.seat, "abc")
+        task = a.await_task("TRAIN", 1)
+        for client, size in ((a, 1000), (b, 0.001), (c, 0.001)):
+            assert client.push(task, client.filled(task, size)) == "ACCEPTED"
+        a.await_task("ABANDON")
+        signed = statements_for(a)
+    if not sends_again:
+        amend_run(served.folder.path, ["federation.quorum=2", "federation.round_timeout=0.1"])
+    with coordinator(changes) as served:
+        if sends_again:
+            a = served.seat("a")
+            assert a.push(task, a.filled(task, 0.001)) == "ACCEPTED"
+        (b := served.seat("b")).await_task("COLLECT")
+        signed += statements_for(a if sends_again else b)
+    (found,) = examine(signed, [served.folder])
+    assert found.proofs == []
+    why = "a later one took its place" if sends_again else "it was enormous"
+    assert [*found.set_aside.values()] == [why]
+    served.folder.record.unlink()
+    assert examine(signed, [served.folder])[0].proofs == []
+
+
+def test_a_diff_that_comes_after_the_result_leaves_the_folder_sound():
+    changes = {"federation.quorum": 1, "federation.rounds": 1}
+    with coordinator(changes) as served:
+        a, slow = served.seat("a"), served.seat("slow")
+        task = a.await_task("TRAIN", 1)
+        assert a.push(task, diff := a.filled(task, 0.001)) == "ACCEPTED"
+        amend_run(served.folder.path, ["federation.round_timeout=0.1"])
+        a.await_task("COLLECT")
+        assert slow.push(task, diff).startswith("STALE")
+    verify_folder(served.folder.path, [], None)
 
 
 def test_the_key_is_made_once_wherever_a_kill_comes():

@@ -88,7 +88,8 @@ def _left_out(taken: Sequence[Signed], result: ResultsFolder, findings: Findings
         named = report.files.get(result.name_of(result.record))
         if result.record.is_file() and file_sha256(result.record) == named:
             dropped += _compare_with_record(taken, read_record(result.record), findings)
-    return [signed.subject for signed in dropped]
+    # The record knows better than the report, which in an earlier release may lack such a diff.
+    return [signed.subject for signed in dropped if signed not in findings.set_aside]
 
 
 def _compare_with_record(
@@ -115,7 +116,7 @@ def _why_set_aside(state: State, subject: Subject, is_latest: bool) -> str | Non
         return "the run was stopped before that round closed"
     if not is_latest:
         return "a later one took its place" if subject.round else "the client began again"
-    if subject.kind == "diff" and subject.client in state.rounds[subject.round - 1].excluded:
+    if subject.kind == "diff" and subject.client not in state.rounds[subject.round - 1].diffs:
         return "it was enormous"
     bundles = state.retraining.bundles if state.retraining else ()
     if subject.kind.startswith("bundle-") and bundles[subject.part - 1].is_dropped:

@@ -1,10 +1,12 @@
 """Checks of a result against the run's store and its stored files."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from fedgant.common.files import file_sha256
 from fedgant.server.audit.verify import Verified
 from fedgant.server.logic.events import RunScored
+from fedgant.server.logic.state import Round, State
 from fedgant.server.logic.stored_files import files_kept_by_purge, files_needed
 from fedgant.server.logic.transitions import replay
 from fedgant.server.report.build import scored_event
@@ -21,7 +23,7 @@ def store_problems(verified: Verified, run: RunFolder) -> Iterator[str]:
     stored = tuple(public_events(history))[: len(record.events)]
     if (public_charter(charter), stored) != (record.charter, record.events):
         yield f"{store} has changed: it does not hold the events of evidence/record.json"
-    elif state.rounds != record.state.rounds:
+    elif _counted(state) != _counted(record.state):
         yield f"{store} has events of the rounds that evidence/record.json leaves out"
     elif verified.folder.path == run.path:
         yield from _first_result_problems(verified, state.scores, store)
@@ -33,6 +35,11 @@ def store_problems(verified: Verified, run: RunFolder) -> Iterator[str]:
                 yield "model.safetensors does not hold the shared layers of the final model"
         except DamagedFileError as error:
             yield f"{run.name_of(error.path)} {error.problem}"
+
+
+def _counted(state: State) -> list[Round]:
+    """The rounds less their rejections, since a late diff may come even after the scoring."""
+    return [replace(round_, rejections={}, late=frozenset()) for round_ in state.rounds]
 
 
 def _first_result_problems(

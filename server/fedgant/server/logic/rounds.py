@@ -207,6 +207,10 @@ def _during_round(state: State, round_: Round, now: float, attendance: Attendanc
     if exclusion := masking.find_mismatch(round_) or find_enormous(state, round_):
         return exclusion
     if lacking <= 0:
+        # A resume has cleared its rejection, and the report must account for each signed diff.
+        if gone := min(round_.excluded.keys() & silent.keys(), default=None):
+            reason = "it is enormous, and no other has come since the run was resumed"
+            return DiffRejected(name=gone, round=round_.number, reason=reason)
         return masking.fix_roster(round_, quorum) if round_.masking else RoundSealed()
     causes = [f"{name}: {reason}" for name, reason in sorted(round_.rejections.items())[:5]]
     if silent:
