@@ -19,7 +19,9 @@ from fedgant.common.documents.amendment import ROUNDS
 from fedgant.common.errors import FedgantError, InputError
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.server import amend_requests
+from fedgant.server.audit.history import history_problems
 from fedgant.server.logic.state import Client
+from fedgant.server.report.record import make_record
 from fedgant.server.storage.lookup import check_folder, choose_folder
 from fedgant.server.storage.serve_command import ServeCommand
 from support.clients import take_part
@@ -201,6 +203,22 @@ def test_a_revoked_invite_and_its_replacement_are_amendments_too():
             readmit(RUN, "a")
         served.seat_invited("a").await_task("WAIT")
     assert told(served.folder) == ["shut out a", "let a back in"]
+
+
+def test_a_client_that_is_invited_again_after_the_rounds_gets_the_results():
+    with coordinator(SMALL | {"federation.rounds": 1}) as served:
+        a, _ = served.seat("a"), served.seat_invited("b")
+        task = a.await_task("TRAIN", 1)
+        revoke_invite(RUN, "b")
+        assert a.push(task, a.filled(task, 0.001)) == "ACCEPTED"
+        a.await_task("COLLECT")
+        served.seat_invited("b").await_task("COLLECT")
+    charter, history = served.folder.store.read()
+    assert told(served.folder) == ["shut out b"]
+    # As a later result of `fedgant score` has it.
+    again = next(event for event in history if getattr(event, "name", None) == "b")
+    record = make_record(charter, [*history, again], charter.settings.scoring, False, None)
+    assert [*history_problems(record)] == []
 
 
 def test_a_client_of_an_earlier_release_is_never_asked_for_an_added_round():

@@ -58,7 +58,9 @@ def _broken_rule(state: State, event: Event) -> str | None:
                 return f"it has an amendment that the run could not take. {' '.join(found)}"
             if what_is_new(state, event) != event:
                 return "it has an amendment that changes nothing"
-        case events.ClientJoined() | events.DiffAccepted() if event.name in state.revoked:
+        case events.ClientJoined() | events.DiffAccepted() if (
+            event.name in state.revoked and not state.has_all_rounds
+        ):
             return f"{event.name} takes part while it is shut out"
         case events.ClientJoined() if len({*state.clients, event.name}) > federation.clients:
             return f"{event.name} joins, and the run's {federation.clients} seats are taken"

@@ -11,6 +11,7 @@ from fedgant.server.access.gate import SEAT_CHECK
 from fedgant.server.live.contacts import Stated
 from fedgant.server.live.ledger import Ledger
 from fedgant.server.logic.admission import Applicant, Contested, admit, shut_out
+from fedgant.server.logic.amendments import is_past_amending
 from fedgant.server.logic.events import ResultsCollected, TermsRefused
 from fedgant.server.logic.refusal import RefusalError, RefusalKind
 from fedgant.server.logic.state import Client
@@ -76,8 +77,15 @@ class Sessions:
         return name
 
     def _check_not_revoked(self, name: str) -> None:
-        if name in self._ledger.state.revoked:
+        if self._is_revoked(name):
             raise shut_out(name)
+
+    def _is_revoked(self, name: str) -> bool:
+        state = self._ledger.state
+        # No event lets a client back in once the record is closed, but a new invite still does.
+        return name in state.revoked and (
+            not is_past_amending(state) or self._ledger.attendance().is_revoked(name)
+        )
 
     async def join(self, applicant: Applicant) -> Client:
         asked_at = self._ledger.clock.seconds()
@@ -122,7 +130,7 @@ class Sessions:
             while is_known(task := task_for(self._ledger.state, name)):
                 contacts.note_task(name, task)
                 left = deadline - time.monotonic()
-                if left <= 0 or name in self._ledger.state.revoked:
+                if left <= 0 or self._is_revoked(name):
                     break
                 await self._ledger.task_changed(name, within=left)
         except asyncio.CancelledError:
