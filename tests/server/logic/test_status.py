@@ -78,6 +78,16 @@ def test_so_does_one_that_the_tests_of_a_rounds_model_wait_for():
     assert status.seconds_left == 35 + 8 * 10
 
 
+def test_a_round_that_was_resumed_is_no_measure_of_the_others():
+    def resumed_near_its_end(state, number):
+        pushes = (pushed(name, number) for name in "abc")
+        return after(state, *pushes, events.RunStarted(at=900), *closed("m", 901))
+
+    assert run_status(resumed_near_its_end(in_round_one(), 1), 901).seconds_left is None
+    later = resumed_near_its_end(after(trained(dict.fromkeys("abc", 1)), opened(at=20)), 3)
+    assert run_status(later, 901).seconds_left == 7 * 10
+
+
 def test_a_history_gives_what_a_fresh_status_does_even_when_a_round_is_dropped():
     history = History()
     steps = opened("ab"), pushed("a", 3), events.RunStopped(last_round=2)

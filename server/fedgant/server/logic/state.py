@@ -142,6 +142,8 @@ class Round:
     """The clients that were revoked at some time while it took diffs."""
     cut_timeout: float | None = None
     """Its shortest timeout in that time, if an amendment had put that below the terms'."""
+    is_resumed: bool = False
+    """The coordinator started again during it, and its duration counts only from then."""
 
     @property
     def answered(self) -> Collection[str]:

@@ -15,7 +15,7 @@ _ROUNDS_TO_EXTRAPOLATE = 5
 def typical_round(state: State) -> float | None:
     """In seconds, of the latest finished rounds."""
     recent = state.rounds[max(state.rounds_done - _ROUNDS_TO_EXTRAPOLATE, 0) : state.rounds_done]
-    seconds = [round_.duration or 0 for round_ in recent]
+    seconds = [round_.duration or 0 for round_ in recent if not round_.is_resumed]
     # A client that has gone costs one deadline, and not one in each round.
     timely = [each for each in seconds if each < state.settings.federation.round_timeout]
     return fmean(timely if 2 * len(timely) >= len(seconds) else seconds) if seconds else None

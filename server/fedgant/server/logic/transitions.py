@@ -180,9 +180,8 @@ def _start(state: State, now: float) -> State:
                 for name, reason in round_.rejections.items()
                 if name in rejections or not retried.awaits(name)
             }
-        state = _with_round(
-            state, replace(round_, opened_at=now, stand_ins=stand_ins, rejections=rejections)
-        )
+        round_ = replace(round_, opened_at=now, stand_ins=stand_ins, rejections=rejections)
+        state = _with_round(state, replace(round_, is_resumed=True))
     if tests := state.open_tests:
         state = _with_tests(state, replace(tests, opened_at=now))
     if state.retraining:
