@@ -24,3 +24,11 @@ def test_only_the_whole_results_of_the_invites_run_need_no_coordinator():
     Path("state/report.json").write_text("{}")
     with pytest.raises(FedgantError, match="No coordinator answers"):
         take_part(north, **options)
+
+
+def test_the_results_are_also_found_in_a_folder_of_state_folders():
+    data = write_folder("site", bag=9, trouser=9)
+    options = {"data": data, "state": None, "states": Path("states")}
+    with coordinator({"federation.clients": 1, "federation.rounds": 1}) as served:
+        take_part(north := served.invite("north"), **options)
+    assert "has its results already" in take_part(north, wait=0.1, **options)

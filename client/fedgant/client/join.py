@@ -24,7 +24,12 @@ from fedgant.client.resending import Resender
 from fedgant.client.sent_log import SentLog
 from fedgant.client.shareable_batch import Shareable, settle_batch
 from fedgant.client.shared_model import SharedModel
-from fedgant.client.state_folder import StateFolder, default_state_path, has_results
+from fedgant.client.state_folder import (
+    StateFolder,
+    default_state_path,
+    default_state_paths,
+    has_results,
+)
 from fedgant.client.training.loop import warn_about_precision
 from fedgant.client.training.private import PrivateSgd
 from fedgant.client.training.trainer import Trainer
@@ -99,14 +104,14 @@ def join(options: ClientOptions, shared: SharedModel | None = None) -> Path:
 
 
 def _finished_state(options: ClientOptions) -> Path | None:
-    """--state, if it has the results of the invite's run.
+    """This client's state folder, if it has the results of the invite's run.
 
     A service that starts again after the coordinator has gone must end well, and not try for ever.
     """
-    invite, state = options.coordinator.invite, options.state
-    if invite and invite.key and state and has_results(state, invite.name, invite.key):
-        return state
-    return None
+    if not ((invite := options.coordinator.invite) and invite.key):
+        return None
+    states = [options.state] if options.state else default_state_paths(invite.name, options.states)
+    return next((path for path in states if has_results(path, invite.name, invite.key)), None)
 
 
 def _say_where_the_log_is(log: SentLog) -> None:

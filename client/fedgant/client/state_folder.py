@@ -83,6 +83,12 @@ def default_state_path(run_id: str, name: str, parent: Path | None = None) -> Pa
     )
 
 
+def default_state_paths(name: str, parent: Path | None = None) -> list[Path]:
+    """Where this client's state would be, in each run that has a folder."""
+    runs = sorted((parent or DEFAULT_PARENT).glob("*/"))
+    return [default_state_path(run.name, name, parent) for run in runs]
+
+
 def has_results(path: Path, name: str, key: str) -> bool:
     """Whether a state folder has all that this client gets from the run with this signing key."""
     with suppress(OSError, ValueError):
