@@ -16,6 +16,7 @@ from fedgant.common.errors import FedgantError
 from fedgant.common.tensors.state_dicts import encode
 from fedgant.common.wire import chunks
 from fedgant.proto import coordinator_pb2 as pb
+from support.chunks import chunks_of
 from support.clients import take_part
 from support.datasets import write_folder
 from support.impostor import PLAN, Impostor, sound_model
@@ -63,7 +64,7 @@ def test_a_malformed_model_is_refused(site, spoil, expected, task):
 
 def test_an_endless_model_is_cut_off(site):
     impostor = Impostor()
-    (chunk,) = chunks.split(io.BytesIO(bytes(chunks.CHUNK_BYTES)))
+    (chunk,) = chunks_of(bytes(chunks.CHUNK_BYTES))
     impostor.PullModel = lambda *_: itertools.repeat(pb.PullModelResponse(chunk=chunk), 10_000)
     assert "it is larger than the" in refusal(impostor, data=site)
 

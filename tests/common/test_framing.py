@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from fedgant.common.tensors.state_dicts import encode, stream
 from fedgant.common.wire import chunks
 from fedgant.proto import coordinator_pb2 as pb
+from support.chunks import chunks_of
 
 
 def test_a_streamed_file_has_the_librarys_bytes():
@@ -34,7 +35,7 @@ def test_every_dtype_is_read_back():
 @pytest.mark.parametrize("size", [0, 1, 120, 127, 128, 1 << 14, chunks.CHUNK_BYTES + 1])
 def test_serialised_chunks_have_protobufs_bytes(size):
     (diff := Path("diff")).write_bytes(content := b"\xfe" * size)
-    header, pieces = pb.PushDiffRequest.Header(size=size), list(chunks.split(io.BytesIO(content)))
+    header, pieces = pb.PushDiffRequest.Header(size=size), chunks_of(content)
     expected = [pb.PushDiffRequest(header=header), *(pb.PushDiffRequest(chunk=c) for c in pieces)]
     assert list(chunks.push_requests(header, diff)) == [m.SerializeToString() for m in expected]
     responses = map(

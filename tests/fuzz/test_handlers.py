@@ -1,6 +1,5 @@
 """Whatever a method is sent, it answers with one of its stated codes, and the run lives on."""
 
-import io
 import itertools
 from pathlib import Path
 
@@ -14,9 +13,9 @@ from hypothesis import strategies as st
 from fedgant.common.config import scoring_checks
 from fedgant.common.evaluation.sums import Sums
 from fedgant.common.tensors.state_dicts import encode
-from fedgant.common.wire import chunks
 from fedgant.server.live import ledger
 from fedgant.server.service import sessions
+from support.chunks import chunks_of
 from support.commands import eventually
 from support.methods import METHODS, outcome_of
 from support.spoiling import EFFORT, messages, spoilt_bytes
@@ -54,7 +53,7 @@ def calls(draw, method, sound):
         descriptor.fields_by_name["header"].message_type, sound | {"size": len(content)}
     )
     kind = GetMessageClass(descriptor)
-    return [kind(header=draw(header)), *(kind(chunk=c) for c in chunks.split(io.BytesIO(content)))]
+    return [kind(header=draw(header)), *(kind(chunk=c) for c in chunks_of(content))]
 
 
 @pytest.mark.parametrize("method", METHODS)

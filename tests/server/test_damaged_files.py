@@ -1,7 +1,6 @@
 """No damaged stored file is used: a client sends it again, or the run stops and names it."""
 
 import asyncio
-import io
 import json
 import re
 import shutil
@@ -17,7 +16,6 @@ from fedgant.client import retries
 from fedgant.common.config.loader import load_settings
 from fedgant.common.errors import FedgantError
 from fedgant.common.files import file_sha256
-from fedgant.common.wire import chunks
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.server.coordinator import Coordinator
 from fedgant.server.logic import events
@@ -25,6 +23,7 @@ from fedgant.server.results import rescore
 from fedgant.server.service import restoration, sessions
 from fedgant.server.startup.preparation import create_or_resume, prepare
 from fedgant.server.storage.folders import RunFolder
+from support.chunks import chunks_of
 from support.clients import take_part
 from support.commands import eventually
 from support.datasets import write_folder
@@ -172,7 +171,7 @@ def test_a_damaged_model_is_not_handed_out_and_only_its_true_copy_is_taken(level
     def resend(content):
         header = {"ticket": a.ticket, "sha256": task.model, "size": len(content)}
         parts = [pb.ResendFileRequest(header=header)]
-        parts += [pb.ResendFileRequest(chunk=c) for c in chunks.split(io.BytesIO(content))]
+        parts += [pb.ResendFileRequest(chunk=c) for c in chunks_of(content)]
         return pb.Verdict.Outcome.Name(served.stub.ResendFile(iter(parts)).verdict.outcome)
 
     with coordinator({"compression.model": level}) as served:

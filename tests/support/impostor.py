@@ -1,7 +1,6 @@
 """A coordinator that says whatever a test tells it to, on a loopback socket."""
 
 import contextlib
-import io
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,10 +10,10 @@ import grpc
 from fedgant.common.files import sha256
 from fedgant.common.models.build import build_model
 from fedgant.common.tensors import state_dicts
-from fedgant.common.wire import chunks
 from fedgant.common.wire.network import Address
 from fedgant.proto import coordinator_pb2 as pb
 from fedgant.proto import coordinator_pb2_grpc as rpc
+from support.chunks import chunks_of
 from support.states import new_run
 
 PLAN = new_run().charter.plan
@@ -58,10 +57,10 @@ class Impostor(rpc.CoordinatorServicer):
         return pb.NextTaskResponse(task=self.task)
 
     def PullModel(self, request, context):
-        return (pb.PullModelResponse(chunk=chunk) for chunk in chunks.split(io.BytesIO(self.model)))
+        return (pb.PullModelResponse(chunk=chunk) for chunk in chunks_of(self.model))
 
     def PullReport(self, request, context):
-        yield from (pb.PullReportResponse(chunk=c) for c in chunks.split(io.BytesIO(self.report)))
+        yield from (pb.PullReportResponse(chunk=c) for c in chunks_of(self.report))
 
     def PushDiff(self, requests, context):
         self.received.append("diff")

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import io
 import json
 import queue
 import threading
@@ -26,6 +25,7 @@ from fedgant.server.coordinator import Coordinator
 from fedgant.server.listener import Listener
 from fedgant.server.startup.preparation import create_or_resume, prepare
 from fedgant.server.storage.folders import RunFolder
+from support.chunks import chunks_of
 
 OWN_DATA = {
     "data.classes": ["bag", "sneaker", "trouser"],
@@ -162,7 +162,7 @@ class HandClient:
             "epoch_losses": [1.0],
         }
         parts = [pb.PushDiffRequest(header=fields | changes)]
-        return parts + [pb.PushDiffRequest(chunk=c) for c in damage(_chunks(content))]
+        return parts + [pb.PushDiffRequest(chunk=c) for c in damage(chunks_of(content))]
 
     def submit_histogram(self, counts):
         request = pb.SubmitHistogramRequest(ticket=self.ticket, counts=counts)
@@ -171,31 +171,27 @@ class HandClient:
     def submit_samples(self, x, y):
         content = state_dicts.encode({"x": x, "y": y})
         parts = [pb.SubmitSamplesRequest(header={"ticket": self.ticket, "size": len(content)})]
-        parts += [pb.SubmitSamplesRequest(chunk=chunk) for chunk in _chunks(content)]
+        parts += [pb.SubmitSamplesRequest(chunk=chunk) for chunk in chunks_of(content)]
         return _answer(self.stub.SubmitSamples(iter(parts)))
 
     def submit_summary(self, sums, counts):
         content = state_dicts.encode({"sums": sums, "counts": counts})
         parts = [pb.SubmitSummaryRequest(header={"ticket": self.ticket, "size": len(content)})]
-        parts += [pb.SubmitSummaryRequest(chunk=chunk) for chunk in _chunks(content)]
+        parts += [pb.SubmitSummaryRequest(chunk=chunk) for chunk in chunks_of(content)]
         return _answer(self.stub.SubmitSummary(iter(parts)))
 
     def submit_sums(self, task, content, **changes):
         header = {"ticket": self.ticket, "size": len(content), "round": task.round}
         parts = [pb.SubmitSumsRequest(header=header | {"final": task.final} | changes)]
-        parts += [pb.SubmitSumsRequest(chunk=chunk) for chunk in _chunks(content)]
+        parts += [pb.SubmitSumsRequest(chunk=chunk) for chunk in chunks_of(content)]
         return _answer(self.stub.SubmitSums(iter(parts)))
 
     def answer(self, task, content):
         content = content if isinstance(content, bytes) else state_dicts.encode(content)
         header = {"ticket": self.ticket, "size": len(content), "task": task}
         parts = [pb.SubmitRetrainingRequest(header=header)]
-        parts += [pb.SubmitRetrainingRequest(chunk=chunk) for chunk in _chunks(content)]
+        parts += [pb.SubmitRetrainingRequest(chunk=chunk) for chunk in chunks_of(content)]
         return _answer(self.stub.SubmitRetraining(iter(parts)))
-
-
-def _chunks(content):
-    return list(chunks.split(io.BytesIO(content)))
 
 
 def _answer(response):

@@ -66,11 +66,6 @@ def within_bounds(size: int) -> int:
     return min(max(size, CHUNK_BYTES), _LARGE_CHUNK_BYTES)
 
 
-def split(file: BinaryIO) -> Iterator[pb.Chunk]:
-    while data := file.read(CHUNK_BYTES):
-        yield pb.Chunk(data=data, crc32=zlib_ng.crc32(data))
-
-
 def verified(chunk: pb.Chunk | Chunk) -> bytes | memoryview:
     data = chunk.data
     if zlib_ng.crc32(data) != chunk.crc32:
