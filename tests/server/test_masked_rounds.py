@@ -1,5 +1,6 @@
 """The real coordinator under secure aggregation, with clients that are driven stage by stage."""
 
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from fedgant.server.logic import events, masking, rounds, waiting
 from fedgant.server.logic.attendance import Attendance
 from fedgant.server.report.record import read_record
 from fedgant.server.stop_requests import request_stop
-from support.commands import eventually
+from support.commands import PATIENCE, eventually
 from support.states import new_run
 from support.wire import OWN_DATA, coordinator
 
@@ -37,7 +38,9 @@ class Member:
 
     def task(self, stage):
         request, task = pb.NextTaskRequest(ticket=self.client.ticket), pb.Task()
+        deadline = time.monotonic() + PATIENCE
         while task.masking_stage != stage:
+            assert time.monotonic() < deadline, f"the stage {stage} never came"
             assert task.kind != pb.Task.ABANDON, task.reason
             request.known.CopyFrom(task)
             task = self.client.stub.NextTask(request).task
@@ -88,9 +91,9 @@ def expired(monkeypatch):
     """The stages whose deadline has passed."""
     stages = set()
 
-    def deadline_from(state, start, timeout):
+    def deadline_from(state, *arguments):
         is_over = state.open_round and state.open_round.masking.stage in stages
-        return 0 if is_over else waiting.deadline_from(state, start, timeout)
+        return 0 if is_over else waiting.deadline_from(state, *arguments)
 
     for module in (masking, rounds):
         monkeypatch.setattr(module, "deadline_from", deadline_from)

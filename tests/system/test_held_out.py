@@ -211,6 +211,8 @@ def test_a_run_whose_coordinator_died_during_a_test_is_scored_and_then_takes_no_
     first = next(n for n, e in enumerate(history, 1) if e.kind == "sums-received" and e.round == 3)
     with contextlib.closing(sqlite3.connect(store.path)) as database, database:
         database.execute("DELETE FROM events WHERE sequence > ?", [first])
+    # A run that had got only so far would have signed no result.
+    Path("cut/report.sig").unlink()
     output = " ".join(fedgant("score", "cut", "--model", MODEL, "--device=cpu").split())
     assert "have not all tested the final model" in output
     assert "no better than always answering" in output

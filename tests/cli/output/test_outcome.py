@@ -19,6 +19,7 @@ def printed(capsys):
             total_clients=3,
             total_rounds=3,
             rounds=report.rounds,
+            round_sites=[{"round": r.round, "picked": 3, "reported": 3} for r in report.rounds],
             clients=[
                 {
                     "name": n,

@@ -56,6 +56,8 @@ def test_a_member_is_shown_its_own_detail_and_a_read_only_invite_all():
             train(clients, number)
         state_activity(south, device="South's GPU", progress=0.5, images_per_second=1200)
         state_activity(north, device="North's GPU")
+        # A stream of changes starts from the last status that was sent, which is a moment old.
+        eventually(lambda: all(m.clients[0].device for m in every_answer(watcher)))
 
         for message in every_answer(watcher):
             status = from_message(message)
