@@ -114,6 +114,8 @@ def test_a_client_waits_for_the_start_sits_out_an_outage_and_keeps_its_name(site
         says("Lost the coordinator")
         with coordinator({"federation.rounds": 1}, port=address.port) as served:
             says("Reconnected")
+            # Any of its calls may be the first to get through, and only a heartbeat holds the seat.
+            eventually(lambda: served.status().clients[0].connected)
             try:
                 with pytest.raises(InputError, match="a is already connected"):
                     take_part(address, data=site, name="a", state=Path("twin"))
