@@ -116,7 +116,9 @@ class Trial:
             found.append("a diff counted twice")
         if any(self._unsigned(c) for c in self.clients if not self._is_revoked(c)):
             found.append("a gap in a receipt")
-        if list(self.folder.rglob("*.partial")):
+        # A revoked client keeps the part of a cut download, since it may be let back in.
+        ended = [self.folder / c.title for c in self.clients if not self._is_revoked(c)]
+        if any(list(folder.rglob("*.partial")) for folder in (self.run.path, *ended)):
             found.append("litter")
         if any("Traceback" in command.output for command in self.commands):
             found.append("a traceback")
